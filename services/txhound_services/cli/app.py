@@ -10,8 +10,10 @@ from txhound import __version__
 from txhound.errors import InputError
 from txhound_services.cli.console import say
 from txhound_services.cli.demo import demo
+from txhound_services.cli.download import download
 from txhound_services.cli.explain import explain
 from txhound_services.cli.inspect import inspect
+from txhound_services.cli.labels import labels
 from txhound_services.cli.replay import replay
 from txhound_services.cli.scan import scan
 from txhound_services.cli.serve import serve, up
@@ -21,13 +23,14 @@ from txhound_services.cli.training import evaluate, train
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Files": [demo, scan, inspect, explain],
+    "Files": [demo, scan, inspect, explain, download],
     "Streaming": [up, serve, replay, alerts, dead_letters, trace],
     "Models": [train, evaluate],
 }
 for panel, commands in _COMMANDS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
+app.add_typer(labels, name="labels", rich_help_panel="Labels")
 
 
 def _print_version(asked: bool) -> None:
