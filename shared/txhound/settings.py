@@ -18,6 +18,8 @@ from txhound.chain.addresses import parse_address
 from txhound.errors import InputError
 from txhound.scoring.device import Device
 
+_WEB_ADDRESS = r"^https?://[^\s/]+\S*$"
+
 
 class Settings(BaseSettings):
     """Each field is described in docs/settings.md. Use `load_settings` to read them."""
@@ -32,6 +34,8 @@ class Settings(BaseSettings):
     max_addresses: int = Field(1_000_000, ge=1)
     max_findings: int = Field(1_000_000, ge=1)
     allow: Annotated[frozenset[bytes], NoDecode] = frozenset()
+    memory_rows: int = Field(2_000_000, ge=1)
+    temp_dir: Path | None = None
 
     stream: str = Field("txhound", pattern=r"^[a-z0-9][a-z0-9_-]{0,63}$")
     state_dir: Path = Path("txhound-state")
@@ -55,11 +59,36 @@ class Settings(BaseSettings):
     kafka_session_seconds: int = Field(10, ge=6)
     scorer_partitions: int = Field(6, ge=1, le=1000)
 
+    node: Annotated[tuple[SecretStr, ...], NoDecode] = ()
+    node_chain_id: int | None = Field(None, ge=1)
+    confirmations: Annotated[int, Field(ge=0)] | Literal["finalized"] = 0
+    traces: bool = False
+    node_poll_seconds: float = Field(1, gt=0, le=3600)
+    node_timeout_seconds: float = Field(30, gt=0, le=3600)
+    node_attempts: int = Field(6, ge=1)
+    node_concurrency: int = Field(8, ge=1, le=64)
+    node_batch_calls: int = Field(50, ge=1)
+    node_reply_megabytes: float = Field(256, gt=0, le=4096)
+
+    etherscan_url: str = Field("https://api.etherscan.io/v2/api", pattern=_WEB_ADDRESS)
+    etherscan_key: SecretStr | None = None
+    etherscan_calls_per_second: float = Field(3, gt=0)
+    etherscan_page_size: int = Field(1000, ge=1, le=10_000)
+    chainabuse_url: str = Field("https://api.chainabuse.com/v0", pattern=_WEB_ADDRESS)
+    chainabuse_key: SecretStr | None = None
+    chainabuse_monthly_calls: int = Field(10, ge=0)
+    chainabuse_cache_days: float = Field(30, ge=0)
+
     neo4j_uri: str = Field("bolt://127.0.0.1:7687", pattern=r"^(bolt|neo4j)(\+s|\+ssc)?://[^@\s]+$")
     neo4j_username: str = "neo4j"
     neo4j_password: SecretStr | None = None
     neo4j_database: str = "neo4j"
     graph_retention_days: float | None = Field(None, gt=0)
+
+    @property
+    def has_broker(self) -> bool:
+        """Whether the user named a broker. Commands that can do without one go by this."""
+        return "kafka_servers" in self.model_fields_set
 
     @classmethod
     def settings_customise_sources(
@@ -87,6 +116,19 @@ class Settings(BaseSettings):
             return {e if isinstance(e, bytes) else parse_address(str(e)) for e in entries}
         except InputError as error:
             raise ValueError(error.cause) from error
+
+    @field_validator("node", mode="before")
+    @classmethod
+    def _urls(cls, value: object) -> object:
+        return value.replace(",", " ").split() if isinstance(value, str) else value
+
+    @field_validator("confirmations", mode="before")
+    @classmethod
+    def _depth(cls, value: object) -> object:
+        text = str(value).strip().lower()
+        if text != "finalized" and not text.isdecimal():
+            raise ValueError("should be a number of blocks, or finalized")
+        return text
 
     @model_validator(mode="after")
     def _credentials_fit_together(self) -> Self:
