@@ -63,7 +63,7 @@ def test_bigquery_exports_that_went_through_a_spreadsheet_are_read(sample):
 @pytest.mark.parametrize(
     ("pattern", "cause"),
     [
-        ("explorer/*", "explorer"),
+        ("explorer/*.csv", "explorer"),
         ("cryo/*", "cryo"),
         ("xblock/*/*", "XBlock"),
         ("labels/*.csv", "labelled addresses"),

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import polars as pl
 
-from txhound.sources.cells.chunk import Chunk
+from txhound.sources.cells.chunk import Chunk, Heading
 from txhound.sources.formats.layout import Layout
-from txhound.sources.fragments import Fragments
-from txhound.sources.report import Report
+from txhound.sources.fragments import SCHEMAS, Fragments, Kind
+from txhound.sources.report import Origin, Report
 
 
 class Intake:
@@ -18,10 +18,20 @@ class Intake:
         self.report = report
         self.has_rows = False
 
-    def add_rows(self, layout: Layout, cells: pl.DataFrame) -> None:
+    def add_rows(self, layout: Layout, cells: pl.DataFrame, heading: Heading) -> None:
         """`cells` has the layout's names for its columns, and each row's number in `row`."""
         if cells.is_empty():
             return
         self.has_rows = True
-        for kind, frame in layout.convert(Chunk(cells, self.file, self.report)).items():
+        chunk = Chunk(cells, self.file, self.report, heading)
+        for kind, frame in layout.convert(chunk).items():
             self.fragments.add(kind, frame.to_arrow())
+        for chain_id, origin in chunk.chain_ids.items():
+            self.name_chain(chain_id, origin)
+
+    def name_chain(self, chain_id: int, origin: Origin) -> None:
+        self.fragments.chain_ids.setdefault(chain_id, origin)
+
+    def add_empty_history(self) -> None:
+        """The source says that nothing happened, which is not the same as saying nothing."""
+        self.fragments.add(Kind.TRANSACTIONS, SCHEMAS[Kind.TRANSACTIONS].empty_table())

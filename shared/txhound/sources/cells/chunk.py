@@ -4,6 +4,10 @@ Each reader gives a value for every row: null where the cell is empty or bad, or
 absent. Bad cells are reported and their rows remembered, and `rows` leaves those out.
 """
 
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
 import polars as pl
 
 from txhound.sources.cells import numbers
@@ -18,13 +22,37 @@ _TOPIC_LENGTH = 66
 _ROUNDED = "warning: {} is written like 4.7E+18, as by a spreadsheet, so it may have lost precision"
 
 
+@dataclass(frozen=True)
+class Heading:
+    """What a table's header tells, beyond which columns there are."""
+
+    names: Mapping[str, str]
+    """From the file's name of each column to the layout's."""
+    delimiter: str | None = None
+
+    def spelling(self, name: str) -> str:
+        return next(theirs for theirs, ours in self.names.items() if ours == name)
+
+
 class Chunk:
-    def __init__(self, cells: pl.DataFrame, file: int, report: Report) -> None:
+    def __init__(self, cells: pl.DataFrame, file: int, report: Report, heading: Heading) -> None:
+        self.heading = heading
+        self.chain_ids: dict[int, Origin] = {}
         self._cells = cells
         self._file = file
         self._report = report
         self._nowhere = pl.repeat(False, len(cells), eager=True)
         self._bad = self._rounded = self._nowhere
+
+    @property
+    def path(self) -> Path:
+        return self._report.files[self._file]
+
+    def has(self, name: str) -> bool:
+        return name in self._cells.columns
+
+    def everywhere(self, value: bool | int | bytes) -> pl.Series:
+        return pl.repeat(value, len(self._cells), eager=True)
 
     def text(self, name: str) -> pl.Series:
         text = self._column(name).cast(pl.String).str.strip_chars()
@@ -33,7 +61,11 @@ class Chunk:
     def clear(self, name: str, where: pl.Series) -> None:
         """Empties cells that hold a source's own way of saying "none"."""
         if where.any():
-            self._cells = self._cells.with_columns(_unless(where, self._column(name)).alias(name))
+            self.rewrite(name, _unless(where, self._column(name)))
+
+    def rewrite(self, name: str, cells: pl.Series) -> None:
+        """Puts a source's own spelling of a column into one that the readers know."""
+        self._cells = self._cells.with_columns(cells.alias(name))
 
     def address(self, name: str) -> pl.Series:
         return self._fixed(name, 20, "an address (0x and 40 hex digits)")
@@ -71,7 +103,7 @@ class Chunk:
 
     def quantity(self, name: str) -> pl.Series:
         values, rounded = self._integers(name, MAX_UINT64)
-        self._note_rounding(name, rounded)
+        self.note_rounding(name, rounded)
         return values
 
     def amount(self, name: str) -> pl.Series:
@@ -90,7 +122,7 @@ class Chunk:
         found = numbers.decimal_words(spelled["digits"]).fill_null(numbers.hex_words(rest))
         words = words.scatter(others, found)
         rounded = self._nowhere.clone().scatter(others, spelled["rounded"])
-        self._note_rounding(name, rounded & words.is_not_null())
+        self.note_rounding(name, rounded & words.is_not_null())
         what = "a whole number from 0 to 2^256-1 (amounts are in wei, or a token's smallest unit)"
         return self.checked(name, text, words, what)
 
@@ -135,6 +167,19 @@ class Chunk:
         if where.any() and len(rows := (where & ~self._bad).arg_true()):
             self._report.remark(text, self._origin(rows[0]), len(rows))
 
+    def note_rounding(self, name: str, rounded: pl.Series) -> None:
+        self.mark_inexact(rounded)
+        self.remark(rounded, _ROUNDED.format(name))
+
+    def mark_inexact(self, where: pl.Series | bool) -> None:
+        """Such a row gives way to another that states the same event exactly."""
+        self._rounded = self._rounded | where
+
+    def name_chains(self, chain_ids: pl.Series) -> None:
+        for position in chain_ids.arg_unique():
+            if chain_ids[position] is not None:
+                self.chain_ids.setdefault(chain_ids[position], self._origin(position))
+
     def rows(self, columns: dict[str, pl.Series], where: pl.Series | bool = True) -> pl.DataFrame:
         """The good rows as fragments. Call it after every column has been read."""
         frame = pl.DataFrame(columns).with_columns(
@@ -143,7 +188,7 @@ class Chunk:
         return frame.filter(~self._bad & where)
 
     def _column(self, name: str) -> pl.Series:
-        if name in self._cells.columns:
+        if self.has(name):
             return self._cells[name]
         return pl.repeat(None, len(self._cells), dtype=pl.String, eager=True)
 
@@ -173,10 +218,6 @@ class Chunk:
         values = _unless(values > maximum, values)
         self.checked(name, cells, values, f"a whole number from 0 to {maximum:,}")
         return values, rounded
-
-    def _note_rounding(self, name: str, rounded: pl.Series) -> None:
-        self._rounded = self._rounded | rounded
-        self.remark(rounded, _ROUNDED.format(name))
 
 
 def _unless(where: pl.Series, values: pl.Series) -> pl.Series:

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from txhound.errors import InputError
+from txhound.sources.cells.chunk import Heading
 from txhound.sources.formats.registry import is_header, recognise
 from txhound.sources.intake import Intake
 from txhound.sources.limits import MAX_CSV_ROW, MAX_TITLE_LINES, MIB
@@ -39,7 +40,7 @@ def read_csv(text: io.TextIOBase, intake: Intake) -> None:
     if layout.repeated_column is not None:
         chunks = _fold_continuations(chunks, layout.repeated_column, broken_rows)
     for chunk in chunks:
-        intake.add_rows(layout, chunk)
+        intake.add_rows(layout, chunk, Heading(names, header.delimiter))
         intake.report.stop_at_bad_row()
 
 

@@ -1,4 +1,4 @@
-"""Objects from JSON Lines and JSON documents: table rows, or what a node replied."""
+"""Objects from JSON Lines and documents: table rows, or what a node or an explorer replied."""
 
 import io
 import itertools
@@ -10,7 +10,8 @@ import msgspec
 import polars as pl
 
 from txhound.errors import InputError
-from txhound.sources.formats import json_rpc
+from txhound.sources.cells.chunk import Heading
+from txhound.sources.formats import explorer_replies, json_rpc
 from txhound.sources.formats.layout import Layout
 from txhound.sources.formats.registry import find_layout
 from txhound.sources.intake import Intake
@@ -23,6 +24,7 @@ CHUNK_BYTES = 8 * MIB
 _VALUE = msgspec.json.Decoder(float_hook=str)
 _RAW = msgspec.json.Decoder(msgspec.Raw)
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
+_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _TOO_LARGE = f"the JSON is larger than the limit of {MAX_DOCUMENT // MIB} MiB: write a row a line"
 
 
@@ -31,7 +33,7 @@ def read_json(text: io.TextIOBase, intake: Intake) -> None:
     size = 0
     for row, content in _texts(text, intake):
         try:
-            objects.add(_VALUE.decode(content), row)
+            objects.add(content, row)
         except (msgspec.DecodeError, RecursionError) as error:
             cause, example = _explain(error)
             intake.report.reject(cause, Origin(intake.file, row), example=example)
@@ -85,14 +87,29 @@ def _items(document: bytes, row: int, intake: Intake) -> Iterator[tuple[int, msg
         end = int(byte[1]) if byte else len(document.rstrip())
         line = None if isinstance(error, RecursionError) else row + document.count(b"\n", 0, end)
         raise InputError(": ".join(filter(None, _explain(error))), intake.path, line) from error
+    groups = (_ITEMS.decode(v) if memoryview(v)[0] == ord("[") else [v] for v in values)
+    return _located(itertools.chain.from_iterable(groups), document, row)
+
+
+def _located(
+    items: Iterable[msgspec.Raw], document: bytes, row: int
+) -> Iterator[tuple[int, msgspec.Raw]]:
     position = 0
-    for value in values:
-        for item in _ITEMS.decode(value) if memoryview(value)[0] == ord("[") else [value]:
-            start = document.find(memoryview(item), position)
-            row += document.count(b"\n", position, start)
-            yield row, item
-            position = start + len(item)
-            row += document.count(b"\n", start, position)
+    for item in items:
+        start = document.find(memoryview(item), position)
+        row += document.count(b"\n", position, start)
+        yield row, item
+        position = start + len(item)
+        row += document.count(b"\n", start, position)
+
+
+def _result_lines(reply: str | msgspec.Raw) -> list[int]:
+    """How far below its first line each result of a reply begins; nothing for a reply on a line."""
+    if isinstance(reply, str):
+        return []
+    document = bytes(reply)
+    results = _ITEMS.decode(_FIELDS.decode(document)["result"])
+    return [line for line, _ in _located(results, document, 0)]
 
 
 def _explain(error: Exception) -> tuple[str, str]:
@@ -109,22 +126,25 @@ class _Objects:
     def __init__(self, intake: Intake) -> None:
         self._intake = intake
         self._node = json_rpc.Decoder(intake.file, intake.report)
+        self._pages = explorer_replies.Pages(intake)
         self._layouts: dict[tuple[str, ...], Layout | None] = {}
         self._rows: dict[Layout, list[tuple[int, dict[str, Any]]]] = {}
         # BigQuery leaves out a key whose value is null, so columns are those of all rows so far.
         self._keys: dict[Layout, dict[str, None]] = {}
 
-    def add(self, value: object, row: int) -> None:
+    def add(self, content: str | msgspec.Raw, row: int) -> None:
+        value = _VALUE.decode(content)
         for item in value if isinstance(value, list) else [value]:
-            if json_rpc.is_from_node(item):
+            if explorer_replies.is_reply(item):
+                results = self._pages.new_results(item, row)
+                lines = _result_lines(content) if item is value else []
+                for position, result in results:
+                    self._add_row(result, row + (lines[position] if lines else 0))
+            elif json_rpc.is_from_node(item):
                 self._node.add(item, row)
                 self._intake.has_rows = True
-            elif isinstance(item, dict) and (layout := self._layout(tuple(item))):
-                self._rows.setdefault(layout, []).append((row, item))
             else:
-                cause = "the JSON is not a row of chain history, nor a node's reply"
-                origin = Origin(self._intake.file, row)
-                self._intake.report.reject(cause, origin, example=quoted(item))
+                self._add_row(item, row)
 
     def flush(self) -> None:
         for layout, rows in self._rows.items():
@@ -133,10 +153,17 @@ class _Objects:
                 ours: _column(item.get(name) for _, item in rows) for name, ours in names.items()
             }
             numbers = [row for row, _ in rows]
-            self._intake.add_rows(layout, pl.DataFrame({**columns, "row": numbers}))
+            self._intake.add_rows(layout, pl.DataFrame({**columns, "row": numbers}), Heading(names))
         self._rows.clear()
         self._node.flush(self._intake.fragments)
         self._intake.report.stop_at_bad_row()
+
+    def _add_row(self, item: object, row: int) -> None:
+        if isinstance(item, dict) and (layout := self._layout(tuple(item))):
+            self._rows.setdefault(layout, []).append((row, item))
+        else:
+            cause = "the JSON is not a row of chain history, nor a node's reply"
+            self._intake.report.reject(cause, Origin(self._intake.file, row), example=quoted(item))
 
     def _layout(self, keys: tuple[str, ...]) -> Layout | None:
         if keys not in self._layouts:

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from txhound.errors import InputError
+from txhound.sources.cells.chunk import Heading
 from txhound.sources.formats.registry import recognise
 from txhound.sources.intake import Intake
 from txhound.sources.limits import MAX_DOCUMENT, MIB
@@ -26,7 +27,7 @@ def read_parquet(stream: io.BufferedReader, intake: Intake) -> None:
             batch.validate(full=True)
             columns = {ours: _plain(batch[name], ours, intake) for name, ours in names.items()}
             rows = pl.int_range(row, row + len(batch), eager=True)
-            intake.add_rows(layout, pl.DataFrame({**columns, "row": rows}))
+            intake.add_rows(layout, pl.DataFrame({**columns, "row": rows}), Heading(names))
             intake.report.stop_at_bad_row()
             row += len(batch)
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:

@@ -15,7 +15,7 @@ _ALIASES = {
     "transaction_hash": ("hash", "tx_hash"),
     **{name: (f"receipt_{name}",) for name in _RECEIPT},
 }
-_CALLS_THAT_MOVE_NOTHING = ["delegatecall", "callcode", "staticcall"]
+CALLS_THAT_MOVE_NOTHING = ["delegatecall", "callcode", "staticcall"]
 
 
 def _block(chunk: Chunk) -> dict[str, pl.Series]:
@@ -32,11 +32,11 @@ def _place(chunk: Chunk, block: dict[str, pl.Series]) -> dict[str, pl.Series]:
     }
 
 
-def _distinct_blocks(chunk: Chunk, block: dict[str, pl.Series]) -> pl.DataFrame:
+def distinct_blocks(chunk: Chunk, block: dict[str, pl.Series]) -> pl.DataFrame:
     return chunk.rows(block).drop_nulls("block_number").unique(list(block), keep="first")
 
 
-def _required_addresses(
+def required_addresses(
     chunk: Chunk, *names: str, where: pl.Series | bool = True
 ) -> dict[str, pl.Series]:
     return {name: chunk.require(name, chunk.address(name), where) for name in names}
@@ -53,7 +53,7 @@ def _outcome(chunk: Chunk) -> dict[str, pl.Series]:
     }
 
 
-def _transactions(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
+def read_transactions(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
     block = _block(chunk)
     is_genesis = block["block_number"] == 0
     if is_genesis.any():
@@ -61,7 +61,7 @@ def _transactions(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
             chunk.clear(name, is_genesis & chunk.text(name).str.contains("(?i)^genesis"))
     columns = {
         **_place(chunk, block),
-        **_required_addresses(chunk, "from_address", where=~is_genesis),
+        **required_addresses(chunk, "from_address", where=~is_genesis),
         "to_address": chunk.address("to_address"),
         "value": chunk.require("value", chunk.amount("value")),
         "nonce": chunk.quantity("nonce"),
@@ -69,34 +69,34 @@ def _transactions(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
         "selector": chunk.data("input", first_bytes=4),
         **_outcome(chunk),
     }
-    return {Kind.TRANSACTIONS: chunk.rows(columns), Kind.BLOCKS: _distinct_blocks(chunk, block)}
+    return {Kind.TRANSACTIONS: chunk.rows(columns), Kind.BLOCKS: distinct_blocks(chunk, block)}
 
 
-def _token_transfers(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
+def read_token_transfers(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
     block = _block(chunk)
     columns = {
         **_place(chunk, block),
         "log_index": chunk.index("log_index", MAX_INDEX),
-        **_required_addresses(chunk, "token_address", "from_address", "to_address"),
+        **required_addresses(chunk, "token_address", "from_address", "to_address"),
         "value": chunk.require("value", chunk.amount("value")),
     }
-    return {Kind.TOKEN_TRANSFERS: chunk.rows(columns), Kind.BLOCKS: _distinct_blocks(chunk, block)}
+    return {Kind.TOKEN_TRANSFERS: chunk.rows(columns), Kind.BLOCKS: distinct_blocks(chunk, block)}
 
 
-def _logs(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
+def read_logs(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
     block = _block(chunk)
     columns = {
         **_place(chunk, block),
         "log_index": chunk.index("log_index", MAX_INDEX),
-        **_required_addresses(chunk, "address"),
+        **required_addresses(chunk, "address"),
         **chunk.topics("topics"),
         "data": chunk.data("data").fill_null(b""),
     }
     chunk.drop(chunk.flag("removed"), REMOVED_LOG)
-    return {Kind.LOGS: chunk.rows(columns), Kind.BLOCKS: _distinct_blocks(chunk, block)}
+    return {Kind.LOGS: chunk.rows(columns), Kind.BLOCKS: distinct_blocks(chunk, block)}
 
 
-def _traces(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
+def read_traces(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
     block = _block(chunk)
     path = chunk.text("trace_address").str.replace_all(r"[\[\]{}\s]", "").fill_null("")
     is_path = path.str.contains("^([0-9]{1,9}(,[0-9]{1,9})*)?$")
@@ -106,18 +106,18 @@ def _traces(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
     failed = chunk.text("error").is_not_null() | ~chunk.flag("status").fill_null(True)
     moves = (path != "") & ~failed & (value != pl.Series([bytes(32)])).fill_null(False)
     for name in ("call_type", "trace_type"):
-        moves &= ~chunk.text(name).str.to_lowercase().fill_null("").is_in(_CALLS_THAT_MOVE_NOTHING)
+        moves &= ~chunk.text(name).str.to_lowercase().fill_null("").is_in(CALLS_THAT_MOVE_NOTHING)
     columns = {
         **_place(chunk, block),
         "trace_address": path,
-        **_required_addresses(chunk, "from_address", "to_address", where=moves),
+        **required_addresses(chunk, "from_address", "to_address", where=moves),
         "value": value,
     }
     chunk.remark(~moves, "not internal transfers: traces that are top-level or moved no value")
     return {
         Kind.INTERNAL_TRANSFERS: chunk.rows(columns, moves),
         Kind.FAILED_CALLS: chunk.rows(columns, failed),
-        Kind.BLOCKS: _distinct_blocks(chunk, block),
+        Kind.BLOCKS: distinct_blocks(chunk, block),
     }
 
 
@@ -129,11 +129,11 @@ def _receipts(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
     }
     columns = {**_place(chunk, block), **_outcome(chunk)}
     chunk.require("transaction_hash", columns["transaction_hash"])
-    return {Kind.RECEIPTS: chunk.rows(columns), Kind.BLOCKS: _distinct_blocks(chunk, block)}
+    return {Kind.RECEIPTS: chunk.rows(columns), Kind.BLOCKS: distinct_blocks(chunk, block)}
 
 
-def _blocks(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
-    return {Kind.BLOCKS: _distinct_blocks(chunk, _block(chunk))}
+def read_blocks(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
+    return {Kind.BLOCKS: distinct_blocks(chunk, _block(chunk))}
 
 
 def _descriptions(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
@@ -155,7 +155,7 @@ LAYOUTS = (
         lambda columns: columns.any("trace_address", "trace_type", "call_type", "subtraces"),
         ("block_number", "trace_address", *_TRANSFER),
         (*_PLACE, "trace_type", "call_type", "error", "status"),
-        _traces,
+        read_traces,
         _ALIASES,
     ),
     Layout(
@@ -163,7 +163,7 @@ LAYOUTS = (
         lambda columns: columns.any("topics") or columns.all("address", "data"),
         ("block_number", "address", "topics", "data"),
         (*_PLACE, "log_index", "removed"),
-        _logs,
+        read_logs,
         _ALIASES,
         repeated_column="topics",
     ),
@@ -172,7 +172,7 @@ LAYOUTS = (
         _is_token_transfers,
         ("block_number", "token_address", *_TRANSFER),
         (*_PLACE, "log_index"),
-        _token_transfers,
+        read_token_transfers,
         _ALIASES,
     ),
     Layout(
@@ -180,7 +180,7 @@ LAYOUTS = (
         lambda columns: columns.any(*_TRANSFER) and columns.count("block_number", *_TRANSFER) > 1,
         ("block_number", *_TRANSFER),
         (*_PLACE, *_RECEIPT, "nonce", "gas", "gas_price", "input"),
-        _transactions,
+        read_transactions,
         _ALIASES,
     ),
     Layout(
@@ -199,7 +199,7 @@ LAYOUTS = (
         lambda columns: columns.count("number", "timestamp", "parent_hash", "miner") > 1,
         ("block_number", "block_timestamp"),
         ("block_hash",),
-        _blocks,
+        read_blocks,
         {"block_number": ("number",), "block_timestamp": ("timestamp",), "block_hash": ("hash",)},
     ),
     Layout(

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from txhound.errors import InputError
-from txhound.sources.formats import bigquery, unsupported
+from txhound.sources.formats import bigquery, explorer_api, unsupported
 from txhound.sources.formats.layout import Columns, Layout
 from txhound.sources.report import quoted
 
-LAYOUTS: tuple[Layout, ...] = (*bigquery.LAYOUTS,)
+LAYOUTS: tuple[Layout, ...] = (*explorer_api.LAYOUTS, *bigquery.LAYOUTS)
 """The first that matches is taken."""
 
 _NAMES_SHOWN = 8

@@ -13,8 +13,6 @@ def describe(columns: Columns) -> str | None:
         return f"an XBlock data set, {_INSTEAD}"
     if columns.any("Blockno", "UnixTimestamp", "DateTime (UTC)") and columns.any("From", "To"):
         return f"a block explorer's CSV export, {_INSTEAD}"
-    if columns.all("status", "message", "result") or columns.all("timeStamp", "from", "isError"):
-        return f"a reply of a block explorer's API, {_INSTEAD}"
     if columns.any("n_data_bytes", "action_from", "value_binary", "value_string", "value_f64"):
         return f"an export by cryo, {_INSTEAD}"
     if columns.all("request", "response"):

@@ -1,0 +1,100 @@
+"""The envelope in which an explorer's API replies, and the overlap between its pages."""
+
+import hashlib
+import re
+from collections import Counter
+from typing import Any
+
+import msgspec
+
+from txhound.chain.networks import NETWORKS
+from txhound.errors import InputError
+from txhound.sources.intake import Intake
+from txhound.sources.report import Origin, quoted
+
+DOWNLOAD_VERSION = 1
+
+_NOTHING_FOUND = re.compile(
+    r"no ((internal )?transactions|(token )?transfers|records|logs|data) found", re.IGNORECASE
+)
+# These can change from one page to the next.
+_UNSTEADY = {"confirmations", "functionName", "tokenName", "tokenSymbol"}
+
+
+def is_reply(value: object) -> bool:
+    if not isinstance(value, dict):
+        return False
+    has_envelope = "status" in value and "message" in value and "result" in value
+    return has_envelope or "txhound_download" in value
+
+
+class Pages:
+    """The replies in one file.
+
+    A client pages by asking again from the last block it saw, and most rows have no index. So
+    identical rows count as often as in the reply that has most of them.
+    """
+
+    def __init__(self, intake: Intake) -> None:
+        self._intake = intake
+        self._taken: dict[bytes, int] = {}
+
+    def new_results(self, reply: dict[str, Any], row: int) -> list[tuple[int, object]]:
+        """The results that no earlier reply had, with their positions. Raises for an error."""
+        self._check_download(reply, row)
+        results = self._results(reply, row)
+        if not results:
+            self._intake.add_empty_history()
+        seen: Counter[bytes] = Counter()
+        new = []
+        for position, result in enumerate(results):
+            key = _fingerprint(result)
+            seen[key] += 1
+            if seen[key] > self._taken.get(key, 0):
+                self._taken[key] = seen[key]
+                new.append((position, result))
+        if repeats := len(results) - len(new):
+            text = "merged: rows that an earlier reply in the file has too"
+            self._intake.report.remark(text, Origin(self._intake.file, row), repeats)
+        return new
+
+    def _check_download(self, reply: dict[str, Any], row: int) -> None:
+        version = reply.get("txhound_download", DOWNLOAD_VERSION)
+        if version != DOWNLOAD_VERSION:
+            raise InputError(
+                f"the download is of format version {quoted(version)} (txhound_download), and "
+                f"this txhound reads version {DOWNLOAD_VERSION}: upgrade it, or download again",
+                self._intake.path,
+                row,
+            )
+        if "chainid" not in reply and "txhound_download" not in reply:
+            return
+        supported = {str(network.chain_id): network.chain_id for network in NETWORKS.values()}
+        chain_id = supported.get(str(reply.get("chainid")))
+        if chain_id is None:
+            cause = f"chainid is not one of {', '.join(supported)}: {quoted(reply.get('chainid'))}"
+            raise InputError(cause, self._intake.path, row)
+        self._intake.name_chain(chain_id, Origin(self._intake.file, row))
+
+    def _results(self, reply: dict[str, Any], row: int) -> list[object]:
+        status, message, result = (reply.get(key) for key in ("status", "message", "result"))
+        is_ok = str(status) == "1"
+        if is_ok and isinstance(result, list):
+            return result
+        if result == [] and _NOTHING_FOUND.fullmatch(str(message).strip()):
+            return []
+        # Not a row to skip: whatever the reply should have held would pass for no activity.
+        cause = (
+            f"the explorer's reply holds no list of transactions or transfers: {quoted(result)}"
+            if is_ok
+            else f"the explorer replied with an error, so the history is incomplete: "
+            f"{quoted(message)}, {quoted(result)}. Fetch it again"
+        )
+        raise InputError(cause, self._intake.path, row)
+
+
+def _fingerprint(result: object) -> bytes:
+    if isinstance(result, dict):
+        result = {name: cell for name, cell in result.items() if name not in _UNSTEADY}
+    content = msgspec.json.encode(result, order="sorted")
+    return hashlib.blake2b(content.lower(), digest_size=16).digest()

@@ -1,0 +1,111 @@
+"""What explorers' rows have in common, in their APIs, their exports and data sets made of them."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from txhound.sources.cells.chunk import Chunk
+from txhound.sources.formats.bigquery import CALLS_THAT_MOVE_NOTHING, distinct_blocks
+from txhound.sources.fragments import Kind
+from txhound.sources.limits import MAX_BLOCK_NUMBER
+
+ERC_1155 = "the transfer is of an ERC-1155 token, which txhound does not follow"
+
+_Columns = dict[str, pl.Series]
+_Fragments = dict[Kind, pl.DataFrame]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """A source's names for the columns that all its tables have."""
+
+    block: str
+    time: str
+    hash: str
+    sender: str
+    recipient: str
+    contract: str
+
+    def transactions(self, chunk: Chunk, value: pl.Series, **details: pl.Series) -> _Fragments:
+        block = self.block_of(chunk)
+        is_genesis = block["block_number"] == 0
+        if is_genesis.any():
+            for name in (self.hash, self.sender):
+                chunk.clear(name, is_genesis & chunk.text(name).str.contains("(?i)^genesis"))
+        recipient = self._address(chunk, self.recipient)
+        chunk.clear(self.contract, recipient.is_not_null())
+        columns = {
+            "from_address": self._required(chunk, self.sender, ~is_genesis),
+            "to_address": recipient,
+            "contract_address": self._address(chunk, self.contract),
+            "value": value,
+        }
+        return self.fragments(chunk, Kind.TRANSACTIONS, block, columns | details)
+
+    def internal_transfers(
+        self, chunk: Chunk, value: pl.Series, failed: pl.Series, call_type: pl.Series
+    ) -> _Fragments:
+        """These have no path in the call tree: an API's `traceId` looks like one, but is not."""
+        block = self.block_of(chunk)
+        moves = ~failed & (value != pl.Series([bytes(32)])).fill_null(False)
+        moves &= ~call_type.str.to_lowercase().fill_null("").is_in(CALLS_THAT_MOVE_NOTHING)
+        chunk.clear(self.contract, chunk.text(self.recipient).is_not_null())
+        created = self._address(chunk, self.contract)
+        recipient = self._address(chunk, self.recipient).fill_null(created)
+        columns = {
+            "from_address": self._required(chunk, self.sender, moves),
+            "to_address": chunk.require(self.recipient, recipient, moves),
+            "value": value,
+        }
+        chunk.remark(~moves, "not internal transfers: calls that failed or moved no value")
+        return self.fragments(chunk, Kind.INTERNAL_TRANSFERS, block, columns, moves)
+
+    def token(self, chunk: Chunk) -> pl.Series:
+        return self._required(chunk, self.contract)
+
+    def token_transfers(
+        self,
+        chunk: Chunk,
+        token: pl.Series,
+        value: pl.Series,
+        is_nft: bool,
+        /,
+        **details: pl.Series,
+    ) -> _Fragments:
+        block = self.block_of(chunk)
+        columns = {
+            "token_address": token,
+            "from_address": self._required(chunk, self.sender),
+            "to_address": self._required(chunk, self.recipient),
+            "value": value,
+            "is_nft": chunk.everywhere(is_nft),
+        }
+        return self.fragments(chunk, Kind.TOKEN_TRANSFERS, block, columns | details)
+
+    def block_of(self, chunk: Chunk) -> _Columns:
+        number = chunk.require(self.block, chunk.index(self.block, MAX_BLOCK_NUMBER))
+        chunk.require(self.time, chunk.text(self.time))
+        hashes = chunk.hash("blockHash")
+        return {"block_number": number, "block_hash": hashes, **chunk.times(self.time)}
+
+    def fragments(
+        self,
+        chunk: Chunk,
+        kind: Kind,
+        block: _Columns,
+        columns: _Columns,
+        where: pl.Series | bool = True,
+    ) -> _Fragments:
+        place = {"block_number": block["block_number"], "transaction_hash": chunk.hash(self.hash)}
+        return {
+            kind: chunk.rows(place | columns, where),
+            Kind.BLOCKS: distinct_blocks(chunk, block),
+        }
+
+    def _required(self, chunk: Chunk, name: str, where: pl.Series | bool = True) -> pl.Series:
+        return chunk.require(name, self._address(chunk, name), where)
+
+    def _address(self, chunk: Chunk, name: str) -> pl.Series:
+        cause = f"{name} is shortened, as on a web page (the explorer's CSV Export has it whole)"
+        chunk.reject(chunk.text(name).str.contains(r"^0x.*(\.\.\.|…)"), cause, name)
+        return chunk.address(name)
