@@ -33,11 +33,13 @@ def scan(
     from txhound.chain.networks import parse_chain
     from txhound.scanning import Scan
     from txhound.settings import load_settings
+    from txhound.sources.history import files_source
 
     files = [Path(paths)] if isinstance(paths, str | PathLike) else [Path(p) for p in paths]
     if not files:
         raise InputError("there are no paths to scan")
-    job = Scan(files, load_settings(model=model), chain=parse_chain(chain) if chain else None)
+    settings = load_settings(model=model)
+    job = Scan(files_source(files, settings), settings, chain=parse_chain(chain) if chain else None)
     for note in job.notes:
         logging.getLogger(__name__).warning("%s", note)
     return (replayed_now(finding) for _, outcome in job.run() for finding in outcome.findings)

@@ -21,10 +21,10 @@ LOAD_ONLY = "import sys, polars; [polars.read_parquet(path) for path in sys.argv
 WRITE_SIMULATION = "--write-simulation"
 
 
-def measure(*command):
+def measure(*command, repeats=REPEATS):
     """Median seconds and the highest peak of resident megabytes, each run in a new process."""
     seconds, megabytes = [], []
-    for _ in range(REPEATS):
+    for _ in range(repeats):
         started = time.perf_counter()
         process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)

@@ -39,3 +39,13 @@ def test_a_bad_row_exits_with_2_unless_it_is_to_be_skipped(tmp_path, inspect):
     code, out, err = inspect(path, "--skip-bad-rows")
     assert (code, json.loads(out)["skipped"]) == (0, 1)
     assert err.startswith("skipped: value")
+
+
+def test_input_larger_than_memory_is_counted_the_same(simulated_folder, tmp_path, inspect):
+    config = write(tmp_path / "small.toml", "memory_rows = 700")
+    no_disk = write(tmp_path / "no-disk.toml", f'memory_rows = 700\ntemp_dir = "{config}"')
+
+    assert inspect(simulated_folder, "--config", config) == inspect(simulated_folder)
+    code, out, err = inspect(simulated_folder, "--config", no_disk)
+    assert (code, out) == (2, "")
+    assert err.startswith(f"error: {config}: cannot hold the temporary files")

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 
 import polars as pl
@@ -8,7 +9,12 @@ import pytest
 
 import txhound as api
 from tests.ocsf_schema import validate_ocsf
+from tests.sources.unknown_source import UnknownSource
 from txhound.chain.addresses import to_hex
+from txhound.chain.records import ChainBatch
+from txhound.scanning import Scan
+from txhound.settings import Settings
+from txhound_services.cli.scan_results import ScanResults
 
 
 def alerts_in(text):
@@ -77,6 +83,45 @@ def test_scores_has_a_row_for_every_address_evicted_or_not(
     assert flagged == suspects_of(alerts_in(alerts.read_text()))
 
 
+def test_input_larger_than_memory_gives_the_same_outputs(
+    txhound, simulated_folder, tmp_path, monkeypatch
+):
+    scores, report = tmp_path / "scores.csv", tmp_path / "report.html"
+
+    def outputs():
+        flags = ["--scores", scores, "--report", report, "--max-addresses", 200]
+        _, out, err = txhound("scan", simulated_folder, *flags)
+        summary = re.sub(r"in [\d.]+ s", "", err)
+        return alerts_in(out), scores.read_text(), report.read_bytes(), summary
+
+    expected = outputs()
+    monkeypatch.setenv("TXHOUND_MEMORY_ROWS", "1000")
+
+    assert expected[0]
+    assert outputs() == expected
+    monkeypatch.setenv("TXHOUND_TEMP_DIR", str(tmp_path / "missing"))
+    assert txhound("scan", simulated_folder).code == 2
+    assert txhound("explain", to_hex(bytes(20)), simulated_folder).code == 2
+    with pytest.raises(api.InputError, match="temporary files"):
+        api.scan(simulated_folder)
+
+
+def test_a_source_that_knows_nothing_in_advance_is_scanned_in_one_pass(simulation, capsys):
+    transfers = simulation.records.token_transfers
+    source = UnknownSource(ChainBatch(token_transfers=transfers))
+    alerts, scores, report = io.BytesIO(), io.BytesIO(), io.BytesIO()
+    job = Scan(lambda _: source, Settings(batch_size=200))
+    results = ScanResults(job, alerts, scores, report)
+
+    results.run(sources=["a node"])
+
+    err = capsys.readouterr().err
+    assert err.count("note: a block was odd") == err.count("there are no transactions") == 1
+    assert f"{len(transfers):,} token transfers in 1.0 s; skipped 7" in results.totals_line(1)
+    assert to_hex(transfers["to_address"][0].as_py()).encode() in scores.getvalue()
+    assert b"a block was odd" in report.getvalue()
+
+
 def test_labels_in_a_scanned_folder_change_nothing(txhound, simulated_folder, tmp_path):
     shutil.copytree(
         simulated_folder, tmp_path / "bare", ignore=shutil.ignore_patterns("labels.csv")
@@ -87,7 +132,11 @@ def test_labels_in_a_scanned_folder_change_nothing(txhound, simulated_folder, tm
     assert alerts_in(outputs[0]) == alerts_in(outputs[1])
 
 
-def test_a_resumed_scan_goes_on_as_if_it_had_not_stopped(txhound, transactions, tmp_path):
+@pytest.mark.parametrize("memory_rows", ["", "1000"])
+def test_a_resumed_scan_goes_on_as_if_it_had_not_stopped(
+    txhound, transactions, tmp_path, monkeypatch, memory_rows
+):
+    monkeypatch.setenv("TXHOUND_MEMORY_ROWS", memory_rows)
     early = transactions.filter(pl.col("block_number") <= pl.col("block_number").median())
     early.write_parquet(tmp_path / "early.parquet")
     transactions.write_parquet(everything := tmp_path / "all.parquet")

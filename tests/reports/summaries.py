@@ -5,7 +5,7 @@ import pyarrow as pa
 from tests.findings import TIMESTAMP
 from txhound.chain.networks import Chain
 from txhound.chain.records import TRANSACTIONS, ChainBatch
-from txhound.reports.page import ScanSummary
+from txhound.reports.summary import ScanSummary, Volume
 
 
 def transactions_at(*timestamps):
@@ -24,4 +24,4 @@ def a_summary(records=None, **changes):
         "simulated": False,
     }
     records = records or transactions_at(TIMESTAMP - 7200, TIMESTAMP, TIMESTAMP + 86_400)
-    return ScanSummary.of(records, **settings | changes)
+    return ScanSummary.of(Volume([records]), **settings | changes)

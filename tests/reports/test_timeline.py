@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from tests.findings import TIMESTAMP
 from tests.reports.summaries import a_summary, transactions_at
 from txhound.chain.records import ChainBatch
+from txhound.reports.summary import Volume
 from txhound.reports.timeline import lay_out_timeline
 from txhound.simulator.chain import simulate
 
@@ -39,6 +40,14 @@ def test_any_span_keeps_every_count_inside_the_picture(start, magnitude, fractio
     assert all(0 <= bar.x <= 100 - timeline.bar_width for bar in timeline.volume.bars)
     assert all(0 < bar.height <= 100 for bar in timeline.volume.bars)
     assert 1 <= len(timeline.ticks) <= 5
+
+
+@given(st.integers(0, 2**31), st.integers(0, 30), st.lists(st.floats(0, 1), min_size=1))
+def test_counting_batch_by_batch_fills_the_bins_as_counting_at_once(start, magnitude, fractions):
+    timestamps = sorted(start + int(fraction**4 * 2**magnitude) for fraction in fractions)
+    period = Volume(map(transactions_at, timestamps)).period()
+    assert (period.first_timestamp, period.last_timestamp) == (timestamps[0], timestamps[-1])
+    assert period.transactions_per_bin == period.bins.count(timestamps)
 
 
 def test_a_scan_of_token_transfers_alone_shows_their_volume_without_nfts():

@@ -4,10 +4,12 @@ import pytest
 from confluent_kafka.admin import AdminClient, ConfigResource
 
 from tests.chains import a_chain
+from tests.sources.unknown_source import UnknownSource
 from tests.streaming.stack import Stack
 from txhound.chain.networks import Chain
 from txhound.sources.history import read_history
-from txhound_services.ingest import replay
+from txhound_services.cli.replaying import replay_source
+from txhound_services.ingest import pacing, replay
 from txhound_services.streaming.connection import client_config
 from txhound_services.streaming.raw import Blocks, RawReader, Revert, encode_blocks
 from txhound_services.streaming.topics import Topic
@@ -20,9 +22,11 @@ def hashes_sent(stack):
     return [h for batch in batches for h in batch.transactions["transaction_hash"].to_pylist()]
 
 
+@pytest.mark.parametrize("memory_rows", ["", "1000"])
 def test_a_replay_resumes_after_the_last_whole_block_and_sends_nothing_twice(
-    txhound, stack, simulated_folder
+    txhound, stack, simulated_folder, monkeypatch, memory_rows
 ):
+    monkeypatch.setenv("TXHOUND_MEMORY_ROWS", memory_rows)
     records = read_history([simulated_folder]).records
     start, middle = records.first_block + 100, (records.first_block + records.last_block) // 2
     command = "replay", simulated_folder, "--config", stack.config, "--from-block", start
@@ -47,6 +51,19 @@ def test_a_replay_resumes_after_the_last_whole_block_and_sends_nothing_twice(
     assert "Sent 0 transactions" in again.err
 
 
+def test_a_source_that_knows_nothing_in_advance_is_replayed_and_resumed(stack, simulation, capsys):
+    records = simulation.records
+    middle = (records.first_block + records.last_block) // 2
+
+    for last_block in (middle, None):
+        replay_source(UnknownSource(records), stack.settings, None, 0, last_block, None)
+
+    err = capsys.readouterr().err
+    assert hashes_sent(stack) == records.transactions["transaction_hash"].to_pylist()
+    assert (err.count("earlier blocks are passed over"), err.count("a block was odd")) == (1, 2)
+    assert f"Sent {len(records.after(middle).transactions):,} transactions" in err
+
+
 def test_a_revert_moves_the_point_to_resume_from(stack):
     stack.send(
         a_chain(block=5).pay("a", "b", 1).later(blocks=4).pay("a", "b", 1).records(), replay=False
@@ -58,19 +75,26 @@ def test_a_revert_moves_the_point_to_resume_from(stack):
     assert replay.last_block_sent(stack.broker, Chain.BSC) == -1
 
 
-def test_blocks_are_sent_when_they_are_due_at_a_multiple_of_chain_time(monkeypatch):
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        (99, [(100, 1, 1), (103, 2, 3), (118, 4, 4)]),
+        (2, [(100, 1, 1), (103, 2, 2), (103, 3, 3), (118, 4, 4)]),
+    ],
+)
+def test_blocks_are_sent_when_they_are_due_at_a_multiple_of_chain_time(monkeypatch, rows, expected):
     now = [100.0]
-    monkeypatch.setattr(replay.time, "monotonic", lambda: now[0])
-    monkeypatch.setattr(replay.time, "sleep", lambda seconds: now.__setitem__(0, now[0] + seconds))
+    monkeypatch.setattr(pacing.time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(pacing.time, "sleep", lambda seconds: now.__setitem__(0, now[0] + seconds))
     chain = a_chain(block=1).pay("a", "b", 1)
     for pause in (12, 0, 60):
         chain.later(pause).pay("a", "b", 1)
 
     sent = [
-        (now[0], b.first_block, b.last_block) for b in replay.paced(chain.records(), 4, rows=99)
+        (now[0], b.first_block, b.last_block) for b in pacing.paced(chain.records().split(rows), 4)
     ]
 
-    assert sent == [(100, 1, 1), (103, 2, 3), (118, 4, 4)]
+    assert sent == expected
 
 
 def test_topics_are_made_with_their_partitions_retention_and_compaction(stack):

@@ -21,7 +21,8 @@ def demo(
     from txhound.bundles.bundle import load_bundle
     from txhound.chain.addresses import parse_address
     from txhound.pipeline import Pipeline
-    from txhound.reports.page import ScanSummary, render_report
+    from txhound.reports.page import render_report
+    from txhound.reports.summary import ScanSummary, Volume
     from txhound.settings import load_settings
     from txhound.simulator.chain import simulate
 
@@ -32,7 +33,7 @@ def demo(
         simulation = simulate(seed=seed)
         findings = Pipeline(Chain.ETHEREUM, bundle, settings).process(simulation.records).findings
         summary = ScanSummary.of(
-            simulation.records,
+            Volume([simulation.records]),
             chain=Chain.ETHEREUM,
             sources=[f"simulated chain, seed {seed}"],
             skipped=0,

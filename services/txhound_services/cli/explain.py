@@ -41,15 +41,17 @@ def explain(
     from txhound import explanation
     from txhound.scanning import Scan
     from txhound.settings import load_settings
+    from txhound.sources.history import files_source
 
     settings = load_settings(
         config, model=model, device=device, max_addresses=max_addresses, allow=allow or None
     )
-    job = Scan(paths or [], settings, chain=chain, state=state, skip_bad_rows=skip_bad_rows)
+    source = files_source(paths or [], settings, skip_bad_rows=skip_bad_rows)
+    job = Scan(source, settings, chain=chain, state=state)
     for note in job.notes:
         say(f"note: {note}")
     with progress_bars() as progress:
-        bar = progress.add_task("Scanning", total=job.records.rows)
+        bar = progress.add_task("Scanning", total=job.expected_rows)
         for batch, _ in job.run():
             progress.advance(bar, batch.rows)
     result = explanation.explain(job.pipeline, wanted)

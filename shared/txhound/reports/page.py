@@ -14,8 +14,6 @@ from txhound.reports.cases import case_data, gather_cases
 from txhound.reports.summary import ScanSummary
 from txhound.reports.timeline import lay_out_timeline
 
-__all__ = ["ScanSummary", "render_report"]
-
 # Joined into one script, in this order.
 _SCRIPTS = ("elements.js", "neighbourhood.js", "detail.js", "table.js")
 

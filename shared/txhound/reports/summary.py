@@ -1,14 +1,20 @@
 """What a scan read, reduced to the few figures that its report shows."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pyarrow.compute as pc
 
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 from txhound.reports.histogram import TimeBins
+from txhound.sources.totals import Totals
+
+_DAY_SECONDS = 86_400
+_UNIT_SECONDS = {"s": 1, "m": 60}
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,61 @@ class Period:
     bins: TimeBins
     transactions_per_bin: tuple[int, ...]
     token_transfers_per_bin: tuple[int, ...]
+
+
+class Volume:
+    """Counts records over time, batch by batch, before the span and so the bins are known.
+
+    Each batch is counted in slots as wide as the bins so far, but no wider than a day. Bins only
+    widen, and every wider bin is made of whole slots.
+    """
+
+    def __init__(self, batches: Iterable[ChainBatch] = ()) -> None:
+        self.totals = Totals()
+        self._span: list[int] = []
+        self._transactions: Counter[int] = Counter()
+        self._token_transfers: Counter[int] = Counter()
+        for batch in batches:
+            self.add(batch)
+
+    def add(self, batch: ChainBatch) -> None:
+        if not batch.rows:
+            return
+        self.totals += Totals.of(batch)
+        times = np.concatenate([table["block_timestamp"].to_numpy() for table in batch.tables])
+        ends = [*self._span, int(times.min()), int(times.max())]
+        self._span = [min(ends), max(ends)]
+        step = TimeBins.covering(*self._span).step
+        width = min(step.size * _UNIT_SECONDS.get(step.unit, _DAY_SECONDS), _DAY_SECONDS)
+        tokens = batch.token_transfers
+        for slots, seconds in (
+            (self._transactions, batch.transactions["block_timestamp"]),
+            (self._token_transfers, tokens["block_timestamp"].filter(pc.invert(tokens["is_nft"]))),
+        ):
+            starts, counts = np.unique(seconds.to_numpy() // width * width, return_counts=True)
+            slots.update(dict(zip(starts.tolist(), counts.tolist(), strict=True)))
+
+    def period(self) -> Period | None:
+        if self.totals.first_block is None or self.totals.last_block is None:
+            return None
+        first, last = self._span
+        bins = TimeBins.covering(first, last)
+        return Period(
+            first_block=self.totals.first_block,
+            last_block=self.totals.last_block,
+            first_timestamp=first,
+            last_timestamp=last,
+            bins=bins,
+            transactions_per_bin=_per_bin(self._transactions, bins),
+            token_transfers_per_bin=_per_bin(self._token_transfers, bins),
+        )
+
+
+def _per_bin(slots: Counter[int], bins: TimeBins) -> tuple[int, ...]:
+    counts = [0] * bins.bins
+    for start, count in slots.items():
+        counts[bins.step.bin_number(start) - bins.first_bin] += count
+    return tuple(counts)
 
 
 @dataclass(frozen=True)
@@ -40,7 +101,7 @@ class ScanSummary:
     @classmethod
     def of(
         cls,
-        records: ChainBatch,
+        volume: Volume,
         *,
         chain: Chain,
         sources: Sequence[str],
@@ -50,11 +111,11 @@ class ScanSummary:
         threshold: float,
         simulated: bool,
     ) -> Self:
-        period = _period(records)
+        period = volume.period()
         return cls(
             chain=chain,
             sources=tuple(sources),
-            transactions=records.transactions.num_rows,
+            transactions=volume.totals.transactions,
             token_transfers=sum(period.token_transfers_per_bin) if period else 0,
             skipped=skipped,
             notes=tuple(notes),
@@ -63,23 +124,3 @@ class ScanSummary:
             threshold=threshold,
             simulated=simulated,
         )
-
-
-def _period(records: ChainBatch) -> Period | None:
-    if records.first_block is None or records.last_block is None:
-        return None
-    times = [table["block_timestamp"].to_numpy() for table in records.tables if len(table)]
-    first, last = int(min(map(np.min, times))), int(max(map(np.max, times)))
-    bins = TimeBins.covering(first, last)
-    tokens = records.token_transfers
-    return Period(
-        first_block=records.first_block,
-        last_block=records.last_block,
-        first_timestamp=first,
-        last_timestamp=last,
-        bins=bins,
-        transactions_per_bin=bins.count(records.transactions["block_timestamp"].to_numpy()),
-        token_transfers_per_bin=bins.count(
-            tokens["block_timestamp"].to_numpy()[~tokens["is_nft"].to_numpy()]
-        ),
-    )

@@ -2,13 +2,15 @@
 
 import codecs
 import io
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from txhound.chain.networks import NETWORKS, Chain
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
+from txhound.settings import Settings
 from txhound.sources.files import parquet_file
 from txhound.sources.files.csv_file import read_csv
 from txhound.sources.files.discovery import find_files
@@ -18,27 +20,78 @@ from txhound.sources.fragments import RECORD_SCHEMAS, Fragments
 from txhound.sources.intake import Intake
 from txhound.sources.merging.assembly import assemble
 from txhound.sources.report import Report
+from txhound.sources.source import OpenSource
+from txhound.sources.spilling.assembly import assemble_on_disk
+from txhound.sources.spilling.overflow import OverflowingFragments
+from txhound.sources.stretches import Stretch
+from txhound.sources.totals import Totals
 
 _NONE_LEFT = "With the bad rows skipped, nothing is left"
 
 
 @dataclass(frozen=True)
 class History:
-    records: ChainBatch
-    skipped: int
-    files: tuple[Path, ...]
-    notes: tuple[str, ...]
+    """A `Source` whose input has all been read and checked. It can be gone through many times."""
+
+    stretches: Sequence[Stretch] = (Stretch.in_memory(ChainBatch()),)
+    skipped: int = 0
+    files: tuple[Path, ...] = ()
+    notes: tuple[str, ...] = ()
     """Lines for standard error: what was skipped or ignored, and warnings."""
-    chain: Chain | None
+    chain: Chain | None = None
     """The chain that the data itself names, if it names a supported one."""
+
+    @property
+    def records(self) -> ChainBatch:
+        """The whole history in memory, however large."""
+        return ChainBatch.joined([stretch.load() for stretch in self.stretches])
+
+    def totals(self, first_block: int = 0, last_block: int | None = None) -> Totals:
+        return sum((stretch.totals for stretch in self._between(first_block, last_block)), Totals())
+
+    def batches(
+        self, rows: int, first_block: int = 0, last_block: int | None = None
+    ) -> Iterator[ChainBatch]:
+        for stretch in self._between(first_block, last_block):
+            yield from stretch.load().split(rows)
+
+    def _between(self, first_block: int, last_block: int | None) -> Iterator[Stretch]:
+        return filter(None, (part.between(first_block, last_block) for part in self.stretches))
+
+
+def files_source(
+    paths: Sequence[Path], settings: Settings, *, skip_bad_rows: bool = False
+) -> OpenSource:
+    """Files, to be read within the memory that `settings` allow. No paths make an empty history."""
+
+    def read(chain: Chain | None) -> History:
+        if not paths:
+            return History()
+        return read_history(
+            paths,
+            chain=chain,
+            skip_bad_rows=skip_bad_rows,
+            memory_rows=settings.memory_rows,
+            temp_dir=settings.temp_dir,
+        )
+
+    return read
 
 
 def read_history(
-    paths: Sequence[Path], *, chain: Chain | None = None, skip_bad_rows: bool = False
+    paths: Sequence[Path],
+    *,
+    chain: Chain | None = None,
+    skip_bad_rows: bool = False,
+    memory_rows: int = sys.maxsize,
+    temp_dir: Path | None = None,
 ) -> History:
-    """Raises InputError, with file, row and cause, for anything that the user can fix."""
+    """Input of more than `memory_rows` goes through files in `temp_dir`, to the same result.
+
+    Raises InputError, with file, row and cause, for anything that the user can fix.
+    """
     report = Report(skip_bad_rows)
-    fragments = Fragments()
+    fragments = OverflowingFragments(memory_rows, temp_dir)
     without_rows = []
     for path in find_files(paths, report):
         intake = Intake(path, fragments, report)
@@ -51,10 +104,13 @@ def read_history(
         others = f" (nor in {len(without_rows) - 1} more files)" if without_rows[1:] else ""
         report.note(f"{without_rows[0]}: no rows in this file{others}")
     named_chain = _named_chain(fragments, chain, report)
-    records = assemble(fragments, chain or named_chain, report)
-    if not records.rows:
+    if fragments.has_overflowed:
+        stretches = assemble_on_disk(fragments, chain or named_chain, report)
+    else:
+        stretches = [Stretch.in_memory(assemble(fragments, chain or named_chain, report))]
+    if not any(stretch.totals.rows for stretch in stretches):
         report.raise_first_bad_row(_NONE_LEFT)
-    return History(records, report.skipped, tuple(report.files), report.lines(), named_chain)
+    return History(stretches, report.skipped, tuple(report.files), report.lines(), named_chain)
 
 
 def _read_file(intake: Intake) -> None:

@@ -1,35 +1,59 @@
 """The counts and totals by which a user can check that a history was read rightly."""
 
+from collections import Counter
 from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
 
-from txhound.sources.history import History
+from txhound.chain.records import ChainBatch
+from txhound.sources.source import Source
+from txhound.sources.totals import Totals
+
+_BATCH_ROWS = 200_000
 
 
-def summarise(history: History) -> dict[str, object]:
-    records = history.records
-    nft_transfers = len(records.token_transfers.filter(records.token_transfers["is_nft"]))
-    not_failed = records.transactions["succeeded"].fill_null(True)
-    filled = [table for table in records.tables if len(table)]
-    times = [table["block_timestamp"][end].as_py() for table in filled for end in (0, -1)]
+def summarise(source: Source) -> dict[str, object]:
+    totals, native_value = Totals(), 0
+    counts = Counter(_counts(ChainBatch()))
+    first_times: dict[int, int] = {}
+    last_times: dict[int, int] = {}
+    for batch in source.batches(_BATCH_ROWS):
+        totals += Totals.of(batch)
+        counts.update(_counts(batch))
+        native_value += _total(batch.transactions["value"].filter(_not_failed(batch)))
+        for position, table in enumerate(batch.tables):
+            if len(table):
+                first_times.setdefault(position, table["block_timestamp"][0].as_py())
+                last_times[position] = table["block_timestamp"][-1].as_py()
+    times = [*first_times.values(), *last_times.values()]
     return {
-        "chain": history.chain,
-        "transactions": len(records.transactions),
-        "failed_transactions": not_failed.combine_chunks().false_count,
-        "internal_transfers": len(records.internal_transfers),
-        "logs": len(records.logs),
-        "token_transfers": len(records.token_transfers) - nft_transfers,
-        "nft_transfers": nft_transfers,
-        "skipped": history.skipped,
-        "first_block": records.first_block,
-        "last_block": records.last_block,
+        "chain": source.chain,
+        **counts,
+        "skipped": source.skipped,
+        "first_block": totals.first_block,
+        "last_block": totals.last_block,
         "first_time": _iso_time(min(times)) if times else None,
         "last_time": _iso_time(max(times)) if times else None,
-        "native_value": str(_total(records.transactions["value"].filter(not_failed))),
-        "files": [str(path) for path in history.files],
+        "native_value": str(native_value),
+        "files": [str(path) for path in source.files],
     }
+
+
+def _counts(batch: ChainBatch) -> dict[str, int]:
+    nft_transfers = batch.token_transfers["is_nft"].combine_chunks().true_count
+    return {
+        "transactions": len(batch.transactions),
+        "failed_transactions": _not_failed(batch).combine_chunks().false_count,
+        "internal_transfers": len(batch.internal_transfers),
+        "logs": len(batch.logs),
+        "token_transfers": len(batch.token_transfers) - nft_transfers,
+        "nft_transfers": nft_transfers,
+    }
+
+
+def _not_failed(batch: ChainBatch) -> pa.ChunkedArray:
+    return batch.transactions["succeeded"].fill_null(True)
 
 
 def _total(words: pa.ChunkedArray) -> int:

@@ -1,4 +1,7 @@
-"""Puts fragments together into a batch of records."""
+"""Puts fragments together into a batch of records.
+
+`spilling.assembly` takes the same steps in the same order, so a new step belongs in both.
+"""
 
 from collections.abc import Sequence
 
@@ -18,7 +21,8 @@ from txhound.sources.fragments import (
     conform,
     first_origin,
 )
-from txhound.sources.merging.block_times import BlockTimes
+from txhound.sources.merging.block_times import BlockTimes, agreed_times, dated_blocks
+from txhound.sources.merging.day_order import find_day_first_files
 from txhound.sources.merging.duplicates import best_known, merge_duplicates
 from txhound.sources.merging.reverted_calls import drop_reverted
 from txhound.sources.report import Report
@@ -28,46 +32,65 @@ _CHAIN_ORDER = ("block_number", "transaction_index", "log_index", "transaction_h
 
 def assemble(fragments: Fragments, chain: Chain | None, report: Report) -> ChainBatch:
     """Empties `fragments`. Raises InputError where they contradict each other."""
-    times = BlockTimes(fragments.take(Kind.BLOCKS), chain, report)
-    tables = {kind: times.drop_undated(fragments.take(kind)) for kind in RECORD_SCHEMAS}
+    times = _block_times(fragments.take(Kind.BLOCKS), chain, report)
+    tables = {kind: times.drop_undated(fragments.take(kind), report) for kind in RECORD_SCHEMAS}
     report.stop_at_bad_row()
     receipts = fragments.take(Kind.RECEIPTS)
 
-    def finish(kind: Kind, table: pa.Table) -> pa.Table:
-        return _in_chain_order(times.stamp(table), RECORD_SCHEMAS[kind])
-
-    def merged(kind: Kind, *more: pa.Table) -> pa.Table:
-        table = merge_duplicates(pa.concat_tables([tables.pop(kind), *more]), kind, report)
-        for source in indexed:
-            table = _complete(table, source, ["transaction_index"])
-        return table
+    def merged(kind: Kind) -> pa.Table:
+        return with_indexes(merge_duplicates(tables.pop(kind), kind, report), indexed)
 
     indexed: list[pa.Table] = []
-    transactions = _complete(merged(Kind.TRANSACTIONS), receipts, RECEIPT_COLUMNS)
-    _remark_on_lone_receipts(receipts, transactions, report)
-    transactions = finish(Kind.TRANSACTIONS, transactions)
+    transactions = with_receipts(merged(Kind.TRANSACTIONS), receipts)
+    remark_on_lone_receipts(receipts, transactions, report)
+    transactions = as_records(transactions, Kind.TRANSACTIONS, times)
     indexed += [transactions, receipts]
 
     calls = merged(Kind.INTERNAL_TRANSFERS)
     calls = drop_reverted(calls, fragments.take(Kind.FAILED_CALLS), indexed, report)
-    logs = finish(Kind.LOGS, merged(Kind.LOGS))
-    tokens = merged(Kind.TOKEN_TRANSFERS, _logged_transfers(logs))
-    is_nft = tokens["is_nft"].fill_null(False)
-    tokens = tokens.drop_columns("is_nft").append_column("is_nft", is_nft)
+    logs = as_records(merged(Kind.LOGS), Kind.LOGS, times)
+    tables[Kind.TOKEN_TRANSFERS] = with_logged_transfers(tables[Kind.TOKEN_TRANSFERS], logs)
     return ChainBatch(
         transactions,
-        finish(Kind.INTERNAL_TRANSFERS, calls),
+        as_records(calls, Kind.INTERNAL_TRANSFERS, times),
         logs,
-        finish(Kind.TOKEN_TRANSFERS, tokens),
+        as_records(merged(Kind.TOKEN_TRANSFERS), Kind.TOKEN_TRANSFERS, times),
     )
 
 
-def _logged_transfers(logs: pa.Table) -> pa.Table:
+def with_receipts(transactions: pa.Table, receipts: pa.Table) -> pa.Table:
+    return _complete(transactions, receipts, RECEIPT_COLUMNS)
+
+
+def with_indexes(table: pa.Table, sources: Sequence[pa.Table]) -> pa.Table:
+    for source in sources:
+        table = _complete(table, source, ["transaction_index"])
+    return table
+
+
+def with_logged_transfers(tokens: pa.Table, logs: pa.Table) -> pa.Table:
     """The logs are already merged, so their transfers stand as one more file."""
+    if not len(logs):
+        return tokens
     transfers = decode_transfers(logs)
     for name in ("file", "row"):
         transfers = transfers.append_column(name, pa.repeat(-1, len(transfers)))
-    return conform(transfers, SCHEMAS[Kind.TOKEN_TRANSFERS])
+    return pa.concat_tables([tokens, conform(transfers, SCHEMAS[Kind.TOKEN_TRANSFERS])])
+
+
+def as_records(table: pa.Table, kind: Kind, times: BlockTimes) -> pa.Table:
+    if not len(table):
+        return RECORD_SCHEMAS[kind].empty_table()
+    if kind is Kind.TOKEN_TRANSFERS:
+        is_nft = table["is_nft"].fill_null(False)
+        table = table.drop_columns("is_nft").append_column("is_nft", is_nft)
+    return _in_chain_order(times.stamp(table), RECORD_SCHEMAS[kind])
+
+
+def _block_times(blocks: pa.Table, chain: Chain | None, report: Report) -> BlockTimes:
+    day_first_files = find_day_first_files([blocks], chain, report)
+    (times,) = dated_blocks([agreed_times(blocks, day_first_files, report)], report)
+    return BlockTimes(times)
 
 
 def _complete(table: pa.Table, source: pa.Table, columns: Sequence[str]) -> pa.Table:
@@ -77,13 +100,10 @@ def _complete(table: pa.Table, source: pa.Table, columns: Sequence[str]) -> pa.T
         return table
     hashes = table["transaction_hash"]
     is_wanted = pc.is_in(source["transaction_hash"], hashes, skip_nulls=True)
-    known = (
-        pl.DataFrame(source.select(["transaction_hash", *columns]).filter(is_wanted))
-        .with_columns(rounded=False)
-        .group_by("transaction_hash")
-        .agg(map(best_known, columns))
-    )
-    found = conform(known.to_arrow(), table.select(known.columns).schema)
+    found = source.select(["transaction_hash", *columns]).filter(is_wanted)
+    if pc.count_distinct(found["transaction_hash"]).as_py() < len(found):
+        known = pl.DataFrame(found).with_columns(rounded=False).group_by("transaction_hash")
+        found = conform(known.agg(map(best_known, columns)).to_arrow(), found.schema)
     positions = pc.index_in(hashes, found["transaction_hash"])
     for name in columns:
         filled = pc.coalesce(table[name], found[name].take(positions))
@@ -91,7 +111,7 @@ def _complete(table: pa.Table, source: pa.Table, columns: Sequence[str]) -> pa.T
     return table
 
 
-def _remark_on_lone_receipts(receipts: pa.Table, transactions: pa.Table, report: Report) -> None:
+def remark_on_lone_receipts(receipts: pa.Table, transactions: pa.Table, report: Report) -> None:
     if not len(receipts):
         return
     is_paired = pc.is_in(receipts["transaction_hash"], transactions["transaction_hash"])
@@ -102,8 +122,6 @@ def _remark_on_lone_receipts(receipts: pa.Table, transactions: pa.Table, report:
 
 
 def _in_chain_order(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    if not len(table):
-        return schema.empty_table()
     columns = {name: table[name] for name in schema.names}
     if "trace_address" in columns:
         # As text, call 10 would come before call 2.

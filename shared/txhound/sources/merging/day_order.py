@@ -1,15 +1,21 @@
 """Whether a file's 1/2/2024 is in January or February. Only proof decides, never custom."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from datetime import UTC, datetime
+from typing import Any
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from txhound.chain.networks import Chain
-from txhound.sources.fragments import first_origin
+from txhound.sources.fragments import origin_of
 from txhound.sources.report import Report
 
 _READINGS = {"month_first": "month/day/year", "day_first": "day/month/year"}
+_IS_UNSURE = pl.col("month_first").ne_missing(pl.col("day_first"))
 
 # Between these, a straight line dates a block to within a few days, while swapping day and
 # month moves a date by 27 days or more.
@@ -35,43 +41,75 @@ _ETHEREUM_DATES = {
 _TOLERANCE_SECONDS = 10 * 86_400
 
 
-def settle_day_order(blocks: pl.DataFrame, chain: Chain | None, report: Report) -> pl.DataFrame:
-    """Replaces the two readings of each time by `block_timestamp`, choosing once for each file."""
-    unsure = blocks["file"].filter(blocks["month_first"].ne_missing(blocks["day_first"])).unique()
-    if unsure.is_empty():
-        return blocks.rename({"month_first": "block_timestamp"})
-    dated = blocks.filter(
-        pl.col("file").is_in(unsure.to_list()), pl.coalesce(*_READINGS).is_not_null()
-    )
-    day_first_files = [
-        file
-        for (file,), rows in dated.sort("file").group_by("file", maintain_order=True)
-        if _choose(rows, chain, report) == "day_first"
-    ]
-    time = pl.when(pl.col("file").is_in(day_first_files)).then("day_first").otherwise("month_first")
-    return blocks.with_columns(block_timestamp=time).drop(*_READINGS)
+def find_day_first_files(
+    parts: Iterable[pa.Table], chain: Chain | None, report: Report
+) -> list[int]:
+    """`parts` are the fragments of consecutive ranges of blocks. They may be gone through twice."""
+    unsure: set[int] = set()
+    for part in parts:
+        if not part["month_first"].equals(part["day_first"]):
+            unsure.update(pl.DataFrame(part).filter(_IS_UNSURE)["file"].unique())
+    if not unsure:
+        return []
+    evidence: dict[int, _Evidence] = defaultdict(_Evidence)
+    for part in parts:
+        dated = pl.DataFrame(part).filter(
+            pl.col("file").is_in(unsure), pl.coalesce(*_READINGS).is_not_null()
+        )
+        for (file,), rows in dated.sort("block_number", "row").group_by("file"):
+            evidence[file].add(rows)
+    return [file for file in sorted(unsure) if evidence[file].choose(chain, report) == "day_first"]
 
 
-def _choose(rows: pl.DataFrame, chain: Chain | None, report: Report) -> str:
-    possible = [reading for reading in _READINGS if not rows[reading].has_nulls()]
-    if len(possible) == 1:
-        return possible[0]
-    first = first_origin(rows.filter(pl.col("month_first").ne_missing(pl.col("day_first"))))
-    fix = "Write block_timestamp like 2024-05-22 08:02:23, or as Unix seconds"
-    if not possible:
-        raise report.error(f"the dates mix day/month with month/day. {fix}", first)
-    rows = rows.sort("block_number")
-    proofs = {"the order of the blocks": [r for r in possible if rows[r].is_sorted()]}
-    if chain in (None, Chain.ETHEREUM):
-        proofs["Ethereum's block numbers"] = [r for r in possible if _fits_ethereum(rows, r)]
-    for proof, readings in proofs.items():
-        if len(readings) == 1:
-            path = report.files[first.file]
-            report.note(f"{path}: dates read as {_READINGS[readings[0]]}, to agree with {proof}")
-            return readings[0]
-    either = rows.filter(row=first.row).select(*_READINGS).row(0)
-    days = " or ".join(f"{datetime.fromtimestamp(time, UTC):%d %B %Y}" for time in either)
-    raise report.error(f"the date is ambiguous: it could be {days}. {fix}", first)
+def with_timestamps(blocks: pa.Table, day_first_files: list[int]) -> pa.Table:
+    """Replaces the two readings of each time by `block_timestamp`."""
+    is_day_first = pc.is_in(blocks["file"], pa.array(day_first_files, pa.int32()))
+    times = pc.if_else(is_day_first, blocks["day_first"], blocks["month_first"])
+    return blocks.drop_columns(list(_READINGS)).append_column("block_timestamp", times)
+
+
+class _Evidence:
+    """The readings that one file's dates still allow."""
+
+    def __init__(self) -> None:
+        self._possible = list(_READINGS)
+        self._in_order = set(_READINGS)
+        self._like_ethereum = set(_READINGS)
+        self._latest = dict.fromkeys(_READINGS, 0)
+        self._first_unsure: dict[str, Any] = {}
+
+    def add(self, rows: pl.DataFrame) -> None:
+        """`rows` are in order of block, and follow those added before."""
+        self._possible = [reading for reading in self._possible if not rows[reading].has_nulls()]
+        for reading in self._possible:
+            times = rows[reading]
+            if times[0] < self._latest[reading] or not times.is_sorted():
+                self._in_order.discard(reading)
+            if not _fits_ethereum(rows, reading):
+                self._like_ethereum.discard(reading)
+            self._latest[reading] = times[-1]
+        for row in rows.filter(_IS_UNSURE).sort("row", "block_number").head(1).to_dicts():
+            if not self._first_unsure or row["row"] < self._first_unsure["row"]:
+                self._first_unsure = row
+
+    def choose(self, chain: Chain | None, report: Report) -> str:
+        if len(self._possible) == 1:
+            return self._possible[0]
+        first = origin_of(self._first_unsure)
+        fix = "Write block_timestamp like 2024-05-22 08:02:23, or as Unix seconds"
+        if not self._possible:
+            raise report.error(f"the dates mix day/month with month/day. {fix}", first)
+        proofs = {"the order of the blocks": self._in_order}
+        if chain in (None, Chain.ETHEREUM):
+            proofs["Ethereum's block numbers"] = self._like_ethereum
+        for proof, readings in proofs.items():
+            if len(readings) == 1:
+                (reading,), path = readings, report.files[first.file]
+                report.note(f"{path}: dates read as {_READINGS[reading]}, to agree with {proof}")
+                return reading
+        either = (self._first_unsure[reading] for reading in _READINGS)
+        days = " or ".join(f"{datetime.fromtimestamp(time, UTC):%d %B %Y}" for time in either)
+        raise report.error(f"the date is ambiguous: it could be {days}. {fix}", first)
 
 
 def _fits_ethereum(rows: pl.DataFrame, reading: str) -> bool:

@@ -1,0 +1,96 @@
+"""Runs a scan for the command line, making all its outputs in one pass over the batches."""
+
+import sys
+from collections.abc import Sequence
+from typing import BinaryIO
+
+import msgspec
+
+from txhound.alerts.finding import Finding
+from txhound.alerts.ocsf import replayed_now
+from txhound.chain.addresses import parse_address
+from txhound.chain.records import ChainBatch
+from txhound.pipeline import Outcome
+from txhound.reports.summary import ScanSummary, Volume
+from txhound.scanning import Scan
+from txhound.scoring.score_sheet import ScoreSheet
+from txhound_services.cli.console import progress_bars, say
+from txhound_services.cli.notes import saying_notes
+
+
+class ScanResults:
+    """Keeps only what the files that were asked for need. Alerts default to standard output."""
+
+    def __init__(
+        self, job: Scan, alerts: BinaryIO | None, scores: BinaryIO | None, report: BinaryIO | None
+    ) -> None:
+        self._job = job
+        self._alerts_file = alerts or sys.stdout.buffer
+        self._scores_file = scores
+        self._report_file = report
+        self._sheet = ScoreSheet(job.pipeline.scorer)
+        self._volume = Volume()
+        self._findings: list[Finding] = []
+        self._earlier_suspects = set(job.pipeline.alerter.ledger.suspects)
+        self._suspects: set[bytes] = set()
+        self._alerts = self._evicted = 0
+
+    def run(self, sources: Sequence[str]) -> None:
+        """`sources` are what the report says was scanned."""
+        job, pipeline = self._job, self._job.pipeline
+        version = pipeline.bundle.manifest.version
+        say(f"Chain {pipeline.chain}, bundle {version}, device {pipeline.scorer.device}")
+        # A bar on the terminal that alerts are printed to would garble them.
+        hidden = self._alerts_file.isatty()
+        with saying_notes(lambda: job.notes), progress_bars(hidden=hidden) as progress:
+            bar = progress.add_task("Scanning", total=job.expected_rows)
+            for batch, outcome in job.run():
+                self._add(batch, outcome)
+                progress.advance(bar, batch.rows)
+        if self._scores_file:
+            self._sheet.add(pipeline.features.wallets)
+            self._sheet.write(self._scores_file, self._earlier_suspects | self._suspects)
+        if self._report_file:
+            self._report_file.write(self._page(sources).encode(errors="replace"))
+
+    def totals_line(self, seconds: float) -> str:
+        job = self._job
+        return (
+            f"Scanned {job.scanned.transactions:,} transactions and "
+            f"{job.scanned.token_transfers:,} token transfers "
+            f"in {seconds:.1f} s; skipped {job.source.skipped:,} rows. "
+            f"Tracking {len(job.pipeline.features.wallets):,} addresses; "
+            f"evicted {self._evicted:,}. "
+            f"Raised {self._alerts:,} alerts on {len(self._suspects):,} wallets."
+        )
+
+    def _add(self, batch: ChainBatch, outcome: Outcome) -> None:
+        self._alerts_file.writelines(
+            msgspec.json.encode(replayed_now(finding)) + b"\n" for finding in outcome.findings
+        )
+        self._alerts_file.flush()
+        self._alerts += len(outcome.findings)
+        self._evicted += len(outcome.evicted)
+        self._suspects.update(parse_address(finding.suspect) for finding in outcome.findings)
+        if self._scores_file:
+            self._sheet.add_parties(batch)
+            self._sheet.add(outcome.evicted)
+        if self._report_file:
+            self._volume.add(batch)
+            self._findings += outcome.findings
+
+    def _page(self, sources: Sequence[str]) -> str:
+        from txhound.reports.page import render_report
+
+        pipeline = self._job.pipeline
+        summary = ScanSummary.of(
+            self._volume,
+            chain=pipeline.chain,
+            sources=sources,
+            skipped=self._job.source.skipped,
+            notes=self._job.notes,
+            bundle_version=pipeline.bundle.manifest.version,
+            threshold=pipeline.bundle.manifest.threshold,
+            simulated=False,
+        )
+        return render_report(summary, self._findings)

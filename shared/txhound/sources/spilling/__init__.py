@@ -1,0 +1,1 @@
+"""Input too large for memory: the same merge, through temporary files. Start at `assembly`."""

@@ -1,0 +1,95 @@
+"""Rows on numbered shelves in a temporary file, to be read back a shelf at a time."""
+
+import os
+import tempfile
+import weakref
+from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from txhound.errors import InputError
+
+# A piece is copied on its way to disk, so it is kept small.
+_PIECE_ROWS = 65_536
+
+
+class Shelves:
+    """A shelf gives its rows back in the order in which they were put.
+
+    The file has no name, so the system frees it however the process ends.
+    Raises InputError when the disk is full or the folder cannot be used.
+    """
+
+    def __init__(self, schema: pa.Schema, folder: Path | None) -> None:
+        self.schema = schema
+        self.rows = 0
+        self._folder = folder
+        self._pieces: dict[int, array[int]] = {}
+        """For each shelf, the offset and the size of each of its pieces in turn."""
+        self._size = 0
+        with self._explained():
+            file = tempfile.TemporaryFile(buffering=0, dir=folder)  # noqa: SIM115
+        self._descriptor = file.fileno()
+        weakref.finalize(self, file.close)
+
+    def __getitem__(self, shelf: int) -> pa.Table:
+        places = self._pieces.get(shelf)
+        if not places:
+            return self.schema.empty_table()
+        return pa.Table.from_batches(map(self._read, places[::2], places[1::2]), self.schema)
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        """The shelves that hold anything, in order."""
+        return (self[shelf] for shelf in sorted(self._pieces))
+
+    def put(self, shelf: int, table: pa.Table) -> None:
+        self.rows += len(table)
+        for start in range(0, len(table), _PIECE_ROWS):
+            for piece in table.slice(start, _PIECE_ROWS).combine_chunks().to_batches():
+                content = piece.serialize()
+                self._pieces.setdefault(shelf, array("q")).extend((self._size, len(content)))
+                self._append(memoryview(content))
+
+    def deal(self, shelves: NDArray[np.int64], table: pa.Table) -> None:
+        """Puts each row of `table` on the shelf that `shelves` gives for it."""
+        if not len(table):
+            return
+        if np.any(shelves[1:] < shelves[:-1]):
+            order = np.argsort(shelves, kind="stable")
+            shelves, table = shelves[order], table.take(order)
+        starts = np.flatnonzero(np.diff(shelves, prepend=-1))
+        for start, end in zip(starts, [*starts[1:], len(table)], strict=True):
+            self.put(int(shelves[start]), table.slice(start, end - start))
+
+    def _append(self, content: memoryview) -> None:
+        with self._explained():
+            while content:
+                written = os.pwrite(self._descriptor, content, self._size)
+                self._size += written
+                content = content[written:]
+
+    def _read(self, offset: int, size: int) -> pa.RecordBatch:
+        content = pa.allocate_buffer(size)
+        room = memoryview(content)
+        with self._explained():
+            # One call reads at most 2 GiB.
+            while room and (count := os.preadv(self._descriptor, [room], offset)):
+                offset, room = offset + count, room[count:]
+        return pa.ipc.read_record_batch(content, self.schema)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        # As an OSError, it would be blamed on the input file that is open at the time.
+        try:
+            yield
+        except OSError as error:
+            raise InputError(
+                f"cannot hold the temporary files of a large input: {error.strerror}. Set "
+                "TXHOUND_TEMP_DIR to a folder on a disk with room, or raise TXHOUND_MEMORY_ROWS",
+                self._folder or tempfile.tempdir,
+            ) from error
