@@ -22,7 +22,9 @@ def download(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Default: CHAIN-ADDRESS.jsonl.")
     ] = None,
-    from_block: Annotated[int, typer.Option(min=0, metavar="N", help="The first block.")] = 0,
+    from_block: Annotated[
+        int, typer.Option(min=0, max=2**31 - 1, metavar="N", help="The first block.")
+    ] = 0,
     to_block: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="The last block. Default: the newest.")
     ] = None,

@@ -1,0 +1,1 @@
+"""A wallet's history from Etherscan's API."""

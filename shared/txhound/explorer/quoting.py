@@ -1,0 +1,20 @@
+"""Text that others wrote, made fit to show."""
+
+import re
+from urllib.parse import quote, quote_plus
+
+_LONGEST_QUOTE = 300
+
+
+def printable(text: str) -> str:
+    """Spells out what a terminal would obey: escapes, line breaks and changes of direction."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def without_secrets(text: str, *secrets: str) -> str:
+    """For an error that may repeat the request. It is cut last, so no half of a key is left."""
+    forms = {form for s in secrets for form in (s, quote(s, safe=""), quote_plus(s), repr(s)[1:-1])}
+    pattern = "|".join(map(re.escape, sorted(forms, key=len, reverse=True)))
+    return printable(re.sub(pattern, "[key]", text, flags=re.IGNORECASE)[:_LONGEST_QUOTE])

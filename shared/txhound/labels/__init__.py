@@ -1,0 +1,1 @@
+"""What lists, Chainabuse and analysts say of addresses. Nothing here reaches a model's score."""

@@ -1,0 +1,92 @@
+"""What one source says of one address, as it is stored and sent. See docs/labels.md."""
+
+import time
+from collections.abc import Iterable
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from txhound.chain.networks import Chain
+from txhound.labels.kinds import Kind
+
+VERDICT = "verdict"
+CHAINABUSE = "chainabuse"
+ALL_CHAINS = "all"
+
+SOURCE_PATTERN = r"\A[a-z0-9][a-z0-9._-]{0,63}\Z"
+MAX_TEXT = 1000
+
+_Text = Annotated[str, Meta(max_length=MAX_TEXT)]
+_Time = Annotated[int, Meta(ge=0, le=2**47)]
+
+
+class Claim(Struct, frozen=True, kw_only=True):
+    address: Annotated[str, Meta(pattern=r"\A0x[0-9a-f]{40}\Z")]
+    chain: Chain | None
+    """None stands for every chain."""
+    source: Annotated[str, Meta(pattern=SOURCE_PATTERN)]
+    kind: Kind
+    name: _Text = ""
+    category: _Text = ""
+    listed_on: _Text = ""
+    """The source's own date, as it spells it: lists mix the orders of day and month."""
+    author: _Text = ""
+    note: _Text = ""
+
+    @property
+    def scope(self) -> str:
+        return self.chain or ALL_CHAINS
+
+    @property
+    def key(self) -> str:
+        return f"{self.scope}:{self.address}:{self.source}"
+
+    def holds_on(self, chain: Chain | None) -> bool:
+        """For None, whether it holds on any."""
+        return chain is None or self.chain in (None, chain)
+
+
+class Withdrawal(Struct, frozen=True, kw_only=True):
+    by_analyst: bool
+    """Otherwise the address left its list, and the label comes back when the address does."""
+    author: _Text = ""
+    note: _Text = ""
+
+
+class Label(Claim, frozen=True, kw_only=True):
+    recorded_at_ms: _Time
+    changed_at_ms: _Time
+    decided_at_ms: _Time = 0
+    """When an analyst last gave, withdrew or restored it."""
+    withdrawal: Withdrawal | None = None
+
+    @property
+    def claim(self) -> Claim:
+        return Claim(**{name: getattr(self, name) for name in Claim.__struct_fields__})
+
+    @property
+    def is_withdrawn_by_analyst(self) -> bool:
+        return self.withdrawal is not None and self.withdrawal.by_analyst
+
+    @property
+    def rank(self) -> tuple[int, int, bytes]:
+        """Of two labels with one key the higher stands, whichever arrives last.
+
+        An analyst's decision comes first, so that an import on a machine that has not yet heard
+        of a withdrawal cannot undo it.
+        """
+        return self.decided_at_ms, self.changed_at_ms, msgspec.json.encode(self)
+
+
+def standing(labels: Iterable[Label], chain: Chain) -> Kind | None:
+    """What an address counts as: its latest verdict, else the gravest that a list says."""
+    held = [label for label in labels if not label.withdrawal and label.holds_on(chain)]
+    if verdicts := [label for label in held if label.source == VERDICT]:
+        return max(verdicts, key=lambda label: label.rank).kind
+    said = {label.kind for label in held}
+    return next((kind for kind in (Kind.FRAUD, Kind.SERVICE, Kind.BENIGN) if kind in said), None)
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000

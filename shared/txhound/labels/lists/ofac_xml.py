@@ -1,0 +1,108 @@
+"""The US Treasury's own SDN.XML and SDN_ADVANCED.XML, a party at a time."""
+
+import io
+from pathlib import Path
+from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser
+
+from txhound.errors import InputError
+from txhound.labels.kinds import Kind
+from txhound.labels.lists import ofac
+from txhound.labels.lists.limits import MAX_DEPTH, MAX_LINES, MAX_XML_BYTES, MAX_XML_RECORD_ELEMENTS
+from txhound.labels.lists.listing import Entry, Listing
+from txhound.sources.limits import MIB
+
+_ROOTS = ("sdnList", "Sanctions")
+_RECORDS = ("sdnEntry", "FeatureType", "DistinctParty")
+_ADDRESS_TYPE = "Digital Currency Address"
+
+
+def read_ofac_xml(stream: io.BufferedReader, path: Path) -> Listing:
+    parties = _Parties(path)
+    parser, size = XMLParser(target=parties), 0
+    try:
+        while piece := stream.read(MIB):
+            size += len(piece)
+            if size > MAX_XML_BYTES:
+                limit = f"{MAX_XML_BYTES // MIB} MiB"
+                raise InputError(f"the XML is larger than the limit of {limit}", path)
+            parser.feed(piece)
+        parser.close()
+    except ParseError as error:
+        raise InputError(f"the XML is truncated or invalid: {error}", path) from error
+    except (LookupError, ValueError) as error:
+        raise InputError("the XML is not in UTF-8", path) from error
+    return Listing(ofac.TITLE, ofac.SOURCE, parties.entries)
+
+
+class _Parties:
+    """A target for XMLParser. It builds only the record in hand, without namespaces."""
+
+    def __init__(self, path: Path) -> None:
+        self.entries: list[Entry] = []
+        self._path = path
+        self._address_types: set[str | None] = set()
+        self._depth = 0
+        self._record: TreeBuilder | None = None
+        self._record_depth = 0
+        self._elements = 0
+
+    def doctype(self, *_: object) -> None:
+        # OFAC declares none, and entities are how XML blows up.
+        raise self._foreign()
+
+    def start(self, tag: str, attributes: dict[str, str]) -> None:
+        name = tag.rpartition("}")[2]
+        if not self._depth and name not in _ROOTS:
+            raise self._foreign()
+        self._depth += 1
+        if self._record is None and name in _RECORDS:
+            self._record, self._record_depth, self._elements = TreeBuilder(), self._depth, 0
+        if self._record is not None:
+            self._record.start(name, attributes)
+            self._elements += 1
+        if self._depth > MAX_DEPTH or self._elements > MAX_XML_RECORD_ELEMENTS:
+            raise InputError("the XML is nested too deeply, or a party is too large", self._path)
+
+    def data(self, text: str) -> None:
+        if self._record is not None:
+            self._record.data(text)
+
+    def end(self, tag: str) -> None:
+        if self._record is not None:
+            element = self._record.end(tag.rpartition("}")[2])
+            if self._depth == self._record_depth:
+                self._take(element)
+                self._record = None
+        self._depth -= 1
+
+    def _take(self, record: Element) -> None:
+        if record.tag == "FeatureType":
+            if (record.text or "").startswith(_ADDRESS_TYPE):
+                self._address_types.add(record.get("ID"))
+            return
+        if record.tag == "sdnEntry":
+            names = [record.find("lastName"), record.find("firstName")]
+            addresses = [
+                identifier.findtext("idNumber", "")
+                for identifier in record.iterfind("idList/id")
+                if identifier.findtext("idType", "").startswith(_ADDRESS_TYPE)
+            ]
+        else:
+            primary = record.find(".//Alias[@Primary='true']/DocumentedName")
+            names = [] if primary is None else list(primary.iter("NamePartValue"))
+            addresses = [
+                feature.findtext("FeatureVersion/VersionDetail", "")
+                for feature in record.iter("Feature")
+                if feature.get("FeatureTypeID") in self._address_types
+            ]
+        name = ", ".join(part.text for part in names if part is not None and part.text)
+        self.entries += [
+            Entry(None, address.strip(), Kind.FRAUD, name=name, category=ofac.CATEGORY)
+            for address in addresses
+        ]
+        if len(self.entries) > MAX_LINES:
+            raise InputError(f"the list has more than the limit of {MAX_LINES:,} rows", self._path)
+
+    def _foreign(self) -> InputError:
+        cause = "this is a web page, or XML other than OFAC's SDN.XML and SDN_ADVANCED.XML"
+        return InputError(f"{cause}: download the raw file", self._path)
