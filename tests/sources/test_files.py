@@ -84,7 +84,7 @@ def test_a_file_saved_another_way_gives_the_clean_records(tmp_path, way):
         (b"\x1f\x8b" + b"damaged" * 9, None, "gzip data is damaged"),
         (b"PAR1" + bytes(50), None, "Parquet file is truncated"),
         (b"PK\x03\x04", None, "zip"),
-        ("Txhash,Blockno,UnixTimestamp,From,To\n", None, "explorer"),
+        ("Txhash,Blockno,UnixTimestamp,From,To\n", None, "explorer's table without amounts"),
     ],
     ids=lambda value: str(value)[:20],
 )

@@ -7,6 +7,7 @@ from rich.progress import Progress
 
 from tests.chains import address
 from tests.features.running import a_stage
+from tests.sources.exports import a_transaction, write
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.features.catalog import FEATURES, feature_matrix
@@ -69,6 +70,28 @@ def test_disputed_wallets_and_folders_without_transactions_are_left_out_and_note
         "left out tokens",
         "left out 1 wallets",
     ]
+
+
+@pytest.mark.parametrize("given", ["xblock", "."])
+def test_a_folder_per_class_labels_the_wallets_that_its_files_are_named_after(tmp_path, given):
+    wallets = {
+        "Phishing first-order nodes": [A, "0x" + "11" * 20],
+        "Non-phishing first-order nodes": [B.replace("cd", "CD"), "0x" + "11" * 20],
+        "Phishing second-order nodes": ["0x" + "22" * 20],
+    }
+    for name, addresses in wallets.items():
+        for wallet in addresses:
+            row = a_transaction(int(wallet, 16), to_address=wallet)
+            write(tmp_path / "xblock" / name / f"{wallet}.csv", [row])
+    notes = []
+
+    (folder,) = read_folders(
+        [tmp_path / given], Chain.ETHEREUM, skip_bad_rows=False, note=notes.append
+    )
+
+    assert folder.labels == {b"\xab" * 20: True, b"\xcd" * 20: False}
+    assert (folder.name, len(folder.records.transactions)) == ("xblock", 4)
+    assert "left out 1 wallets" in notes[0]
 
 
 def test_the_split_is_even_and_never_changes():

@@ -1,4 +1,4 @@
-"""Finds and reads labelled folders: chain history beside a labels.csv."""
+"""Finds and reads labelled folders: chain history beside a labels.csv, or in a folder per class."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +12,7 @@ from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
 from txhound.features.definition import Extra
 from txhound.sources.history import read_history
-from txhound_training.datasets.labels import LABELS_FILE, read_labels
+from txhound_training.datasets.labels import LABELS_FILE, folder_labels, is_labelled
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def read_folders(
     folders = []
     for path in found:
         name = str(path.relative_to(os.path.commonpath(found))) if names_clash else path.name
-        labels = read_labels(path / LABELS_FILE)
+        labels = folder_labels(path, note)
         history = read_history([path], chain=chain, skip_bad_rows=skip_bad_rows)
         for line in history.notes:
             note(line)
@@ -59,11 +59,15 @@ def read_folders(
 def _labelled_folders(path: Path) -> list[Path]:
     if not path.is_dir():
         raise InputError("is not a folder", path)
-    if (path / LABELS_FILE).exists():
+    if is_labelled(path):
         return [path]
-    inside = [labels.parent for labels in path.glob(f"*/{LABELS_FILE}")]
+    inside = [folder for folder in path.glob("*/") if is_labelled(folder)]
     if not inside:
-        raise InputError(f"there is no {LABELS_FILE} here, nor in the folders inside", path)
+        raise InputError(
+            f"there is no {LABELS_FILE} here, nor in the folders inside, nor are there folders "
+            "such as Phishing and Normal with a file named after each wallet",
+            path,
+        )
     return inside
 
 

@@ -1,7 +1,8 @@
-"""Reads labels.csv: an `address` column, and a `label` column of `fraud` or `benign`."""
+"""A folder's labels: from its labels.csv, or from the names of its folder for each class."""
 
 import csv
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from txhound.chain.addresses import parse_address
@@ -11,10 +12,42 @@ LABELS_FILE = "labels.csv"
 
 _IS_FRAUD = {"fraud": True, "benign": False}
 _COLUMNS = ("address", "label")
+# Second-order folders hold the wallets' neighbours, which have no class.
+_CLASS_FOLDER = re.compile(
+    r"(?:(?P<fraud>phishing|fraud)|normal|benign|non[-_ ]?phishing)"
+    r"(?:[-_ ]first[-_ ]order)?(?:[-_ ]nodes)?",
+    re.IGNORECASE,
+)
+_WALLET_FILE = re.compile(r"(0x[0-9a-f]{40})\..+", re.IGNORECASE)
+
+
+def is_labelled(folder: Path) -> bool:
+    return (folder / LABELS_FILE).exists() or any(_wallet_files(folder))
+
+
+def folder_labels(folder: Path, note: Callable[[str], None]) -> dict[bytes, bool]:
+    """True means fraud. A labels.csv overrides the names of folders."""
+    if (folder / LABELS_FILE).exists():
+        return read_labels(folder / LABELS_FILE)
+    pairs = sorted(set(_wallet_files(folder)))
+    disputed = {address for address, is_fraud in pairs if is_fraud}
+    disputed &= {address for address, is_fraud in pairs if not is_fraud}
+    if disputed:
+        note(f"{folder}: left out {len(disputed)} wallets that are in the folders of both classes")
+    return {address: is_fraud for address, is_fraud in pairs if address not in disputed}
+
+
+def _wallet_files(folder: Path) -> Iterator[tuple[bytes, bool]]:
+    """XBlock's layout: a folder for each class, with a file named after each of its wallets."""
+    for inner in folder.glob("*/"):
+        if named := _CLASS_FOLDER.fullmatch(inner.name):
+            for file in inner.glob("*"):
+                if wallet := _WALLET_FILE.fullmatch(file.name):
+                    yield parse_address(wallet[1]), named["fraud"] is not None
 
 
 def read_labels(path: Path) -> dict[bytes, bool]:
-    """True means fraud."""
+    """From the columns `address` and `label`, which is `fraud` (True) or `benign`."""
     labels: dict[bytes, bool] = {}
     for row, address_text, label_text in _cells(path):
         try:

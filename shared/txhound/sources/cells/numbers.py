@@ -5,9 +5,10 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
+FLOAT_DIGITS = 15
+
 _DECIMAL = r"^\+?(?<whole>[0-9]+)(?:[.,](?<fraction>[0-9]*))?(?:[eE]\+?(?<exponent>-?[0-9]{1,3}))?$"
 _THOUSANDS = r"^[1-9][0-9]{0,2}(?:(?:[,'\s][0-9]{3})+(?:\.0+)?|(?:\.[0-9]{3}){2,})$"
-_FLOAT_DIGITS = 15
 _GROUP_DIGITS = 9
 _GROUPS = 9  # 81 digits; the largest uint256 has 78
 
@@ -24,7 +25,7 @@ def to_digits(text: pl.Series) -> pl.DataFrame:
     padded = (whole + fraction).str.pad_end(point, "0")
     is_whole = padded.str.slice(point).str.strip_chars("0") == ""
     digits = "0" + padded.str.slice(0, point).str.strip_chars_start("0")
-    is_rounded = (exponent > 0) & ((exponent > fraction.str.len_bytes()) | (point > _FLOAT_DIGITS))
+    is_rounded = (exponent > 0) & ((exponent > fraction.str.len_bytes()) | (point > FLOAT_DIGITS))
     return (
         text.to_frame("text")
         # 21.000 is twenty-one in one country and twenty-one thousand in the next.

@@ -2,8 +2,9 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -29,12 +30,14 @@ class _Header:
     names: list[str]
     delimiter: str
     row: int
+    has_spare_cell: bool = False
 
 
 def read_csv(text: io.TextIOBase, intake: Intake) -> None:
     header = _find_header(text, intake)
     layout = recognise(header.names, intake.path)
     names = layout.select(header.names, intake.path)
+    header = replace(header, has_spare_cell=layout.has_spare_cell)
     broken_rows: list[int] = []
     chunks = _chunks(text, header, names, intake, broken_rows)
     if layout.repeated_column is not None:
@@ -128,10 +131,13 @@ def _parse(
     positions = [str(position) for position in range(len(header.names))]
     wanted = {str(header.names.index(name)): ours for name, ours in names.items()}
     misshapen: list[tuple[int, int, bool]] = []
+    wide: dict[int, str] = {}
 
     def set_aside(row: arrow_csv.InvalidRow) -> str:
         is_blank = not row.text.strip(header.delimiter + " \t\x1a")
         misshapen.append((row.number - 1, row.actual_columns, is_blank))
+        if header.has_spare_cell and row.actual_columns == len(positions) + 1 and not is_blank:
+            wide[row.number - 1] = row.text
         return "skip"
 
     content = block.encode()
@@ -158,18 +164,43 @@ def _parse(
     if count < block.count("\n", 0, -1) + 1 and len(starts := _row_starts(block)) >= count:
         lines = starts[:count]
     rows = first_row + lines
-    for index, width, is_blank in misshapen:
-        if not is_blank:
-            cause = (
-                "the row has fewer cells than the header, as in a truncated file"
-                if width < len(positions)
-                else "the row has more cells than the header"
-            )
-            origin = Origin(intake.file, int(rows[index]))
-            intake.report.reject(cause, origin, example=f"{width} against {len(positions)}")
     kept = np.delete(rows, [index for index, _, _ in misshapen])
     cells = pl.DataFrame(table).rename(wanted).with_columns(row=pl.Series(kept, dtype=pl.Int64))
-    return cells, [int(rows[index]) for index, _, is_blank in misshapen if not is_blank]
+    if spared := _with_spare_cell(wide, header.delimiter, cells):
+        columns = {ours: [row[int(at)] for row in spared.values()] for at, ours in wanted.items()}
+        more = pl.DataFrame(columns | {"row": rows[list(spared)].tolist()}, cells.schema)
+        cells = pl.concat([cells, more]).sort("row")
+    broken = {i: width for i, width, is_blank in misshapen if not is_blank and i not in spared}
+    for index, width in broken.items():
+        cause = (
+            "the row has fewer cells than the header, as in a truncated file"
+            if width < len(positions)
+            else "the row has more cells than the header"
+        )
+        origin = Origin(intake.file, int(rows[index]))
+        intake.report.reject(cause, origin, example=f"{width} against {len(positions)}")
+    return cells, [int(rows[index]) for index in broken]
+
+
+def _with_spare_cell(
+    wide: dict[int, str], delimiter: str, regular: pl.DataFrame
+) -> dict[int, list[str]]:
+    """The cells of the rows that are one too wide at their end, not by a stray delimiter within.
+
+    That is so where every cell is quoted, or where all rows end in an empty cell.
+    """
+    if not wide:
+        return {}
+    hashes = regular.select(pl.any_horizontal(pl.exclude("row").str.contains("0[xX]")).any())
+    are_all_wide = not hashes.item()
+    spared = {}
+    for index, text in wide.items():
+        if len(text) < csv.field_size_limit():
+            cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+            is_quoted = len(re.findall(f'" *[{delimiter}] *"', text)) == len(cells) - 1
+            if is_quoted or (are_all_wide and not cells[-1].strip()):
+                spared[index] = cells
+    return spared
 
 
 def _fold_continuations(

@@ -25,6 +25,7 @@ _VALUE = msgspec.json.Decoder(float_hook=str)
 _RAW = msgspec.json.Decoder(msgspec.Raw)
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_ADDRESS = re.compile("0x[0-9a-fA-F]{40}")
 _TOO_LARGE = f"the JSON is larger than the limit of {MAX_DOCUMENT // MIB} MiB: write a row a line"
 
 
@@ -162,7 +163,12 @@ class _Objects:
         if isinstance(item, dict) and (layout := self._layout(tuple(item))):
             self._rows.setdefault(layout, []).append((row, item))
         else:
-            cause = "the JSON is not a row of chain history, nor a node's reply"
+            is_address = isinstance(item, str) and _ADDRESS.fullmatch(item)
+            cause = (
+                "the JSON lists addresses, not chain history"
+                if is_address
+                else "the JSON is not a row of chain history, nor a node's reply"
+            )
             self._intake.report.reject(cause, Origin(self._intake.file, row), example=quoted(item))
 
     def _layout(self, keys: tuple[str, ...]) -> Layout | None:

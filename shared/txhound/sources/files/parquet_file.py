@@ -16,6 +16,9 @@ from txhound.sources.limits import MAX_DOCUMENT, MIB
 MAGIC = b"PAR1"
 CHUNK_ROWS = 65_536
 
+# These can be so short that their bytes are all printable by chance.
+_SHORT_BYTES = ("input", "data")
+
 
 def read_parquet(stream: io.BufferedReader, intake: Intake) -> None:
     try:
@@ -67,6 +70,7 @@ def _plain(column: pa.Array, name: str, intake: Intake) -> pl.Series:
     ):
         column = column.cast(pa.large_binary())
         # Some writers store text without marking it as such.
-        if not pc.all(pc.match_substring_regex(column, r"^[ -~]+$")).as_py():
+        text = r"^0[xX][ -~]*$" if name in _SHORT_BYTES else r"^[ -~]+$"
+        if not pc.all(pc.match_substring_regex(column, text)).as_py():
             return "0x" + pl.Series(column).bin.encode("hex")
     return pl.Series(column.cast(pa.large_string()))

@@ -33,6 +33,13 @@ class Columns:
     def all(self, *names: str) -> bool:
         return self.count(*names) == len(names)
 
+    def only(self, *names: str) -> bool:
+        return self.count(*names) == len(self._names)
+
+    def any_starting(self, *prefixes: str) -> bool:
+        squashed = tuple(map(squash, prefixes))
+        return any(name.startswith(squashed) for name in self._names)
+
 
 @dataclass(frozen=True, eq=False)
 class Layout:
@@ -45,6 +52,10 @@ class Layout:
     aliases: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     repeated_column: str | None = None
     """A column of lists, which a spreadsheet spreads over several rows."""
+    has_spare_cell: bool = False
+    """The exporter may end its rows with a cell that the header does not name."""
+    advice: Mapping[str, str] = field(default_factory=dict)
+    """What to do when a required column is missing."""
 
     def select(self, names: Sequence[str], path: Path) -> dict[str, str]:
         """Maps the file's name of each column in use to the layout's name for it."""
@@ -62,5 +73,6 @@ class Layout:
         missing = [name for name in self.required if name not in selected.values()]
         if missing:
             cause = f"missing column {', '.join(missing)}: a table of {self.title} needs"
-            raise InputError(f"{cause} {', '.join(self.required)}", path)
+            advice = [self.advice[name] for name in missing if name in self.advice]
+            raise InputError(". ".join([f"{cause} {', '.join(self.required)}", *advice]), path)
         return selected

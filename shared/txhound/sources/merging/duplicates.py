@@ -1,6 +1,6 @@
 """Makes one row of an event that several rows describe, keeping what each of them knows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from operator import and_
 
@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from txhound.sources.fragments import BOOKKEEPING, Kind, conform, first_origin, origin_of
+from txhound.sources.merging.inexact_amounts import without_twins
 from txhound.sources.report import Report
 
 
@@ -18,13 +19,21 @@ class _Event:
     """Rows that have all of these, and agree on them, are one event wherever they stand."""
     content: tuple[str, ...]
     """What every source states. The other columns are details, which some sources lack."""
+    is_of_explorer: pl.Expr = field(default_factory=lambda: pl.lit(False))
+    """Tells an explorer's rows from BigQuery's, among those with no identity."""
 
 
 _TRANSFER = ("block_number", "from_address", "to_address", "value")
 _EVENTS = {
     Kind.TRANSACTIONS: _Event(("transaction_hash",), _TRANSFER),
-    Kind.INTERNAL_TRANSFERS: _Event(("transaction_hash", "trace_address"), _TRANSFER),
-    Kind.TOKEN_TRANSFERS: _Event(("transaction_hash", "log_index"), (*_TRANSFER, "token_address")),
+    Kind.INTERNAL_TRANSFERS: _Event(
+        ("transaction_hash", "trace_address"), _TRANSFER, pl.col("trace_address").is_null()
+    ),
+    Kind.TOKEN_TRANSFERS: _Event(
+        ("transaction_hash", "log_index"),
+        (*_TRANSFER, "token_address"),
+        pl.col("is_nft").eq_missing(False),
+    ),
     Kind.LOGS: _Event(
         ("transaction_hash", "log_index"),
         ("block_number", "address", "topic0", "topic1", "topic2", "topic3", "data"),
@@ -40,7 +49,13 @@ def merge_duplicates(table: pa.Table, kind: Kind, report: Report) -> pa.Table:
     rows = rows.with_columns(pl.col("rounded").fill_null(False))
     is_named = pl.all_horizontal(pl.col(*event.identity).is_not_null())
     named = _merge_named(rows.filter(is_named), event, report)
-    merged = _merge_unnamed(named, rows.remove(is_named), event)
+    unnamed = rows.remove(is_named)
+    is_inexact = pl.col("rounded") & event.is_of_explorer
+    merged = _merge_unnamed(named, unnamed.remove(is_inexact), event)
+    if len(inexact := unnamed.filter(is_inexact)):
+        inexact = _merge_unnamed(named.clear(), inexact, event)
+        keys = [name for name in event.content if name != "value"]
+        merged = pl.concat([merged, without_twins(inexact, merged, keys)])
     if len(merged) == len(rows):
         return table
     repeats = f"{len(rows) - len(merged):,} of {len(table):,}"
@@ -51,9 +66,8 @@ def merge_duplicates(table: pa.Table, kind: Kind, report: Report) -> pa.Table:
 
 def best_known(column: str) -> pl.Expr:
     """Chooses among a group's values in a way that no order of the rows can change."""
-    if column == "succeeded":
-        return pl.col(column).min()
-    return pl.coalesce(pl.col(column).filter(~pl.col("rounded")).max(), pl.col(column).max())
+    choose = pl.Expr.min if column == "succeeded" else pl.Expr.max
+    return pl.coalesce(choose(pl.col(column).filter(~pl.col("rounded"))), choose(pl.col(column)))
 
 
 def _candidates(table: pa.Table, event: _Event) -> pl.Series:
@@ -138,7 +152,7 @@ def _merge_unnamed(named: pl.DataFrame, rows: pl.DataFrame, event: _Event) -> pl
             twins, pending = _pair_off(twins, pending, keys, columns)
             settled[position] = (known_there, twins)
         settled.append((known, pending))
-    return pl.concat(frame for _, frame in settled)
+    return pl.concat([named.clear(), *(frame for _, frame in settled)])
 
 
 def _by_shape(rows: pl.DataFrame, details: list[str]) -> list[tuple[list[str], pl.DataFrame]]:

@@ -34,6 +34,11 @@ def drop_reverted(
             above = at_risk.with_columns(path.str.split(",").list.head(level).list.join(","))
             reverted = above.join(ancestors, [*keys, "trace_address"], "semi")
             is_reverted.scatter(reverted["position"], True)
+    # An explorer's calls have no path. A failure with no index is from its CSV export, whose
+    # Error(1) can mean that the transaction stood: there each call's own status decides.
+    proven = failures.filter(path == "", pl.col("transaction_index").is_not_null())
+    undone = calls.filter(path.is_null()).join(proven, "transaction_hash", "semi")
+    is_reverted.scatter(undone["position"], True)
     if len(reverted := calls.filter(is_reverted)):
         text = "not internal transfers: traces undone by a failure above them"
         report.remark(text, first_origin(reverted), len(reverted))

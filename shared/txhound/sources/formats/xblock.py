@@ -1,0 +1,35 @@
+"""XBlock's phishing data set: a file of transactions for each wallet, with values in ether."""
+
+import polars as pl
+
+from txhound.sources.cells.chunk import Chunk
+from txhound.sources.cells.decimals import COIN_DECIMALS, Decimals
+from txhound.sources.cells.numbers import FLOAT_DIGITS
+from txhound.sources.formats.explorer_rows import Dialect
+from txhound.sources.formats.layout import Layout
+from txhound.sources.fragments import Kind
+
+_XBLOCK = Dialect("BlockHeight", "TimeStamp", "TxHash", "From", "To", "ContractAddress")
+_FLOATS = (
+    "warning: XBlock wrote its values as floats, so the last digits of long ones are not exact"
+)
+
+
+def _transactions(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
+    amounts = Decimals(chunk, "Value")
+    value = chunk.require("Value", amounts.checked(amounts.scaled(COIN_DECIMALS)))
+    chunk.mark_inexact(True)
+    chunk.remark((amounts.significant_digits > FLOAT_DIGITS).fill_null(False), _FLOATS)
+    selector = chunk.data("Input", first_bytes=4)
+    return _XBLOCK.transactions(chunk, value, selector=selector, succeeded=~chunk.flag("isError"))
+
+
+LAYOUTS = (
+    Layout(
+        "XBlock's transactions",
+        lambda columns: columns.all("TxHash", "BlockHeight"),
+        ("TxHash", "BlockHeight", "TimeStamp", "From", "To", "Value"),
+        ("ContractAddress", "Input", "isError"),
+        _transactions,
+    ),
+)
