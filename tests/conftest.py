@@ -12,7 +12,7 @@ from txhound.simulator.chain import simulate
 from txhound.simulator.folder import write_folder
 from txhound_services.cli.app import main
 
-pytest_plugins = ["tests.servers", "tests.browser"]
+pytest_plugins = ["tests.servers", "tests.browser", "tests.node.anvil"]
 
 settings.register_profile(
     "seeded",

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from tests.chains import DAY, blocks_of, chains, through
 from tests.pipelines import a_pipeline, eager, findings_of, scores_of
+from txhound.alerts.finding import Turn
 from txhound.chain.records import ChainBatch
 from txhound.snapshots import read_snapshot, write_snapshot
 from txhound.sources.history import read_history
@@ -69,6 +70,12 @@ def test_any_row_order_gives_the_same_alerts_and_scores(
     assert results[0][0]
 
 
+def as_raised(findings):
+    """Less what only a reorg brings: its own alerts, and the revisions that they use up."""
+    raised = [f for f in findings if f.turn in (Turn.RAISED, Turn.REOPENED)]
+    return [replace(finding, revision=0, turn=Turn.RAISED) for finding in raised]
+
+
 @few
 @given(chains(), chains(), st.data(), LIMITS)
 def test_a_fork_then_a_restart_then_a_rollback_leave_no_trace(
@@ -87,7 +94,8 @@ def test_a_fork_then_a_restart_then_a_rollback_leave_no_trace(
     read_snapshot(path).restore_into(restarted)
     restarted.rollback(block)
 
-    assert early + findings_of(restarted, records.after(block)) == findings_of(straight, records)
+    late = as_raised(findings_of(restarted, records.after(block)))
+    assert as_raised(early) + late == as_raised(findings_of(straight, records))
     assert scores_of(restarted) == scores_of(straight)
 
 
@@ -103,7 +111,8 @@ def test_rollback_across_evictions_repeats_the_same_alerts(bundle, simulation):
 
     pipeline.rollback(middle)
 
-    assert findings_of(pipeline, records.after(middle), rows=100) == outcome.findings
+    again = findings_of(pipeline, records.after(middle), rows=100)
+    assert as_raised(again) == as_raised(outcome.findings)
     assert scores_of(pipeline) == scores
 
 

@@ -41,13 +41,14 @@ class Pipeline:
         )
         self._stages: dict[str, Stateful] = {"features": self.features, "alerter": self.alerter}
 
-    def process(self, batch: ChainBatch) -> Outcome:
-        captures = self.features.process(batch)
+    def process(self, batch: ChainBatch, *, final: bool = False) -> Outcome:
+        """The first batch after a rollback is taken as all that replaces the orphaned blocks."""
+        captures = self.features.process(batch, final=final)
         wallets = captures.milestones.compress(self.alerter.are_material(captures.milestones))
         findings = self.alerter.process(
-            wallets, self.scorer.score(wallets), self.features.last_block
+            wallets, self.scorer.score(wallets), self.features.last_block, final=final
         )
-        return Outcome(findings, captures.evicted)
+        return Outcome(findings + self.alerter.settle(), captures.evicted)
 
     def rollback(self, block: int) -> None:
         for stage in self._stages.values():

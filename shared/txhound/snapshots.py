@@ -10,9 +10,9 @@ import numpy as np
 
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
-from txhound.stages import Restorable, State
+from txhound.stages import Restorable, State, pack
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -51,13 +51,24 @@ def _read_file(path: Path) -> Snapshot:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             version = int(archive["format_version"])
-            if version != FORMAT_VERSION:
+            if not 1 <= version <= FORMAT_VERSION:
                 raise InputError(
                     f"state format {version} is not one that this txhound reads: upgrade txhound",
                     path,
                 )
-            return Snapshot(path, Chain(str(archive["chain"])), dict(archive))
+            state = _from_version_1(dict(archive)) if version == 1 else dict(archive)
+            return Snapshot(path, Chain(str(archive["chain"])), state)
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror or error}", path) from error
     except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError) as error:
         raise InputError(f"is damaged, or is not a saved state: {error}", path) from error
+
+
+def _from_version_1(state: State) -> State:
+    """Its alerter kept no text of findings, and nothing about reorgs."""
+    if "alerter.findings" not in state:
+        return state
+    migrated = {**state, "alerter.in_doubt": state["alerter.findings"][:0]}
+    for name in ("alerter.findings", "alerter.undo_findings", "alerter.in_doubt"):
+        migrated[f"{name}_said"] = pack([b""] * len(migrated[name]))
+    return {**migrated, "alerter.last_sent": pack({})}

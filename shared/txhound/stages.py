@@ -1,22 +1,28 @@
 """What every stateful stage offers to the runner that drives it."""
 
 from collections.abc import Mapping
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeVar
 
+import msgspec
+import numpy as np
 from numpy.typing import NDArray
+
+from txhound.errors import InputError
 
 State: TypeAlias = Mapping[str, NDArray[Any]]
 """A stage's whole state as named arrays of plain values. It shares no memory with the stage."""
 
 BEFORE_GENESIS = -1
 
+_Value = TypeVar("_Value")
 
-class RollbackError(Exception):
+
+class RollbackError(InputError):
     """The block is older than the undo journal reaches. The stage is left as it was."""
 
     def __init__(self, block: int, oldest_block: int) -> None:
         super().__init__(
-            f"cannot return to block {block}: the oldest within reach is {oldest_block}"
+            f"a revert to block {block} is too deep: the oldest within reach is {oldest_block}"
         )
 
 
@@ -29,6 +35,15 @@ class Restorable(Protocol):
 class Stateful(Restorable, Protocol):
     def rollback(self, block: int) -> None:
         """Returns to the state at the end of `block`. Raises RollbackError if it cannot."""
+
+
+def pack(value: object) -> NDArray[np.uint8]:
+    """As MessagePack, for a part of the state that is not a table."""
+    return np.frombuffer(msgspec.msgpack.encode(value), np.uint8)
+
+
+def unpack(array: NDArray[Any], kind: type[_Value]) -> _Value:
+    return msgspec.msgpack.decode(array.tobytes(), type=kind)
 
 
 def prefixed(stage: str, state: State) -> State:

@@ -18,7 +18,7 @@ from tests.sources.exports import (
 )
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
-from txhound.sources.replies import decode_replies
+from txhound.sources.replies import decode_results, records_of
 
 BLOCK = a_node_block(a_node_transaction())
 RECEIPT = a_node_receipt(a_node_log())
@@ -44,14 +44,14 @@ def test_a_block_gives_the_records_of_its_tables_however_it_is_wrapped(tmp_path,
 
 
 def test_replies_decode_without_files(tmp_path):
-    batch = decode_replies(json.dumps(reply([RECEIPT])).encode(), json.dumps(BLOCK).encode())
+    batch = records_of([decode_results([RECEIPT]), decode_results([BLOCK])])
     assert batch == read(tmp_path, {"a.json": [BLOCK, RECEIPT]}).records
 
 
-@pytest.mark.parametrize("bad", [b"<html>", json.dumps(reply(None)).encode()])
+@pytest.mark.parametrize("bad", ["<html>", None])
 def test_a_bad_reply_is_named_by_its_position(bad):
     with pytest.raises(InputError, match="node, row 2"):
-        decode_replies(json.dumps(BLOCK).encode(), bad)
+        decode_results([BLOCK, bad])
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from tests.chains import a_phishing_chain
+from tests.graph.graphs import hex_of
 from tests.pipelines import changed
 from tests.streaming.conftest import scanned
 from tests.streaming.stack import Stack
@@ -114,7 +115,9 @@ def test_a_revert_rolls_back_features_and_alerter_and_too_deep_a_one_stops(stack
     feed(features, messages)
 
     alerts, expected = score_and_alert(stack), scanned(bundle, final)
-    assert {uid: alert for uid, alert in alerts.items() if alert["unmapped"]["replay"]} == expected
+    *raised, closure = (alert for alert in alerts.values() if alert["unmapped"]["replay"])
+    assert raised == list(expected.values())
+    assert (closure["activity_id"], closure["resources"][0]["uid"]) == (3, hex_of("orphan"))
     ledger = a_lane(stack, AlerterService).handler.snapshot()["alerter.findings"]
     assert (len(alerts) > len(expected), len(ledger)) == (True, 1)
     with pytest.raises(InputError, match="too deep"):

@@ -11,9 +11,8 @@ from txhound.alerts.coverage import coverage_gap_alert
 from txhound.alerts.ocsf import now_ms, to_ocsf
 from txhound.bundles.bundle import load_bundle
 from txhound.chain.networks import Chain
-from txhound.errors import InputError
 from txhound.settings import Settings
-from txhound.stages import RollbackError, State, prefixed, unprefixed
+from txhound.stages import State, prefixed, unprefixed
 from txhound_services.alerter.waiting_room import WaitingRoom
 from txhound_services.streaming import metrics
 from txhound_services.streaming.batches import (
@@ -99,10 +98,7 @@ class ChainAlerts(StatefulHandler):
             case Gap():
                 self._report(header)
             case Reverted(block):
-                try:
-                    self._alerter.rollback(block)
-                except RollbackError as error:
-                    raise InputError(f"a revert on {self._chain} is too deep: {error}") from error
+                self._alerter.rollback(block)
         self._next_sequence += 1
         self._advanced_at = time.monotonic()
 
@@ -114,6 +110,8 @@ class ChainAlerts(StatefulHandler):
         findings = self._alerter.process(
             scored.suspects, scored.suspect_scores, header.last_block, final=header.replay
         )
+        if not header.more:
+            findings += self._alerter.settle()
         for finding in findings:
             self._send(to_ocsf(finding, detected_at_ms=now_ms(), replay=header.replay))
         metrics.LATENCY.labels(self._chain).observe(max(now_ms() - header.sent_at_ms, 0) / 1000)

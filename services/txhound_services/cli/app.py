@@ -12,6 +12,7 @@ from txhound_services.cli.console import say
 from txhound_services.cli.demo import demo
 from txhound_services.cli.download import download
 from txhound_services.cli.explain import explain
+from txhound_services.cli.follow import follow
 from txhound_services.cli.inspect import inspect
 from txhound_services.cli.labels import labels
 from txhound_services.cli.replay import replay
@@ -24,7 +25,7 @@ from txhound_services.cli.training import evaluate, train
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Files": [demo, scan, inspect, explain, download],
-    "Streaming": [up, serve, replay, alerts, dead_letters, trace],
+    "Streaming": [up, serve, follow, replay, alerts, dead_letters, trace],
     "Models": [train, evaluate],
 }
 for panel, commands in _COMMANDS.items():

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from txhound.chain.networks import Chain
+from txhound.errors import InputError
 from txhound.scoring.device import Device
 
 Paths = Annotated[
@@ -55,3 +56,26 @@ AllowOption = Annotated[
     typer.Option("--allow", metavar="ADDRESS", help="Never alert on it. May be repeated."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
+MetricsPort = Annotated[
+    int | None,
+    typer.Option("--metrics-port", metavar="PORT", help="For /metrics and /health. 0: any free."),
+]
+NodeOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--node",
+        metavar="URL",
+        help="A JSON-RPC node; repeat it for failover. Put a URL with a key in TXHOUND_NODE.",
+    ),
+]
+TracesOption = Annotated[
+    bool | None,
+    typer.Option(
+        "--traces/--no-traces", help="Also fetch the node's traces, for internal transfers."
+    ),
+]
+
+
+def check_range(from_block: int | None, to_block: int | None) -> None:
+    if to_block is not None and (from_block or 0) > to_block:
+        raise InputError(f"--from-block {from_block} is after --to-block {to_block}")

@@ -31,9 +31,7 @@ def serve(
     stream: options.StreamOption = None,
     model: options.ModelOption = None,
     device: options.DeviceOption = None,
-    metrics_port: Annotated[
-        int | None, typer.Option(metavar="PORT", help="For /metrics and /health. 0: any free one.")
-    ] = None,
+    metrics_port: options.MetricsPort = None,
     config: options.ConfigOption = None,
 ) -> None:
     """Run one streaming service, until SIGTERM or Ctrl-C."""

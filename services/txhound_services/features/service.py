@@ -6,10 +6,9 @@ import structlog
 from txhound.bundles.bundle import load_bundle
 from txhound.bundles.store import BundleStore
 from txhound.chain.networks import Chain
-from txhound.errors import InputError
 from txhound.features.stage import FeatureStage
 from txhound.settings import Settings
-from txhound.stages import RollbackError, State, prefixed, unprefixed
+from txhound.stages import State, prefixed, unprefixed
 from txhound_services.streaming import metrics
 from txhound_services.streaming.batches import (
     WALLETS_PER_BATCH,
@@ -20,7 +19,15 @@ from txhound_services.streaming.batches import (
     encode_wallets,
 )
 from txhound_services.streaming.messages import Message
-from txhound_services.streaming.raw import Blocks, RawReader, Rejected, Revert, UseBundle
+from txhound_services.streaming.raw import (
+    SKIPPED,
+    Blocks,
+    RawReader,
+    Rejected,
+    Revert,
+    Skip,
+    UseBundle,
+)
 from txhound_services.streaming.service import Context, Handler, Service, StatefulHandler
 from txhound_services.streaming.topics import CHAIN_OF, PARTITION_OF, Topic
 
@@ -69,6 +76,8 @@ class ChainFeatures(StatefulHandler):
                     self._apply(entry)
                 case Revert(block):
                     self._revert(block)
+                case Skip():
+                    self._report(entry.first_block, entry.last_block, SKIPPED, replay=False)
                 case UseBundle(version) if version in self._bundles:
                     self._bundle = version
                     log.info("switched bundle", chain=self._chain, bundle=version)
@@ -99,12 +108,15 @@ class ChainFeatures(StatefulHandler):
             log.warning("passing over applied blocks", chain=chain, block=source.first_block)
         captures = self._stage.process(records, final=source.replay)
         span = source.first_block, source.last_block
-        for start in range(0, len(captures.milestones), WALLETS_PER_BATCH):
+        # Followed blocks always make a batch: the alerter waits for it before it closes a finding.
+        count = max(len(captures.milestones), bool(source.hashes))
+        for start in range(0, count, WALLETS_PER_BATCH):
             header = Wallets(
                 self._bundle,
                 *span,
                 source.replay,
                 source.sent_at_ms,
+                more=start + WALLETS_PER_BATCH < count,
                 chain=chain,
                 sequence=self._number(),
             )
@@ -114,13 +126,10 @@ class ChainFeatures(StatefulHandler):
         metrics.TRANSACTIONS.labels(chain).inc(len(records.transactions))
         metrics.EVICTIONS.labels(chain).inc(len(captures.evicted))
         metrics.TRACKED_ADDRESSES.labels(chain).set(len(self._stage.wallets))
-        metrics.LAST_BLOCK.labels(chain).set(self._stage.last_block)
+        metrics.LAST_BLOCK.labels(chain).set(max(self._stage.last_block, source.last_block))
 
     def _revert(self, block: int) -> None:
-        try:
-            self._stage.rollback(block)
-        except RollbackError as error:
-            raise InputError(f"a revert on {self._chain} is too deep: {error}") from error
+        self._stage.rollback(block)
         self._send(Reverted(block, chain=self._chain, sequence=self._number()))
         log.info("reverted", chain=self._chain, block=block)
 
@@ -130,10 +139,11 @@ class ChainFeatures(StatefulHandler):
         )
         lost = rejected.lost
         if lost and lost.last_block > self._stage.last_block:
-            span = lost.first_block, lost.last_block
-            self._send(
-                Gap(*span, lost.replay, rejected.reason, chain=self._chain, sequence=self._number())
-            )
+            self._report(lost.first_block, lost.last_block, rejected.reason, replay=lost.replay)
+
+    def _report(self, first_block: int, last_block: int, reason: str, *, replay: bool) -> None:
+        span = first_block, last_block
+        self._send(Gap(*span, replay, reason, chain=self._chain, sequence=self._number()))
 
     def _number(self) -> int:
         self._next_sequence += 1

@@ -42,6 +42,8 @@ class Wallets(Numbered, frozen=True, tag="wallets"):
     last_block: Natural
     replay: bool
     sent_at_ms: Natural
+    more: bool = False
+    """The next batch is of the same blocks."""
 
 
 class Reverted(Numbered, frozen=True, tag="revert"):

@@ -9,6 +9,8 @@ from msgspec import Meta, Struct
 from txhound.chain.networks import Chain
 
 FORMAT_VERSION = 1
+FOLLOWED_VERSION = 2
+"""Of the messages about followed blocks, which a reader of version 1 would get wrong."""
 HEADER_NAME = "txhound"
 
 Natural = Annotated[int, Meta(ge=0, le=2**62)]
@@ -46,7 +48,7 @@ def read_header(message: Message, decoder: msgspec.json.Decoder[_Header]) -> _He
         raise BadMessageError(f"it has no {HEADER_NAME} header")
     try:
         version = msgspec.json.decode(message.header, type=_Versioned).format_version
-        if version != FORMAT_VERSION:
+        if version not in (FORMAT_VERSION, FOLLOWED_VERSION):
             raise BadMessageError(f"its format, {version}, is not one that this txhound reads")
         return decoder.decode(message.header)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:

@@ -29,3 +29,10 @@ LATENCY = Histogram(
     "txhound_latency_seconds", "From the raw topic to the alerter", ["chain"], buckets=_SECONDS
 )
 GRAPH_TRANSFERS = Counter("txhound_graph_transfers", "Transfers written to Neo4j", ["chain"])
+
+HEAD_BLOCK = Gauge("txhound_head_block", "The node's latest block", ["chain"])
+HEAD_TIME = Gauge("txhound_head_timestamp_seconds", "The time of that block", ["chain"])
+FOLLOWED_BLOCK = Gauge("txhound_followed_block", "The latest block that was passed on", ["chain"])
+REORGS = Counter("txhound_reorgs", "Reorgs", ["chain"])
+ORPHANED_BLOCKS = Counter("txhound_orphaned_blocks", "Blocks that reorgs removed", ["chain"])
+NODE_FAILURES = Counter("txhound_node_failures", "Calls to a node that failed", ["node"])

@@ -1,7 +1,7 @@
 """The raw topic: whole blocks as Arrow IPC, in parts if they are large, and control messages."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, TypeAlias
 
@@ -15,6 +15,7 @@ from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
 from txhound_services.streaming.messages import (
+    FOLLOWED_VERSION,
     BadMessageError,
     Header,
     Message,
@@ -24,6 +25,7 @@ from txhound_services.streaming.messages import (
 from txhound_services.streaming.topics import MOST_MESSAGE_BYTES
 
 MOST_PARTS = 300
+SKIPPED = "follow was told to skip them"
 
 
 class Part(Header, frozen=True, tag="blocks"):
@@ -37,12 +39,22 @@ class Part(Header, frozen=True, tag="blocks"):
     crc32: Natural
     part: Natural
     parts: Annotated[int, Meta(ge=1, le=MOST_PARTS)]
+    hashes: tuple[str, ...] = ()
+    """Of the last blocks, in order, if they came from a node. Such blocks may have no records."""
 
 
 class Revert(Header, frozen=True, tag="revert"):
     """The blocks after `block` are no longer part of the chain."""
 
     block: Natural
+
+
+class Skip(Header, frozen=True, tag="skip", kw_only=True):
+    """The operator chose to go on without these blocks."""
+
+    format_version: int = FOLLOWED_VERSION
+    first_block: Natural
+    last_block: Natural
 
 
 class UseBundle(Header, frozen=True, tag="use-bundle"):
@@ -63,17 +75,26 @@ class Rejected:
     """The header of blocks that were thereby not read."""
 
 
-Entry: TypeAlias = Blocks | Revert | UseBundle | Rejected
+Entry: TypeAlias = Blocks | Revert | Skip | UseBundle | Rejected
+RawHeader: TypeAlias = Part | Revert | Skip | UseBundle
 
-_HEADERS: msgspec.json.Decoder[Part | Revert | UseBundle] = msgspec.json.Decoder(
-    Part | Revert | UseBundle
-)
+_HEADERS: msgspec.json.Decoder[RawHeader] = msgspec.json.Decoder(RawHeader)
 
 
 def encode_blocks(
-    chain: Chain, records: ChainBatch, *, replay: bool, sent_at_ms: int
+    chain: Chain,
+    records: ChainBatch,
+    *,
+    replay: bool,
+    sent_at_ms: int,
+    first_block: int | None = None,
+    hashes: Sequence[str] = (),
 ) -> list[tuple[Part, bytes]]:
-    first_block, last_block = records.first_block, records.last_block
+    """Blocks from a node have a hash each, from `first_block` on."""
+    if first_block is None:
+        first_block, last_block = records.first_block, records.last_block
+    else:
+        last_block = first_block + len(hashes) - 1
     assert first_block is not None and last_block is not None  # noqa: PT018
     sink = pa.BufferOutputStream()
     for table in records.tables:
@@ -87,6 +108,9 @@ def encode_blocks(
     header = Part(
         first_block, last_block, replay, sent_at_ms, zlib.crc32(body), 0, len(starts), chain=chain
     )
+    if hashes:
+        kept = tuple(hashes[-1:] if replay else hashes)
+        header = msgspec.structs.replace(header, hashes=kept, format_version=FOLLOWED_VERSION)
     return [
         (msgspec.structs.replace(header, part=part), body[start : start + MOST_MESSAGE_BYTES])
         for part, start in enumerate(starts)
@@ -155,7 +179,12 @@ def _decode(header: Part, body: bytes) -> ChainBatch:
     except (pa.ArrowException, OSError) as error:
         raise BadMessageError(f"its body is not Arrow IPC: {str(error)[:200]}") from error
     records = ChainBatch(*tables)
-    if (records.first_block, records.last_block) != (header.first_block, header.last_block):
+    span = header.first_block, header.last_block
+    if header.hashes:
+        fits = records.between(*span).rows == records.rows and span[0] <= span[1]
+    else:
+        fits = (records.first_block, records.last_block) == span
+    if not fits:
         raise BadMessageError("its blocks are not those that its header names")
     return records
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from txhound.alerts.evidence import activity_of, neighbours_of
 from txhound.alerts.finding import Finding, Severity, finding_uid
 from txhound.alerts.ledger import Ledger, Raised
+from txhound.alerts.retractions import Retractions
 from txhound.bundles.bundle import Bundle
 from txhound.chain.addresses import is_reserved, to_hex
 from txhound.chain.networks import NETWORKS, Chain
@@ -37,6 +38,7 @@ class Alerter:
         self._undo_blocks = undo_blocks
         self._undo_floor = BEFORE_GENESIS
         self.ledger = Ledger(max_findings)
+        self._retractions = Retractions(max_findings)
 
     @property
     def bundle_version(self) -> str:
@@ -61,7 +63,7 @@ class Alerter:
         high = np.flatnonzero(
             self.are_material(wallets) & (scores.combined >= self._manifest.threshold)
         )
-        rows, revisions = [], []
+        rows, entries = [], []
         for row, address in zip(high.tolist(), addresses_of(wallets[high]), strict=True):
             before = self.ledger.get(address)
             now = Raised(
@@ -73,24 +75,39 @@ class Alerter:
             if not self.is_allowed(address) and (before is None or _is_worse(now, before)):
                 self.ledger.put(address, now)
                 rows.append(row)
-                revisions.append(now.revision)
+                entries.append((address, now))
         self._undo_floor = max(self._undo_floor, last_block - (0 if final else self._undo_blocks))
         self.ledger.settle_through(self._undo_floor)
         if not rows:
             return []
-        return self._findings(wallets[rows], scores.take(np.array(rows)), revisions)
+        revisions = [raised.revision for _, raised in entries]
+        drafts = self._findings(wallets[rows], scores.take(np.array(rows)), revisions)
+        findings = []
+        for (address, raised), draft in zip(entries, drafts, strict=True):
+            raised.keep(draft)
+            findings.append(self._retractions.renumbered(address, draft))
+        return findings
+
+    def settle(self) -> list[Finding]:
+        """After a rollback and the blocks that replace it: takes back what no longer holds."""
+        return self._retractions.settle(self.ledger)
 
     def rollback(self, block: int) -> None:
         if block < self._undo_floor:
             raise RollbackError(block, self._undo_floor)
-        self.ledger.undo_after(block)
+        self._retractions.doubt(self.ledger.undo_after(block))
 
     def snapshot(self) -> State:
-        return {"undo_floor": np.array(self._undo_floor), **self.ledger.snapshot()}
+        return {
+            "undo_floor": np.array(self._undo_floor),
+            **self.ledger.snapshot(),
+            **self._retractions.snapshot(),
+        }
 
     def restore(self, state: State) -> None:
         self._undo_floor = int(state["undo_floor"])
         self.ledger.restore(state)
+        self._retractions.restore(state)
 
     def _findings(self, wallets: Records, scores: Scores, revisions: list[int]) -> list[Finding]:
         validated = self._chain in self._manifest.validated_chains

@@ -23,7 +23,7 @@ def coverage_gap_alert(
     title = (
         f"Blocks {first_block} to {last_block} of {NETWORKS[chain].title} were not fully examined"
     )
-    reason = f"A message for them went to dead letters: {cause}."
+    reason = f"They were not read: {cause}."
     return {
         **envelope(uid, 1, Severity.MEDIUM, detected_at_ms),
         "time": detected_at_ms,

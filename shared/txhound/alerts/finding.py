@@ -2,7 +2,7 @@
 
 import uuid
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 
 from txhound.chain.networks import NETWORKS, Chain
 
@@ -22,6 +22,18 @@ class Severity(IntEnum):
     MEDIUM = 3
     HIGH = 4
     CRITICAL = 5
+
+
+class Turn(StrEnum):
+    """Why a revision was sent."""
+
+    RAISED = "raised"
+    """The finding is new, or has got worse."""
+    REOPENED = "reopened"
+    RESTATED = "restated"
+    """A reorg removed the blocks of the last update, and the finding stands on earlier ones."""
+    ORPHANED = "orphaned"
+    """A reorg removed the blocks that raised the finding, so it is closed."""
 
 
 @dataclass(frozen=True)
@@ -61,11 +73,14 @@ class Activity:
 
 @dataclass(frozen=True)
 class Finding:
-    """One revision of a finding. Each revision is complete, and replaces those before it."""
+    """One revision of a finding. Each revision is complete, and replaces those before it.
+
+    Snapshots hold these as JSON, so a new field needs a default.
+    """
 
     uid: str
     revision: int
-    """1 when the finding is raised, and one more each time that it gets worse."""
+    """1 when the finding is raised, and one more each time that anything is said of it."""
     detector: str
     chain: Chain
     suspect: str
@@ -81,3 +96,4 @@ class Finding:
     block_number: int
     block_timestamp: int
     bundle_version: str
+    turn: Turn = Turn.RAISED

@@ -1,21 +1,34 @@
 """What was last said about each suspect, so that it is not said again."""
 
 import heapq
+import zlib
 from collections import deque
-from collections.abc import Iterable, KeysView
+from collections.abc import Iterable, Iterator, KeysView
+from dataclasses import dataclass
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
-from txhound.features.layout import Records
-from txhound.stages import State
+from txhound.alerts.finding import Finding
+from txhound.stages import State, pack, unpack
 
 
-class Raised(NamedTuple):
+@dataclass(slots=True)
+class Raised:
     revision: int
+    """As it would be had there been no reorg."""
     block: int
     score: float
     received: float
+    said: bytes = b""
+    """The whole finding, compressed. Version 1 of the snapshot did not keep it."""
+
+    def keep(self, finding: Finding) -> None:
+        self.said = zlib.compress(msgspec.json.encode(finding))
+
+    def finding(self) -> Finding | None:
+        return msgspec.json.decode(zlib.decompress(self.said), type=Finding) if self.said else None
 
 
 class _Change(NamedTuple):
@@ -61,29 +74,43 @@ class Ledger:
         while self._changes and self._changes[0].block <= block:
             self._changes.popleft()
 
-    def undo_after(self, block: int) -> None:
+    def undo_after(self, block: int) -> dict[bytes, Raised]:
+        """Returns the latest entry that was taken back for each suspect."""
+        undone: dict[bytes, Raised] = {}
         while self._changes and self._changes[-1].block > block:
             _, address, before = self._changes.pop()
-            if before is None:
-                del self._raised[address]
-            else:
+            if latest := self._raised.pop(address, None):
+                undone.setdefault(address, latest)
+            if before:
                 self._raised[address] = before
+        return undone
 
     def snapshot(self) -> State:
+        undos = ((change.address, change.before or _ABSENT) for change in self._changes)
         return {
-            "findings": _entries(self._raised.items()),
+            **save_entries("findings", self._raised.items()),
             "undo_blocks": np.array([change.block for change in self._changes], np.int64),
-            "undo_findings": _entries((c.address, c.before or _ABSENT) for c in self._changes),
+            **save_entries("undo_findings", undos),
         }
 
     def restore(self, state: State) -> None:
-        self._raised = {address: Raised(*rest) for address, *rest in state["findings"].tolist()}
-        undos = zip(state["undo_blocks"].tolist(), state["undo_findings"].tolist(), strict=True)
+        self._raised = dict(load_entries("findings", state))
+        undos = zip(
+            state["undo_blocks"].tolist(), load_entries("undo_findings", state), strict=True
+        )
         self._changes = deque(
-            _Change(block, address, None if Raised(*rest) == _ABSENT else Raised(*rest))
-            for block, (address, *rest) in undos
+            _Change(block, address, None if before == _ABSENT else before)
+            for block, (address, before) in undos
         )
 
 
-def _entries(pairs: Iterable[tuple[bytes, Raised]]) -> Records:
-    return np.array([(address, *raised) for address, raised in pairs], _ENTRY)
+def save_entries(name: str, entries: Iterable[tuple[bytes, Raised]]) -> State:
+    entries = list(entries)
+    rows = [(address, r.revision, r.block, r.score, r.received) for address, r in entries]
+    return {name: np.array(rows, _ENTRY), f"{name}_said": pack([r.said for _, r in entries])}
+
+
+def load_entries(name: str, state: State) -> Iterator[tuple[bytes, Raised]]:
+    rows, said = state[name].tolist(), unpack(state[f"{name}_said"], list[bytes])
+    for (address, revision, block, score, received), finding in zip(rows, said, strict=True):
+        yield address, Raised(revision, block, score, received, finding)

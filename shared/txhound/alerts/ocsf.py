@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from txhound import __version__
-from txhound.alerts.finding import Activity, Finding, Severity, Transfer
+from txhound.alerts.finding import Activity, Finding, Severity, Transfer, Turn
 from txhound.chain.amounts import decimal_coins, exact_coins, format_coins
 from txhound.chain.networks import NETWORKS, Chain, Network
 
@@ -15,11 +15,17 @@ _FINDINGS_CATEGORY = 2
 _DETECTION_FINDING_CLASS = 2004
 _CREATE = (1, "Create")
 _UPDATE = (2, "Update")
+_CLOSE = (3, "Close")
 _RULE = (1, "Rule")
 _LEARNING = (4, "Learning (ML/DL)")
 # Scores agree across runners and devices to 1e-5, so further places would be noise.
 _SCORE_PLACES = 4
 _TOTAL_DIGITS = 7
+_PREFACES = {
+    Turn.ORPHANED: "Closed: a reorg removed the blocks that raised this finding.",
+    Turn.RESTATED: "A reorg removed the blocks of the last update. The finding stands as before.",
+    Turn.REOPENED: "Reopened, after a reorg had closed it.",
+}
 
 
 def now_ms() -> int:
@@ -35,17 +41,18 @@ def to_ocsf(finding: Finding, *, detected_at_ms: int, replay: bool) -> dict[str,
     """Every such alert has the same keys, and only `metadata.processed_time` is from a clock."""
     network = NETWORKS[finding.chain]
     title = f"Suspected fraud by {finding.suspect} on {network.title}"
-    score = _rounded(finding.score)
+    score, turn = _rounded(finding.score), finding.turn
+    preface = [_PREFACES[turn]] if turn in _PREFACES else []
     return {
-        **envelope(finding.uid, finding.revision, finding.severity, detected_at_ms),
+        **envelope(finding.uid, finding.revision, finding.severity, detected_at_ms, turn),
         "confidence_score": round(score * 100),
         "time": finding.block_timestamp * 1000,
         "start_time": finding.activity.first_timestamp * 1000,
-        "message": " ".join([f"{title}.", *finding.reasons[:1], *_caveats(finding)]),
+        "message": " ".join([*preface, f"{title}.", *finding.reasons[:1], *_caveats(finding)]),
         "finding_info": {
             "uid": finding.uid,
             "title": title,
-            "desc": _description(finding, network),
+            "desc": " ".join([*preface, _description(finding, network)]),
             "types": [finding.detector],
             "analytic": _analytic(finding),
         },
@@ -60,6 +67,7 @@ def to_ocsf(finding: Finding, *, detected_at_ms: int, replay: bool) -> dict[str,
         "evidences": [_evidence(n.largest_transfer, network) for n in finding.neighbours],
         "unmapped": {
             **bearings(finding.chain, finding.block_number, finding.revision, replay=replay),
+            "closure_reason": "reorg" if turn is Turn.ORPHANED else "",
             "score": score,
             # A list, so that a new model adds no field to an index's mapping.
             "model_scores": [
@@ -72,9 +80,12 @@ def to_ocsf(finding: Finding, *, detected_at_ms: int, replay: bool) -> dict[str,
     }
 
 
-def envelope(uid: str, revision: int, severity: Severity, detected_at_ms: int) -> dict[str, Any]:
+def envelope(
+    uid: str, revision: int, severity: Severity, detected_at_ms: int, turn: Turn = Turn.RAISED
+) -> dict[str, Any]:
     """The top-level fields that every kind of alert has alike."""
-    activity_id, activity_name = _CREATE if revision == 1 else _UPDATE
+    is_new, is_closed = revision == 1 or turn is Turn.REOPENED, turn is Turn.ORPHANED
+    activity_id, activity_name = _CLOSE if is_closed else _CREATE if is_new else _UPDATE
     return {
         "category_uid": _FINDINGS_CATEGORY,
         "category_name": "Findings",
@@ -86,7 +97,7 @@ def envelope(uid: str, revision: int, severity: Severity, detected_at_ms: int) -
         "type_name": f"Detection Finding: {activity_name}",
         "severity_id": severity.value,
         "severity": severity.name.title(),
-        "is_alert": True,
+        "is_alert": not is_closed,
         "metadata": {
             "version": OCSF_VERSION,
             "uid": f"{uid}:{revision}",

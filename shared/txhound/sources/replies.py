@@ -1,30 +1,33 @@
-"""A node's replies straight to records, with no file in between."""
+"""What a node sent, straight to records, with no file in between."""
 
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import msgspec
-
 from txhound.chain.records import ChainBatch
-from txhound.errors import InputError
 from txhound.sources.formats.json_rpc import Decoder
 from txhound.sources.fragments import Fragments
 from txhound.sources.merging.assembly import assemble
 from txhound.sources.report import Report
 
 
-def decode_replies(*replies: bytes, source: str = "node") -> ChainBatch:
-    """Decodes blocks and their receipts, bare or in JSON-RPC envelopes, in any order.
-
-    Raises InputError for anything bad, with `source` as its file and the reply's position as its
-    row. Each call has a fixed cost, so pass many blocks at once when catching up.
-    """
-    report, fragments = Report(), Fragments()
-    decoder = Decoder(report.begin(Path(source)), report)
-    for position, reply in enumerate(replies, 1):
-        try:
-            decoder.add(msgspec.json.decode(reply), position)
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise InputError(f"the reply is not valid JSON: {error}", source, position) from error
+def decode_results(results: Iterable[object]) -> Decoder:
+    """Takes blocks, receipts, logs and traces in any order. Raises InputError for a bad one."""
+    report, decoder = _begin()
+    for position, result in enumerate(results, 1):
+        decoder.add(result, position)
     report.raise_first_bad_row("Nothing was decoded")
-    decoder.flush(fragments)
+    return decoder
+
+
+def records_of(decoded: Sequence[Decoder]) -> ChainBatch:
+    """Each call has a fixed cost, so pass many blocks at once when catching up."""
+    (report, joint), fragments = _begin(), Fragments()
+    for decoder in decoded:
+        joint.absorb(decoder)
+    joint.flush(fragments)
     return assemble(fragments, None, report)
+
+
+def _begin() -> tuple[Report, Decoder]:
+    report = Report()
+    return report, Decoder(report.begin(Path("node")), report)

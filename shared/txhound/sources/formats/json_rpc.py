@@ -1,4 +1,4 @@
-"""A node's blocks, receipts, logs and transactions, as fragments. Knows nothing of files."""
+"""A node's blocks, receipts, logs, traces and transactions, as fragments. Knows no files."""
 
 import re
 from collections import defaultdict
@@ -14,6 +14,7 @@ from txhound.sources.fragments import REMOVED_LOG, SCHEMAS, Fragments, Kind
 from txhound.sources.report import Origin, Report, quoted
 
 _QUANTITY = re.compile(r"0[xX][0-9a-fA-F]*")
+_CALLS_THAT_MOVE_NOTHING = ("delegatecall", "callcode", "staticcall")
 
 
 class _Object(msgspec.Struct, rename="camel", kw_only=True, gc=False):
@@ -66,6 +67,33 @@ class _Receipt(_Placed, kw_only=True):
     contract_address: str | None = None
 
 
+class _Action(_Object, kw_only=True):
+    sender: str | None = msgspec.field(name="from", default=None)
+    to: str | None = None
+    value: str | int | None = None
+    call_type: str | None = None
+    # A self-destruct has these instead.
+    address: str | None = None
+    refund_address: str | None = None
+    balance: str | int | None = None
+
+
+class _Created(_Object, kw_only=True):
+    address: str | None = None
+
+
+class _Trace(_Placed, kw_only=True):
+    action: _Action
+    trace_address: Annotated[
+        list[Annotated[int, msgspec.Meta(ge=0, lt=10**9)]],
+        msgspec.Meta(max_length=limits.MAX_CALL_DEPTH),
+    ]
+    transaction_hash: str | None = None
+    transaction_position: str | int | None = None
+    result: _Created | None = None
+    error: str | None = None
+
+
 _Struct = TypeVar("_Struct", bound=_Object)
 
 
@@ -93,7 +121,7 @@ def _is_receipt(value: dict[str, Any]) -> bool:
 
 def _is_placed(value: dict[str, Any]) -> bool:
     # An explorer's rows look much like a node's, but for their `timeStamp`.
-    is_event = "topics" in value or "from" in value
+    is_event = "topics" in value or "from" in value or "traceAddress" in value
     return is_event and "blockNumber" in value and "timeStamp" not in value
 
 
@@ -114,6 +142,10 @@ class Decoder:
         for item in value if isinstance(value, list) else [value]:
             is_reply = isinstance(item, dict) and _is_envelope(item)
             self._each([item], self._reply if is_reply else self._result)
+
+    def absorb(self, other: "Decoder") -> None:
+        for kind, rows in other._rows.items():
+            self._rows[kind] += rows
 
     def flush(self, fragments: Fragments) -> None:
         for kind, rows in self._rows.items():
@@ -147,7 +179,7 @@ class Decoder:
         if value is None:
             raise _BadObjectError("the result is null: the node did not have what was asked for")
         if not isinstance(value, dict) or _is_envelope(value) or not is_from_node(value):
-            cause = "the result is not a block, a receipt, a log or a transaction"
+            cause = "the result is not a block, a receipt, a log, a trace or a transaction"
             raise _BadObjectError(cause, quoted(value))
         if _is_block(value):
             self._block(value)
@@ -155,6 +187,8 @@ class Decoder:
             self._receipt(value)
         elif "topics" in value:
             self._log(value)
+        elif "traceAddress" in value:
+            self._trace(value)
         else:
             self._transaction(value, self._place(_convert(value, _Placed, "transaction")), None)
 
@@ -197,7 +231,7 @@ class Decoder:
             _number("value", sent.value, 2**256 - 1).to_bytes(32),
             _optional("nonce", sent.nonce),
             _optional("gas", sent.gas),
-            _optional("gasPrice", sent.gas_price),
+            _price("gasPrice", sent.gas_price),
             None,
             _bytes("input", sent.input[:10] if sent.input else None),
             None,
@@ -214,7 +248,7 @@ class Decoder:
             Kind.RECEIPTS,
             _bytes("transactionHash", receipt.transaction_hash, 32),
             _optional("transactionIndex", receipt.transaction_index, limits.MAX_INDEX),
-            _optional("effectiveGasPrice", receipt.effective_gas_price),
+            _price("effectiveGasPrice", receipt.effective_gas_price),
             _optional("gasUsed", receipt.gas_used),
             None if status is None else bool(status),
             _bytes("contractAddress", receipt.contract_address, 20),
@@ -239,6 +273,26 @@ class Decoder:
             _bytes("data", log.data),
         )
 
+    def _trace(self, value: object) -> None:
+        trace = _convert(value, _Trace, "trace")
+        action = trace.action
+        call = (
+            self._place(trace),
+            _optional("transactionPosition", trace.transaction_position, limits.MAX_INDEX),
+            _bytes("transactionHash", trace.transaction_hash, 32),
+            ",".join(map(str, trace.trace_address)),
+        )
+        self._rows.setdefault(Kind.INTERNAL_TRANSFERS, [])
+        if trace.error:
+            self._keep(Kind.FAILED_CALLS, *call)
+            return
+        wei = _number("value", action.value or action.balance or 0, 2**256 - 1)
+        if trace.trace_address and wei and action.call_type not in _CALLS_THAT_MOVE_NOTHING:
+            created = trace.result.address if trace.result else None
+            sender = _bytes("from", action.sender or action.address or "", 20)
+            recipient = _bytes("to", action.to or action.refund_address or created or "", 20)
+            self._keep(Kind.INTERNAL_TRANSFERS, *call, sender, recipient, wei.to_bytes(32))
+
 
 def _convert(value: object, struct: type[_Struct], what: str) -> _Struct:
     try:
@@ -262,6 +316,12 @@ def _number(name: str, cell: str | int, maximum: int) -> int:
 
 def _optional(name: str, cell: str | int | None, maximum: int = limits.MAX_UINT64) -> int | None:
     return None if cell is None else _number(name, cell, maximum)
+
+
+def _price(name: str, cell: str | int | None) -> int | None:
+    """Anyone may bid more than a record holds, and that must not make a block unreadable."""
+    price = _optional(name, cell, 2**256 - 1)
+    return price and min(price, limits.MAX_UINT64)
 
 
 def _bytes(name: str, cell: str | None, size: int | None = None) -> bytes | None:

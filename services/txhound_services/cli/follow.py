@@ -1,0 +1,78 @@
+"""`txhound follow`: a live chain, into the raw topic or through the pipeline in this process."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from txhound.errors import InputError
+from txhound_services.cli import options
+
+_File = Path | None
+
+
+def follow(
+    node: options.NodeOption = None,
+    chain: options.ChainOption = None,
+    confirmations: Annotated[
+        str | None,
+        typer.Option(metavar="N|finalized", help="How far to stay behind the head. Default: 0."),
+    ] = None,
+    from_block: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="N", help="Where to begin the first time. Default: the head."),
+    ] = None,
+    to_block: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Stop after this block.")
+    ] = None,
+    allow_gap: Annotated[
+        bool, typer.Option("--allow-gap", help="Let --from-block skip blocks, with an alert.")
+    ] = False,
+    traces: options.TracesOption = None,
+    record: Annotated[
+        _File, typer.Option(metavar="FILE", help="Append the blocks here, for scan or replay.")
+    ] = None,
+    kafka: Annotated[
+        bool | None, typer.Option(help="Send to the raw topic. Default: if kafka_servers is set.")
+    ] = None,
+    alerts: Annotated[
+        _File, typer.Option(metavar="FILE", help="Without Kafka: append alerts here.")
+    ] = None,
+    state: Annotated[
+        _File, typer.Option(metavar="FILE", help="Without Kafka: keep the state here.")
+    ] = None,
+    model: options.ModelOption = None,
+    device: options.DeviceOption = None,
+    allow: options.AllowOption = None,
+    stream: options.StreamOption = None,
+    metrics_port: options.MetricsPort = None,
+    config: options.ConfigOption = None,
+) -> None:
+    """Follow a node's blocks, until SIGTERM or Ctrl-C. Run it again to resume."""
+    from txhound.settings import load_settings
+    from txhound_services.cli.outputs import refuse_overlap
+    from txhound_services.ingest.launch import Plan, run_follow
+    from txhound_services.streaming.logs import configure_logs
+
+    settings = load_settings(
+        config,
+        node=node or None,
+        confirmations=confirmations,
+        traces=traces,
+        model=model,
+        device=device,
+        allow=allow or None,
+        stream=stream,
+        metrics_port=metrics_port,
+    )
+    uses_kafka = settings.has_broker if kafka is None else kafka
+    if uses_kafka and (alerts or state or model or device or allow):
+        raise InputError(
+            "with Kafka the services raise the alerts, so --alerts, --state, --model, --device "
+            "and --allow do not apply here. To use them, add --no-kafka"
+        )
+    options.check_range(from_block, to_block)
+    refuse_overlap(alerts, state, record, inputs=filter(None, [config]))
+    configure_logs(settings.log_level, service="follow", stream=settings.stream)
+    plan = Plan(chain, from_block, to_block, allow_gap, record, uses_kafka, alerts, state)
+    run_follow(plan, settings)

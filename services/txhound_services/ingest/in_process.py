@@ -1,0 +1,144 @@
+"""The pipeline in this process, behind a log on disk that stands in for the raw topic.
+
+A snapshot alone would not do. An alert printed after it, on a block that is orphaned while the
+process is down, would never be closed.
+"""
+
+import sqlite3
+import time
+from collections.abc import Sequence
+from copy import deepcopy
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+import numpy as np
+
+from txhound.alerts.coverage import coverage_gap_alert
+from txhound.alerts.ocsf import now_ms, to_ocsf
+from txhound.atomic import atomic_write, remove_stale_drafts
+from txhound.errors import InputError
+from txhound.node.trail import Trail
+from txhound.pipeline import Pipeline
+from txhound.settings import Settings
+from txhound.snapshots import read_snapshot, write_snapshot
+from txhound.stages import pack, unpack
+from txhound_services.ingest.destination import retrace
+from txhound_services.streaming import metrics
+from txhound_services.streaming.messages import Message
+from txhound_services.streaming.raw import (
+    SKIPPED,
+    Blocks,
+    RawHeader,
+    RawReader,
+    Rejected,
+    Revert,
+    Skip,
+)
+
+
+class InProcess:
+    """Making one redoes the work since the snapshot at `path`, and prints its alerts again."""
+
+    def __init__(
+        self, pipeline: Pipeline, settings: Settings, path: Path, alerts: BinaryIO
+    ) -> None:
+        self.name = str(path)
+        self._pipeline, self._settings, self._path, self._alerts = pipeline, settings, path, alerts
+        self._reader = RawReader(pipeline.chain)
+        self._trail = Trail()
+        self._next_offset = 0
+        self._saved_offset: int | None = None
+        self._saved_at = time.monotonic()
+        self._log_path = path.with_name(f"{path.name}.log")
+        if path.exists():
+            self._restore()
+        try:
+            self._log = self._open_log()
+        except sqlite3.Error as error:
+            raise InputError(f"cannot be used: {error}", self._log_path) from error
+        self.checkpoint(final=True)
+
+    def trail(self) -> Trail:
+        return deepcopy(self._trail)
+
+    def deliver(self, messages: Sequence[tuple[RawHeader, bytes]]) -> None:
+        rows = [
+            (offset, msgspec.json.encode(header), body)
+            for offset, (header, body) in enumerate(messages, self._next_offset)
+        ]
+        self._change("INSERT INTO messages VALUES (?, ?, ?)", rows)
+        for row in rows:
+            self._apply(Message(*row))
+
+    def checkpoint(self, *, final: bool = False) -> None:
+        is_due = final or time.monotonic() - self._saved_at > self._settings.snapshot_seconds
+        if self._saved_offset == self._next_offset or not is_due:
+            return
+        position = {"follow.trail": pack(self._trail), "follow.offset": np.array(self._next_offset)}
+        remove_stale_drafts(self._path)
+        with atomic_write(self._path) as file:
+            write_snapshot(file, self._pipeline.chain, {**self._pipeline.snapshot(), **position})
+        self._change("DELETE FROM messages WHERE position < ?", [(self._next_offset,)])
+        self._saved_offset, self._saved_at = self._next_offset, time.monotonic()
+
+    def _restore(self) -> None:
+        snapshot, pipeline = read_snapshot(self._path), self._pipeline
+        if snapshot.chain is not pipeline.chain:
+            raise InputError(f"this state is of {snapshot.chain}, not {pipeline.chain}", self._path)
+        snapshot.restore_into(pipeline)
+        if "follow.trail" in snapshot.state:
+            self._trail = unpack(snapshot.state["follow.trail"], Trail)
+            self._saved_offset = self._next_offset = int(snapshot.state["follow.offset"])
+        else:
+            self._trail.skip_to(pipeline.features.last_block)
+
+    def _open_log(self) -> sqlite3.Connection:
+        log = sqlite3.connect(self._log_path)
+        if self._saved_offset is None:
+            # Whatever it holds follows a state that has since been removed or replaced.
+            log.execute("DROP TABLE IF EXISTS messages")
+        log.execute(
+            "CREATE TABLE IF NOT EXISTS messages (position INTEGER PRIMARY KEY, header, body)"
+        )
+        query = "SELECT * FROM messages WHERE position >= ? ORDER BY position"
+        for message in (Message(*row) for row in log.execute(query, (self._next_offset,))):
+            if message.offset != self._next_offset:
+                raise InputError("is of a later state than this one: remove it", self._log_path)
+            self._apply(message)
+        return log
+
+    def _change(self, statement: str, rows: Sequence[tuple[object, ...]]) -> None:
+        try:
+            with self._log:
+                self._log.executemany(statement, rows)
+        except sqlite3.Error as error:
+            raise InputError(f"cannot be written: {error}", self._log_path) from error
+
+    def _apply(self, message: Message) -> None:
+        pipeline, chain, alerts = self._pipeline, self._pipeline.chain, []
+        for entry in self._reader.read(message):
+            match entry:
+                case Blocks(header, records):
+                    for finding in pipeline.process(records, final=header.replay).findings:
+                        alerts.append(
+                            to_ocsf(finding, detected_at_ms=now_ms(), replay=header.replay)
+                        )
+                    metrics.TRANSACTIONS.labels(chain).inc(len(records.transactions))
+                case Revert(block):
+                    pipeline.rollback(block)
+                case Skip():
+                    span = entry.first_block, entry.last_block
+                    alerts.append(
+                        coverage_gap_alert(
+                            chain, *span, SKIPPED, detected_at_ms=now_ms(), replay=False
+                        )
+                    )
+                case Rejected():
+                    raise InputError(f"holds a damaged message: {entry.reason}", self._log_path)
+            retrace(self._trail, entry, self._settings.undo_blocks)
+        for alert in alerts:
+            self._alerts.write(msgspec.json.encode(alert) + b"\n")
+            self._alerts.flush()
+            metrics.ALERTS.labels(chain, alert["finding_info"]["types"][0]).inc()
+        self._next_offset = message.offset + 1

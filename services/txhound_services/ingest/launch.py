@@ -1,0 +1,118 @@
+"""Sets `txhound follow` up: the nodes, the destination, and a lock against a second one."""
+
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import structlog
+from filelock import FileLock, Timeout
+
+from txhound.chain.networks import Chain
+from txhound.errors import InputError
+from txhound.node.follower import Follower
+from txhound.node.pool import NodePool
+from txhound.node.recorder import Recorder
+from txhound.settings import Settings
+from txhound_services.ingest.destination import Destination
+from txhound_services.ingest.follow import Following, resume
+from txhound_services.streaming import metrics
+from txhound_services.streaming.health import Health, serve_http
+from txhound_services.streaming.outages import Patience
+
+USUAL_PORT = 9474
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Plan:
+    chain: Chain | None
+    first_block: int | None
+    last_block: int | None
+    allow_gap: bool
+    recording: Path | None
+    uses_kafka: bool
+    alerts: Path | None
+    state: Path | None
+
+
+def run_follow(plan: Plan, settings: Settings) -> None:
+    patience = Patience()
+    pool = NodePool(settings, plan.chain, stopping=patience.stopping, on_failure=_note_failure)
+    with ExitStack() as stack:
+        destination = _destination(plan, pool, patience, stack)
+        recorder = Recorder(plan.recording, pool.chain) if plan.recording else None
+        trail = resume(destination, pool, plan.first_block, allow_gap=plan.allow_gap)
+        follower = Follower(pool, trail, plan.first_block, plan.last_block)
+        health = Health(settings.stall_seconds, lambda: patience.waiting_for)
+        serve_http(health, settings, USUAL_PORT)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            before = signal.signal(number, lambda *_: patience.stopping.set())
+            stack.callback(signal.signal, number, before)
+        # Ends the retries of blocks that are still being fetched.
+        stack.callback(patience.stopping.set)
+        log.info(
+            "following into Kafka"
+            if plan.uses_kafka
+            else "following in this process, with no Kafka",
+            chain=pool.chain,
+            into=destination.name,
+            next_block=trail.last_block + 1,
+            head=follower.head.number,
+        )
+        Following(pool, follower, destination, recorder, health, patience).run()
+        log.info("stopped", last_block=trail.last_block)
+
+
+def _destination(plan: Plan, pool: NodePool, patience: Patience, stack: ExitStack) -> Destination:
+    """Each is imported only if it is used: one needs Kafka's client, the other the compiler."""
+    settings, chain = pool.settings, pool.chain
+    folder = settings.state_dir / settings.stream
+    if plan.uses_kafka:
+        from txhound_services.ingest.raw_topic import RawTopic
+
+        stack.enter_context(_only_follower(folder / f"follow-{chain}"))
+        return RawTopic(settings, chain, patience)
+
+    from txhound.bundles.bundle import load_bundle
+    from txhound.pipeline import Pipeline
+    from txhound_services.ingest.in_process import InProcess
+
+    state = plan.state or folder / f"follow-{chain}.npz"
+    stack.enter_context(_only_follower(state))
+    alerts = stack.enter_context(_appending(plan.alerts)) if plan.alerts else sys.stdout.buffer
+    bundle = load_bundle(settings.model)
+    pipeline = Pipeline(chain, bundle, settings, undo_blocks=settings.undo_blocks)
+    log.info("loaded bundle", bundle=bundle.manifest.version, device=pipeline.scorer.device)
+    return InProcess(pipeline, settings, state, alerts)
+
+
+@contextmanager
+def _only_follower(path: Path) -> Iterator[None]:
+    lock = FileLock(path.with_name(f"{path.name}.lock"), timeout=0)
+    try:
+        lock.acquire()
+    except Timeout as error:
+        raise InputError("another follow of this chain and stream is running", path) from error
+    except OSError as error:
+        raise InputError(f"cannot be written: {error.strerror}", path) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _appending(path: Path) -> BinaryIO:
+    try:
+        return path.open("ab")
+    except OSError as error:
+        raise InputError(f"cannot be written: {error.strerror}", path) from error
+
+
+def _note_failure(node: str, error: InputError) -> None:
+    metrics.NODE_FAILURES.labels(node).inc()
+    log.debug("a node failed", cause=str(error))

@@ -1,0 +1,1 @@
+"""Blocks from live nodes, over JSON-RPC."""

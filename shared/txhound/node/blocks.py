@@ -1,0 +1,112 @@
+"""Whole blocks: fetched from one node each, checked, decoded, and handed on in order."""
+
+import time
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from txhound.chain.records import ChainBatch
+from txhound.errors import InputError
+from txhound.node.endpoint import Endpoint, UnsupportedError
+from txhound.node.headers import Header, get_block, shaped
+from txhound.node.pool import NodePool
+from txhound.node.receipts import Listed, get_logs, get_receipts
+from txhound.node.traces import get_traces
+from txhound.sources.formats.json_rpc import Decoder
+from txhound.sources.formats.recording import BlockReplies
+from txhound.sources.replies import decode_results, records_of
+from txhound.web import UnavailableError
+
+MOST_BLOCKS_IN_BATCH = 256
+NO_RECEIPTS = (
+    "the node serves no receipts, so logs are read instead. Failed transactions cannot be told "
+    "from the others, and count as payments"
+)
+
+_TRANSACTIONS_IN_BATCH = 2000
+_BATCH_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Block:
+    header: Header
+    replies: BlockReplies
+    decoded: Decoder
+
+    @property
+    def lacks_receipts(self) -> bool:
+        return self.replies.logs is not None
+
+
+class _Body(msgspec.Struct):
+    transactions: list[Listed]
+
+
+def records_in(blocks: Sequence[Block]) -> ChainBatch:
+    return records_of([block.decoded for block in blocks])
+
+
+def fetch_blocks(pool: NodePool, wanted: Iterable[int | str]) -> Generator[Block, None, None]:
+    """By number or hash, several at once, in the order given."""
+    concurrency, remaining = pool.settings.node_concurrency, iter(wanted)
+    workers = ThreadPoolExecutor(concurrency, "fetch")
+
+    def begin(which: int | str) -> Any:
+        return workers.submit(pool.ask, partial(_fetch, which, pool.settings.traces))
+
+    try:
+        underway = deque(map(begin, islice(remaining, 2 * concurrency)))
+        while underway:
+            yield underway.popleft().result()
+            underway.extend(map(begin, islice(remaining, 1)))
+    finally:
+        workers.shutdown(wait=False, cancel_futures=True)
+
+
+def batched(blocks: Iterable[Block]) -> Iterator[list[Block]]:
+    """The blocks that came before an error are handed on before it is raised."""
+    batch: list[Block] = []
+    transactions, begun_at = 0, time.monotonic()
+    try:
+        for block in blocks:
+            batch.append(block)
+            transactions += len(block.replies.block["transactions"])
+            if (
+                transactions >= _TRANSACTIONS_IN_BATCH
+                or len(batch) >= MOST_BLOCKS_IN_BATCH
+                or time.monotonic() - begun_at > _BATCH_SECONDS
+            ):
+                full, batch = batch, []
+                yield full
+                transactions, begun_at = 0, time.monotonic()
+    except InputError:
+        if batch:
+            yield batch
+        raise
+    if batch:
+        yield batch
+
+
+def _fetch(which: int | str, with_traces: bool, endpoint: Endpoint) -> Block:
+    header, body = get_block(endpoint, which, whole=True)
+    listed = shaped(endpoint, f"block {header.number}", body, _Body).transactions
+    replies = BlockReplies(block=body)
+    if listed:
+        try:
+            replies.receipts = get_receipts(endpoint, header, listed)
+        except UnsupportedError:
+            replies.logs = get_logs(endpoint, header)
+        if with_traces:
+            replies.traces = get_traces(endpoint, header, listed)
+    try:
+        return Block(header, replies, decode_results(replies.results()))
+    except InputError as error:
+        raise UnavailableError(
+            f"{endpoint.name} sent a malformed block {header.number}: {error.cause}"
+        ) from error

@@ -1,0 +1,77 @@
+"""A recording of `follow`, read as the chain that stood when it ended."""
+
+from typing import BinaryIO
+
+import msgspec
+
+from txhound.chain.networks import NETWORKS
+from txhound.errors import InputError
+from txhound.sources.files.json_file import CHUNK_BYTES
+from txhound.sources.formats.json_rpc import Decoder
+from txhound.sources.formats.recording import FORMAT_VERSION, BlockReplies, Line
+from txhound.sources.intake import Intake
+from txhound.sources.limits import MAX_DOCUMENT, MIB
+from txhound.sources.report import Origin
+
+
+class _Version(msgspec.Struct):
+    txhound_recording: int
+
+
+def read_recording(stream: BinaryIO, intake: Intake) -> None:
+    recording = _Recording(intake)
+    for row, text in enumerate(iter(lambda: stream.readline(MAX_DOCUMENT), b""), 1):
+        if len(text) == MAX_DOCUMENT:
+            raise InputError(f"the line passes {MAX_DOCUMENT // MIB} MiB", intake.path, row)
+        if not text.isspace():
+            recording.add(text, row)
+    recording.release_through(None)
+
+
+class _Recording:
+    def __init__(self, intake: Intake) -> None:
+        self._intake, self._report = intake, intake.report
+        self._decoder = Decoder(intake.file, intake.report)
+        self._held: dict[int, tuple[int, Line]] = {}
+        self._unflushed_bytes = 0
+
+    def add(self, text: bytes, row: int) -> None:
+        origin = Origin(self._intake.file, row)
+        try:
+            version = msgspec.json.decode(text, type=_Version).txhound_recording
+            if version != FORMAT_VERSION:
+                cause = f"recording format {version} is not one that this txhound reads: upgrade it"
+                raise self._report.error(cause, origin)
+            line = msgspec.json.decode(text, type=Line)
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+            if text.endswith(b"\n"):
+                self._reject(origin, error)
+            else:
+                self._report.drop("the last line was cut off as it was being written", origin)
+            return
+        self._intake.has_rows = True
+        self._intake.fragments.chain_ids.setdefault(NETWORKS[line.chain].chain_id, origin)
+        if line.number in self._held and self._held[line.number][1].hash != line.hash:
+            for number in [number for number in self._held if number >= line.number]:
+                orphan = Origin(self._intake.file, self._held.pop(number)[0])
+                self._report.remark("left out: blocks that a reorg orphaned", orphan)
+        self._held[line.number] = row, line
+        self.release_through(line.settled)
+
+    def release_through(self, block: int | None) -> None:
+        for number in [number for number in self._held if block is None or number <= block]:
+            row, line = self._held.pop(number)
+            try:
+                replies = msgspec.json.decode(line.replies, type=BlockReplies)
+            except (msgspec.DecodeError, ValueError, RecursionError) as error:
+                self._reject(Origin(self._intake.file, row), error)
+                continue
+            self._decoder.add(list(replies.results()), row)
+            self._unflushed_bytes += len(line.replies)
+        if block is None or self._unflushed_bytes >= CHUNK_BYTES:
+            self._decoder.flush(self._intake.fragments)
+            self._unflushed_bytes = 0
+            self._report.stop_at_bad_row()
+
+    def _reject(self, origin: Origin, error: Exception) -> None:
+        self._report.reject("the line is not one that follow recorded", origin, example=str(error))
