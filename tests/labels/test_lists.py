@@ -209,6 +209,8 @@ def test_a_kind_is_not_guessed_from_a_layout_that_any_list_may_have(text):
         (f"{A} {B}\n", 1, "several addresses"),
         (f"Address,FLAG\n{A},1\n{B},0\n", 3, "yes-or-no flag"),
         (f"address,label\n{A},fraud\n{A},benign\n", 3, "both fraud and benign"),
+        (f"address,label\n{A},benign\n{B},bening\n", 3, "'bening', in label, is not"),
+        (f'// ours\n[\n"{A}"\n]', 2, "JSON has text above it"),
         (f"address,label\n{A},exchange\n", None, "are service, not fraud"),
         (f"{BITCOIN}\n", None, "1 are of other chains"),
         (A.encode("utf-16"), None, "UTF-8"),

@@ -6,19 +6,17 @@ import msgspec
 
 from txhound.chain.networks import Chain
 from txhound.labels.label import Label
-from txhound_services.streaming.messages import (
-    FORMAT_VERSION,
-    BadMessageError,
-    Message,
-    read_header,
-)
+from txhound_services.streaming.messages import BadMessageError, Message, read_header
+
+LABEL_VERSION = 1
+"""Other topics move to later versions without this one."""
 
 
 class LabelHeader(msgspec.Struct, frozen=True, kw_only=True):
     """Not a `Header`, whose chain cannot be null."""
 
     kind: Literal["label"]
-    format_version: int = FORMAT_VERSION
+    format_version: int = LABEL_VERSION
     chain: Chain | None
 
 
@@ -31,7 +29,8 @@ def encode_label(label: Label) -> tuple[LabelHeader, bytes]:
 
 
 def read_label(message: Message) -> Label:
-    read_header(message, _HEADER)
+    if (version := read_header(message, _HEADER).format_version) != LABEL_VERSION:
+        raise BadMessageError(f"its format, {version}, is not one that this txhound reads")
     try:
         return _LABEL.decode(message.body)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:

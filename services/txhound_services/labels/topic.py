@@ -9,9 +9,9 @@ from typing import TypeVar
 from txhound.labels.label import Label
 from txhound.labels.store import LabelStore
 from txhound.settings import Settings
-from txhound_services.labels.messages import encode_label, read_label
+from txhound_services.labels.messages import LABEL_VERSION, encode_label, read_label
 from txhound_services.streaming.broker import Broker
-from txhound_services.streaming.messages import FORMAT_VERSION, BadMessageError
+from txhound_services.streaming.messages import BadMessageError
 from txhound_services.streaming.outages import InterruptedWaitError, OutageError, Patience
 from txhound_services.streaming.publisher import Publisher
 from txhound_services.streaming.topics import Topic
@@ -32,7 +32,7 @@ class LabelsTopic:
         self._broker = Broker(settings)
         identity = self._broker.create_topics()[Topic.LABELS].identity
         # With the format, so that a later txhound goes back for what this one could not read.
-        self._identity = f"{identity}/{FORMAT_VERSION}"
+        self._identity = f"{identity}/{LABEL_VERSION}"
         self.received = 0
         self.sent = 0
         self.unreadable = 0

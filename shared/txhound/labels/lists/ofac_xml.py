@@ -1,6 +1,7 @@
 """The US Treasury's own SDN.XML and SDN_ADVANCED.XML, a party at a time."""
 
 import io
+import re
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser
 
@@ -13,7 +14,7 @@ from txhound.sources.limits import MIB
 
 _ROOTS = ("sdnList", "Sanctions")
 _RECORDS = ("sdnEntry", "FeatureType", "DistinctParty")
-_ADDRESS_TYPE = "Digital Currency Address"
+_ADDRESS_TYPE = re.compile(r"\s*Digital\s+Currency\s+Address")
 
 
 def read_ofac_xml(stream: io.BufferedReader, path: Path) -> Listing:
@@ -77,7 +78,7 @@ class _Parties:
 
     def _take(self, record: Element) -> None:
         if record.tag == "FeatureType":
-            if (record.text or "").startswith(_ADDRESS_TYPE):
+            if _ADDRESS_TYPE.match(record.text or ""):
                 self._address_types.add(record.get("ID"))
             return
         if record.tag == "sdnEntry":
@@ -85,7 +86,7 @@ class _Parties:
             addresses = [
                 identifier.findtext("idNumber", "")
                 for identifier in record.iterfind("idList/id")
-                if identifier.findtext("idType", "").startswith(_ADDRESS_TYPE)
+                if _ADDRESS_TYPE.match(identifier.findtext("idType", ""))
             ]
         else:
             primary = record.find(".//Alias[@Primary='true']/DocumentedName")

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from txhound.errors import InputError
+from txhound.labels.kinds import Kind
 from txhound.labels.lists.listing import Entry, Listing
 from txhound.labels.lists.table import ADDRESS_COLUMNS, UNNAMED, Table
 from txhound.labels.lists.vocabulary import kind_named
@@ -25,7 +26,11 @@ def read_plain(table: Table, path: Path) -> Listing:
     deciding, category = present(_DECIDING) + unnamed, present(_CATEGORY)
     name, chain, date = present(_NAME) + unnamed, present(_CHAIN), present(_DATE)
     for column in deciding:
-        _refuse_flags(table, column, path)
+        _refuse_unclear_classes(table, column, path)
+
+    def says_kind(cells: dict[str, str], column: str) -> bool:
+        return column in deciding and kind_named([cells[column]]) is not None
+
     entries = []
     for row, cells in table.rows:
         kinds = (kind_named([cells[column]]) for column in deciding + category)
@@ -35,7 +40,7 @@ def read_plain(table: Table, path: Path) -> Listing:
                 cells[address[0]],
                 next(filter(None, kinds), None),
                 network=_first(cells, chain),
-                name=_first(cells, [it for it in name if not kind_named([cells[it]])]),
+                name=_first(cells, [it for it in name if not says_kind(cells, it)]),
                 category=_first(cells, category),
                 listed_on=_first(cells, date),
             )
@@ -47,10 +52,16 @@ def _first(cells: dict[str, str], columns: list[str]) -> str:
     return next(filter(None, (cells[column] for column in columns)), "")
 
 
-def _refuse_flags(table: Table, column: str, path: Path) -> None:
-    """Or `--as fraud` would accuse the rows marked 0 with the rest."""
-    values = {cells[column].lower() for _, cells in table.rows} - {""}
-    if values <= _YES | _NO and values & _NO:
-        row = next(row for row, cells in table.rows if cells[column].lower() in _NO)
+def _refuse_unclear_classes(table: Table, column: str, path: Path) -> None:
+    """Or `--as fraud` would accuse the rows marked 0, or `bening`, with the rest."""
+    first_rows = {cells[column]: row for row, cells in reversed(table.rows)}
+    values = first_rows.keys() - {""}
+    noes = [first_rows[value] for value in values if value.lower() in _NO]
+    if noes and all(value.lower() in _YES | _NO for value in values):
         cause = f"{column} is a yes-or-no flag: write fraud, benign or service in its place"
-        raise InputError(cause, path, row)
+        raise InputError(cause, path, min(noes))
+    kinds = {value: kind_named([value]) for value in values}
+    if Kind.BENIGN in kinds.values() and (unknown := [it for it in values if not kinds[it]]):
+        value = min(unknown, key=first_rows.__getitem__)
+        cause = f"{value[:40]!r}, in {column}, is not fraud, benign or service"
+        raise InputError(cause, path, first_rows[value])

@@ -5,7 +5,6 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path
 
 from txhound.errors import InputError
@@ -24,7 +23,6 @@ _LONGEST_HEADER = 65_536
 # `#1,0x…` is a numbered row.
 _COMMENT = re.compile(r"^ *#(?![0-9]* *[,;\t|]).*", re.MULTILINE)
 _MISTYPED = re.compile(r"\W*0x[0-9a-f]", re.IGNORECASE)
-_column_name = lru_cache(maxsize=MAX_COLUMNS)(plain_word)
 
 
 @dataclass(frozen=True)
@@ -41,13 +39,14 @@ class Table:
 def from_items(items: list[object], path: Path) -> Table:
     """An item's row is its place in the array, from 1."""
     rows: list[dict[str, str]] = []
+    keys: dict[str, None] = {}
     for item in items:
         fields = item if isinstance(item, dict) else {"address": item}
-        rows.append({_column_name(key): _cell(value) for key, value in fields.items()})
-    columns = list(dict.fromkeys(column for row in rows for column in row))
-    _check_size(len(columns), len(rows), path)
-    blank = dict.fromkeys(columns, "")
-    return Table(columns, [(number, blank | row) for number, row in enumerate(rows, 1)])
+        keys.update(dict.fromkeys(fields))
+        _check_size(len(keys), len(items), path)
+        rows.append({plain_word(key): _cell(value) for key, value in fields.items()})
+    blank = dict.fromkeys(map(plain_word, keys), "")
+    return Table(list(blank), [(number, blank | row) for number, row in enumerate(rows, 1)])
 
 
 def from_text(text: str, path: Path) -> Table:
@@ -62,6 +61,8 @@ def from_text(text: str, path: Path) -> Table:
         if line.isspace():
             start += len(line)
             continue
+        if line.strip() in ("[", "{"):
+            raise InputError("the JSON has text above it: take that out", path, row)
         delimiter = max(_DELIMITERS, key=line.count)
         cells = _split(line, delimiter)
         names = [plain_word(cell) for cell in cells]
@@ -94,7 +95,7 @@ def _with_header(names: list[str], text: str, first_row: int, delimiter: str, pa
     rows, short_rows = [], []
     for row, cells in _records(text, first_row, delimiter, path):
         # Files joined with `cat` repeat their header.
-        if not any(map(resembles_address, cells)) and _names(cells[: len(names)]) == names:
+        if len(cells) >= len(names) and all(map(_is_named, cells, names)):
             continue
         if any(cells[len(names) :]):
             raise InputError("the row has more cells than the header", path, row)
@@ -165,8 +166,8 @@ def _at_first_space(cells: list[str]) -> list[str]:
     return cells
 
 
-def _names(cells: list[str]) -> list[str]:
-    return [plain_word(cell) for cell in cells]
+def _is_named(cell: str, name: str) -> bool:
+    return not cell.startswith("0x") and plain_word(cell) == name
 
 
 def _cell(value: object) -> str:

@@ -1,7 +1,9 @@
 """The words in which lists name kinds and chains, and how they write addresses."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 
 from txhound.chain.networks import NETWORKS, Chain
 from txhound.labels.kinds import Kind
@@ -35,9 +37,10 @@ _NON_EVM = re.compile(r"(?!0x|[0-9a-f]{38,42}$)([a-z]+:)?[a-z0-9]{25,110}", re.I
 _HEX = re.compile(r"0x[0-9a-f]{30,50}", re.IGNORECASE)
 
 
+@lru_cache(maxsize=1024)
 def plain_word(text: str) -> str:
     """`Wallet Address`, `walletAddress` and `wallet-address` are one word."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text)
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", text))
     return "_".join(re.findall(r"[^\W_]+", spaced.lower()))
 
 
