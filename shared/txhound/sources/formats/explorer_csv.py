@@ -34,6 +34,7 @@ _ALIASES = {
 _ADVICE = {
     "Blockno": "Old exports lack it, and a time does not tell the block: export the file again, "
     "or fetch the history with txhound download",
+    "UnixTimestamp": "DateTime (UTC) can stand for UnixTimestamp, but a local time cannot",
     "Value_IN": f"The coin in its name must be one of {', '.join(CHAIN_IDS)}",
 }
 _INNER_ERROR = (
@@ -87,6 +88,7 @@ def _transactions(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
 def _internal_transfers(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
     # With no index to join by, an amount that a spreadsheet cut short would count twice.
     value = _value(chunk, gives_way=True)
+    chunk.require("Txhash", chunk.text("Txhash"))
     failed = chunk.text("Status").str.to_lowercase().str.starts_with("error").fill_null(False)
     chunk.clear("Status", failed)
     failed |= chunk.flag("Status").fill_null(False) | chunk.text("ErrCode").is_not_null()
@@ -113,6 +115,7 @@ def _tokens(chunk: Chunk) -> pl.Series:
 
 def _token_transfers(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
     tokens = _tokens(chunk)
+    chunk.require("Txhash", chunk.text("Txhash"))
     chunk.rewrite("USDValueDayOfTx", chunk.text("USDValueDayOfTx").str.strip_chars("$ "))
     amounts = Decimals(chunk, "TokenValue", _WITNESSES)
     chunk.note_rounding("TokenValue", amounts.has_exponent)

@@ -60,7 +60,7 @@ class Pages:
 
     def _check_download(self, reply: dict[str, Any], row: int) -> None:
         version = reply.get("txhound_download", DOWNLOAD_VERSION)
-        if version != DOWNLOAD_VERSION:
+        if _digits(version) != str(DOWNLOAD_VERSION):
             raise InputError(
                 f"the download is of format version {quoted(version)} (txhound_download), and "
                 f"this txhound reads version {DOWNLOAD_VERSION}: upgrade it, or download again",
@@ -70,7 +70,7 @@ class Pages:
         if "chainid" not in reply and "txhound_download" not in reply:
             return
         supported = {str(network.chain_id): network.chain_id for network in NETWORKS.values()}
-        chain_id = supported.get(str(reply.get("chainid")))
+        chain_id = supported.get(_digits(reply.get("chainid")))
         if chain_id is None:
             cause = f"chainid is not one of {', '.join(supported)}: {quoted(reply.get('chainid'))}"
             raise InputError(cause, self._intake.path, row)
@@ -78,7 +78,7 @@ class Pages:
 
     def _results(self, reply: dict[str, Any], row: int) -> list[object]:
         status, message, result = (reply.get(key) for key in ("status", "message", "result"))
-        is_ok = str(status) == "1"
+        is_ok = _digits(status) == "1"
         if is_ok and isinstance(result, list):
             return result
         if result == [] and _NOTHING_FOUND.fullmatch(str(message).strip()):
@@ -91,6 +91,10 @@ class Pages:
             f"{quoted(message)}, {quoted(result)}. Fetch it again"
         )
         raise InputError(cause, self._intake.path, row)
+
+
+def _digits(number: object) -> str:
+    return str(number).removesuffix(".0")
 
 
 def _fingerprint(result: object) -> bytes:
