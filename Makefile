@@ -28,6 +28,8 @@ DATA ?= $(TXHOUND_TEST_DATA)
 
 bench: .venv/.full
 	$(BIN)/python -m tests.benchmarks.scan $(if $(DATA),"$(DATA)/etherscan-2022")
+	$(BIN)/python -m tests.benchmarks.memory
+	$(if $(DATA),$(BIN)/python -m tests.benchmarks.decoding "$(DATA)/samples/rpc")
 
 bench-stream: .venv/.full
 	$(BIN)/python -m tests.benchmarks.stream $(if $(DATA),"$(DATA)/etherscan-2022")

@@ -129,6 +129,14 @@ services:
       neo4j:
         condition: service_healthy
 
+  follow:
+    <<: *service
+    profiles: [follow]
+    command: [follow]
+    environment:
+      <<: [*settings, *metrics-settings]
+      TXHOUND_NODE: ${NODE_URLS:-}
+
   tools:
     <<: *txhound
     profiles: [tools]

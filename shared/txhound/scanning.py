@@ -10,8 +10,9 @@ from txhound.errors import InputError
 from txhound.pipeline import Outcome, Pipeline
 from txhound.settings import Settings
 from txhound.snapshots import read_snapshot
-from txhound.sources.source import OpenSource
+from txhound.sources.source import OpenSource, totals_in_range
 from txhound.sources.totals import Totals
+from txhound.stages import BEFORE_GENESIS
 
 
 class Scan:
@@ -24,6 +25,8 @@ class Scan:
         *,
         chain: Chain | None = None,
         state: Path | None = None,
+        first_block: int = 0,
+        last_block: int | None = None,
     ) -> None:
         bundle = load_bundle(settings.model)
         snapshot = read_snapshot(state) if state else None
@@ -36,9 +39,12 @@ class Scan:
         self.pipeline = Pipeline(chain or self.source.chain or Chain.ETHEREUM, bundle, settings)
         if snapshot:
             snapshot.restore_into(self.pipeline)
-        self._first_block = self.pipeline.features.last_block + 1
-        self._passed_over = self.source.totals(0, self._first_block - 1)
-        self._expected = self.source.totals(self._first_block)
+        self._reached, self._last_block = self.pipeline.features.last_block, last_block
+        self._first_block = max(first_block, self._reached + 1)
+        if (first_block, last_block) != (0, None):
+            totals_in_range(self.source, first_block, last_block)
+        self._passed_over = self.source.totals(first_block, self._reached)
+        self._expected = self.source.totals(self._first_block, last_block)
         self.scanned = Totals()
 
     @property
@@ -51,14 +57,14 @@ class Scan:
         return [*self.source.notes, *self._note_on_resuming(), *self._blind_spots()]
 
     def run(self) -> Iterator[tuple[ChainBatch, Outcome]]:
-        for batch in self.source.batches(self._batch_size, self._first_block):
+        for batch in self.source.batches(self._batch_size, self._first_block, self._last_block):
             self.scanned += Totals.of(batch)
             yield batch, self.pipeline.process(batch)
 
     def _note_on_resuming(self) -> Iterator[str]:
-        reason = f"the saved state already reaches block {self._first_block - 1}"
+        reason = f"the saved state already reaches block {self._reached}"
         if self._passed_over is None:
-            if self._first_block:
+            if self._reached != BEFORE_GENESIS:
                 yield f"passing over any earlier blocks: {reason}"
         elif self._passed_over.rows:
             yield f"passed over {self._passed_over.rows:,} records: {reason}"

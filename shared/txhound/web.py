@@ -42,13 +42,14 @@ def exchange(client: httpx.Client, request: httpx.Request, *, most_bytes: int) -
     server = redacted(request.url)
     # The client's timeout is for each read, which a trickle of bytes would never trip.
     deadline = time.monotonic() + (client.timeout.read or 0)
-    body = bytearray()
+    chunks, size = [], 0
     try:
         response = client.send(request, stream=True)
         try:
             for chunk in response.iter_bytes():
-                body += chunk
-                if len(body) > most_bytes:
+                chunks.append(chunk)
+                size += len(chunk)
+                if size > most_bytes:
                     raise InputError(f"{server} sent more than the limit of {most_bytes:,} bytes")
                 if time.monotonic() > deadline:
                     raise httpx.ReadTimeout("timed out")
@@ -58,4 +59,4 @@ def exchange(client: httpx.Client, request: httpx.Request, *, most_bytes: int) -
         raise UnavailableError(f"{server} does not answer: {error}") from None
     asked = response.headers.get("Retry-After", "")
     seconds = min(int(asked[:9]), _LONGEST_RETRY_AFTER_SECONDS) if asked.isdecimal() else 0
-    return Reply(response.status_code, bytes(body), seconds)
+    return Reply(response.status_code, b"".join(chunks), seconds)

@@ -20,11 +20,10 @@ from deploy.servers.kafka import Kafka
 from tests.pipelines import a_pipeline, findings_of
 from tests.streaming.stack import PIPELINE, Stack
 from txhound.bundles.bundle import load_bundle
-from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 from txhound.simulator.chain import simulate
 from txhound.sources.history import read_history
-from txhound_services.ingest.replay import RECORDS_PER_MESSAGE, send_blocks
+from txhound_services.ingest.raw_topic import RECORDS_PER_MESSAGE
 from txhound_services.streaming.topics import Topic
 
 BARE_TRANSACTIONS = 100_000
@@ -130,7 +129,7 @@ def latency(folder, kafka, records):
         for number, block in enumerate(records.split(BLOCK_TRANSACTIONS)):
             time.sleep(max(started + number / BLOCKS_PER_SECOND - time.perf_counter(), 0))
             sent_at[block.first_block] = time.perf_counter()
-            send_blocks(stack.publisher, Chain.ETHEREUM, block, replay=False)
+            stack.send(block, rows=block.rows, replay=False)
         listener.wait()
         metrics = stack.get("features", "/metrics")[1]
     snapshots = metrics.split("txhound_snapshot_pause_seconds_count ")[1].split(".")[0]

@@ -19,11 +19,12 @@ from txhound.settings import Settings, load_settings
 ROOT = Path(__file__).parents[2]
 PASSWORD = "chosen-by-the-operator"
 STAGES = ("features", "scorer", "alerter", "graph")
-LONG_RUNNING = ("kafka", "neo4j", *STAGES)
+LONG_RUNNING = ("kafka", "neo4j", "follow", *STAGES)
 
 
 def render(**variables):
-    options = ["--env-file", ".env.example", "--file", "docker-compose.yml", "--profile", "tools"]
+    options = ["--env-file", ".env.example", "--file", "docker-compose.yml"]
+    options += ["--profile", "tools", "--profile", "follow"]
     return subprocess.run(
         [require_program("docker-compose"), *options, "config"],
         cwd=ROOT,
@@ -93,6 +94,13 @@ def test_a_stage_gets_settings_that_txhound_accepts(services, name, monkeypatch)
     assert (settings.metrics_host, settings.metrics_port) == ("0.0.0.0", 9470)
     advertised = services["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"]
     assert advertised == f"CONTAINERS://{settings.kafka_servers},HOST://127.0.0.1:9092"
+
+
+def test_the_nodes_urls_reach_only_the_follower():
+    ending = render(NEO4J_PASSWORD=PASSWORD, NODE_URLS="https://node.example/key")
+
+    services = yaml.safe_load(ending.stdout)["services"]
+    assert [name for name, service in services.items() if "/key" in str(service)] == ["follow"]
 
 
 def test_only_the_graph_service_waits_for_neo4j(services):

@@ -31,6 +31,11 @@ def digest(*parts):
     return "0x" + hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
+def result_in(path):
+    saved = json.loads(path.read_text())
+    return saved.get("result", saved) if isinstance(saved, dict) else saved
+
+
 class FakeNode:
     """A fault is a function in `faults`, under a method's name, that takes the right result."""
 
@@ -84,7 +89,7 @@ class FakeNode:
 
     def grow(self, blocks, name="payer"):
         for _ in range(blocks):
-            self.mine((name, f"payee {self.head}", 1), (f"payee {self.head}", "shop", 0.5))
+            self.mine((name, f"payee {self.head}", 0.02), (f"payee {self.head}", "shop", 0.01))
         return self
 
     def phish(self, suspect="thief"):

@@ -1,12 +1,11 @@
 """Whatever a node does, the result is the right one or a clear error, and never an empty block."""
 
-import json
 import threading
 
 import pytest
 
 from tests.node.conftest import Witness, a_pool
-from tests.node.fake_node import KEY, FakeNode, Http, RpcError, at_first, digest, failing
+from tests.node.fake_node import KEY, FakeNode, Http, RpcError, at_first, digest, failing, result_in
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.node.blocks import fetch_blocks, records_in
@@ -213,8 +212,7 @@ def test_unknown_fields_and_an_absurd_gas_price_do_not_make_a_block_unreadable(n
 @pytest.mark.parametrize("faults", [{}, {BY_BLOCK: NOT_OFFERED}])
 def test_a_real_block_gives_the_records_of_its_files(real_data, name, faults):
     paths = [real_data / f"samples/rpc/{name}-{part}.json" for part in ("block", "receipts")]
-    block, receipts = (json.loads(path.read_text()) for path in paths)
-    block, receipts = (v["result"] if "result" in v else v for v in (block, receipts))
+    block, receipts = map(result_in, paths)
     with FakeNode() as node:
         node.add(block, receipts).faults = faults
 

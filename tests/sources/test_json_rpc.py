@@ -49,8 +49,8 @@ def test_replies_decode_without_files(tmp_path):
 
 
 @pytest.mark.parametrize("bad", ["<html>", None])
-def test_a_bad_reply_is_named_by_its_position(bad):
-    with pytest.raises(InputError, match="node, row 2"):
+def test_a_bad_reply_is_refused(bad):
+    with pytest.raises(InputError, match="Nothing was decoded"):
         decode_results([BLOCK, bad])
 
 

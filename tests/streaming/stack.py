@@ -13,14 +13,15 @@ import urllib.request
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
+from txhound.alerts.ocsf import now_ms
 from txhound.chain.networks import Chain
 from txhound.settings import load_settings
-from txhound_services.ingest.replay import send_blocks
 from txhound_services.streaming.broker import Broker
 from txhound_services.streaming.connection import client_config
 from txhound_services.streaming.outages import OutageError, Patience
 from txhound_services.streaming.publisher import Publisher
-from txhound_services.streaming.topics import Topic, group_of
+from txhound_services.streaming.raw import encode_blocks
+from txhound_services.streaming.topics import PARTITION_OF, Topic, group_of
 
 TXHOUND = ["-m", "txhound_services"]
 PIPELINE = ["features", "scorer", "alerter"]
@@ -107,7 +108,8 @@ class Stack:
 
     def send(self, records, chain=Chain.ETHEREUM, rows=500, replay=True):
         for batch in records.split(rows):
-            send_blocks(self.publisher, chain, batch, replay=replay)
+            for header, body in encode_blocks(chain, batch, replay=replay, sent_at_ms=now_ms()):
+                self.publisher.send(Topic.RAW, PARTITION_OF[chain], header, body)
         self.publisher.flush()
 
     def log(self, name):

@@ -9,8 +9,10 @@ from tests.streaming.stack import Stack
 from txhound.chain.networks import Chain
 from txhound.sources.history import read_history
 from txhound_services.cli.replaying import replay_source
-from txhound_services.ingest import pacing, replay
+from txhound_services.ingest import pacing
+from txhound_services.ingest.raw_topic import RawTopic
 from txhound_services.streaming.connection import client_config
+from txhound_services.streaming.outages import Patience
 from txhound_services.streaming.raw import Blocks, RawReader, Revert, encode_blocks
 from txhound_services.streaming.topics import Topic
 
@@ -71,8 +73,8 @@ def test_a_revert_moves_the_point_to_resume_from(stack):
     stack.publisher.send(Topic.RAW, 0, Revert(6, chain=Chain.ETHEREUM))
     stack.publisher.flush()
 
-    assert replay.last_block_sent(stack.broker, Chain.ETHEREUM) == 6
-    assert replay.last_block_sent(stack.broker, Chain.BSC) == -1
+    assert RawTopic(stack.settings, Chain.ETHEREUM, Patience()).trail().last_block == 6
+    assert RawTopic(stack.settings, Chain.BSC, Patience()).trail().last_block == -1
 
 
 @pytest.mark.parametrize(

@@ -22,9 +22,7 @@ def follow(
         int | None,
         typer.Option(min=0, metavar="N", help="Where to begin the first time. Default: the head."),
     ] = None,
-    to_block: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Stop after this block.")
-    ] = None,
+    to_block: options.ToBlock = None,
     allow_gap: Annotated[
         bool, typer.Option("--allow-gap", help="Let --from-block skip blocks, with an alert.")
     ] = False,

@@ -13,6 +13,16 @@ Paths = Annotated[
     list[Path],
     typer.Argument(metavar="PATH...", help="Files or folders of chain history, in any order."),
 ]
+PathsOrNode = Annotated[
+    list[Path] | None,
+    typer.Argument(metavar="[PATH]...", help="Files or folders of chain history. None: a node."),
+]
+FromBlock = Annotated[
+    int | None, typer.Option("--from-block", min=0, metavar="N", help="The first block to read.")
+]
+ToBlock = Annotated[
+    int | None, typer.Option("--to-block", min=0, metavar="N", help="The last block to read.")
+]
 ChainOption = Annotated[
     Chain | None,
     typer.Option(

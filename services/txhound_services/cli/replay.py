@@ -1,4 +1,4 @@
-"""`txhound replay`: files into the raw topic."""
+"""`txhound replay`: files, or a node's past blocks, into the raw topic."""
 
 from typing import Annotated
 
@@ -9,13 +9,13 @@ from txhound_services.cli import options
 
 
 def replay(
-    paths: options.Paths,
+    paths: options.PathsOrNode = None,
     chain: options.ChainOption = None,
     stream: options.StreamOption = None,
-    from_block: Annotated[int, typer.Option(min=0, metavar="N", help="The first to send.")] = 0,
-    to_block: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="The last to send.")
-    ] = None,
+    node: options.NodeOption = None,
+    from_block: options.FromBlock = None,
+    to_block: options.ToBlock = None,
+    traces: options.TracesOption = None,
     speed: Annotated[
         float | None,
         typer.Option(metavar="X", help="Send at X times chain time. Default: flat out."),
@@ -27,11 +27,18 @@ def replay(
     if speed is not None and not speed >= 0.001:
         raise InputError("--speed must be at least 0.001")
     from txhound.settings import load_settings
-    from txhound.sources.history import files_source
     from txhound_services.cli.replaying import replay_source
+    from txhound_services.cli.sources import choose_source
     from txhound_services.streaming.logs import configure_logs
 
-    settings = load_settings(config, stream=stream)
+    settings = load_settings(config, stream=stream, node=node or None, traces=traces)
     configure_logs(settings.log_level, service="replay", stream=settings.stream)
-    source = files_source(paths, settings, skip_bad_rows=skip_bad_rows)(chain)
-    replay_source(source, settings, chain, from_block, to_block, speed)
+    source = choose_source(
+        paths or [],
+        settings,
+        from_block,
+        to_block,
+        has_node_options=bool(node or traces),
+        skip_bad_rows=skip_bad_rows,
+    )
+    replay_source(source(chain), settings, chain, from_block or 0, to_block, speed)

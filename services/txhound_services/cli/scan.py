@@ -14,8 +14,12 @@ _Output = Path | None
 
 
 def scan(
-    paths: options.Paths,
+    paths: options.PathsOrNode = None,
     chain: options.ChainOption = None,
+    node: options.NodeOption = None,
+    from_block: options.FromBlock = None,
+    to_block: options.ToBlock = None,
+    traces: options.TracesOption = None,
     alerts: Annotated[
         _Output, typer.Option(metavar="FILE", help="Write alerts here, not to standard output.")
     ] = None,
@@ -42,8 +46,8 @@ def scan(
     from txhound.scanning import Scan
     from txhound.settings import load_settings
     from txhound.snapshots import write_snapshot
-    from txhound.sources.history import files_source
     from txhound_services.cli.scan_results import ScanResults
+    from txhound_services.cli.sources import choose_source
 
     settings = load_settings(
         config,
@@ -52,15 +56,31 @@ def scan(
         batch_size=batch_size,
         max_addresses=max_addresses,
         allow=allow or None,
+        node=node or None,
+        traces=traces,
+    )
+    source = choose_source(
+        paths or [],
+        settings,
+        from_block,
+        to_block,
+        has_node_options=bool(node or traces),
+        skip_bad_rows=skip_bad_rows,
     )
     with output_files(alerts, scores, report, save_state) as files:
         alerts_file, scores_file, report_file, state_file = files
-        source = files_source(paths, settings, skip_bad_rows=skip_bad_rows)
-        job = Scan(source, settings, chain=chain, state=state)
+        job = Scan(
+            source,
+            settings,
+            chain=chain,
+            state=state,
+            first_block=from_block or 0,
+            last_block=to_block,
+        )
         refuse_overlap(alerts, scores, report, save_state, inputs=job.source.files)
         refuse_overlap(alerts, scores, report, inputs=filter(None, [state, config]))
         results = ScanResults(job, alerts_file, scores_file, report_file)
-        results.run(sources=[str(path) for path in paths])
+        results.run(sources=[str(path) for path in paths] if paths else ["a node"])
         if state_file:
             write_snapshot(state_file, job.pipeline.chain, job.pipeline.snapshot())
     say(results.totals_line(time.perf_counter() - started))

@@ -15,7 +15,8 @@ from txhound_training.recipe import Recipe
 _Folders = Annotated[
     list[Path],
     typer.Argument(
-        metavar="FOLDER...", help="Folders of history with a labels.csv, or a folder of those."
+        metavar="FOLDER...",
+        help="Folders with a labels.csv or XBlock's layout, or a folder of those.",
     ),
 ]
 _Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="One seed gives one result.")]

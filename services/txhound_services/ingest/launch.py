@@ -1,5 +1,6 @@
 """Sets `txhound follow` up: the nodes, the destination, and a lock against a second one."""
 
+import gc
 import signal
 import sys
 from collections.abc import Iterator
@@ -47,12 +48,17 @@ def run_follow(plan: Plan, settings: Settings) -> None:
         destination = _destination(plan, pool, patience, stack)
         recorder = Recorder(plan.recording, pool.chain) if plan.recording else None
         trail = resume(destination, pool, plan.first_block, allow_gap=plan.allow_gap)
-        follower = Follower(pool, trail, plan.first_block, plan.last_block)
+        follower = Follower(
+            pool, trail, plan.first_block, plan.last_block, with_replies=bool(recorder)
+        )
         health = Health(settings.stall_seconds, lambda: patience.waiting_for)
         serve_http(health, settings, USUAL_PORT)
         for number in (signal.SIGTERM, signal.SIGINT):
             before = signal.signal(number, lambda *_: patience.stopping.set())
             stack.callback(signal.signal, number, before)
+        # Full collections of all that the imports made would otherwise show in the latency.
+        gc.freeze()
+        stack.callback(gc.unfreeze)
         # Ends the retries of blocks that are still being fetched.
         stack.callback(patience.stopping.set)
         log.info(

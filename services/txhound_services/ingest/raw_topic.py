@@ -13,6 +13,7 @@ from txhound_services.streaming.publisher import Publisher
 from txhound_services.streaming.raw import RawHeader, RawReader
 from txhound_services.streaming.topics import PARTITION_OF, Topic
 
+RECORDS_PER_MESSAGE = 4000
 _FIRST_LOOK_BACK = 8
 
 
@@ -43,10 +44,16 @@ class RawTopic:
                 return trail if has_blocks else None
             look_back *= 4
 
-    def deliver(self, messages: Sequence[tuple[RawHeader, bytes]]) -> None:
+    def send(self, messages: Sequence[tuple[RawHeader, bytes]]) -> None:
         for header, body in messages:
             self._publisher.send(Topic.RAW, self._partition, header, body)
+
+    def flush(self) -> None:
         self._publisher.flush()
+
+    def deliver(self, messages: Sequence[tuple[RawHeader, bytes]]) -> None:
+        self.send(messages)
+        self.flush()
 
     def checkpoint(self, *, final: bool = False) -> None:
         pass

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from txhound.errors import InputError
-from txhound.explorer.quoting import printable
 from txhound.labels.store import LabelStore, open_store, store_path
+from txhound.quoting import printable
 from txhound.settings import Settings
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ import tenacity
 from txhound import web
 from txhound.chain.networks import NETWORKS, Chain
 from txhound.errors import InputError
-from txhound.explorer.quoting import without_secrets
+from txhound.quoting import without_secrets
 from txhound.settings import Settings
 from txhound.sources.limits import MIB
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from txhound import web
 from txhound.errors import InputError
-from txhound.explorer.quoting import without_secrets
+from txhound.quoting import without_secrets
 from txhound.settings import Settings
 from txhound.sources.limits import MIB
 

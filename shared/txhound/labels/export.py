@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from txhound.chain.networks import Chain
-from txhound.explorer.quoting import printable
 from txhound.labels.kinds import Kind
 from txhound.labels.label import Label, standing
+from txhound.quoting import printable
 
 # Spreadsheets in much of the world split at semicolons, whatever the file meant.
 _FORMULA_START = re.compile(r"""(^|;)(?=[\s"]*[=+\-@])""")

@@ -26,10 +26,8 @@ class BlockRange:
         self._pool = NodePool(settings, chain)
         self.chain = self._pool.chain
         head, confirmed = self._pool.ask(partial(get_tips, depth=settings.confirmations))
-        self._first, self._last = (
-            first_block,
-            confirmed.number if last_block is None else last_block,
-        )
+        self._first = first_block
+        self._last = confirmed.number if last_block is None else last_block
         if max(self._first, self._last) > head.number or self._first > self._last:
             raise InputError(f"that range is beyond the node, whose head is block {head.number}")
         self.notes = [f"blocks {self._first} to {self._last}, from {', '.join(self._pool.names)}"]

@@ -3,11 +3,10 @@
 import time
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any
 
 import msgspec
 
@@ -36,12 +35,11 @@ _BATCH_SECONDS = 1
 @dataclass(frozen=True)
 class Block:
     header: Header
-    replies: BlockReplies
+    transactions: int
     decoded: Decoder
-
-    @property
-    def lacks_receipts(self) -> bool:
-        return self.replies.logs is not None
+    lacks_receipts: bool
+    replies: bytes
+    """`BlockReplies` as JSON, if they were asked for."""
 
 
 class _Body(msgspec.Struct):
@@ -52,13 +50,16 @@ def records_in(blocks: Sequence[Block]) -> ChainBatch:
     return records_of([block.decoded for block in blocks])
 
 
-def fetch_blocks(pool: NodePool, wanted: Iterable[int | str]) -> Generator[Block, None, None]:
+def fetch_blocks(
+    pool: NodePool, wanted: Iterable[int | str], *, with_replies: bool = False
+) -> Generator[Block, None, None]:
     """By number or hash, several at once, in the order given."""
     concurrency, remaining = pool.settings.node_concurrency, iter(wanted)
     workers = ThreadPoolExecutor(concurrency, "fetch")
+    fetch = partial(fetch_block, with_traces=pool.settings.traces, with_replies=with_replies)
 
-    def begin(which: int | str) -> Any:
-        return workers.submit(pool.ask, partial(_fetch, which, pool.settings.traces))
+    def begin(which: int | str) -> Future[Block]:
+        return workers.submit(pool.ask, partial(fetch, which=which))
 
     try:
         underway = deque(map(begin, islice(remaining, 2 * concurrency)))
@@ -76,7 +77,7 @@ def batched(blocks: Iterable[Block]) -> Iterator[list[Block]]:
     try:
         for block in blocks:
             batch.append(block)
-            transactions += len(block.replies.block["transactions"])
+            transactions += block.transactions
             if (
                 transactions >= _TRANSACTIONS_IN_BATCH
                 or len(batch) >= MOST_BLOCKS_IN_BATCH
@@ -93,7 +94,9 @@ def batched(blocks: Iterable[Block]) -> Iterator[list[Block]]:
         yield batch
 
 
-def _fetch(which: int | str, with_traces: bool, endpoint: Endpoint) -> Block:
+def fetch_block(
+    endpoint: Endpoint, which: int | str, *, with_traces: bool = False, with_replies: bool = False
+) -> Block:
     header, body = get_block(endpoint, which, whole=True)
     listed = shaped(endpoint, f"block {header.number}", body, _Body).transactions
     replies = BlockReplies(block=body)
@@ -105,8 +108,10 @@ def _fetch(which: int | str, with_traces: bool, endpoint: Endpoint) -> Block:
         if with_traces:
             replies.traces = get_traces(endpoint, header, listed)
     try:
-        return Block(header, replies, decode_results(replies.results()))
+        decoded = decode_results(replies.results())
     except InputError as error:
         raise UnavailableError(
             f"{endpoint.name} sent a malformed block {header.number}: {error.cause}"
         ) from error
+    kept = msgspec.json.encode(replies) if with_replies else b""
+    return Block(header, len(listed), decoded, replies.logs is not None, kept)

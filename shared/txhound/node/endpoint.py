@@ -10,6 +10,7 @@ import httpx
 import msgspec
 
 from txhound.errors import InputError
+from txhound.quoting import without_secrets
 from txhound.settings import Settings
 from txhound.web import Reply, UnavailableError, exchange, redacted
 
@@ -25,7 +26,6 @@ _NOT_OFFERED = re.compile(
     re.IGNORECASE,
 )
 _SHORTEST_KEY = 6
-_QUOTED_LENGTH = 200
 
 
 class CallError(UnavailableError):
@@ -106,7 +106,10 @@ class Endpoint:
 
     def _post(self, body: object) -> _Answer | list[_Answer]:
         request = self._client.build_request("POST", self._url, json=body)
-        reply = exchange(self._client, request, most_bytes=self._most_bytes)
+        try:
+            reply = exchange(self._client, request, most_bytes=self._most_bytes)
+        except UnavailableError as error:
+            raise UnavailableError(without_secrets(error.cause, *self._keys)) from None
         try:
             answer = _ANSWERS.decode(reply.body)
         except (msgspec.DecodeError, ValueError, RecursionError):
@@ -158,9 +161,7 @@ class Endpoint:
 
     def _quoted(self, text: str | bytes) -> str:
         text = text.decode(errors="replace") if isinstance(text, bytes) else text
-        for key in self._keys:
-            text = text.replace(key, "***")
-        return repr(text[:_QUOTED_LENGTH])
+        return f"'{without_secrets(text, *self._keys)}'"
 
 
 def _parsed(url: str) -> httpx.URL:

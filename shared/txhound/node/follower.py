@@ -37,9 +37,16 @@ class Follower:
     """Goes on from `trail` and keeps it up to date. An empty one starts at `first_block` or now."""
 
     def __init__(
-        self, pool: NodePool, trail: Trail, first_block: int | None, last_block: int | None
+        self,
+        pool: NodePool,
+        trail: Trail,
+        first_block: int | None,
+        last_block: int | None,
+        *,
+        with_replies: bool = False,
     ) -> None:
         self._pool, self.trail, self._last_block = pool, trail, last_block
+        self._fetch = partial(fetch_blocks, pool, with_replies=with_replies)
         self._reach = pool.settings.undo_blocks
         self.head, goal = self._look()
         if trail.last_block == BEFORE_GENESIS:
@@ -69,7 +76,7 @@ class Follower:
     def _fetch_through(self, last: int) -> Iterator[Advance | Fork]:
         """Stops early at a fork, as what was fetched beyond it may be of either side."""
         numbers = range(self.trail.last_block + 1, last + 1)
-        with closing(fetch_blocks(self._pool, numbers)) as blocks:
+        with closing(self._fetch(numbers)) as blocks:
             for batch in batched(blocks):
                 if not self._continues(batch):
                     yield from self._switch_to(batch[-1].header)
@@ -108,7 +115,7 @@ class Follower:
             if branch[-1].number != parent:
                 raise UnavailableError(f"the node's block {parent + 1} does not follow its parent")
         # Nothing is undone until all that replaces it is in hand.
-        blocks = list(fetch_blocks(self._pool, [header.hash for header in reversed(branch)]))
+        blocks = list(self._fetch([header.hash for header in reversed(branch)]))
         self._shorter_polls = 0
         if orphaned := trail.last_block - parent:
             trail.revert(parent)

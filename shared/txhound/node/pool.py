@@ -59,10 +59,8 @@ class NodePool:
 
     def ask(self, question: Callable[[Endpoint], _Answer]) -> _Answer:
         """One node answers the whole question. Raises UnavailableError if none does in time."""
-        first_pause = min(self.settings.node_poll_seconds, 1) / 4
-        backoff = wait_exponential(first_pause, _LONGEST_PAUSE_SECONDS) + wait_random(
-            0, first_pause
-        )
+        first = min(self.settings.node_poll_seconds, 1) / 4
+        backoff = wait_exponential(first, _LONGEST_PAUSE_SECONDS) + wait_random(0, first)
 
         def pause(state: RetryCallState) -> float:
             error = state.outcome and state.outcome.exception()

@@ -26,8 +26,8 @@ class Listed(msgspec.Struct):
 
 
 class _Placed(msgspec.Struct, rename="camel"):
-    transaction_hash: Hash
-    block_hash: Hash
+    transaction_hash: str
+    block_hash: str
 
 
 def get_receipts(endpoint: Endpoint, header: Header, listed: Sequence[Listed]) -> list[Any]:

@@ -32,7 +32,7 @@ class Recorder:
     def add(self, blocks: list[Block], settled: int) -> None:
         """They are on disk when this returns, so none that is then passed on can be missing."""
         for block in blocks:
-            header, replies = block.header, msgspec.Raw(msgspec.json.encode(block.replies))
+            header, replies = block.header, msgspec.Raw(block.replies)
             line = Line(FORMAT_VERSION, self._chain, header.number, header.hash, settled, replies)
             self._file.write(msgspec.json.encode(line) + b"\n")
         self._file.flush()

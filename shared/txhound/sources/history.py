@@ -16,6 +16,8 @@ from txhound.sources.files.csv_file import read_csv
 from txhound.sources.files.discovery import find_files
 from txhound.sources.files.json_file import read_json
 from txhound.sources.files.opening import open_bytes
+from txhound.sources.files.recording_file import read_recording
+from txhound.sources.formats import recording
 from txhound.sources.fragments import RECORD_SCHEMAS, Fragments
 from txhound.sources.intake import Intake
 from txhound.sources.merging.assembly import assemble
@@ -118,6 +120,8 @@ def _read_file(intake: Intake) -> None:
         head = stream.peek()
         if head.startswith(parquet_file.MAGIC):
             parquet_file.read_parquet(stream, intake)
+        elif head.startswith(recording.MAGIC):
+            read_recording(stream, intake)
         else:
             is_json = head.removeprefix(codecs.BOM_UTF8).lstrip().startswith((b"{", b"["))
             read = read_json if is_json else read_csv

@@ -13,8 +13,7 @@ from txhound.sources.report import Report
 def decode_results(results: Iterable[object]) -> Decoder:
     """Takes blocks, receipts, logs and traces in any order. Raises InputError for a bad one."""
     report, decoder = _begin()
-    for position, result in enumerate(results, 1):
-        decoder.add(result, position)
+    decoder.add(list(results), 1)
     report.raise_first_bad_row("Nothing was decoded")
     return decoder
 

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
+from txhound.errors import InputError
 from txhound.sources.totals import Totals
 
 
@@ -38,3 +39,13 @@ class Source(Protocol):
 
 OpenSource = Callable[[Chain | None], Source]
 """Takes the chain that is expected, if any, and raises InputError for data of another."""
+
+
+def totals_in_range(source: Source, first_block: int, last_block: int | None) -> Totals | None:
+    """Raises InputError for a range that is known to be empty."""
+    wanted = source.totals(first_block, last_block)
+    if wanted is None or wanted.rows:
+        return wanted
+    held = source.totals() or Totals()
+    span = f": they hold blocks {held.first_block} to {held.last_block}" if held.rows else ""
+    raise InputError(f"the files have no records in that range{span}")

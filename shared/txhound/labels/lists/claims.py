@@ -8,12 +8,12 @@ from pathlib import Path
 from txhound.chain.addresses import parse_address, to_hex
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
-from txhound.explorer.quoting import printable
 from txhound.labels.kinds import Kind
 from txhound.labels.label import ALL_CHAINS, CHAINABUSE, MAX_TEXT, SOURCE_PATTERN, VERDICT, Claim
 from txhound.labels.lists.listing import Entry, Listing
 from txhound.labels.lists.reading import read_listing
 from txhound.labels.lists.vocabulary import chain_named, is_non_evm_address
+from txhound.quoting import printable
 
 _EXAMPLES = 5
 _NON_EVM = "not EVM"

@@ -11,7 +11,7 @@ import polars as pl
 
 from txhound.errors import InputError
 from txhound.sources.cells.chunk import Heading
-from txhound.sources.formats import explorer_replies, json_rpc
+from txhound.sources.formats import explorer_replies, json_rpc, node_objects
 from txhound.sources.formats.layout import Layout
 from txhound.sources.formats.registry import find_layout
 from txhound.sources.intake import Intake
@@ -141,7 +141,7 @@ class _Objects:
                 lines = _result_lines(content) if item is value else []
                 for position, result in results:
                     self._add_row(result, row + (lines[position] if lines else 0))
-            elif json_rpc.is_from_node(item):
+            elif node_objects.is_from_node(item):
                 self._node.add(item, row)
                 self._intake.has_rows = True
             else:

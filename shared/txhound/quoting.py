@@ -16,5 +16,5 @@ def printable(text: str) -> str:
 def without_secrets(text: str, *secrets: str) -> str:
     """For an error that may repeat the request. It is cut last, so no half of a key is left."""
     forms = {form for s in secrets for form in (s, quote(s, safe=""), quote_plus(s), repr(s)[1:-1])}
-    pattern = "|".join(map(re.escape, sorted(forms, key=len, reverse=True)))
+    pattern = "|".join(map(re.escape, sorted(forms, key=len, reverse=True))) or "(?!)"
     return printable(re.sub(pattern, "[key]", text, flags=re.IGNORECASE)[:_LONGEST_QUOTE])
