@@ -17,6 +17,7 @@ from txhound_training.datasets.split import HOLDOUT, PARTS
 from txhound_training.evaluation.cross_set import cross_set_results
 from txhound_training.evaluation.date_baseline import date_scores
 from txhound_training.evaluation.metrics import Estimate, measure, proportion
+from txhound_training.evaluation.report.curves import Curves
 from txhound_training.evaluation.results import Evaluation, FolderResult
 
 FIRST_TRANSACTIONS = 5
@@ -30,6 +31,7 @@ def evaluate(
     *,
     all_wallets: bool = False,
     across_folders: bool = True,
+    with_curves: bool = False,
     seed: int = 0,
 ) -> Evaluation:
     """On the holdout, unless `all_wallets` vouches that the bundle saw none of these wallets."""
@@ -54,6 +56,7 @@ def evaluate(
         rows = np.isin(examples.about["folder"], numbers)
         last = rows & examples.about["is_last"]
         is_fraud = examples.is_fraud[last]
+        drawn = whole if with_curves and is_fraud.any() and not is_fraud.all() else {}
         return FolderResult(
             name,
             fraud_wallets=int(is_fraud.sum()),
@@ -61,6 +64,7 @@ def evaluate(
             whole_history={m: measure(is_fraud, s[last], seed) for m, s in whole.items()},
             first_transactions={m: measure(is_fraud, s[last], seed) for m, s in early.items()},
             ever_flagged=_shares(examples.take(rows), flagged[rows], unlabelled[numbers].sum()),
+            curves={m: Curves.of(is_fraud, s[last]) for m, s in drawn.items()},
         )
 
     numbers = list(range(len(folders)))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from txhound_training.evaluation.metrics import Estimate
+from txhound_training.evaluation.report.curves import Curves
 
 Metrics = dict[str, Estimate]
 
@@ -17,6 +18,8 @@ class FolderResult:
     first_transactions: dict[str, Metrics]
     ever_flagged: dict[str, Estimate | None]
     """By class: the share that passed the alert threshold at any milestone."""
+    curves: dict[str, Curves]
+    """By model, as of last activity. Empty unless they were asked for."""
 
 
 @dataclass(frozen=True)

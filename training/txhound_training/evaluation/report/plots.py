@@ -1,0 +1,43 @@
+"""Figures that every report uses. They need no display, and leave pyplot's global state alone."""
+
+import io
+from collections.abc import Mapping
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from txhound_training.evaluation.report.blocks import Picture
+from txhound_training.evaluation.report.curves import Curves
+
+_SIZE_INCHES = (6.4, 5.0)
+_DOTS_PER_INCH = 150
+_MARGIN = (-0.02, 1.02)
+
+
+def new_axes() -> Axes:
+    axes = Figure(_SIZE_INCHES, layout="constrained").add_subplot()
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def picture(axes: Axes, caption: str) -> Picture:
+    """With a legend below the axes, where it hides nothing."""
+    figure, png = axes.get_figure(root=True), io.BytesIO()
+    assert figure is not None
+    figure.legend(loc="outside lower center", ncols=4, frameon=False, fontsize="small")
+    figure.savefig(png, format="png", dpi=_DOTS_PER_INCH, metadata={"Software": None})
+    return Picture(caption, png.getvalue())
+
+
+def curve_pictures(curves: Mapping[str, Curves], detail: str) -> list[Picture]:
+    roc, pr = new_axes(), new_axes()
+    for model, c in curves.items():
+        roc.plot(c.false_positive_rate, c.true_positive_rate, label=model)
+        pr.step(c.recall, c.precision, where="post", label=model)
+    roc.plot([0, 1], [0, 1], ":", color="grey", label="chance")
+    roc.set(xlabel="False-positive rate", ylabel="Recall", xlim=_MARGIN, ylim=_MARGIN)
+    pr.set(xlabel="Recall", ylabel="Precision", xlim=_MARGIN, ylim=_MARGIN)
+    return [
+        picture(roc, f"ROC curves, {detail}."),
+        picture(pr, f"Precision-recall curves, {detail}."),
+    ]

@@ -1,0 +1,1 @@
+"""The `paper` preset: a published GCN, GAN and PPO design, with its settings, beside baselines."""
