@@ -12,9 +12,11 @@ from pydantic_settings import (
     NoDecode,
     PydanticBaseSettingsSource,
     SettingsConfigDict,
+    SettingsError,
 )
 
 from txhound.chain.addresses import parse_address
+from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.scoring.device import Device
 
@@ -45,6 +47,29 @@ class Settings(BaseSettings):
     metrics_host: str = "127.0.0.1"
     metrics_port: int | None = Field(None, ge=0, le=65_535)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    model_store: SecretStr | None = None
+    model_store_seconds: float = Field(30, gt=0, le=3600)
+    switch_lead_blocks: int = Field(3, ge=0, le=1_000_000)
+    auto_promote_scores: int | None = Field(None, ge=1)
+    auto_promote_ratio: float = Field(1, gt=0)
+
+    archive_dir: Path | None = None
+    archive_retention_days: float = Field(90, gt=0)
+    trainer_chain: Chain = Chain.ETHEREUM
+    trainer_data: Annotated[tuple[Path, ...], NoDecode] = ()
+    trainer_schedule_hours: float = Field(168, ge=0)
+    trainer_new_labels: int = Field(100, ge=0)
+    trainer_drift_psi: float = Field(0.25, ge=0)
+    trainer_drift_scores: int = Field(50_000, ge=100)
+    trainer_rest_minutes: float = Field(60, gt=0)
+    trainer_least_holdout: int = Field(20, ge=1)
+    trainer_max_rows: int = Field(2_000_000, ge=1)
+    trainer_threads: int = Field(1, ge=1)
+    trainer_nice: int = Field(19, ge=0, le=19)
+    trainer_timeout_hours: float = Field(12, gt=0)
+    trainer_attack_steps: int | None = Field(None, ge=1)
+    trainer_recipe: dict[str, int | float] = {}
 
     kafka_servers: str = Field("127.0.0.1:9092", pattern=r"^[^\s,/]+:\d+(, *[^\s,/]+:\d+)*$")
     kafka_security: Literal["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"] = "plaintext"
@@ -101,7 +126,14 @@ class Settings(BaseSettings):
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         return (init_settings,)
 
-    @field_validator("device", "log_level", "kafka_security", "kafka_sasl_mechanism", mode="before")
+    @field_validator(
+        "device",
+        "trainer_chain",
+        "log_level",
+        "kafka_security",
+        "kafka_sasl_mechanism",
+        mode="before",
+    )
     @classmethod
     def _any_case(cls, value: object) -> object:
         return value.lower() if isinstance(value, str) else value
@@ -121,6 +153,13 @@ class Settings(BaseSettings):
     @classmethod
     def _urls(cls, value: object) -> object:
         return value.replace(",", " ").split() if isinstance(value, str) else value
+
+    @field_validator("trainer_data", mode="before")
+    @classmethod
+    def _paths(cls, value: object) -> object:
+        if isinstance(value, str):
+            return [path.strip() for path in value.split(",") if path.strip()]
+        return value
 
     @field_validator("confirmations", mode="before")
     @classmethod
@@ -149,7 +188,10 @@ def load_settings(config: Path | None = None, **flags: object) -> Settings:
     if config is None and (named := os.environ.get("TXHOUND_CONFIG")):
         config = Path(named)
     from_file = _read_toml(config) if config else {}
-    from_environment = EnvSettingsSource(Settings)()
+    try:
+        from_environment = EnvSettingsSource(Settings)()
+    except SettingsError as error:
+        raise InputError(f"a TXHOUND_ variable that holds a table must be JSON: {error}") from error
     from_flags = {name: value for name, value in flags.items() if value is not None}
     try:
         return Settings.model_validate(from_file | from_environment | from_flags)

@@ -57,11 +57,22 @@ def _read_file(path: Path) -> Snapshot:
                     path,
                 )
             state = _from_version_1(dict(archive)) if version == 1 else dict(archive)
-            return Snapshot(path, Chain(str(archive["chain"])), state)
+            return Snapshot(path, Chain(str(archive["chain"])), _with_bundle_switches(state))
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror or error}", path) from error
     except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError) as error:
         raise InputError(f"is damaged, or is not a saved state: {error}", path) from error
+
+
+def _with_bundle_switches(state: State) -> State:
+    """A service once knew of one bundle, the configured one, and of no candidate."""
+    if "bundle" in state:
+        version = str(state["bundle"])
+        switch = {"from_block": 0, "bundle": {"version": version}}
+        return {**state, "lineup": pack({"switches": [switch], "configured": version})}
+    if "next_sequence" in state and "alerter.findings" in state:
+        return {"trial": pack(None), **state}
+    return state
 
 
 def _from_version_1(state: State) -> State:

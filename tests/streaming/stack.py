@@ -30,6 +30,7 @@ READS = {
     "scorer": [Topic.FEATURES],
     "alerter": [Topic.SCORES],
     "graph": [Topic.RAW, Topic.SCORES, Topic.ALERTS],
+    "trainer": [Topic.RAW, Topic.SCORES],
 }
 
 
@@ -44,6 +45,12 @@ def wait_for(condition, what, seconds=240, explain=str):
 
 def without_clock(alert):
     return {**alert, "metadata": {**alert["metadata"], "processed_time": None}}
+
+
+def _toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + "}"
+    return json.dumps(value)
 
 
 class Stack:
@@ -65,7 +72,7 @@ class Stack:
         folder.mkdir(exist_ok=True)
         self.config = folder / "txhound.toml"
         self.config.write_text(
-            "".join(f"{k} = {json.dumps(v)}\n" for k, v in (values | settings).items())
+            "".join(f"{k} = {_toml(v)}\n" for k, v in (values | settings).items())
         )
         self.settings = load_settings(self.config)
         self.broker = Broker(self.settings)

@@ -1,6 +1,8 @@
 """Scores in, in any order; alerts out, in the order of the chain."""
 
+import math
 import time
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -11,9 +13,12 @@ from txhound.alerts.coverage import coverage_gap_alert
 from txhound.alerts.ocsf import now_ms, to_ocsf
 from txhound.bundles.bundle import load_bundle
 from txhound.chain.networks import Chain
+from txhound.errors import InputError
 from txhound.settings import Settings
-from txhound.stages import State, prefixed, unprefixed
+from txhound.stages import State, pack, prefixed, unprefixed
+from txhound_services.alerter.shadow import ShadowWatch, Trial
 from txhound_services.alerter.waiting_room import WaitingRoom
+from txhound_services.models.faults import Faults
 from txhound_services.streaming import metrics
 from txhound_services.streaming.batches import (
     Batch,
@@ -55,6 +60,8 @@ class ChainAlerts(StatefulHandler):
             max_findings=settings.max_findings,
             undo_blocks=settings.undo_blocks,
         )
+        self._sound = bundles.configured
+        self._faults, self._shadow = Faults(context), ShadowWatch(context, chain)
         self._waiting = WaitingRoom()
         self._next_sequence = 0
         self._advanced_at = time.monotonic()
@@ -77,13 +84,18 @@ class ChainAlerts(StatefulHandler):
             return f"batch {self._next_sequence} of {self._chain} has not come from a scorer"
         return None
 
+    def tick(self) -> None:
+        self._shadow.tick()
+
     def snapshot(self) -> State:
         state = prefixed("alerter", self._alerter.snapshot())
-        return {**state, "next_sequence": np.array(self._next_sequence)}
+        trial = pack(self._shadow.trial)
+        return {**state, "next_sequence": np.array(self._next_sequence), "trial": trial}
 
     def restore(self, state: State) -> None:
         self._alerter.restore(unprefixed("alerter", state))
         self._next_sequence = int(state["next_sequence"])
+        self._shadow.trial = msgspec.msgpack.decode(state["trial"].tobytes(), type=Trial | None)
 
     def _apply(self, header: Batch, message: Message) -> None:
         match header:
@@ -104,9 +116,8 @@ class ChainAlerts(StatefulHandler):
 
     def _alert(self, header: Wallets, scored: Scored) -> None:
         if header.bundle != self._alerter.bundle_version:
-            self._alerter.use(
-                self._context.patience.retry(lambda: self._bundles.get(header.bundle))
-            )
+            self._switch(header)
+        self._shadow.add(header)
         findings = self._alerter.process(
             scored.suspects, scored.suspect_scores, header.last_block, final=header.replay
         )
@@ -115,6 +126,22 @@ class ChainAlerts(StatefulHandler):
         for finding in findings:
             self._send(to_ocsf(finding, detected_at_ms=now_ms(), replay=header.replay))
         metrics.LATENCY.labels(self._chain).observe(max(now_ms() - header.sent_at_ms, 0) / 1000)
+
+    def _switch(self, header: Wallets) -> None:
+        try:
+            if header.fallback:
+                bundle = self._bundles.get(header.pin)
+            else:
+                bundle = self._context.patience.retry(lambda: self._bundles.get(header.pin))
+            self._alerter.use(bundle)
+            self._sound = bundle
+        except InputError as error:
+            self._faults.report(header.bundle, str(error))
+            # The scorer had it whole and has applied its threshold, so only the reasons are lost.
+            manifest = msgspec.structs.replace(
+                self._sound.manifest, version=header.bundle, threshold=math.ulp(0)
+            )
+            self._alerter.use(replace(self._sound, manifest=manifest))
 
     def _report(self, gap: Gap) -> None:
         span = gap.first_block, gap.last_block

@@ -11,16 +11,18 @@ from txhound.errors import InputError
 from txhound_services.cli.console import say
 from txhound_services.cli.demo import demo
 from txhound_services.cli.download import download
+from txhound_services.cli.evaluate import evaluate
 from txhound_services.cli.explain import explain
 from txhound_services.cli.follow import follow
 from txhound_services.cli.inspect import inspect
 from txhound_services.cli.labels import labels
+from txhound_services.cli.models import models
 from txhound_services.cli.replay import replay
 from txhound_services.cli.scan import scan
 from txhound_services.cli.serve import serve, up
 from txhound_services.cli.tails import alerts, dead_letters
 from txhound_services.cli.trace import trace
-from txhound_services.cli.training import evaluate, train
+from txhound_services.cli.training import train
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
@@ -31,6 +33,7 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
 for panel, commands in _COMMANDS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
+app.add_typer(models, name="models", rich_help_panel="Models")
 app.add_typer(labels, name="labels", rich_help_panel="Labels")
 
 

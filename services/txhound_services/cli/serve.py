@@ -16,6 +16,7 @@ class ServiceName(StrEnum):
     SCORER = "scorer"
     ALERTER = "alerter"
     GRAPH = "graph"
+    TRAINER = "trainer"
 
 
 _CLASSES = {
@@ -23,6 +24,7 @@ _CLASSES = {
     ServiceName.SCORER: "txhound_services.scorer.service:ScorerService",
     ServiceName.ALERTER: "txhound_services.alerter.service:AlerterService",
     ServiceName.GRAPH: "txhound_services.graph.service:GraphService",
+    ServiceName.TRAINER: "txhound_services.trainer.service:TrainerService",
 }
 
 
@@ -52,6 +54,9 @@ def up(
         bool | None,
         typer.Option(help="Run the graph service. Default: if neo4j_password is set."),
     ] = None,
+    trainer: Annotated[
+        bool, typer.Option("--trainer", help="Also run the trainer. It needs the train extra.")
+    ] = False,
     stream: options.StreamOption = None,
     model: options.ModelOption = None,
     device: options.DeviceOption = None,
@@ -73,6 +78,8 @@ def up(
         names.append(ServiceName.GRAPH)
     elif graph is None:
         structlog.get_logger().warning("running without the graph: neo4j_password is not set")
+    if trainer:
+        names.append(ServiceName.TRAINER)
     given = {"stream": stream, "model": model, "device": device, "config": config}
     flags = [f"--{flag}={value}" for flag, value in given.items() if value is not None]
     # -P keeps files in the working directory from being imported.

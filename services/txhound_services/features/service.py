@@ -1,14 +1,20 @@
 """Raw blocks in, numbered batches of wallets that are due a score out."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import structlog
 
 from txhound.bundles.bundle import load_bundle
+from txhound.bundles.pin import Pin
 from txhound.bundles.store import BundleStore
 from txhound.chain.networks import Chain
+from txhound.features.layout import Records
 from txhound.features.stage import FeatureStage
 from txhound.settings import Settings
-from txhound.stages import State, prefixed, unprefixed
+from txhound.stages import State, pack, prefixed, unpack, unprefixed
+from txhound_services.features.switchboard import Switchboard
+from txhound_services.models.lineup import Lineup, Switch
 from txhound_services.streaming import metrics
 from txhound_services.streaming.batches import (
     WALLETS_PER_BATCH,
@@ -25,6 +31,7 @@ from txhound_services.streaming.raw import (
     RawReader,
     Rejected,
     Revert,
+    Shadow,
     Skip,
     UseBundle,
 )
@@ -41,9 +48,9 @@ class FeatureService(Service):
 
     def __init__(self, settings: Settings) -> None:
         bundle = load_bundle(settings.model)
-        self._bundles = BundleStore(settings.state_dir)
-        self._bundles.add(bundle)
-        self._configured = bundle.manifest.version
+        self._bundles = BundleStore(settings)
+        self._bundles.keep(bundle)
+        self._configured = Pin.of(bundle.manifest)
         FeatureStage.warm_up()
 
     def open(self, context: Context, topic: Topic, partition: int) -> Handler:
@@ -52,22 +59,19 @@ class FeatureService(Service):
 
 class ChainFeatures(StatefulHandler):
     def __init__(
-        self, context: Context, chain: Chain, bundles: BundleStore, configured_bundle: str
+        self, context: Context, chain: Chain, bundles: BundleStore, configured: Pin
     ) -> None:
         settings = context.settings
-        self._context, self._chain, self._bundles = context, chain, bundles
+        self._context, self._chain = context, chain
         self._reader = RawReader(chain)
         self._stage = FeatureStage(
             chain, max_addresses=settings.max_addresses, undo_blocks=settings.undo_blocks
         )
-        self._bundle = self._configured = configured_bundle
+        self._switchboard = Switchboard(context, chain, bundles, configured)
         self._next_sequence = 0
 
     def start(self) -> None:
-        # Through the log, so that the switch falls at the same block however often it is read.
-        if self._bundle != self._configured:
-            switch = UseBundle(self._configured, chain=self._chain)
-            self._context.publisher.send(Topic.RAW, PARTITION_OF[self._chain], switch)
+        self._switchboard.start(self._stage.last_block + 1)
 
     def handle(self, message: Message) -> None:
         for entry in self._reader.read(message):
@@ -78,11 +82,8 @@ class ChainFeatures(StatefulHandler):
                     self._revert(block)
                 case Skip():
                     self._report(entry.first_block, entry.last_block, SKIPPED, replay=False)
-                case UseBundle(version) if version in self._bundles:
-                    self._bundle = version
-                    log.info("switched bundle", chain=self._chain, bundle=version)
-                case UseBundle(version):
-                    self._reject(Rejected(message, f"there is no bundle {version} in the store"))
+                case UseBundle() | Shadow():
+                    self._switchboard.obey(entry, message.offset, self._stage.last_block + 1)
                 case Rejected():
                     self._reject(entry)
 
@@ -93,12 +94,13 @@ class ChainFeatures(StatefulHandler):
         return {
             **prefixed("features", self._stage.snapshot()),
             "next_sequence": np.array(self._next_sequence),
-            "bundle": np.array(self._bundle, "U64"),
+            "lineup": pack(self._switchboard.lineup),
         }
 
     def restore(self, state: State) -> None:
         self._stage.restore(unprefixed("features", state))
-        self._next_sequence, self._bundle = int(state["next_sequence"]), str(state["bundle"])
+        self._next_sequence = int(state["next_sequence"])
+        self._switchboard.lineup = unpack(state["lineup"], Lineup)
 
     def _apply(self, blocks: Blocks) -> None:
         chain, source, records = self._chain, blocks.header, blocks.records
@@ -108,21 +110,26 @@ class ChainFeatures(StatefulHandler):
             log.warning("passing over applied blocks", chain=chain, block=source.first_block)
         captures = self._stage.process(records, final=source.replay)
         span = source.first_block, source.last_block
+        lineup = self._switchboard.lineup
+        batches = list(_batches(captures.milestones, lineup))
         # Followed blocks always make a batch: the alerter waits for it before it closes a finding.
-        count = max(len(captures.milestones), bool(source.hashes))
-        for start in range(0, count, WALLETS_PER_BATCH):
+        if source.hashes and not batches:
+            batches = [(lineup.at(source.last_block), captures.milestones)]
+        for number, (switch, wallets) in enumerate(batches, start=1):
             header = Wallets(
-                self._bundle,
+                switch.bundle.version,
                 *span,
                 source.replay,
                 source.sent_at_ms,
-                more=start + WALLETS_PER_BATCH < count,
+                more=number < len(batches),
+                digest=switch.bundle.digest,
+                fallback=switch.fallback,
+                shadow=lineup.candidate,
                 chain=chain,
                 sequence=self._number(),
             )
-            self._send(
-                header, encode_wallets(captures.milestones[start : start + WALLETS_PER_BATCH])
-            )
+            self._send(header, encode_wallets(wallets))
+        self._switchboard.reached(max(self._stage.last_block, source.last_block) + 1)
         metrics.TRANSACTIONS.labels(chain).inc(len(records.transactions))
         metrics.EVICTIONS.labels(chain).inc(len(captures.evicted))
         metrics.TRACKED_ADDRESSES.labels(chain).set(len(self._stage.wallets))
@@ -152,3 +159,12 @@ class ChainFeatures(StatefulHandler):
     def _send(self, header: Batch, body: bytes = b"") -> None:
         partition = header.sequence % self._context.topics[Topic.FEATURES].partitions
         self._context.publisher.send(Topic.FEATURES, partition, header, body)
+
+
+def _batches(milestones: Records, lineup: Lineup) -> Iterator[tuple[Switch, Records]]:
+    """No batch reaches across a switch of bundle."""
+    blocks = np.ascontiguousarray(milestones["last_block"])
+    cuts = np.searchsorted(blocks, [switch.from_block for switch in lineup.switches[1:]]).tolist()
+    for switch, first, end in zip(lineup.switches, [0, *cuts], [*cuts, len(blocks)], strict=True):
+        for start in range(first, end, WALLETS_PER_BATCH):
+            yield switch, milestones[start : min(start + WALLETS_PER_BATCH, end)]

@@ -1,30 +1,36 @@
 """Batches of wallets in, their scores out. It keeps no state, so any number may run."""
 
-from collections.abc import Callable
-from functools import lru_cache
+import threading
+from collections.abc import Iterator
 
-import structlog
+import numpy as np
+from msgspec.structs import replace
 
-from txhound.bundles.bundle import Bundle, load_bundle
-from txhound.scoring.scorer import Scorer
+from txhound.bundles.bundle import load_bundle
+from txhound.bundles.pin import Pin
+from txhound.errors import InputError
+from txhound.features.layout import Records
+from txhound.scoring.scorer import Scores
 from txhound.settings import Settings
+from txhound_services.models.catalog import Catalog
+from txhound_services.models.faults import Faults
+from txhound_services.scorer.loaded import Loaded, LoadedBundles
 from txhound_services.streaming import metrics
 from txhound_services.streaming.batches import (
     Gap,
     Scored,
+    Tally,
     Wallets,
     decode_wallets,
     read_batch_header,
 )
+from txhound_services.streaming.broker import Broker
 from txhound_services.streaming.bundles import NamedBundles
 from txhound_services.streaming.messages import BadMessageError, Message
 from txhound_services.streaming.service import Context, Handler, Service
 from txhound_services.streaming.topics import PARTITION_OF, Topic
 
-# Enough for each chain to be in the middle of a switch.
-_LOADED_BUNDLES = 6
-
-log = structlog.get_logger()
+_GIVES_NAN = "a model gives NaN"
 
 
 class ScorerService(Service):
@@ -33,26 +39,20 @@ class ScorerService(Service):
     usual_port = 9471
 
     def __init__(self, settings: Settings) -> None:
-        configured = load_bundle(settings.model)
-        bundles = NamedBundles(settings, configured)
+        named = NamedBundles(settings, load_bundle(settings.model))
+        self._bundles = LoadedBundles(named, settings.device)
 
-        @lru_cache(_LOADED_BUNDLES)
-        def load(version: str) -> tuple[Bundle, Scorer]:
-            bundle = bundles.get(version)
-            scorer = Scorer(bundle, settings.device)
-            log.info("loaded bundle", bundle=version, device=scorer.device)
-            return bundle, scorer
-
-        self._load = load
-        load(configured.manifest.version)
+    def begin(self, context: Context) -> None:
+        catalog = Catalog(Broker(context.settings))
+        threading.Thread(target=self._bundles.warm_up_ahead, args=[catalog], daemon=True).start()
 
     def open(self, context: Context, topic: Topic, partition: int) -> Handler:
-        return _Scoring(context, self._load)
+        return _Scoring(context, self._bundles)
 
 
 class _Scoring(Handler):
-    def __init__(self, context: Context, load: Callable[[str], tuple[Bundle, Scorer]]) -> None:
-        self._context, self._load = context, load
+    def __init__(self, context: Context, bundles: LoadedBundles) -> None:
+        self._context, self._bundles, self._faults = context, bundles, Faults(context)
 
     def handle(self, message: Message) -> None:
         header = read_batch_header(message)
@@ -62,12 +62,57 @@ class _Scoring(Handler):
             return
         try:
             wallets = decode_wallets(message.body)
+            used, scores = self._score(header, wallets)
         except BadMessageError as error:
             # The alerter waits for every number, so something must go on in its place.
             send(Topic.SCORES, partition, Gap.in_place_of(header, str(error)))
             raise
-        version = header.bundle
-        bundle, scorer = self._context.patience.retry(lambda: self._load(version))
-        scored = Scored.of(wallets, scorer.score(wallets), bundle.manifest.threshold)
+        tally = self._compare(header.shadow, used, wallets, scores) if header.shadow else None
+        header = replace(header, bundle=used.pin.version, digest=used.pin.digest, tally=tally)
+        scored = Scored.of(wallets, scores, used.manifest.threshold)
         send(Topic.SCORES, partition, header, scored.encode())
         metrics.WALLETS_SCORED.labels(header.chain).inc(len(wallets))
+
+    def _score(self, header: Wallets, wallets: Records) -> tuple[Loaded, Scores]:
+        flawed = None
+        for bundle in self._choices(header):
+            try:
+                scores = bundle.score(wallets)
+            except InputError as error:
+                self._faults.report(bundle.pin.version, str(error))
+                continue
+            if not np.isnan(scores.combined).any():
+                return bundle, scores
+            self._faults.report(bundle.pin.version, _GIVES_NAN)
+            flawed = flawed or (bundle, scores)
+        # One wallet that no bundle can score must not hide the rest of its batch.
+        if flawed:
+            return flawed
+        raise BadMessageError("no bundle could score it")
+
+    def _choices(self, header: Wallets) -> Iterator[Loaded]:
+        """The named bundle is waited for only if it is missing and there is none before it."""
+        for pin in filter(None, (header.pin, header.fallback)):
+            try:
+                if header.fallback:
+                    yield self._bundles.get(pin)
+                else:
+                    retry = self._context.patience.retry
+                    yield retry(lambda: self._bundles.get(header.pin, insist=True))
+            except InputError as error:
+                self._faults.report(pin.version, str(error))
+        yield self._bundles.configured
+
+    def _compare(self, shadow: Pin, active: Loaded, wallets: Records, scores: Scores) -> Tally:
+        try:
+            candidate = self._bundles.get(shadow)
+            theirs = candidate.score(wallets)
+            if np.isnan(theirs.combined).any():
+                raise InputError(_GIVES_NAN)
+        except InputError as error:
+            self._faults.report(shadow.version, str(error))
+            return Tally(failures=1)
+        by_active, by_candidate = active.flags(wallets, scores), candidate.flags(wallets, theirs)
+        counts = (int(flags.sum()) for flags in (by_active, by_candidate, by_active & by_candidate))
+        gap = float(np.nansum(np.abs(scores.combined - theirs.combined)))
+        return Tally(len(wallets), *counts) + Tally(score_gap=gap)

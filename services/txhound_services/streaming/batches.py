@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from txhound.bundles.manifest import Version
+from txhound.bundles.pin import Digest, Pin
 from txhound.chain.networks import Chain
 from txhound.features.layout import WALLET, Records, addresses_of
 from txhound.scoring.scorer import Scores
@@ -36,6 +37,23 @@ class Numbered(Header, frozen=True, kw_only=True):
     """Counts from 0 for each chain, with no gaps. A repeated number is a repeated batch."""
 
 
+class Tally(msgspec.Struct, frozen=True):
+    """Of the wallets that two bundles both scored, how many each put over its threshold."""
+
+    wallets: Natural = 0
+    active: Natural = 0
+    candidate: Natural = 0
+    both: Natural = 0
+    score_gap: float = 0
+    """The sum of the absolute differences in score."""
+    failures: Natural = 0
+    """Batches that the candidate could not score."""
+
+    def __add__(self, other: Self) -> Self:
+        pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
+        return type(self)(*(ours + theirs for ours, theirs in pairs))
+
+
 class Wallets(Numbered, frozen=True, tag="wallets"):
     bundle: Version
     first_block: Natural
@@ -44,6 +62,15 @@ class Wallets(Numbered, frozen=True, tag="wallets"):
     sent_at_ms: Natural
     more: bool = False
     """The next batch is of the same blocks."""
+    digest: Digest | None = None
+    fallback: Pin | None = None
+    shadow: Pin | None = None
+    tally: Tally | None = None
+    """The scorer's comparison with `shadow`."""
+
+    @property
+    def pin(self) -> Pin:
+        return Pin(self.bundle, self.digest)
 
 
 class Reverted(Numbered, frozen=True, tag="revert"):

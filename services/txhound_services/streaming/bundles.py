@@ -1,7 +1,9 @@
 """Finds the bundle that a batch names."""
 
 from txhound.bundles.bundle import Bundle
-from txhound.bundles.store import BundleStore
+from txhound.bundles.pin import Pin
+from txhound.bundles.store import BundleStore, MissingBundleError
+from txhound.errors import InputError
 from txhound.settings import Settings
 from txhound_services.streaming.outages import OutageError
 
@@ -9,14 +11,17 @@ from txhound_services.streaming.outages import OutageError
 class NamedBundles:
     def __init__(self, settings: Settings, configured: Bundle) -> None:
         self.configured = configured
-        self._store = BundleStore(settings.state_dir)
+        self._store = BundleStore(settings)
 
-    def get(self, version: str) -> Bundle:
-        """No other bundle will do, so a missing one is an outage: it may yet be copied in."""
-        if version == self.configured.manifest.version:
+    def get(self, pin: Pin) -> Bundle:
+        """A missing one is an outage, as it may yet be copied in. A bad one is an InputError."""
+        if pin.fits(self.configured.manifest):
             return self.configured
-        if version not in self._store:
+        try:
+            return self._store.get(pin)
+        except MissingBundleError as error:
             raise OutageError(
-                f"a batch needs bundle {version}, which is not in {self._store.folder}"
-            )
-        return self._store.get(version)
+                f"a batch needs bundle {pin.version}, which is not in {self._store.location}"
+            ) from error
+        except OSError as error:
+            raise InputError(f"bundle {pin.version} cannot be read: {error}") from error

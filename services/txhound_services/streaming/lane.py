@@ -69,11 +69,9 @@ class Lane:
         self.collect_snapshot(wait=final)
         stateful = self.handler if isinstance(self.handler, StatefulHandler) else None
         early = time.monotonic() - self._saved_at < self._context.settings.snapshot_seconds
-        if (
-            self._checkpointed == self.next_offset
-            or self._saving
-            or (stateful and early and not final)
-        ):
+        # A handler with no state may write out what it held back while no message arrives.
+        done_to = self._checkpointed if stateful else self.safe_offset
+        if done_to == self.next_offset or self._saving or (stateful and early and not final):
             return
         # 2. Wait until the brokers hold every output so far.
         self._context.publisher.flush()

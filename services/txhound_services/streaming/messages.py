@@ -10,7 +10,7 @@ from txhound.chain.networks import Chain
 
 FORMAT_VERSION = 1
 FOLLOWED_VERSION = 2
-"""Of the messages about followed blocks, which a reader of version 1 would get wrong."""
+"""Of the messages about followed blocks and switches, which a version 1 reader would get wrong."""
 HEADER_NAME = "txhound"
 
 Natural = Annotated[int, Meta(ge=0, le=2**62)]

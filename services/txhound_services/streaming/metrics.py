@@ -30,6 +30,13 @@ LATENCY = Histogram(
 )
 GRAPH_TRANSFERS = Counter("txhound_graph_transfers", "Transfers written to Neo4j", ["chain"])
 
+BUNDLE_REFUSALS = Counter("txhound_bundle_refusals", "Orders or batches whose bundle was unusable")
+SHADOW_SCORES = Counter("txhound_shadow_scores", "Wallets that a candidate scored too", ["chain"])
+SHADOW_FLAGS = Counter("txhound_shadow_flags", "Of those, over the threshold", ["chain", "by"])
+ARCHIVED_BLOCK = Gauge("txhound_archived_block", "The latest block in the archive", ["chain"])
+SCORE_DRIFT = Gauge("txhound_score_drift", "PSI of recent scores against earlier ones")
+RETRAININGS = Counter("txhound_retrainings", "Retrainings that ended", ["outcome"])
+
 HEAD_BLOCK = Gauge("txhound_head_block", "The node's latest block", ["chain"])
 HEAD_TIME = Gauge("txhound_head_timestamp_seconds", "The time of that block", ["chain"])
 FOLLOWED_BLOCK = Gauge("txhound_followed_block", "The latest block that was passed on", ["chain"])

@@ -3,7 +3,8 @@
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, TypeAlias
+from enum import StrEnum
+from typing import Annotated, Self, TypeAlias
 
 import msgspec
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow as pa
 from msgspec import Meta
 
 from txhound.bundles.manifest import Version
+from txhound.bundles.pin import Digest, Pin
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
@@ -57,8 +59,46 @@ class Skip(Header, frozen=True, tag="skip", kw_only=True):
     last_block: Natural
 
 
+_Request = Annotated[str, Meta(max_length=64)]
+
+
+class Cause(StrEnum):
+    CONFIGURED = "configured"
+    PROMOTION = "promotion"
+    AUTOMATIC = "automatic"
+    ROLLBACK = "rollback"
+
+
 class UseBundle(Header, frozen=True, tag="use-bundle"):
     bundle: Version
+    from_block: Natural | None = None
+    """None is for all that follows in the log."""
+    digest: Digest | None = None
+    cause: Cause | None = None
+    request: _Request = ""
+    """The sender finds the ruling by it."""
+    sent_at_ms: Natural = 0
+    shipped: bool = False
+    """The `model` setting is unset, and this is the bundle that ships."""
+
+    @classmethod
+    def ordering(
+        cls, chain: Chain, pin: Pin, cause: Cause, from_block: int | None, request: str, at_ms: int
+    ) -> Self:
+        given = pin.version, from_block, pin.digest, cause, request, at_ms
+        return cls(*given, chain=chain, format_version=FOLLOWED_VERSION)
+
+    @property
+    def pin(self) -> Pin:
+        return Pin(self.bundle, self.digest)
+
+
+class Shadow(Header, frozen=True, tag="shadow", kw_only=True):
+    """Names the candidate that is scored beside the active bundle, or none."""
+
+    format_version: int = FOLLOWED_VERSION
+    pin: Pin | None
+    request: _Request = ""
 
 
 @dataclass(frozen=True)
@@ -75,8 +115,8 @@ class Rejected:
     """The header of blocks that were thereby not read."""
 
 
-Entry: TypeAlias = Blocks | Revert | Skip | UseBundle | Rejected
-RawHeader: TypeAlias = Part | Revert | Skip | UseBundle
+Entry: TypeAlias = Blocks | Revert | Skip | UseBundle | Shadow | Rejected
+RawHeader: TypeAlias = Part | Revert | Skip | UseBundle | Shadow
 
 _HEADERS: msgspec.json.Decoder[RawHeader] = msgspec.json.Decoder(RawHeader)
 

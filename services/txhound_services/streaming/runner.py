@@ -45,6 +45,7 @@ def run_service(kind: type[Service], settings: Settings) -> NoReturn:
         broker = Broker(settings)
         topics = patience.retry(broker.create_topics)
         context = Context(service.name, settings, topics, Publisher(settings, patience), patience)
+        service.begin(context)
         # Full collections of all that the imports made would otherwise show in the latency.
         gc.freeze()
         asyncio.run(_Runner(service, context, broker, health).run())

@@ -94,6 +94,9 @@ class Service(ABC):
     def __init__(self, settings: Settings) -> None:
         """Checks all that can be checked without a server, and raises InputError."""
 
+    def begin(self, context: Context) -> None:  # noqa: B027
+        """Called once the topics exist. Starts any work that goes on beside the handlers."""
+
     @abstractmethod
     def open(self, context: Context, topic: Topic, partition: int) -> Handler: ...
 

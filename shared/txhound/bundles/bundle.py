@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from txhound.features.catalog import DEFINITIONS_VERSION, FEATURES
 
 SHIPPED = Path(__file__).parent / "default"
 MOST_FILE_BYTES = 512 * 2**20
+TOO_LARGE = f"a bundle's files may be {MOST_FILE_BYTES >> 20} MiB at most"
 
 
 @dataclass(frozen=True)
@@ -30,14 +31,23 @@ class _Envelope(msgspec.Struct):
 
 def load_bundle(folder: Path | None = None) -> Bundle:
     """The bundle in `folder`, or the one that ships. Raises InputError if it cannot be trusted."""
-    folder = folder or SHIPPED
-    manifest = _read_manifest(folder / MANIFEST_FILE)
+    return read_bundle(folder or SHIPPED, _read)
+
+
+def read_bundle(folder: Path, read: Callable[[Path], bytes]) -> Bundle:
+    manifest = _decode_manifest(read(folder / MANIFEST_FILE), folder / MANIFEST_FILE)
     files = {}
     for name in sorted({ATTRIBUTIONS_FILE, *(m.file for m in manifest.models), *manifest.sha256}):
-        files[name] = _read(folder / name)
+        files[name] = read(folder / name)
         if hashlib.sha256(files[name]).hexdigest() != manifest.sha256.get(name):
             raise InputError("damaged bundle: its checksum is not the manifest's", folder / name)
     return Bundle(manifest, files, folder)
+
+
+def bundle_files(bundle: Bundle) -> dict[str, bytes]:
+    """In the order to write them: the manifest is last."""
+    manifest = msgspec.json.format(msgspec.json.encode(bundle.manifest)) + b"\n"
+    return {**bundle.files, MANIFEST_FILE: manifest}
 
 
 def check_vacant(folder: Path) -> None:
@@ -51,10 +61,9 @@ def save_bundle(bundle: Bundle, folder: Path) -> None:
     check_vacant(folder)
     target = folder.resolve()
     draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
-    manifest = msgspec.json.format(msgspec.json.encode(bundle.manifest)) + b"\n"
     try:
         draft.mkdir(parents=True)
-        for name, content in {**bundle.files, MANIFEST_FILE: manifest}.items():
+        for name, content in bundle_files(bundle).items():
             (draft / name).write_bytes(content)
         draft.replace(target)
     except OSError as error:
@@ -63,8 +72,7 @@ def save_bundle(bundle: Bundle, folder: Path) -> None:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def _read_manifest(path: Path) -> Manifest:
-    content = _read(path)
+def _decode_manifest(content: bytes, path: Path) -> Manifest:
     try:
         version = msgspec.json.decode(content, type=_Envelope).format_version
         if version != FORMAT_VERSION:
@@ -84,7 +92,7 @@ def _read_manifest(path: Path) -> Manifest:
 def _read(path: Path) -> bytes:
     try:
         if path.stat().st_size > MOST_FILE_BYTES:
-            raise InputError(f"a bundle's files may be {MOST_FILE_BYTES >> 20} MiB at most", path)
+            raise InputError(TOO_LARGE, path)
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read this part of the bundle: {error.strerror}", path) from error

@@ -1,0 +1,206 @@
+"""`txhound models`: a stream's bundles, and which of them scores it."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from txhound.chain.networks import Chain
+from txhound.errors import InputError
+from txhound.quoting import printable
+from txhound_services.cli import options
+from txhound_services.cli.console import say
+
+if TYPE_CHECKING:
+    from txhound_services.models.orders import Orders
+    from txhound_services.streaming.raw import Shadow, UseBundle
+
+models = typer.Typer()
+
+_Version = Annotated[str, typer.Argument(metavar="VERSION")]
+_AnyVersion = Annotated[str | None, typer.Argument(metavar="[VERSION]")]
+_Chain = Annotated[Chain | None, typer.Option(case_sensitive=False, help="Only on this chain.")]
+_Wait = Annotated[
+    float, typer.Option(min=0, metavar="SECONDS", help="For the feature service's answer.")
+]
+_WAIT_SECONDS = 30
+
+
+@models.callback(invoke_without_command=True)
+def _models(
+    context: typer.Context,
+    stream: options.StreamOption = None,
+    config: options.ConfigOption = None,
+) -> None:
+    """List, publish, promote and roll back a stream's bundles."""
+    if context.invoked_subcommand is None:
+        list_(stream=stream, config=config)
+    elif any(
+        (source := context.get_parameter_source(name)) and source.name == "COMMANDLINE"
+        for name in ("stream", "config")
+    ):
+        raise InputError(f"give --stream and --config after `{context.invoked_subcommand}`")
+
+
+@models.command("list")
+def list_(
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print every notice, one a line.")
+    ] = False,
+    stream: options.StreamOption = None,
+    config: options.ConfigOption = None,
+) -> None:
+    """List the bundles, where each is in use, and the trainer's latest decisions."""
+    from typing import get_args
+
+    import msgspec
+
+    from txhound_services.models.notices import Notice
+    from txhound_services.models.wording import listing
+
+    catalog = _orders(config, stream).catalog
+    if as_json:
+        for kind in get_args(Notice):
+            for notice in catalog.all(kind):
+                typer.echo(msgspec.json.encode(notice))
+    else:
+        _print(listing(catalog))
+    if not catalog.lineups():
+        say("note: no feature service has run on this stream yet.")
+
+
+@models.command()
+def show(
+    version: _Version, stream: options.StreamOption = None, config: options.ConfigOption = None
+) -> None:
+    """Show a bundle, its figures in shadow, and why it was published or refused."""
+    from txhound.bundles.manifest import Manifest
+    from txhound_services.models.wording import description
+
+    orders = _orders(config, stream)
+    pin = orders.pin(version)
+    manifest: Manifest | str
+    try:
+        manifest = orders.store.get(pin).manifest
+    except InputError as error:
+        manifest = str(error)
+    _print(description(orders.catalog, version, manifest))
+
+
+@models.command()
+def publish(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A bundle.")],
+    shadow: Annotated[bool, typer.Option(help="Also make it the candidate in shadow.")] = True,
+    chain: _Chain = None,
+    wait: _Wait = _WAIT_SECONDS,
+    stream: options.StreamOption = None,
+    config: options.ConfigOption = None,
+) -> None:
+    """Check a bundle, put it in the store, and run it in shadow."""
+    from txhound.bundles.bundle import load_bundle
+    from txhound.bundles.vetting import vet
+    from txhound_services.models.publishing import publish_bundle
+
+    bundle = load_bundle(folder)
+    vet(bundle)
+    orders = _orders(config, stream)
+    pin = publish_bundle(bundle, "an operator", orders.store, orders.catalog, orders.publisher)
+    typer.echo(f"Published {pin.version} to {orders.store.location}")
+    if shadow:
+        _send(orders, [orders.shadow(place, pin) for place in _chains(chain)], wait)
+
+
+@models.command()
+def shadow(
+    version: _AnyVersion = None,
+    stop: Annotated[bool, typer.Option("--stop", help="Drop the candidate.")] = False,
+    chain: _Chain = None,
+    wait: _Wait = _WAIT_SECONDS,
+    stream: options.StreamOption = None,
+    config: options.ConfigOption = None,
+) -> None:
+    """Score with a published bundle beside the active one, raising no alerts."""
+    if stop == (version is not None):
+        raise InputError("give a version, or --stop")
+    orders = _orders(config, stream)
+    pin = None if version is None else orders.pin(version)
+    _send(orders, [orders.shadow(place, pin) for place in _chains(chain)], wait)
+
+
+@models.command()
+def promote(
+    version: _AnyVersion = None,
+    chain: _Chain = None,
+    at_block: Annotated[
+        int | None, typer.Option(min=0, max=2**62, metavar="N", help="The first block it scores.")
+    ] = None,
+    wait: _Wait = _WAIT_SECONDS,
+    stream: options.StreamOption = None,
+    config: options.ConfigOption = None,
+) -> None:
+    """Switch to a published bundle. Default: the candidate in shadow."""
+    from txhound_services.models.orders import promotions
+    from txhound_services.streaming.raw import Cause
+
+    if at_block is not None and chain is None:
+        raise InputError("--at-block needs --chain")
+    orders = _orders(config, stream)
+    named = None if version is None else orders.pin(version)
+    pins = promotions(orders.catalog.lineups(), named, chain)
+    _send(orders, [orders.switch(c, p, Cause.PROMOTION, at_block) for c, p in pins.items()], wait)
+
+
+@models.command()
+def rollback(
+    chain: _Chain = None,
+    wait: _Wait = _WAIT_SECONDS,
+    stream: options.StreamOption = None,
+    config: options.ConfigOption = None,
+) -> None:
+    """Go back to the bundle before, from the next block. Repeat it to go further back."""
+    from txhound_services.models.orders import rollbacks
+    from txhound_services.streaming.raw import Cause
+
+    orders = _orders(config, stream)
+    pins = rollbacks(orders.catalog.lineups(), chain)
+    _send(orders, [orders.switch(c, p, Cause.ROLLBACK, None) for c, p in pins.items()], wait)
+
+
+def _orders(config: Path | None, stream: str | None) -> "Orders":
+    from txhound.settings import load_settings
+    from txhound_services.models.orders import Orders
+    from txhound_services.streaming.logs import configure_logs
+
+    settings = load_settings(config, stream=stream)
+    configure_logs(settings.log_level, service="models", stream=settings.stream)
+    return Orders(settings)
+
+
+def _send(orders: "Orders", messages: Sequence["UseBundle | Shadow"], wait: float) -> None:
+    from txhound_services.streaming.raw import UseBundle
+
+    rulings, refusals = orders.send(messages, wait), []
+    for message in messages:
+        chain, ruling = message.chain, rulings[message.chain]
+        if ruling is None:
+            typer.echo(f"{chain}: sent. The feature service has not reached it yet")
+        elif ruling.refusal:
+            refusals.append(f"{chain} refuses {ruling.bundle}: {printable(ruling.refusal)}")
+        elif isinstance(message, UseBundle):
+            switch = orders.catalog.lineups()[chain].latest
+            typer.echo(f"{chain}: {switch.bundle.version} from block {switch.from_block}")
+        else:
+            candidate = orders.catalog.lineups()[chain].candidate
+            typer.echo(f"{chain}: {candidate.version if candidate else 'nothing'} in shadow")
+    if refusals:
+        raise InputError("\n".join(refusals))
+
+
+def _chains(chain: Chain | None) -> list[Chain]:
+    return [chain] if chain else list(Chain)
+
+
+def _print(lines: Iterable[str]) -> None:
+    for line in lines:
+        typer.echo(printable(line))

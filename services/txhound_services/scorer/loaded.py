@@ -1,0 +1,107 @@
+"""The bundles that a scorer holds ready."""
+
+import threading
+import time
+from collections import OrderedDict
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import structlog
+from numpy.typing import NDArray
+
+from txhound.bundles.manifest import Manifest
+from txhound.bundles.pin import Pin
+from txhound.errors import InputError
+from txhound.features.layout import WALLET, Records
+from txhound.scoring.device import Device
+from txhound.scoring.scorer import Scorer, Scores
+from txhound_services.models.catalog import Catalog
+from txhound_services.models.notices import InForce
+from txhound_services.streaming.batches import WALLETS_PER_BATCH
+from txhound_services.streaming.bundles import NamedBundles
+from txhound_services.streaming.outages import OutageError
+
+# Enough for each chain to be in the middle of a switch, with a candidate in shadow.
+_MOST_LOADED = 10
+_RETRY_SECONDS = 60
+_RECONNECT_SECONDS = 3
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Loaded:
+    pin: Pin
+    manifest: Manifest
+    scorer: Scorer
+
+    def score(self, wallets: Records) -> Scores:
+        try:
+            return self.scorer.score(wallets)
+        except Exception as error:  # ONNX Runtime's exceptions share no narrower base class.
+            raise InputError(f"a model fails: {' '.join(str(error).split())[:300]}") from error
+
+    def flags(self, wallets: Records, scores: Scores) -> NDArray[np.bool_]:
+        material = wallets["incoming"]["total"] >= self.manifest.least_received
+        return np.asarray(material & (scores.combined >= self.manifest.threshold))
+
+
+class LoadedBundles:
+    """One thread may load a bundle while another scores with the rest."""
+
+    def __init__(self, bundles: NamedBundles, device: Device) -> None:
+        self._bundles, self._device = bundles, device
+        self._lock = threading.Lock()
+        self._loaded: OrderedDict[Pin, Loaded] = OrderedDict()
+        self._refused: dict[Pin, tuple[float, str]] = {}
+        self.configured = self.get(Pin.of(bundles.configured.manifest))
+
+    def get(self, pin: Pin, *, insist: bool = False) -> Loaded:
+        """Raises InputError. A refusal lasts a minute, unless it is missing and you `insist`."""
+        with self._lock:
+            if pin in self._loaded:
+                self._loaded.move_to_end(pin)
+                return self._loaded[pin]
+        until, reason = self._refused.get(pin, (0, ""))
+        if time.monotonic() < until:
+            raise InputError(reason)
+        try:
+            loaded = self._load(pin)
+        except InputError as error:
+            if not (insist and isinstance(error, OutageError)):
+                self._refused[pin] = time.monotonic() + _RETRY_SECONDS, str(error)
+            raise
+        with self._lock:
+            self._loaded[pin] = loaded
+            if len(self._loaded) > _MOST_LOADED:
+                self._loaded.popitem(last=False)
+        return loaded
+
+    def warm_up_ahead(self, catalog: Catalog) -> None:
+        """Never returns. Loads each bundle as it is accepted, before a batch names it."""
+        while True:
+            try:
+                catalog.refresh()
+                self._warm_up(catalog)
+                for notice in catalog.read_on(follow=True):
+                    if isinstance(notice, InForce):
+                        self._warm_up(catalog)
+            except InputError:
+                time.sleep(_RECONNECT_SECONDS)
+
+    def _warm_up(self, catalog: Catalog) -> None:
+        for lineup in catalog.lineups().values():
+            for pin in filter(None, (lineup.latest.bundle, lineup.candidate)):
+                # It was just vetted, so it may have been mended since this scorer refused it.
+                self._refused.pop(pin, None)
+                # The batch that needs it reports a failure.
+                with suppress(InputError):
+                    self.get(pin, insist=True)
+
+    def _load(self, pin: Pin) -> Loaded:
+        bundle = self._bundles.get(pin)
+        loaded = Loaded(Pin.of(bundle.manifest), bundle.manifest, Scorer(bundle, self._device))
+        loaded.score(np.zeros(WALLETS_PER_BATCH, WALLET))
+        log.info("loaded bundle", bundle=pin.version, device=loaded.scorer.device)
+        return loaded

@@ -1,0 +1,1 @@
+"""`txhound serve trainer`."""

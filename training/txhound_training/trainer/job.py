@@ -1,0 +1,68 @@
+"""What the trainer service and its child process hand each other, as files in one folder."""
+
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+from txhound.bundles.manifest import Manifest
+from txhound.chain.networks import Chain
+from txhound.errors import InputError
+from txhound_training.recipe import Recipe
+
+JOB_FILE = "job.json"
+RESULT_FILE = "result.json"
+CURRENT_BUNDLE = "current"
+CANDIDATE_BUNDLE = "candidate"
+
+_ALERT_BUDGET = ("false_positive_budget", "least_received")
+
+
+class Job(Struct, frozen=True, kw_only=True):
+    chain: Chain
+    archive: str
+    base_data: list[str]
+    labels: dict[str, bool]
+    """By address. True is fraud."""
+    recipe: dict[str, int | float]
+    attack_steps: int | None
+    least_holdout: int
+    most_rows: int
+
+
+class Outcome(StrEnum):
+    PUBLISHED = "published"
+    REJECTED = "rejected"
+    WAITING = "waiting"
+    FAILED = "failed"
+
+
+class Result(Struct, frozen=True):
+    outcome: Outcome
+    reason: str
+    candidate: str | None = None
+    figures: dict[str, tuple[float, float]] = {}
+    """Of the current bundle, then of the candidate."""
+
+
+def recipe_with(overrides: Mapping[str, Any]) -> Recipe:
+    """Raises InputError for a field that the `trainer_recipe` setting cannot give."""
+    known = {f.name: f.default for f in fields(Recipe) if f.name not in _ALERT_BUDGET}
+    for name, value in overrides.items():
+        if name not in known:
+            raise InputError(f"trainer_recipe: {name} is not one of {', '.join(known)}")
+        if value < 0 or (isinstance(known[name], int) and not isinstance(value, int)):
+            raise InputError(f"trainer_recipe: {name} cannot be {value}")
+    return Recipe(**overrides)
+
+
+def within_budget_of(current: Manifest, recipe: Recipe) -> Recipe:
+    theirs = current.provenance.get("recipe")
+    budget = theirs.get("false_positive_budget") if isinstance(theirs, dict) else None
+    return replace(
+        recipe,
+        false_positive_budget=recipe.false_positive_budget if budget is None else float(budget),
+        least_received=current.least_received,
+    )
