@@ -89,7 +89,7 @@ def test_rollback_past_the_journal_is_refused_and_changes_nothing():
     stage = after(chain, undo_blocks=3)
     before = state_of(stage)
 
-    with pytest.raises(RollbackError, match="block 6: the oldest within reach is 7"):
+    with pytest.raises(RollbackError, match="block 6 is too deep: the oldest within reach is 7"):
         stage.rollback(6)
 
     assert state_of(stage) == before

@@ -8,7 +8,14 @@ from txhound_training.datasets.folders import read_folders
 from txhound_training.recipe import Recipe
 from txhound_training.train import train
 
-QUICK = Recipe(tree_rounds=25, gcn_steps=40)
+QUICK = Recipe(
+    tree_rounds=25,
+    gcn_steps=40,
+    self_play_rounds=1,
+    fraudster_steps=1,
+    detector_steps=8000,
+    gan_steps=10,
+)
 
 
 def quick_bundle(folders, recipe=QUICK):

@@ -1,7 +1,7 @@
 """Simulated data proves that training learns and repeats, and says nothing of accuracy."""
 
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -25,7 +25,10 @@ def measured(bundle, folders, **options):
 def test_each_model_learns_the_simulated_task_and_dates_do_not(trained, folders):
     by_model = measured(trained, folders, across_folders=False).pooled.whole_history
 
-    assert min(by_model[name]["roc_auc"].value for name in ("xgboost", "gcn", "combined")) > 0.95
+    assert (
+        min(by_model[name]["roc_auc"].value for name in ("xgboost", "gcn", "ppo", "combined"))
+        > 0.95
+    )
     assert by_model["date only"]["roc_auc"].value < by_model["combined"]["roc_auc"].value
 
 
@@ -79,7 +82,8 @@ def test_too_few_frauds_are_refused(folders):
 def test_a_bundle_from_the_command_line_is_the_same_and_scans(
     txhound, trained, labelled_root, tmp_path
 ):
-    out, quick = tmp_path / "bundle", ["--tree-rounds", 25, "--gcn-steps", 40]
+    out = tmp_path / "bundle"
+    quick = [f"--{name.replace('_', '-')}={value}" for name, value in asdict(QUICK).items()]
 
     code, _, err = txhound(
         "train", labelled_root / "second", labelled_root / "first", "--out", out, *quick

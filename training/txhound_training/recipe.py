@@ -12,3 +12,8 @@ class Recipe:
     """The share of any folder's benign wallets that may ever be flagged."""
     least_received: float = 2.0
     """Coins. A wallet that has taken in less raises no alert, whatever its score."""
+    self_play_rounds: int = 4
+    """Each adds a fraudster to the pool. With 0, nothing is hardened."""
+    fraudster_steps: int = 80_000
+    detector_steps: int = 300_000
+    gan_steps: int = 1500

@@ -33,9 +33,10 @@ from txhound_training.datasets.split import FOLDS
 from txhound_training.datasets.weights import example_weights
 from txhound_training.evaluation.metrics import measure
 from txhound_training.export import checked_export
-from txhound_training.models.gcn import Gcn
-from txhound_training.models.gcn_export import gcn_to_onnx
-from txhound_training.models.trees import Trees
+from txhound_training.game.histories import Histories
+from txhound_training.game.self_play import SelfPlay
+from txhound_training.game.synthetic import LEAST_COVERAGE
+from txhound_training.models.gcn_export import gcn_to_onnx, network_to_onnx
 from txhound_training.recipe import Recipe
 
 LEAST_WALLETS_PER_CLASS = 20
@@ -57,34 +58,35 @@ def train(
     weights = np.zeros(len(examples))
     weights[known] = example_weights(examples.take(known))
 
-    def fit(rows: NDArray[np.bool_]) -> tuple[Trees, Gcn]:
-        taught = examples.take(rows)
-        return (
-            Trees.fit(taught, weights[rows], recipe.tree_rounds, recipe.seed),
-            Gcn.fit(taught, weights[rows], names, recipe.gcn_steps, recipe.seed),
-        )
+    play = SelfPlay.begin(examples, weights, Histories.of(folders, chain, FOLDS), names, recipe)
+    for _ in progress.track(range(recipe.self_play_rounds), description="Self-play"):
+        play = play.after_round(play.fit(FOLDS))
 
-    logits = np.empty((len(examples), 2))
+    lessons, lesson_weights = play.lessons()
+    logits = np.empty((len(lessons), 3))
     for fold in progress.track(FOLDS, description="Cross-validating"):
-        asked = examples.about["part"] == fold
-        inputs = examples.inputs.take(asked)
-        logits[asked] = np.column_stack([model.logits(inputs) for model in fit(known & ~asked)])
-    stack = Logistic.fit(logits, examples.is_fraud, weights)
-    scores = np.where(known, stack.probabilities(logits), NO_EVIDENCE)
+        asked = lessons.about["part"] == fold
+        others = [part for part in FOLDS if part != fold]
+        logits[asked] = play.fit(others).logits(lessons.inputs.take(asked))
+    stack = Logistic.fit(logits, lessons.is_fraud, lesson_weights)
+    scores = np.where(known, stack.probabilities(logits[: len(examples)]), NO_EVIDENCE)
     unlabelled = replayed.unlabelled_wallets.sum(axis=1).tolist()
     peaks = examples.peaks(scores, recipe.least_received)
     threshold = alert_threshold(examples, peaks, unlabelled, recipe.false_positive_budget)
 
     bar = progress.add_task("Fitting the final models", total=2)
-    trees, gcn = fit(known)
+    final = play.fit(FOLDS)
     progress.advance(bar)
-    files, models = {ATTRIBUTIONS_FILE: trees.forest().to_bytes()}, []
+    if final.gan_coverage < LEAST_COVERAGE:
+        note(f"the GAN's samples cover {final.gan_coverage:.0%} of the frauds, so none was used")
+    files, models = {ATTRIBUTIONS_FILE: final.trees.forest().to_bytes()}, []
     exports = [
-        ("xgboost", trees.logits, trees.to_onnx()),
-        ("gcn", gcn.logits, gcn_to_onnx(gcn, examples.inputs)),
+        ("xgboost", final.trees.logits, final.trees.to_onnx()),
+        ("gcn", final.gcn.logits, gcn_to_onnx(final.gcn, examples.inputs)),
+        ("ppo", final.ppo.logits, network_to_onnx(final.ppo.actor, examples.inputs)),
     ]
     for column, (name, original, exported) in enumerate(exports):
-        own = Logistic.fit(logits[:, [column]], examples.is_fraud, weights)
+        own = Logistic.fit(logits[:, [column]], lessons.is_fraud, lesson_weights)
         error = checked_export(name, exported, original, examples.inputs)
         files[f"{name}.onnx"] = exported
         models.append(
@@ -107,7 +109,9 @@ def train(
         least_received=recipe.least_received,
         validated_chains=(chain,),
         metrics={
-            "out_of_fold": _metrics(examples, scores, peaks >= threshold, folders, recipe.seed)
+            "out_of_fold": _metrics(examples, scores, peaks >= threshold, folders, recipe.seed),
+            "self_play": play.rounds,
+            "gan_coverage": round(final.gan_coverage, 4),
         },
         provenance=_provenance(folders, recipe),
         sha256=checksums,
@@ -169,7 +173,8 @@ def _metrics(
 
 
 def _provenance(folders: Sequence[LabelledFolder], recipe: Recipe) -> dict[str, Any]:
-    libraries = {name: version(name) for name in ("txhound", "torch", "torch-geometric")}
+    packages = ("txhound", "torch", "torch-geometric", "stable-baselines3")
+    libraries = {name: version(name) for name in packages}
     return {
         "recipe": asdict(recipe),
         "libraries": libraries | {"xgboost": xgboost.__version__},

@@ -1,4 +1,4 @@
-"""`txhound train` and `txhound evaluate`, which need the `train` extra."""
+"""`txhound train`, which needs the `train` extra."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -36,9 +36,19 @@ def train(
     ] = Recipe.least_received,
     tree_rounds: Annotated[int, typer.Option(min=1, help="Trees to grow.")] = Recipe.tree_rounds,
     gcn_steps: Annotated[int, typer.Option(min=10, help="GCN batches.")] = Recipe.gcn_steps,
+    self_play_rounds: Annotated[
+        int, typer.Option(min=0, help="Fraudsters to harden the models against, one after another.")
+    ] = Recipe.self_play_rounds,
+    fraudster_steps: Annotated[
+        int, typer.Option(min=1, help="PPO steps for each fraudster.")
+    ] = Recipe.fraudster_steps,
+    detector_steps: Annotated[
+        int, typer.Option(min=1, help="PPO steps for the detector.")
+    ] = Recipe.detector_steps,
+    gan_steps: Annotated[int, typer.Option(min=1, help="GAN batches.")] = Recipe.gan_steps,
     skip_bad_rows: options.SkipBadRows = False,
 ) -> None:
-    """Train XGBoost and a GCN on labelled history, and write a bundle."""
+    """Train XGBoost, a GCN and a PPO detector by self-play, and write a bundle."""
     _require_train_extra()
     from txhound.bundles.bundle import check_vacant, save_bundle
     from txhound_training.datasets.folders import read_folders
@@ -48,7 +58,17 @@ def train(
     labelled = read_folders(folders, chain, skip_bad_rows=skip_bad_rows, note=_note)
     from txhound_training.train import train as train_bundle
 
-    recipe = Recipe(seed, tree_rounds, gcn_steps, false_positive_budget, least_received)
+    recipe = Recipe(
+        seed,
+        tree_rounds,
+        gcn_steps,
+        false_positive_budget,
+        least_received,
+        self_play_rounds,
+        fraudster_steps,
+        detector_steps,
+        gan_steps,
+    )
     with progress_bars() as progress:
         bundle = train_bundle(labelled, chain, recipe, progress, _note)
     save_bundle(bundle, out)
@@ -59,55 +79,19 @@ def train(
     say(f"Wrote bundle {manifest.version}, with threshold {manifest.threshold:.4f}, to {out}")
 
 
-def evaluate(
-    folders: _Folders,
-    model: options.ModelOption = None,
-    chain: options.ChainOption = None,
-    all_wallets: Annotated[
-        bool,
-        typer.Option(
-            "--all-wallets", help="Test on all, not the holdout: only for wallets it never saw."
-        ),
-    ] = False,
-    across: Annotated[
-        bool, typer.Option(help="Also fit trees on some folders and test them on the others.")
-    ] = True,
-    seed: _Seed = 0,
-    as_json: options.JsonOption = False,
-    skip_bad_rows: options.SkipBadRows = False,
-) -> None:
-    """Measure a bundle on labelled history, beside a baseline that sees only dates."""
-    _require_train_extra()
-    import msgspec
-
-    from txhound.bundles.bundle import load_bundle
-    from txhound.settings import load_settings
-    from txhound_training.datasets.folders import read_folders
-    from txhound_training.evaluation.evaluate import evaluate as evaluate_bundle
-    from txhound_training.evaluation.tables import render
-
-    bundle = load_bundle(load_settings(model=model).model)
-    chain = chain or Chain.ETHEREUM
-    labelled = read_folders(folders, chain, skip_bad_rows=skip_bad_rows, note=_note)
-    with progress_bars() as progress:
-        result = evaluate_bundle(
-            bundle,
-            labelled,
-            chain,
-            progress,
-            all_wallets=all_wallets,
-            across_folders=across,
-            seed=seed,
-        )
-    typer.echo(msgspec.json.format(msgspec.json.encode(result)) if as_json else render(result))
-
-
 def _note(text: str) -> None:
     say(f"note: {text}")
 
 
 def _require_train_extra() -> None:
-    for module in ("onnxscript", "scipy", "torch", "torch_geometric", "xgboost"):
+    for module in (
+        "onnxscript",
+        "pettingzoo",
+        "sklearn",
+        "stable_baselines3",
+        "torch_geometric",
+        "xgboost",
+    ):
         if find_spec(module) is None:
             raise InputError(
                 f"this command needs the train extra, and {module} is missing. "

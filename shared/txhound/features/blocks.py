@@ -38,7 +38,7 @@ def apply_blocks(
         block = events[done]["block"]
         active = 0
         while done < len(events) and events[done]["block"] == block:
-            active = _apply(events[done], storage, index, salt, touched, active)
+            active = apply_event(events[done], storage, index, salt, touched, active)
             done += 1
         for i in range(active):
             if reach_milestone(storage[touched[i]]):
@@ -50,7 +50,7 @@ def apply_blocks(
 
 
 @compiled
-def _apply(
+def apply_event(
     event: Record,
     storage: Records,
     index: Index,
@@ -58,6 +58,7 @@ def _apply(
     touched: NDArray[np.int64],
     active: int,
 ) -> int:
+    """Appends to the `active` rows of `touched` those new to this block, and returns the count."""
     kind = event.kind
     if kind == Kind.LOGGED.value:
         row = find(index, salt, event.actor)
@@ -67,38 +68,49 @@ def _apply(
 
     row = find_or_add(storage, index, salt, event.actor)
     actor: Record = storage[row]
-    active = _enter_block(actor, event.block, row, touched, active)
-    if kind == Kind.TOKEN_SENT.value:
+    if enter_block(actor, event.block):
+        touched[active] = row
+        active += 1
+    act(actor, event)
+    if kind == Kind.PAYMENT.value or kind == Kind.INTERNAL_PAYMENT.value:
+        row = find_or_add(storage, index, salt, event.target)
+        if enter_block(storage[row], event.block):
+            touched[active] = row
+            active += 1
+        be_paid(storage[row], actor, event)
+    return active
+
+
+@compiled
+def enter_block(wallet: Record, block: int) -> bool:
+    """False if the wallet was already active in this block."""
+    if wallet.active_blocks > 0 and wallet.last_block == block:
+        return False
+    wallet.last_block = block
+    wallet.active_blocks += 1
+    return True
+
+
+@compiled
+def act(actor: Record, event: Record) -> None:
+    if event.kind == Kind.TOKEN_SENT.value:
         actor.tokens_sent += 1
-    elif kind == Kind.TOKEN_OBTAINED.value:
+    elif event.kind == Kind.TOKEN_OBTAINED.value:
         actor.tokens_obtained += 1
-    elif kind == Kind.DEPLOYED.value:
+    elif event.kind == Kind.DEPLOYED.value:
         actor.ran_code = 1
-    elif kind == Kind.INTERNAL_PAYMENT.value:
+    elif event.kind == Kind.INTERNAL_PAYMENT.value:
         note_activity(actor, event)
         actor.ran_code = 1
     else:
         note_activity(actor, event)
         note_signed(actor, event)
 
-    if kind == Kind.PAYMENT.value or kind == Kind.INTERNAL_PAYMENT.value:
-        row = find_or_add(storage, index, salt, event.target)
-        target: Record = storage[row]
-        active = _enter_block(target, event.block, row, touched, active)
-        note_activity(target, event)
-        note_payment_out(actor, event)
-        note_payment_in(target, event)
-        link(actor, target, event)
-    return active
-
 
 @compiled
-def _enter_block(
-    wallet: Record, block: int, row: int, touched: NDArray[np.int64], active: int
-) -> int:
-    if wallet.active_blocks > 0 and wallet.last_block == block:
-        return active
-    wallet.last_block = block
-    wallet.active_blocks += 1
-    touched[active] = row
-    return active + 1
+def be_paid(payee: Record, payer: Record, event: Record) -> None:
+    """Call after the payer's `act`."""
+    note_activity(payee, event)
+    note_payment_out(payer, event)
+    note_payment_in(payee, event)
+    link(payer, payee, event)

@@ -44,7 +44,7 @@ def link(payer: Record, payee: Record, event: Record) -> None:
 @compiled
 def _enter(wallet: Record, peer: Record, event: Record, gain: float) -> int:
     """The peer's place in the list, or -1 when the list is full of larger counterparties."""
-    place = _find(wallet, peer.address)
+    place = place_of(wallet, peer.address)
     if place < 0:
         place = _make_room(wallet, event.amount)
         if place < 0:
@@ -65,7 +65,7 @@ def _enter(wallet: Record, peer: Record, event: Record, gain: float) -> int:
 
 
 @compiled
-def _find(wallet: Record, address: NDArray[np.uint32]) -> int:
+def place_of(wallet: Record, address: NDArray[np.uint32]) -> int:
     for place in range(wallet.neighbour_count):
         listed = wallet.neighbours[place].address
         difference = 0

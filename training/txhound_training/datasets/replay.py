@@ -47,7 +47,7 @@ def replay_folders(
         for part in parts:
             wallets = {address for address in folder.labels if part_of(address) == part}
             stage = _stage(folder.records, chain)
-            records = _histories(folder.records, wallets, folder.labels.keys())
+            records = part_history(folder, wallets)
             for milestones in _milestones(stage, records, wallets.__contains__):
                 pieces.append(_examples(milestones, folder, number, feature_names, is_last=False))
             last = _last_states(stage, sorted(wallets))
@@ -69,8 +69,9 @@ def _stage(records: ChainBatch, chain: Chain) -> FeatureStage:
     return FeatureStage(chain, max_addresses=3 * records.rows)
 
 
-def _histories(records: ChainBatch, wallets: Set[bytes], labelled: Set[bytes]) -> ChainBatch:
+def part_history(folder: LabelledFolder, wallets: Set[bytes]) -> ChainBatch:
     """The rows that involve one of `wallets`, or no labelled wallet at all."""
+    records, labelled = folder.records, folder.labels.keys()
 
     def kept(table: pa.Table) -> pa.Table:
         return table.filter(

@@ -83,8 +83,10 @@ class Network(nn.Module):
         nodes = torch.cat(
             [self.scaling.root(features), self.scaling.profile(profiles) @ self.scaling.placement]
         )
-        roots = torch.arange(wallets)[:, None].expand(wallets, FANOUT)[listed]
-        neighbours = wallets + torch.arange(len(roots))
+        roots = torch.arange(wallets, device=features.device)[:, None].expand(wallets, FANOUT)[
+            listed
+        ]
+        neighbours = wallets + torch.arange(len(roots), device=features.device)
         sources = torch.cat([neighbours, neighbours + len(neighbours)])
         edges = torch.stack([sources, torch.cat([roots, neighbours])])
         weights = torch.cat([neighbour_weight[listed], second_hop_weight[listed]])
@@ -114,27 +116,32 @@ class Gcn:
             len(examples), (steps, BATCH_WALLETS), p=chances / chances.sum()
         )
         sample = torch.from_numpy(examples.inputs.features[batches[:100].ravel()])
-        network = Network(Scaling(feature_names, sample))
+        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        network = Network(Scaling(feature_names, sample)).to(device)
         optimiser = torch.optim.AdamW(network.parameters(), weight_decay=WEIGHT_DECAY)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, LEARNING_RATE, total_steps=steps)
         targets = torch.from_numpy(examples.is_fraud).float()
         for rows in batches:
-            logits = network(**tensors(examples.inputs.take(rows)))
-            loss = nn.functional.binary_cross_entropy_with_logits(logits, targets[rows])
+            logits = network(**tensors(examples.inputs.take(rows), device))
+            loss = nn.functional.binary_cross_entropy_with_logits(logits, targets[rows].to(device))
             optimiser.zero_grad()
             torch.autograd.backward(loss)
             optimiser.step()
             schedule.step()
-        return cls(network.eval())
+        return cls(network.cpu().eval())
 
     def logits(self, inputs: ModelInputs) -> NDArray[np.float64]:
-        logits = np.empty(len(inputs))
-        with torch.no_grad():
-            for start in range(0, len(inputs), _WALLETS_PER_PASS):
-                rows = slice(start, start + _WALLETS_PER_PASS)
-                logits[rows] = self.network(**tensors(inputs.take(rows))).numpy()
-        return logits
+        return in_passes(self.network, inputs)
 
 
-def tensors(inputs: ModelInputs) -> dict[str, Tensor]:
-    return {name: torch.from_numpy(array) for name, array in inputs.arrays().items()}
+def in_passes(network: nn.Module, inputs: ModelInputs) -> NDArray[np.float64]:
+    logits = np.empty(len(inputs))
+    with torch.no_grad():
+        for start in range(0, len(inputs), _WALLETS_PER_PASS):
+            rows = slice(start, start + _WALLETS_PER_PASS)
+            logits[rows] = network(**tensors(inputs.take(rows))).numpy()
+    return logits
+
+
+def tensors(inputs: ModelInputs, device: torch.device | None = None) -> dict[str, Tensor]:
+    return {name: torch.as_tensor(array, device=device) for name, array in inputs.arrays().items()}

@@ -32,38 +32,61 @@ class DenseNetwork(nn.Module):
         second_hop_weight: Tensor,
         second_hop_profile: Tensor,
     ) -> Tensor:
-        neighbour_weight, second_hop_weight = neighbour_weight.double(), second_hop_weight.double()
         scaling, first, second = self.network.scaling, self.network.first, self.network.second
-        # Degrees count the self-loop. A second-hop node has nothing else, so its degree is 1.
-        root_degree = 1 + neighbour_weight.sum(dim=1, keepdim=True)
-        degree = 1 + second_hop_weight
-        to_root = neighbour_weight / (root_degree * degree).sqrt()
-        to_neighbour = second_hop_weight / degree.sqrt()
-
+        embedding, to_root, root_degree = self._root(
+            features, neighbour_weight, neighbour_profile, second_hop_weight
+        )
+        degree = 1 + second_hop_weight.double()
+        to_neighbour = second_hop_weight.double() / degree.sqrt()
         profile = scaling.profile(neighbour_profile.double())
         further = scaling.profile(second_hop_profile.double())
-        from_profile = scaling.placement @ first.lin.weight.T
-        root_hidden = (
-            first.lin(scaling.root(features) / root_degree)
-            + (to_root[..., None] * profile).sum(dim=1) @ from_profile
-            + first.bias
-        ).relu()
         gathered = profile / degree[..., None] + to_neighbour[..., None] * further
-        neighbour_hidden = (gathered @ from_profile + first.bias).relu()
+        neighbour_hidden = (gathered @ (scaling.placement @ first.lin.weight.T) + first.bias).relu()
 
-        own = second.lin(root_hidden) / root_degree
+        own = second.lin(embedding) / root_degree
         theirs = (to_root * second.lin(neighbour_hidden)[..., 0]).sum(dim=1)
         logits: Tensor = own[:, 0] + theirs + second.bias
         return logits.float()
 
+    def observation(
+        self,
+        features: Tensor,
+        neighbour_weight: Tensor,
+        neighbour_profile: Tensor,
+        second_hop_weight: Tensor,
+    ) -> Tensor:
+        """The wallet's embedding, which is its hidden layer, and then its scaled features."""
+        embedding = self._root(features, neighbour_weight, neighbour_profile, second_hop_weight)[0]
+        return torch.cat([embedding, self.network.scaling.root(features)], dim=1)
+
+    def _root(
+        self,
+        features: Tensor,
+        neighbour_weight: Tensor,
+        neighbour_profile: Tensor,
+        second_hop_weight: Tensor,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        scaling, first = self.network.scaling, self.network.first
+        # Degrees count the self-loop. A second-hop node has nothing else, so its degree is 1.
+        root_degree = 1 + neighbour_weight.double().sum(dim=1, keepdim=True)
+        to_root = neighbour_weight / (root_degree * (1 + second_hop_weight.double())).sqrt()
+        gathered = (to_root[..., None] * scaling.profile(neighbour_profile.double())).sum(dim=1)
+        own = scaling.root(features) / root_degree
+        hidden = first.lin(own + gathered @ scaling.placement) + first.bias
+        return hidden.relu(), to_root, root_degree
+
 
 def gcn_to_onnx(gcn: Gcn, sample: ModelInputs) -> bytes:
+    return network_to_onnx(DenseNetwork(gcn.network), sample)
+
+
+def network_to_onnx(network: nn.Module, sample: ModelInputs) -> bytes:
     # The exporter takes a dimension of 0 or 1 in the sample to be fixed.
     arguments = tensors(sample.take(np.zeros(3, np.intp)))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            DenseNetwork(gcn.network).eval(),
+            network.eval(),
             tuple(arguments.values()),
             input_names=list(arguments),
             output_names=["logit"],

@@ -1,0 +1,56 @@
+"""Steps a second of the game: python -m tests.benchmarks.game [LABELLED_FOLDER]
+
+A step is one wallet's turn: a random move, the rewrite, the feature kernels and the features.
+"""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from txhound.bundles.bundle import load_bundle
+from txhound.chain.networks import Chain
+from txhound.scoring.scorer import Scorer
+from txhound.simulator.chain import simulate
+from txhound.simulator.folder import write_folder
+from txhound_training.datasets.folders import read_folders
+from txhound_training.datasets.split import FOLDS
+from txhound_training.game.env import DETECTOR, FRAUDSTER, Casting, FraudGame
+from txhound_training.game.fraudster import TABLES, random_moves
+from txhound_training.game.histories import Histories
+
+SECONDS = 5
+
+
+def steps_per_second(casting, tables, scorer):
+    game, rng, steps = FraudGame(casting, tables), np.random.default_rng(0), 0
+    began = time.perf_counter()
+    while time.perf_counter() - began < SECONDS:
+        game.reset()
+        while game.agents:
+            flags = np.ones(tables)
+            if scorer:
+                flags = scorer.score_inputs(game.inputs, flags > 0).combined
+            game.step({FRAUDSTER: random_moves(game.tables, rng), DETECTOR: flags})
+            steps += tables
+    return steps / (time.perf_counter() - began)
+
+
+def main(folder):
+    folders = read_folders([folder], Chain.ETHEREUM, skip_bad_rows=False, note=print)
+    bundle, histories = load_bundle(), Histories.of(folders, Chain.ETHEREUM, FOLDS)
+    casting = Casting(histories, np.ones(len(histories)), bundle.manifest.feature_names)
+    print("| Detector | One table | Batched | Times |\n|---|--:|--:|--:|")
+    for title, scorer in (("none", None), ("the shipped bundle", Scorer(bundle))):
+        alone, batched = (steps_per_second(casting, tables, scorer) for tables in (1, TABLES))
+        print(f"| {title} | {alone:,.0f} | {batched:,.0f} | {batched / alone:.0f} |")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        if len(sys.argv) == 1:
+            print("The wallets are simulated.")
+            write_folder(simulate(seed=1, users=1000, days=20, frauds=100), Path(scratch))
+        main(Path(sys.argv[1] if sys.argv[1:] else scratch))

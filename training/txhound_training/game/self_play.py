@@ -1,0 +1,135 @@
+"""Self-play: a new fraudster attacks the latest detectors, which then learn from every attack."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from txhound.features.graph import ModelInputs
+from txhound_training.calibration import Logistic
+from txhound_training.datasets.examples import Examples, Label
+from txhound_training.game.detector import fit_detector
+from txhound_training.game.env import Casting
+from txhound_training.game.fraudster import Fraudster, Margins, Player, random_moves
+from txhound_training.game.histories import Histories
+from txhound_training.game.synthetic import synthetic_frauds
+from txhound_training.game.tables import TURNS, Tables
+from txhound_training.models.gcn import Gcn
+from txhound_training.models.ppo import PpoDetector
+from txhound_training.models.trees import Trees
+from txhound_training.recipe import Recipe
+
+ATTACKED_SHARE = 0.25
+"""Of a fraud wallet's weight, which its rewritten histories share."""
+
+_FALSE_POSITIVE_RATE = 0.01
+
+
+@dataclass(frozen=True)
+class Detectors:
+    trees: Trees
+    gcn: Gcn
+    ppo: PpoDetector
+    gan_coverage: float
+
+    def logits(self, inputs: ModelInputs) -> NDArray[np.float64]:
+        """A column for each."""
+        return np.column_stack([model.logits(inputs) for model in (self.trees, self.gcn, self.ppo)])
+
+
+@dataclass(frozen=True)
+class SelfPlay:
+    """All that the detectors learn from. It grows by a fraudster and its attacks in each round."""
+
+    clean: Examples
+    clean_weights: NDArray[np.float64]
+    casting: Casting
+    recipe: Recipe
+    pool: tuple[Fraudster, ...] = ()
+    attacks: tuple[Examples, ...] = ()
+    """Each has a row for every wallet of the casting."""
+    rounds: tuple[dict[str, float], ...] = ()
+
+    @classmethod
+    def begin(
+        cls,
+        clean: Examples,
+        weights: NDArray[np.float64],
+        histories: Histories,
+        feature_names: Sequence[str],
+        recipe: Recipe,
+    ) -> Self:
+        keys = np.concatenate([a[["folder", "address"]] for a in (clean.about, histories.about)])
+        wallets = np.unique(keys, return_inverse=True)[1]
+        totals = np.bincount(wallets[: len(clean)], weights, wallets.max() + 1)
+        casting = Casting(histories, totals[wallets[len(clean) :]], feature_names)
+        return cls(clean, weights, casting, recipe)
+
+    def lessons(self) -> tuple[Examples, NDArray[np.float64]]:
+        """The clean examples, then the attacked ones, with their weights."""
+        if not self.attacks:
+            return self.clean, self.clean_weights
+        kept = self.clean_weights * np.where(self.clean.is_fraud, 1 - ATTACKED_SHARE, 1)
+        shared = self.casting.chances * ATTACKED_SHARE / len(self.attacks)
+        weights = np.concatenate([kept, *[shared] * len(self.attacks)])
+        return Examples.joined([self.clean, *self.attacks]), weights
+
+    def fit(self, parts: Sequence[int]) -> Detectors:
+        """On the wallets of `parts` alone, attacked or not."""
+        recipe, names = self.recipe, self.casting.feature_names
+        examples, weights = self.lessons()
+        taught = np.isin(examples.about["part"], parts) & (weights > 0)
+        examples, weights = examples.take(taught), weights[taught]
+        trees = Trees.fit(examples, weights, recipe.tree_rounds, recipe.seed)
+        gcn = Gcn.fit(examples, weights, names, recipe.gcn_steps, recipe.seed)
+        synthetic = synthetic_frauds(examples, weights, names, recipe.gan_steps, recipe.seed)
+        is_dealt = np.isin(self.casting.histories.about["part"], parts)
+        ppo = fit_detector(
+            gcn,
+            self.clean,
+            self.clean_weights * np.isin(self.clean.about["part"], parts),
+            None if synthetic.has_collapsed else synthetic.inputs,
+            replace(self.casting, chances=self.casting.chances * is_dealt),
+            self.pool,
+            recipe.detector_steps,
+            recipe.seed,
+        )
+        return Detectors(trees, gcn, ppo, synthetic.coverage)
+
+    def after_round(self, detectors: Detectors) -> Self:
+        seed = self.recipe.seed + len(self.pool)
+        margins, rng = self._margins(detectors), np.random.default_rng(seed)
+        fraudster = Fraudster.fit(self.casting, margins, self.recipe.fraudster_steps, seed)
+        # Random moves keep the detectors from unlearning what no fraudster plays any more.
+        learnt, random = (self._attacked(player, rng) for player in (fraudster.moves, random_moves))
+        passed = margins(learnt.inputs, np.arange(len(learnt))) < 0
+        figures = {"evaded": round(float(np.average(passed, weights=self.casting.chances)), 4)}
+        return replace(
+            self,
+            pool=(*self.pool, fraudster),
+            attacks=(*self.attacks, learnt, random),
+            rounds=(*self.rounds, figures),
+        )
+
+    def _margins(self, detectors: Detectors) -> Margins:
+        """The models count equally: stacking on what they were fitted to would favour the trees."""
+        rows = self.clean.about["is_last"] & (self.clean_weights > 0)
+        last, weights = self.clean.take(rows), self.clean_weights[rows]
+        logits = detectors.logits(last.inputs)
+        ppo_slope = Logistic.fit(logits[:, 2:], last.is_fraud, weights).slopes[0]
+        shares = np.array([1, 1, ppo_slope]) / 3
+        benign = logits[last.about["label"] == Label.BENIGN] @ shares
+        threshold = np.quantile(benign, 1 - _FALSE_POSITIVE_RATE)
+        return lambda inputs, _: detectors.logits(inputs) @ shares - threshold
+
+    def _attacked(self, player: Player, rng: np.random.Generator) -> Examples:
+        histories = self.casting.histories
+        tables = Tables(histories, np.arange(len(histories)), self.casting.feature_names, rng)
+        for _ in range(TURNS):
+            tables.play(player(tables, rng))
+        about = histories.about.copy()
+        about["activity"] = tables.states["activity"]
+        about["received"] = tables.states["incoming"]["total"]
+        return Examples(tables.inputs, about)
