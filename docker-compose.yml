@@ -137,6 +137,24 @@ services:
       <<: [*settings, *metrics-settings]
       TXHOUND_NODE: ${NODE_URLS:-}
 
+  trainer:
+    <<: *service
+    profiles: [trainer]
+    command: [serve, trainer]
+    build:
+      context: .
+      dockerfile: deploy/Dockerfile
+      args:
+        PACKAGE: .[train]
+    # Niceness counts only inside a container. This is what lets the scorers go first.
+    cpu_shares: 2
+    environment:
+      <<: [*settings, *metrics-settings]
+      TXHOUND_TRAINER_DATA: ${TRAINER_DATA:-}
+    volumes:
+      - state:/var/lib/txhound
+      - ${DATA_DIR:-./data}:/data:ro
+
   tools:
     <<: *txhound
     profiles: [tools]

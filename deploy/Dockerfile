@@ -11,9 +11,11 @@ COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY shared shared
 COPY services services
 COPY training training
+# The trainer's image takes .[train], which is several GB larger.
+ARG PACKAGE=.
 RUN --mount=type=cache,target=/root/.cache/pip \
     python -m venv /opt/txhound \
-    && /opt/txhound/bin/pip install --constraint constraints.txt .
+    && /opt/txhound/bin/pip install --constraint constraints.txt "$PACKAGE"
 
 FROM base
 RUN groupadd --gid 10001 txhound \

@@ -95,6 +95,19 @@ def test_connection_settings_that_cannot_work_are_refused_without_showing_a_secr
     assert not re.search("hunter2|2020202", f"{refusal.value} {refusal.value.__cause__}")
 
 
+def test_variables_give_the_trainers_folders_and_recipe(monkeypatch):
+    monkeypatch.setenv("TXHOUND_TRAINER_DATA", "old cases, /data/new")
+    monkeypatch.setenv("TXHOUND_TRAINER_RECIPE", '{"tree_rounds": 5}')
+
+    settings = load_settings()
+
+    assert settings.trainer_data == (Path("old cases"), Path("/data/new"))
+    assert settings.trainer_recipe == {"tree_rounds": 5}
+    monkeypatch.setenv("TXHOUND_TRAINER_RECIPE", "tree_rounds=5")
+    with pytest.raises(InputError, match=r"must be JSON.*trainer_recipe"):
+        load_settings()
+
+
 def test_every_setting_is_in_the_manual():
     manual = (Path(__file__).parents[1] / "docs" / "settings.md").read_text()
     first_cells = " ".join(re.findall(r"^\| (`.*?) \|", manual, re.MULTILINE))

@@ -18,13 +18,13 @@ from txhound.settings import Settings, load_settings
 
 ROOT = Path(__file__).parents[2]
 PASSWORD = "chosen-by-the-operator"
-STAGES = ("features", "scorer", "alerter", "graph")
+STAGES = ("features", "scorer", "alerter", "graph", "trainer")
 LONG_RUNNING = ("kafka", "neo4j", "follow", *STAGES)
 
 
 def render(**variables):
     options = ["--env-file", ".env.example", "--file", "docker-compose.yml"]
-    options += ["--profile", "tools", "--profile", "follow"]
+    options += ["--profile", "tools", "--profile", "follow", "--profile", "trainer"]
     return subprocess.run(
         [require_program("docker-compose"), *options, "config"],
         cwd=ROOT,
@@ -109,6 +109,14 @@ def test_only_the_graph_service_waits_for_neo4j(services):
 
 def test_the_password_reaches_only_neo4j_and_its_clients(services):
     assert {n for n, s in services.items() if PASSWORD in str(s)} == {"neo4j", "graph", "tools"}
+
+
+def test_only_the_trainer_gets_the_train_extra_and_it_runs_on_request(services):
+    arguments = {n: s["build"]["args"] for n, s in services.items() if "args" in s.get("build", {})}
+
+    assert arguments == {"trainer": {"PACKAGE": ".[train]"}}
+    assert services["trainer"]["profiles"] == ["trainer"]
+    assert "state:/var/lib/txhound:rw" in mounts(services["trainer"])
 
 
 def test_nothing_ties_the_scorer_to_one_container(services):

@@ -63,15 +63,18 @@ def retrain(job: Job, folder: Path, note: Callable[[str], None]) -> Result:
 def showing(bundle: Bundle, folders: Sequence[LabelledFolder], chain: Chain) -> gate.Showing:
     """Unlabelled wallets of every part count, since they are what makes the volume of alerts."""
     manifest, progress = bundle.manifest, Progress(disable=True)
-    examples = replay_folders(folders, chain, PARTS, manifest.feature_names, progress).examples
+    replayed = replay_folders(folders, chain, PARTS, manifest.feature_names, progress)
+    examples = replayed.examples
     examples = examples.take((examples.about["part"] == HOLDOUT) | ~examples.is_labelled)
     scores = Scorer(bundle).score_inputs(examples.inputs, examples.about["activity"] > 0).combined
     peaks = examples.peaks(scores, manifest.least_received)
     last = examples.about["is_last"]
     one_each = np.unique(examples.wallet_numbers(), return_index=True)[1]
-    unlabelled = one_each[~examples.is_labelled[one_each]]
+    unlabelled = peaks[one_each[~examples.is_labelled[one_each]]]
+    # The budget is a share of all of them, also of those that were never scored.
+    unlabelled = np.pad(unlabelled, (0, int(replayed.unlabelled_wallets.sum()) - len(unlabelled)))
     return gate.Showing(
-        manifest.threshold, examples.is_fraud[last], scores[last], peaks[last], peaks[unlabelled]
+        manifest.threshold, examples.is_fraud[last], scores[last], peaks[last], unlabelled
     )
 
 

@@ -86,7 +86,7 @@ def next_step(
             f"too few labels: {fraud} fraud and {benign} benign, and no trainer_data. The holdout, "
             f"a fifth of them, needs {least} of each"
         )
-    changed = sum(labels.get(a) != memory.labels.get(a) for a in labels.keys() | memory.labels)
+    changed = len({address for address, _ in labels.items() ^ memory.labels.items()})
     if last := memory.last:
         doublings = min(max(memory.failures - 1, 0), _MOST_DOUBLINGS)
         rest_ms = settings.trainer_rest_minutes * _MINUTE_MS * 2**doublings
