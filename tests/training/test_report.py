@@ -6,22 +6,16 @@ import shutil
 
 import numpy as np
 import pytest
-import typer
 
 from tests.training.paper.conftest import QUICK
-from txhound_services.cli import app
-from txhound_services.cli.evaluate import evaluate
-from txhound_training.paper import preset
+from txhound_training.paper import preset, sample
 from txhound_training.paper.pipelines import Pipeline
 
 
 @pytest.fixture(autouse=True)
 def _quick_paper(monkeypatch):
     monkeypatch.setattr(preset, "PAPER", QUICK)
-    own = typer.Typer()
-    own.command()(evaluate)
-    own.callback()(lambda: None)
-    monkeypatch.setattr(app, "app", own)
+    monkeypatch.setattr(sample, "MOST_NODES", 100)
 
 
 def test_the_paper_preset_prints_its_table_and_writes_a_page_that_needs_nothing_else(

@@ -3,10 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.training.paper.conftest import compared
+from tests.training.paper.conftest import QUICK, compared
+from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
 from txhound_training.datasets.split import HOLDOUT, part_of
+from txhound_training.paper.figures import illustrated_report
 from txhound_training.paper.pipelines import Pipeline
+from txhound_training.paper.results import Comparison
 
 LEARNT = [p for p in Pipeline if p not in (Pipeline.DATE_ONLY, Pipeline.FLAG_ALL)]
 
@@ -50,3 +53,13 @@ def test_too_few_frauds_are_refused(folders):
 
     with pytest.raises(InputError, match=r"first has \d fraud wallets.*at least 10"):
         compared(replace(folders[0], labels=labels), [0])
+
+
+def test_a_folder_with_next_to_no_history_is_compared_at_chance_and_drawn(folders):
+    folder = replace(folders[0], records=ChainBatch(folders[0].records.transactions[:1]))
+
+    result, exhibits = compared(folder, [0])
+
+    assert result.pipelines[Pipeline.XGBOOST]["roc_auc"].mean == 0.5
+    (section,) = illustrated_report(Comparison(QUICK, [0], [result]), [exhibits]).sections
+    assert len(section.pictures) == 5

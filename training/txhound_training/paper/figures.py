@@ -56,15 +56,17 @@ def _rewards(exhibits: Exhibits, rollout_steps: int) -> Picture:
         axes.plot(steps, rewards.mean(axis=0), marker=".", label=agent)
         axes.fill_between(steps, rewards.min(axis=0), rewards.max(axis=0), alpha=0.2)
     axes.set(xlabel="Steps of the agent", ylabel="Mean reward of a step")
-    return picture(axes, "Rewards in training: the mean and range over seeds.")
+    return picture(
+        axes, "Rewards in training: mean and range over seeds. Only the hybrid meets GAN samples."
+    )
 
 
 def _graph(sample: GraphSample, seed: int) -> Picture:
     graph = networkx.empty_graph(len(sample.labels))
     graph.add_edges_from(sample.edges.T.tolist())
-    layout = networkx.spring_layout(graph, seed=seed, method="force")
+    layout = networkx.forceatlas2_layout(graph, max_iter=60, strong_gravity=True, seed=seed)
     places = np.array([layout[node] for node in graph])
-    sizes = 4 + 50 * (rankdata(sample.volumes) / len(places)) ** 4
+    sizes = 3 + 30 * (rankdata(sample.volumes) / len(places)) ** 4
     axes = new_axes()
     lines = list(places[sample.edges.T])
     axes.add_collection(LineCollection(lines, colors="#c5cedb", linewidths=0.4, zorder=0))

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from txhound_training.evaluation.report.blocks import Picture
 from txhound_training.evaluation.report.curves import Curves
 
-_SIZE_INCHES = (6.4, 5.0)
-_DOTS_PER_INCH = 150
+_SIZE_INCHES = (5.4, 4.5)
+_DOTS_PER_INCH = 180
 _MARGIN = (-0.02, 1.02)
 
 
