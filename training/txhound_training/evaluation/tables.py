@@ -10,7 +10,6 @@ from txhound_training.evaluation.report.blocks import (
     Report,
     Section,
     Table,
-    to_markdown,
 )
 from txhound_training.evaluation.report.plots import curve_pictures
 from txhound_training.evaluation.results import Evaluation, FolderResult, Metrics
@@ -24,10 +23,6 @@ _RANKING = {
 }
 _PER_CLASS = {"precision": "Precision", "recall": "Recall", "f1": "F1"}
 _LEAKING_AUC = 0.8
-
-
-def render(evaluation: Evaluation) -> str:
-    return to_markdown(bundle_report(evaluation))
 
 
 def bundle_report(evaluation: Evaluation) -> Report:
