@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import contextmanager
+from dataclasses import asdict
 
 import psutil
 import pyarrow.compute as pc
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from tests.models.test_switching import catalog_of, version_of
 from tests.pipelines import a_pipeline, changed, findings_of
 from tests.streaming.stack import Stack
+from tests.training.conftest import QUICK
 from txhound.bundles.bundle import save_bundle
 from txhound.bundles.store import BundleStore
 from txhound.chain.networks import Chain
@@ -22,15 +24,11 @@ from txhound.sources.history import read_history
 from txhound_services.models.notices import Retraining
 from txhound_services.streaming.topics import Topic
 from txhound_services.trainer.child import Child
+from txhound_training.recipe import Recipe
 
 SERVICES = ["features", "scorer", "scorer 2", "alerter", "trainer"]
-SMALLEST = {
-    "tree_rounds": 15,
-    "gcn_steps": 10,
-    "self_play_rounds": 0,
-    "detector_steps": 1,
-    "gan_steps": 1,
-}
+# With less, and no self-play, the attack hides every fraud and the candidate is rejected.
+OVERRIDES = {name: value for name, value in asdict(QUICK).items() if value != getattr(Recipe, name)}
 
 
 def flagging_everybody(bundle):
@@ -83,7 +81,7 @@ def test_labels_go_in_a_bundle_comes_out_and_the_scorers_swap_under_load_and_bac
     settings = {
         "model": str(tmp_path / "weak"),
         "model_store": str(tmp_path / "store"),
-        "trainer_recipe": SMALLEST,
+        "trainer_recipe": OVERRIDES,
         "trainer_attack_steps": 1,
         "trainer_least_holdout": 3,
         "trainer_new_labels": len(history.labels),
