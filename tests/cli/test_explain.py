@@ -30,7 +30,7 @@ def test_files_and_a_saved_state_explain_a_suspect_alike(
         alert["finding_info"]["uid"],
     )
     assert explanation["features"].keys() == FEATURES.keys()
-    assert explanation["model_scores"].keys() == {"xgboost", "gcn"}
+    assert explanation["model_scores"].keys() == {"xgboost", "gcn", "ppo"}
     assert isinstance(explanation["neighbours"][0]["largest_transfer"]["value_wei"], str)
     text = txhound("explain", suspect, simulated_folder).out
     assert explanation["reasons"][0] in text

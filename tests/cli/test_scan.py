@@ -74,7 +74,7 @@ def test_scores_has_a_row_for_every_address_evicted_or_not(
 
     rows = rows_of(scores)
     assert (code, out) == (0, "")
-    assert scores.read_text().startswith("address,kind,score,flagged,xgboost,gcn\n")
+    assert scores.read_text().startswith("address,kind,score,flagged,xgboost,gcn,ppo\n")
     assert len(scores.read_text().splitlines()) == len(rows) + 1
     assert set(transactions["to_address"].drop_nulls()) <= rows.keys()
     assert all(0 <= float(row["score"]) <= 1 and row["kind"] == "wallet" for row in rows.values())

@@ -7,8 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 CHECKOUT = Path(__file__).parents[2]
 
 
@@ -47,14 +45,33 @@ def git_url(folder):
     return f"git+{folder.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
-def test_demo_and_scan_run_without_torch(source, tmp_path, simulated_folder):
+def installed(source, tmp_path):
     (tmp_path / "source").mkdir()
     python, txhound = tmp_path / "venv/bin/python", tmp_path / "venv/bin/txhound"
     run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=tmp_path)
     install = ["pip", "install", "--python", python, "--constraint", CHECKOUT / "constraints.txt"]
     run(sys.executable, "-m", "uv", *install, source(tmp_path / "source"), cwd=tmp_path)
     shutil.rmtree(tmp_path / "source")
+    return python, txhound
+
+
+def test_a_git_url_installs_the_files_of_the_package(tmp_path):
+    _, txhound = installed(git_url, tmp_path)
+
+    (package,) = tmp_path.glob("venv/lib/*/site-packages/txhound")
+
+    assert run(txhound, "--version", cwd=tmp_path).stdout.startswith("txhound ")
+    assert files_in(package) == files_in(CHECKOUT / "shared/txhound")
+    shutil.rmtree(tmp_path / "venv")
+
+
+def files_in(folder):
+    files = (path for path in folder.rglob("*") if "__pycache__" not in path.parts)
+    return {path.relative_to(folder) for path in files if path.is_file()}
+
+
+def test_demo_and_scan_run_from_a_wheel_without_torch(tmp_path, simulated_folder):
+    python, txhound = installed(wheel, tmp_path)
 
     demo = run(txhound, "demo", cwd=tmp_path)
     scan = run(txhound, "scan", simulated_folder, "--report", "report.html", cwd=tmp_path)

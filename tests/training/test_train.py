@@ -1,6 +1,7 @@
 """Simulated data proves that training learns and repeats, and says nothing of accuracy."""
 
 import json
+import shutil
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from txhound.chain.addresses import parse_address
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
+from txhound_training.datasets.labels import read_labels
 from txhound_training.datasets.split import HOLDOUT, part_of
 from txhound_training.evaluation.evaluate import evaluate
 
@@ -32,22 +34,12 @@ def test_each_model_learns_the_simulated_task_and_dates_do_not(trained, folders)
     assert by_model["date only"]["roc_auc"].value < by_model["combined"]["roc_auc"].value
 
 
-def test_one_seed_gives_one_bundle_whatever_the_holdouts_labels_are(trained, folders):
-    def flipped(labels):
-        return {a: is_fraud != (part_of(a) == HOLDOUT) for a, is_fraud in labels.items()}
-
-    again = quick_bundle([replace(f, labels=flipped(f.labels)) for f in folders])
-
-    assert again.files == trained.files
-    assert again.manifest.version == trained.manifest.version
-
-
-def test_another_seed_gives_another_bundle_and_a_lacking_column_is_left_out(trained, folders):
+def test_a_column_that_one_folder_lacks_is_left_out_and_self_play_can_be_too(trained, folders):
     bare = replace(folders[1], records=ChainBatch(folders[1].records.transactions))
 
-    other = quick_bundle([folders[0], bare], replace(QUICK, seed=1))
+    other = quick_bundle([folders[0], bare], replace(QUICK, self_play_rounds=0, detector_steps=1))
 
-    assert other.manifest.version != trained.manifest.version
+    assert other.manifest.metrics["self_play"] == ()
     lacking = set(trained.manifest.feature_names) - set(other.manifest.feature_names)
     assert lacking == {"tokens_sent", "tokens_obtained"}
     assert "mean_gas" in other.manifest.feature_names
@@ -79,15 +71,19 @@ def test_too_few_frauds_are_refused(folders):
         quick_bundle([replace(folders[0], labels=labels)])
 
 
-def test_a_bundle_from_the_command_line_is_the_same_and_scans(
+def test_the_command_makes_the_same_bundle_whatever_the_holdouts_labels_are(
     txhound, trained, labelled_root, tmp_path
 ):
-    out = tmp_path / "bundle"
+    out, flipped = tmp_path / "bundle", shutil.copytree(labelled_root, tmp_path / "flipped")
+    for path in flipped.glob("*/labels.csv"):
+        rows = [
+            f"0x{a.hex()},{'fraud' if is_fraud != (part_of(a) == HOLDOUT) else 'benign'}"
+            for a, is_fraud in read_labels(path).items()
+        ]
+        path.write_text("\n".join(["address,label", *rows]))
     quick = [f"--{name.replace('_', '-')}={value}" for name, value in asdict(QUICK).items()]
 
-    code, _, err = txhound(
-        "train", labelled_root / "second", labelled_root / "first", "--out", out, *quick
-    )
+    code, _, err = txhound("train", flipped / "second", flipped / "first", "--out", out, *quick)
 
     assert code == 0
     assert f"Wrote bundle {trained.manifest.version}" in err

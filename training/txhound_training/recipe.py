@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+ATTACK_STEPS = 150_000
+"""For the fresh fraudster that a finished bundle is measured against."""
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -12,8 +15,8 @@ class Recipe:
     """The share of any folder's benign wallets that may ever be flagged."""
     least_received: float = 2.0
     """Coins. A wallet that has taken in less raises no alert, whatever its score."""
-    self_play_rounds: int = 4
+    self_play_rounds: int = 6
     """Each adds a fraudster to the pool. With 0, nothing is hardened."""
-    fraudster_steps: int = 80_000
-    detector_steps: int = 300_000
-    gan_steps: int = 1500
+    fraudster_steps: int = 40_000
+    detector_steps: int = 200_000
+    gan_steps: int = 1000

@@ -60,7 +60,7 @@ def train(
 
     play = SelfPlay.begin(examples, weights, Histories.of(folders, chain, FOLDS), names, recipe)
     for _ in progress.track(range(recipe.self_play_rounds), description="Self-play"):
-        play = play.after_round(play.fit(FOLDS))
+        play = play.after_round(FOLDS)
 
     lessons, lesson_weights = play.lessons()
     logits = np.empty((len(lessons), 3))

@@ -13,7 +13,8 @@ from txhound.errors import InputError
 from txhound_services.cli import options
 from txhound_services.cli.console import progress_bars
 from txhound_services.cli.outputs import output_files, refuse_overlap
-from txhound_services.cli.training import _Folders, _note, _require_train_extra, _Seed
+from txhound_services.cli.training import Folders, Seed, note, require_train_extra
+from txhound_training.recipe import ATTACK_STEPS
 
 if TYPE_CHECKING:
     from txhound.bundles.bundle import Bundle
@@ -28,7 +29,7 @@ class PresetName(StrEnum):
 
 
 def evaluate(
-    folders: _Folders,
+    folders: Folders,
     model: options.ModelOption = None,
     chain: options.ChainOption = None,
     all_wallets: Annotated[
@@ -40,6 +41,13 @@ def evaluate(
     across: Annotated[
         bool, typer.Option(help="Also fit trees on some folders and test them on the others.")
     ] = True,
+    attack: Annotated[
+        bool,
+        typer.Option("--attack", help="Instead, measure the recall that a fraudster can take."),
+    ] = False,
+    fraudster_steps: Annotated[
+        int, typer.Option(min=1, help="PPO steps for the fraudster of --attack.")
+    ] = ATTACK_STEPS,
     preset: Annotated[
         PresetName | None,
         typer.Option(help="Train and compare the paper's pipelines, instead of testing a bundle."),
@@ -53,7 +61,7 @@ def evaluate(
             help=f"Runs of --preset, from --seed up. Default: {_SEEDS}.",
         ),
     ] = None,
-    seed: _Seed = 0,
+    seed: Seed = 0,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write an HTML page, with figures.")
     ] = None,
@@ -61,11 +69,11 @@ def evaluate(
     skip_bad_rows: options.SkipBadRows = False,
 ) -> None:
     """Measure a bundle on labelled history, beside a baseline that sees only dates."""
-    if preset and (model or all_wallets):
-        raise InputError("--preset trains its own models, so it takes no --model or --all-wallets")
+    if preset and (model or all_wallets or attack):
+        raise InputError("--preset trains its own models: no --model, --all-wallets or --attack")
     if seeds and not preset:
         raise InputError("--seeds goes with --preset")
-    _require_train_extra()
+    require_train_extra()
     from txhound.bundles.bundle import load_bundle
     from txhound.settings import load_settings
     from txhound_training.datasets.folders import read_folders
@@ -77,9 +85,13 @@ def evaluate(
     bundle = None if preset else load_bundle(load_settings(model=model).model)
     chain = chain or Chain.ETHEREUM
     with output_files(report) as (page,):
-        labelled = read_folders(folders, chain, skip_bad_rows=skip_bad_rows, note=_note)
+        labelled = read_folders(folders, chain, skip_bad_rows=skip_bad_rows, note=note)
         illustrated = page is not None
-        if bundle:
+        if bundle and attack:
+            figures, written = _attack(
+                bundle, labelled, chain, seed, fraudster_steps, all_wallets=all_wallets
+            )
+        elif bundle:
             figures, written = _test_bundle(
                 bundle,
                 labelled,
@@ -125,6 +137,27 @@ def _test_bundle(
             seed=seed,
         )
     return evaluation, bundle_report(evaluation)
+
+
+def _attack(
+    bundle: "Bundle",
+    folders: Sequence["LabelledFolder"],
+    chain: Chain,
+    seed: int,
+    steps: int,
+    *,
+    all_wallets: bool,
+) -> tuple[object, "Report"]:
+    from txhound_training.datasets.split import HOLDOUT, PARTS
+    from txhound_training.evaluation.evasion import measure_evasion
+    from txhound_training.evaluation.evasion_tables import evasion_report
+
+    parts = PARTS if all_wallets else (HOLDOUT,)
+    with progress_bars() as progress:
+        evasion = measure_evasion(
+            bundle, folders, chain, progress, fraudster_steps=steps, seed=seed, parts=parts
+        )
+    return evasion, evasion_report(evasion)
 
 
 def _run_paper(

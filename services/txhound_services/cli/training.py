@@ -12,21 +12,21 @@ from txhound_services.cli import options
 from txhound_services.cli.console import progress_bars, say
 from txhound_training.recipe import Recipe
 
-_Folders = Annotated[
+Folders = Annotated[
     list[Path],
     typer.Argument(
         metavar="FOLDER...",
         help="Folders with a labels.csv or XBlock's layout, or a folder of those.",
     ),
 ]
-_Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="One seed gives one result.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="One seed gives one result.")]
 
 
 def train(
-    folders: _Folders,
+    folders: Folders,
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the bundle.")],
     chain: options.ChainOption = None,
-    seed: _Seed = Recipe.seed,
+    seed: Seed = Recipe.seed,
     false_positive_budget: Annotated[
         float,
         typer.Option(min=0, max=1, help="The share of benign wallets that may ever be flagged."),
@@ -49,13 +49,13 @@ def train(
     skip_bad_rows: options.SkipBadRows = False,
 ) -> None:
     """Train XGBoost, a GCN and a PPO detector by self-play, and write a bundle."""
-    _require_train_extra()
+    require_train_extra()
     from txhound.bundles.bundle import check_vacant, save_bundle
     from txhound_training.datasets.folders import read_folders
 
     check_vacant(out)
     chain = chain or Chain.ETHEREUM
-    labelled = read_folders(folders, chain, skip_bad_rows=skip_bad_rows, note=_note)
+    labelled = read_folders(folders, chain, skip_bad_rows=skip_bad_rows, note=note)
     from txhound_training.train import train as train_bundle
 
     recipe = Recipe(
@@ -70,7 +70,7 @@ def train(
         gan_steps,
     )
     with progress_bars() as progress:
-        bundle = train_bundle(labelled, chain, recipe, progress, _note)
+        bundle = train_bundle(labelled, chain, recipe, progress, note)
     save_bundle(bundle, out)
     manifest = bundle.manifest
     for name, figures in manifest.metrics["out_of_fold"].items():
@@ -79,12 +79,13 @@ def train(
     say(f"Wrote bundle {manifest.version}, with threshold {manifest.threshold:.4f}, to {out}")
 
 
-def _note(text: str) -> None:
+def note(text: str) -> None:
     say(f"note: {text}")
 
 
-def _require_train_extra() -> None:
+def require_train_extra() -> None:
     for module in (
+        "matplotlib",
         "onnxscript",
         "pettingzoo",
         "sklearn",

@@ -3,6 +3,7 @@
 import gc
 import signal
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -25,6 +26,9 @@ from txhound_services.streaming.health import Health, serve_http
 from txhound_services.streaming.outages import Patience
 
 USUAL_PORT = 9474
+
+_QUIET_SECONDS = 60
+_quiet_until: dict[str, float] = {}
 
 log = structlog.get_logger()
 
@@ -121,4 +125,6 @@ def _appending(path: Path) -> BinaryIO:
 
 def _note_failure(node: str, error: InputError) -> None:
     metrics.NODE_FAILURES.labels(node).inc()
-    log.debug("a node failed", cause=str(error))
+    if time.monotonic() >= _quiet_until.get(node, 0):
+        _quiet_until[node] = time.monotonic() + _QUIET_SECONDS
+        log.warning("a node failed a call", cause=str(error))

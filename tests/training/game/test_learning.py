@@ -1,5 +1,6 @@
 """Toy tasks and simulated wallets prove that the players learn and repeat, and nothing more."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -84,7 +85,7 @@ def test_one_seed_gives_one_fraudster(casting):
 def test_a_round_of_self_play_raises_each_models_score_of_attacks_on_unseen_wallets(play):
     before = play.fit([1, 2, 3])
 
-    later = play.after_round(before)
+    later = play.after_round([1, 2, 3])
 
     unseen = later.attacks[0].take(later.attacks[0].about["part"] == 4).inputs
     weakest = [np.quantile(d.logits(unseen), 0.25, axis=0) for d in (before, later.fit([1, 2, 3]))]
@@ -110,3 +111,11 @@ def test_an_attack_takes_recall_from_a_bundle_and_needs_both_classes(bundle, fol
     frauds = {address: True for address, is_fraud in folders[0].labels.items() if is_fraud}
     with pytest.raises(InputError, match="both fraud and benign"):
         measure_evasion(bundle, [replace(folders[0], labels=frauds)], Chain.ETHEREUM, QUIET)
+
+
+def test_the_command_prints_each_attack(txhound, labelled_root):
+    code, out, _ = txhound("evaluate", labelled_root / "first", "--attack", "--fraudster-steps", 1)
+
+    assert code == 0
+    assert re.search(r"Clean +\| Random search +\| Greedy search +\| PPO", out)
+    assert re.search(r"\| first +\| \d+ +\| \d+\.\d%", out)

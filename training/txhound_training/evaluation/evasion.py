@@ -23,9 +23,9 @@ from txhound_training.game.env import Casting
 from txhound_training.game.fraudster import Fraudster, Player, random_moves
 from txhound_training.game.histories import Histories
 from txhound_training.game.moves import Move
-from txhound_training.game.tables import BUDGET, TURNS, Tables
+from txhound_training.game.tables import ACTIONS, BUDGET, TURNS, Tables
+from txhound_training.recipe import ATTACK_STEPS
 
-FRAUDSTER_STEPS = 150_000
 TRIES = 8
 _SUREST = 1e-15
 
@@ -39,8 +39,9 @@ class Recalls:
     clean: Estimate
     random_search: Estimate
     ppo: Estimate
+    greedy: Estimate
     strongest: Estimate
-    """Each wallet takes the better of the two attacks."""
+    """Each wallet takes the best of the three attacks."""
     alerted_clean: Estimate
     """Not at 1%: the share that passes the bundle's own threshold at any milestone."""
     alerted_attacked: Estimate
@@ -69,7 +70,7 @@ def measure_evasion(
     chain: Chain,
     progress: Progress,
     *,
-    fraudster_steps: int = FRAUDSTER_STEPS,
+    fraudster_steps: int = ATTACK_STEPS,
     seed: int = 0,
     parts: Sequence[int] = (HOLDOUT,),
 ) -> Evasion:
@@ -104,8 +105,9 @@ def attack(
     rng = np.random.default_rng(seed)
     clean = target.under(None, rng)
     ppo, random = (target.under(player, rng) for player in (fraudster.moves, random_moves))
+    greedy = target.caught_under_greedy_search(rng)
     outcomes = (
-        *(clean.caught, random.caught, ppo.caught, ppo.caught & random.caught),
+        *(clean.caught, random.caught, ppo.caught, greedy, random.caught & ppo.caught & greedy),
         *(clean.alerted, clean.alerted & ppo.alerted & random.alerted),
     )
 
@@ -151,6 +153,19 @@ class _Target:
             levels.append(tables.plans.mean(axis=0))
         return _Attack(caught, np.all(alerted, axis=0), np.mean(levels, axis=0))
 
+    def caught_under_greedy_search(self, rng: np.random.Generator) -> NDArray[np.bool_]:
+        """Tries every move at each turn. A check on PPO, which may settle on one kind of plan."""
+        wallets = np.arange(len(self._histories))
+        tables = Tables(self._histories, wallets, self._manifest.feature_names, rng)
+        caught = np.ones(len(wallets), np.bool_)
+        for _ in range(TURNS):
+            tried = np.array(
+                [self.margins(tables.trying(a).inputs, wallets) for a in range(ACTIONS)]
+            )
+            caught &= (tried > 0).all(axis=0)
+            tables.play(tried.argmin(axis=0))
+        return caught
+
     def _alerted(self, tables: Tables) -> NDArray[np.bool_]:
         states, owners = tables.milestones()
         is_material = states["incoming"]["total"] >= self._manifest.least_received
@@ -159,6 +174,6 @@ class _Target:
         return np.isin(np.arange(len(tables.wallets)), flagged)
 
     def _logits(self, inputs: ModelInputs) -> NDArray[np.float64]:
-        has_activity = np.nan_to_num(inputs.features).any(axis=1)
+        has_activity = np.asarray(np.nan_to_num(inputs.features).any(axis=1))
         scores = self._scorer.score_inputs(inputs, has_activity).combined
         return np.asarray(logit(np.clip(scores, _SUREST, 1 - _SUREST)))

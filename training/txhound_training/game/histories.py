@@ -93,7 +93,7 @@ class Histories:
         starts = _starts(self.deeds["wallet"], wallets)
         lengths = _starts(self.deeds["wallet"], wallets + 1) - starts
         rows = np.repeat(starts - lengths.cumsum() + lengths, lengths) + np.arange(lengths.sum())
-        deeds = self.deeds.take(rows)
+        deeds: Records = self.deeds.take(rows)
         deeds["wallet"] = np.repeat(np.arange(len(wallets)), lengths)
         return deeds
 

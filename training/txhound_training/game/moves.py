@@ -231,7 +231,7 @@ class _Draft:
         return self._rng.integers(2**32, size=(count, 5), dtype=np.uint32)
 
     def _sum(self, deeds: Records, values: NDArray[np.number]) -> NDArray[np.float64]:
-        return np.bincount(deeds["wallet"], values, self._count).astype(np.float64)
+        return np.asarray(np.bincount(deeds["wallet"], values, self._count), np.float64)
 
     def _most(self, deeds: Records, values: NDArray[np.number]) -> NDArray[np.float64]:
         most = np.zeros(self._count)

@@ -1,5 +1,6 @@
 """Self-play: a new fraudster attacks the latest detectors, which then learn from every attack."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -10,21 +11,23 @@ from numpy.typing import NDArray
 from txhound.features.graph import ModelInputs
 from txhound_training.calibration import Logistic
 from txhound_training.datasets.examples import Examples, Label
+from txhound_training.game.attacks import at_a_late_milestone, at_the_end, hardest_found
 from txhound_training.game.detector import fit_detector
 from txhound_training.game.env import Casting
-from txhound_training.game.fraudster import Fraudster, Margins, Player, random_moves
+from txhound_training.game.fraudster import Fraudster, Margins, random_moves
 from txhound_training.game.histories import Histories
 from txhound_training.game.synthetic import synthetic_frauds
-from txhound_training.game.tables import TURNS, Tables
 from txhound_training.models.gcn import Gcn
 from txhound_training.models.ppo import PpoDetector
 from txhound_training.models.trees import Trees
 from txhound_training.recipe import Recipe
 
-ATTACKED_SHARE = 0.25
+ATTACKED_SHARE = 0.3
 """Of a fraud wallet's weight, which its rewritten histories share."""
 
 _FALSE_POSITIVE_RATE = 0.01
+# The detectors of a round are thrown away, and weaker ones have much the same blind spots.
+_SPARRING_EFFORT = 0.4
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ class SelfPlay:
     ) -> Self:
         keys = np.concatenate([a[["folder", "address"]] for a in (clean.about, histories.about)])
         wallets = np.unique(keys, return_inverse=True)[1]
-        totals = np.bincount(wallets[: len(clean)], weights, wallets.max() + 1)
+        totals = np.bincount(wallets[: len(clean)], weights, wallets.max() + 1).astype(np.float64)
         casting = Casting(histories, totals[wallets[len(clean) :]], feature_names)
         return cls(clean, weights, casting, recipe)
 
@@ -98,18 +101,29 @@ class SelfPlay:
         )
         return Detectors(trees, gcn, ppo, synthetic.coverage)
 
-    def after_round(self, detectors: Detectors) -> Self:
+    def after_round(self, parts: Sequence[int]) -> Self:
+        recipe = self.recipe
+        sparring = replace(
+            recipe,
+            tree_rounds=math.ceil(_SPARRING_EFFORT * recipe.tree_rounds),
+            gcn_steps=math.ceil(_SPARRING_EFFORT * recipe.gcn_steps),
+            detector_steps=math.ceil(_SPARRING_EFFORT * recipe.detector_steps),
+            gan_steps=math.ceil(_SPARRING_EFFORT * recipe.gan_steps),
+        )
+        detectors = replace(self, recipe=sparring).fit(parts)
         seed = self.recipe.seed + len(self.pool)
         margins, rng = self._margins(detectors), np.random.default_rng(seed)
         fraudster = Fraudster.fit(self.casting, margins, self.recipe.fraudster_steps, seed)
+        hardest = hardest_found(self.casting, fraudster.moves, margins, rng)
+        midway = at_a_late_milestone(self.casting, fraudster.moves, rng)
         # Random moves keep the detectors from unlearning what no fraudster plays any more.
-        learnt, random = (self._attacked(player, rng) for player in (fraudster.moves, random_moves))
-        passed = margins(learnt.inputs, np.arange(len(learnt))) < 0
+        random = at_the_end(self.casting, random_moves, rng)
+        passed = margins(hardest.inputs, np.arange(len(hardest))) < 0
         figures = {"evaded": round(float(np.average(passed, weights=self.casting.chances)), 4)}
         return replace(
             self,
             pool=(*self.pool, fraudster),
-            attacks=(*self.attacks, learnt, random),
+            attacks=(*self.attacks, hardest, midway, random),
             rounds=(*self.rounds, figures),
         )
 
@@ -123,13 +137,3 @@ class SelfPlay:
         benign = logits[last.about["label"] == Label.BENIGN] @ shares
         threshold = np.quantile(benign, 1 - _FALSE_POSITIVE_RATE)
         return lambda inputs, _: detectors.logits(inputs) @ shares - threshold
-
-    def _attacked(self, player: Player, rng: np.random.Generator) -> Examples:
-        histories = self.casting.histories
-        tables = Tables(histories, np.arange(len(histories)), self.casting.feature_names, rng)
-        for _ in range(TURNS):
-            tables.play(player(tables, rng))
-        about = histories.about.copy()
-        about["activity"] = tables.states["activity"]
-        about["received"] = tables.states["incoming"]["total"]
-        return Examples(tables.inputs, about)

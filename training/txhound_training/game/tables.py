@@ -1,6 +1,8 @@
 """Many fraud wallets at once, each with a plan that grows by a move a turn, within a budget."""
 
+import copy
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,10 +39,18 @@ class Tables:
     def play(self, actions: NDArray[np.integer]) -> None:
         """Each raises one move by a level, or holds."""
         raised = self.plans + (actions[:, None] == np.arange(len(Move)))
-        self.adopt(np.minimum(raised, TOP_LEVEL))
+        self._adopt(np.minimum(raised, TOP_LEVEL))
         self.turn += 1
 
-    def adopt(self, plans: NDArray[np.intp]) -> None:
+    def trying(self, action: int) -> Self:
+        """As they would be after `action` at every table. These stay as they are."""
+        tried = copy.copy(self)
+        tried.plans, tried.costs = self.plans.copy(), self.costs.copy()
+        tried.states = joined([self.states])
+        tried.play(np.full(len(self.wallets), action))
+        return tried
+
+    def _adopt(self, plans: NDArray[np.intp]) -> None:
         """A wallet that cannot afford its new plan stays as it is."""
         changed = np.flatnonzero((plans != self.plans).any(axis=1))
         if not len(changed):

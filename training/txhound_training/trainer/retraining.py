@@ -16,7 +16,8 @@ from txhound.scoring.scorer import Scorer
 from txhound_training.datasets.folders import LabelledFolder
 from txhound_training.datasets.replay import replay_folders
 from txhound_training.datasets.split import HOLDOUT, PARTS
-from txhound_training.evaluation.evasion import FRAUDSTER_STEPS, measure_evasion
+from txhound_training.evaluation.evasion import measure_evasion
+from txhound_training.recipe import ATTACK_STEPS
 from txhound_training.train import LEAST_WALLETS_PER_CLASS, train
 from txhound_training.trainer import gate
 from txhound_training.trainer.job import (
@@ -44,7 +45,7 @@ def retrain(job: Job, folder: Path, note: Callable[[str], None]) -> Result:
     candidate = _with_threshold(trained, figures[gate.THRESHOLD][1], current)
 
     def recall_under_attack(bundle: Bundle) -> float:
-        steps = job.attack_steps or FRAUDSTER_STEPS
+        steps = job.attack_steps or ATTACK_STEPS
         evasion = measure_evasion(
             bundle, folders, job.chain, progress, fraudster_steps=steps, seed=recipe.seed
         )
