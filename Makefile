@@ -41,9 +41,10 @@ KILLS ?= 24
 soak: .venv/.full
 	$(BIN)/python -m tests.streaming.chaos $(KILLS) $(if $(DATA),"$(DATA)/xblock-2019")
 
+# On one thread, as the number of threads changes the last bits of the weights.
 bundle: .venv/.full
 	rm -rf .venv/bundle
-	$(BIN)/txhound train "$(or $(DATA),$(error set DATA to the labelled folders))" --out .venv/bundle
+	OMP_NUM_THREADS=1 $(BIN)/txhound train "$(or $(DATA),$(error set DATA to the labelled folders))" --out .venv/bundle
 	cp .venv/bundle/* shared/txhound/bundles/default/
 
 constraints: .venv/.full
