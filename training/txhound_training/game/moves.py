@@ -206,7 +206,7 @@ class _Draft:
             return np.asarray(stake)
         low, high = np.searchsorted(models, [stake / 10, stake], side="right")
         drawn = models[np.minimum(self._rng.uniform(low, high).astype(np.intp), len(models) - 1)]
-        return np.where(high > low, drawn, stake)
+        return np.asarray(np.where(high > low, drawn, stake), np.float64)
 
     def _payouts(self) -> NDArray[np.bool_]:
         return np.asarray((self.deeds["role"] == Role.ACTOR) & (self.deeds["kind"] == Kind.PAYMENT))
