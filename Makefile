@@ -9,7 +9,7 @@ demo: .venv/.base
 install: .venv/.full
 
 test: .venv/.full
-	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.full
 	$(BIN)/ruff check .

@@ -47,6 +47,12 @@ def bundle():
 
 
 @pytest.fixture(scope="session")
+def fixed_bundle():
+    """A small one from simulated data, for tests that a retraining must not change."""
+    return load_bundle(Path(__file__).parent / "released/v1/bundle")
+
+
+@pytest.fixture(scope="session")
 def simulation():
     return simulate(seed=3, users=300, days=20, frauds=8)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -13,8 +14,13 @@ from txhound.alerts.ocsf import to_ocsf
 from txhound.chain.records import ChainBatch
 from txhound.snapshots import read_snapshot, write_snapshot
 
-RECORDS = a_phishing_chain().records()
+RECORDS = a_phishing_chain(victims=12).records()
 NOTHING = ChainBatch()
+
+
+@pytest.fixture(scope="module")
+def bundle(fixed_bundle):
+    return fixed_bundle
 
 
 def alert_of(finding):

@@ -24,7 +24,8 @@ def test_the_shipped_bundle_is_small_and_holds_no_address_or_path():
     files = {path.name: path.read_bytes() for path in SHIPPED.iterdir()}
 
     assert sum(map(len, files.values())) < 10_000_000
-    assert files.keys() == {"manifest.json", "xgboost.onnx", "gcn.onnx", "attributions.npz"}
+    models = {"xgboost.onnx", "gcn.onnx", "ppo.onnx"}
+    assert files.keys() == {"manifest.json", "attributions.npz", *models}
     for content in files.values():
         assert not re.search(rb"0x[0-9a-fA-F]{40}|site-packages|txhound_training", content)
 

@@ -93,7 +93,7 @@ class FakeNode:
         return self
 
     def phish(self, suspect="thief"):
-        """The history of `a_phishing_chain`, which raises an alert and an update."""
+        """The history of `a_phishing_chain`, which raises an alert."""
         held = 0
         for victim in range(30):
             coins = [0.5, 1, 2.3, 0.75, 5, 0.31, 1.5][victim % 7]

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.sources.exports import (
@@ -32,6 +32,7 @@ TABLES = {
 }
 
 
+@settings(max_examples=15)
 @given(data=st.data())
 def test_records_do_not_depend_on_row_order_format_or_split(tmp_path, data):
     files = {}

@@ -18,6 +18,7 @@ from txhound.errors import InputError
 from txhound_training.datasets.labels import read_labels
 from txhound_training.datasets.split import HOLDOUT, part_of
 from txhound_training.evaluation.evaluate import evaluate
+from txhound_training.train import usable_features
 
 
 def measured(bundle, folders, **options):
@@ -34,15 +35,13 @@ def test_each_model_learns_the_simulated_task_and_dates_do_not(trained, folders)
     assert by_model["date only"]["roc_auc"].value < by_model["combined"]["roc_auc"].value
 
 
-def test_a_column_that_one_folder_lacks_is_left_out_and_self_play_can_be_too(trained, folders):
+def test_a_column_that_one_folder_lacks_is_left_out(trained, folders):
     bare = replace(folders[1], records=ChainBatch(folders[1].records.transactions))
 
-    other = quick_bundle([folders[0], bare], replace(QUICK, self_play_rounds=0, detector_steps=1))
+    names = usable_features([folders[0], bare], note=print)
 
-    assert other.manifest.metrics["self_play"] == ()
-    lacking = set(trained.manifest.feature_names) - set(other.manifest.feature_names)
-    assert lacking == {"tokens_sent", "tokens_obtained"}
-    assert "mean_gas" in other.manifest.feature_names
+    assert set(trained.manifest.feature_names) - set(names) == {"tokens_sent", "tokens_obtained"}
+    assert "mean_gas" in names
 
 
 def test_evaluate_reports_what_a_scan_does(trained, folders):

@@ -50,7 +50,7 @@ def train(
     note: Callable[[str], None],
 ) -> Bundle:
     """Never sees the holdout. Calibration, stacking and the threshold use out-of-fold scores."""
-    names = _usable_features(folders, note)
+    names = usable_features(folders, note)
     replayed = replay_folders(folders, chain, FOLDS, names, progress)
     examples = replayed.examples
     known = examples.about["activity"] > 0
@@ -119,7 +119,7 @@ def train(
     return Bundle(manifest, files)
 
 
-def _usable_features(folders: Sequence[LabelledFolder], note: Callable[[str], None]) -> list[str]:
+def usable_features(folders: Sequence[LabelledFolder], note: Callable[[str], None]) -> list[str]:
     """Those that every folder can supply. Any other would tell a model the folder."""
     shared = set(Extra).intersection(*(folder.extras for folder in folders))
     for extra in Extra:

@@ -102,7 +102,8 @@ def test_a_gan_is_used_only_once_it_covers_the_frauds(play):
     assert (trained.inputs.features >= 0).all()
 
 
-def test_an_attack_takes_recall_from_a_bundle_and_needs_both_classes(bundle, folders):
+def test_an_attack_takes_recall_from_a_bundle_and_needs_both_classes(fixed_bundle, folders):
+    bundle = fixed_bundle
     recalls = measure_evasion(bundle, folders, Chain.ETHEREUM, QUIET, fraudster_steps=1).pooled
 
     assert recalls.strongest.value <= min(recalls.ppo.value, recalls.random_search.value)
