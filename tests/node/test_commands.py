@@ -131,6 +131,7 @@ def test_a_recording_survives_a_cut_off_line_and_a_reorg_between_runs(node, foll
         (["scan", "--from-block", 0, "--chain", "bsc"], "where bsc needs 56"),
         (["follow", "--node", f"wss://127.0.0.1/{KEY}"], "must be http://HOST"),
         (["follow", "--confirmations", "-1"], "a number of blocks, or finalized"),
+        (["follow", "--to-block", 2], "say where to begin"),
         (["follow", "--kafka", "--alerts", "out"], "add --no-kafka"),
         (["follow", "--record", "mine.csv"], "something other than a recording"),
         (["follow", "--state", "mine.csv"], "is not a saved state"),

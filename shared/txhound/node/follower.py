@@ -51,6 +51,8 @@ class Follower:
         self.head, goal = self._look()
         if trail.last_block == BEFORE_GENESIS:
             trail.last_block = (goal.number if first_block is None else first_block) - 1
+            if self.is_done:
+                raise InputError(f"block {last_block} is past, so say where to begin: --from-block")
         self._backfill_through = BEFORE_GENESIS if trail.is_live else goal.number - self._reach - 1
         self._shorter_polls = 0
 

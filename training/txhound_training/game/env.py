@@ -12,10 +12,10 @@ from pettingzoo import ParallelEnv
 from txhound.features.graph import ModelInputs
 from txhound_training.game.histories import Histories
 from txhound_training.game.tables import ACTIONS, BUDGET, TURNS, Tables
+from txhound_training.paper.rewards import FN, FP, TN, TP
 
 FRAUDSTER, DETECTOR = "fraudster", "detector"
 
-TRUE_POSITIVE, FALSE_NEGATIVE, FALSE_POSITIVE, TRUE_NEGATIVE = 1.0, -2.0, -0.5, 0.1
 _PRICE_OF_WHOLE_BUDGET = 0.05
 """In the fraudster's rewards, where passing unflagged is worth 1."""
 
@@ -87,8 +87,8 @@ class FraudGame(ParallelEnv):  # type: ignore[misc]
         self, actions: dict[str, NDArray[Any]]
     ) -> tuple[Observations, dict[str, float], dict[str, bool], dict[str, bool], dict[str, Any]]:
         flagged = np.asarray(actions[DETECTOR], np.float64)
-        if_flagged = np.where(self._is_fraud, TRUE_POSITIVE, FALSE_POSITIVE)
-        if_passed = np.where(self._is_fraud, FALSE_NEGATIVE, TRUE_NEGATIVE)
+        if_flagged = np.where(self._is_fraud, TP, FP)
+        if_passed = np.where(self._is_fraud, FN, TN)
         # The fraudster is paid for what it has gained since the last turn.
         worth = 1 - flagged[: self._count] - _PRICE_OF_WHOLE_BUDGET * self.tables.costs / BUDGET
         rewards = {

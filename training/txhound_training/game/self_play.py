@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from txhound.features.graph import ModelInputs
 from txhound_training.calibration import Logistic
 from txhound_training.datasets.examples import Examples, Label
+from txhound_training.evaluation.metrics import FALSE_POSITIVE_RATE
 from txhound_training.game.attacks import at_a_late_milestone, at_the_end, hardest_found
 from txhound_training.game.detector import fit_detector
 from txhound_training.game.env import Casting
@@ -25,7 +26,6 @@ from txhound_training.recipe import Recipe
 ATTACKED_SHARE = 0.3
 """Of a fraud wallet's weight, which its rewritten histories share."""
 
-_FALSE_POSITIVE_RATE = 0.01
 # The detectors of a round are thrown away, and weaker ones have much the same blind spots.
 _SPARRING_EFFORT = 0.4
 
@@ -135,5 +135,5 @@ class SelfPlay:
         ppo_slope = Logistic.fit(logits[:, 2:], last.is_fraud, weights).slopes[0]
         shares = np.array([1, 1, ppo_slope]) / 3
         benign = logits[last.about["label"] == Label.BENIGN] @ shares
-        threshold = np.quantile(benign, 1 - _FALSE_POSITIVE_RATE)
+        threshold = np.quantile(benign, 1 - FALSE_POSITIVE_RATE)
         return lambda inputs, _: detectors.logits(inputs) @ shares - threshold

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from txhound.sources.cells.hex_columns import BadObjectError, binaries, number, numbers
 from txhound.sources.formats import node_objects as node
+from txhound.sources.formats.bigquery import CALLS_THAT_MOVE_NOTHING
 from txhound.sources.fragments import REMOVED_LOG, SCHEMAS, Fragments, Kind
 from txhound.sources.limits import (
     MAX_BLOCK_NUMBER,
@@ -21,7 +22,6 @@ from txhound.sources.limits import (
 from txhound.sources.report import Origin, Report, quoted
 
 _MAX_UINT256 = 2**256 - 1
-_CALLS_THAT_MOVE_NOTHING = ("delegatecall", "callcode", "staticcall")
 
 _Struct = TypeVar("_Struct", bound=node.NodeObject)
 _Read = Callable[[list[Any]], None]
@@ -209,7 +209,7 @@ class Decoder:
         action, blocks = trace.action, self._places([trace])
         self._extend(Kind.INTERNAL_TRANSFERS, [])
         wei = number("value", action.value or action.balance or 0, _MAX_UINT256)
-        moves = trace.trace_address and wei and action.call_type not in _CALLS_THAT_MOVE_NOTHING
+        moves = trace.trace_address and wei and action.call_type not in CALLS_THAT_MOVE_NOTHING
         if not (moves or trace.error):
             return
         call = (
