@@ -1,0 +1,1 @@
+"""Models of token contracts: DLG-GNN, the trees beside it, and their evaluation."""
