@@ -1,7 +1,7 @@
 """Finds and reads labelled folders: chain history beside a labels.csv, or in a folder per class."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -24,6 +24,15 @@ class LabelledFolder:
     """Labelled fraud in one folder and benign in another. They are in no folder's `labels`."""
 
     @property
+    def is_of_tokens(self) -> bool:
+        """Most labelled addresses that appear at all are tokens. Lists of wallets hold a few."""
+        transfers, transactions = self.records.token_transfers, self.records.transactions
+        tokens = self.labels.keys() & set(pc.unique(transfers["token_address"]).to_pylist())
+        signers = self.labels.keys() & set(pc.unique(transactions["from_address"]).to_pylist())
+        holders = self.labels.keys() & set(pc.unique(transfers["to_address"]).to_pylist())
+        return len(tokens) > len((signers | holders) - tokens)
+
+    @property
     def extras(self) -> set[Extra]:
         transactions = self.records.transactions
         present = {
@@ -37,22 +46,38 @@ class LabelledFolder:
 def read_folders(
     paths: Sequence[Path], chain: Chain, *, skip_bad_rows: bool, note: Callable[[str], None]
 ) -> list[LabelledFolder]:
+    """The folders of wallets."""
+    return wallet_folders(each_folder(paths, chain, skip_bad_rows=skip_bad_rows, note=note), note)
+
+
+def each_folder(
+    paths: Sequence[Path], chain: Chain | None, *, skip_bad_rows: bool, note: Callable[[str], None]
+) -> Iterator[LabelledFolder]:
     """Each path is a labelled folder or holds some. Their order makes no difference."""
     found = sorted({folder.resolve() for path in paths for folder in _labelled_folders(path)})
     names_clash = len({path.name for path in found}) < len(found)
-    folders = []
     for path in found:
         name = str(path.relative_to(os.path.commonpath(found))) if names_clash else path.name
         labels = folder_labels(path, note)
         history = read_history([path], chain=chain, skip_bad_rows=skip_bad_rows)
         for line in history.notes:
             note(line)
-        if len(history.records.transactions):
-            folders.append(LabelledFolder(name, history.records, labels))
+        yield LabelledFolder(name, history.records, labels)
+
+
+def wallet_folders(
+    every: Iterable[LabelledFolder], note: Callable[[str], None]
+) -> list[LabelledFolder]:
+    folders = []
+    for folder in every:
+        if folder.is_of_tokens:
+            note(f"the wallet models leave out {folder.name}: its labels are of token contracts")
+        elif len(folder.records.transactions):
+            folders.append(folder)
         else:
-            note(f"left out {name}: it has no transactions, which the wallet models need")
+            note(f"left out {folder.name}: it has no transactions, which the wallet models need")
     if not folders:
-        raise InputError("none of the folders has transactions")
+        raise InputError("none of the folders has transactions of labelled wallets")
     return _without_disputes(sorted(folders, key=lambda folder: folder.name), note)
 
 

@@ -1,0 +1,48 @@
+"""Labelled folders whose labels are of token contracts."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from txhound.chain.networks import Chain
+from txhound_training.datasets.folders import LabelledFolder, each_folder
+
+
+@dataclass(frozen=True)
+class TokenFolder:
+    name: str
+    transfers: pa.Table
+    """ERC-20 transfers in chain order, of unlabelled tokens too."""
+    labels: Mapping[bytes, bool]
+    """True means fraud. Each of these tokens has transfers."""
+
+
+def read_token_folders(
+    paths: Sequence[Path], chain: Chain, *, skip_bad_rows: bool, note: Callable[[str], None]
+) -> list[TokenFolder]:
+    return token_folders(each_folder(paths, chain, skip_bad_rows=skip_bad_rows, note=note), note)
+
+
+def token_folders(
+    every: Iterable[LabelledFolder], note: Callable[[str], None]
+) -> list[TokenFolder]:
+    """Passes over the folders of wallets."""
+    folders = []
+    for folder in (folder for folder in every if folder.is_of_tokens):
+        transfers = folder.records.token_transfers
+        transfers = transfers.filter(pc.invert(transfers["is_nft"]))
+        seen = set(pc.unique(transfers["token_address"]).to_pylist())
+        labels = {token: is_fraud for token, is_fraud in folder.labels.items() if token in seen}
+        if unseen := len(folder.labels) - len(labels):
+            note(f"{folder.name}: left out {unseen} labelled tokens that have no ERC-20 transfers")
+        folders.append(TokenFolder(folder.name, transfers, labels))
+    return sorted(folders, key=lambda folder: folder.name)
+
+
+def are_of_tokens(paths: Sequence[Path]) -> bool:
+    """Reads the folders. To read them once, give `each_folder`'s to `token_folders` instead."""
+    every = each_folder(paths, None, skip_bad_rows=True, note=lambda _: None)
+    return all(folder.is_of_tokens for folder in every)
