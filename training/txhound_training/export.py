@@ -1,8 +1,11 @@
-"""Proves that an exported model gives its original's answers, in the runtime that will serve it."""
+"""Exports models, and proves that they give their originals' answers in the serving runtime."""
 
-from collections.abc import Callable
+import logging
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from txhound.features.graph import ModelInputs
@@ -16,6 +19,34 @@ _SAMPLE_SIZE = 10_000
 
 class ExportError(Exception):
     pass
+
+
+def module_to_onnx(
+    module: torch.nn.Module,
+    arguments: Mapping[str, torch.Tensor],
+    dynamic_axes: Sequence[Mapping[int, str]],
+    outputs: Sequence[str],
+) -> bytes:
+    """`dynamic_axes` names, for each argument in turn, the axes that may have any length."""
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            module.eval(),
+            tuple(arguments.values()),
+            input_names=list(arguments),
+            output_names=outputs,
+            dynamic_shapes=list(dynamic_axes),
+            opset_version=18,
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    # The exporter records stack traces, and with them the paths of the training machine.
+    graph = model.graph
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
+        part.ClearField("metadata_props")
+    return bytes(model.SerializeToString())
 
 
 def checked_export(

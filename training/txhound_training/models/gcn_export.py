@@ -8,14 +8,13 @@ the size of the batch, and in single precision that would show in a wallet's sco
 """
 
 import copy
-import logging
-import warnings
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from txhound.features.graph import ModelInputs
+from txhound_training.export import module_to_onnx
 from txhound_training.models.gcn import Gcn, Network, tensors
 
 
@@ -83,22 +82,4 @@ def gcn_to_onnx(gcn: Gcn, sample: ModelInputs) -> bytes:
 def network_to_onnx(network: nn.Module, sample: ModelInputs) -> bytes:
     # The exporter takes a dimension of 0 or 1 in the sample to be fixed.
     arguments = tensors(sample.take(np.zeros(3, np.intp)))
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):
-        program = torch.onnx.export(
-            network.eval(),
-            tuple(arguments.values()),
-            input_names=list(arguments),
-            output_names=["logit"],
-            dynamic_shapes=[{0: "wallets"}] * len(arguments),
-            opset_version=18,
-            dynamo=True,
-            verbose=False,
-        )
-    assert program is not None
-    model = program.model_proto
-    # The exporter records stack traces, and with them the paths of the training machine.
-    graph = model.graph
-    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
-        part.ClearField("metadata_props")
-    return bytes(model.SerializeToString())
+    return module_to_onnx(network, arguments, [{0: "wallets"}] * len(arguments), ["logit"])
