@@ -14,6 +14,7 @@ from txhound_services.cli import options
 from txhound_services.cli.console import progress_bars
 from txhound_services.cli.outputs import output_files, refuse_overlap
 from txhound_services.cli.training import Folders, Seed, note, require_train_extra
+from txhound_training.contracts.study.options import PASSES, LossName, Options
 from txhound_training.recipe import ATTACK_STEPS
 
 if TYPE_CHECKING:
@@ -61,6 +62,23 @@ def evaluate(
             help=f"Runs of --preset, from --seed up. Default: {_SEEDS}.",
         ),
     ] = None,
+    contracts: Annotated[
+        bool,
+        typer.Option("--contracts", help="Take the folders of tokens, where there are both kinds."),
+    ] = False,
+    steps: Annotated[
+        int | None,
+        typer.Option(
+            min=10,
+            metavar="N",
+            help=f"Batches for each fit of DLG-GNN. Default: {PASSES} passes over the tokens.",
+        ),
+    ] = None,
+    loss: Annotated[
+        LossName | None,
+        typer.Option(case_sensitive=False, help="DLG-GNN's loss. Default: bce, weighted by class."),
+    ] = None,
+    device: options.DeviceOption = None,
     seed: Seed = 0,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write an HTML page, with figures.")
@@ -68,7 +86,10 @@ def evaluate(
     as_json: options.JsonOption = False,
     skip_bad_rows: options.SkipBadRows = False,
 ) -> None:
-    """Measure a bundle on labelled history, beside a baseline that sees only dates."""
+    """Measure a bundle on labelled wallets, or compare the models of token contracts.
+
+    For contracts, FOLDER is a labelled folder of tokens, or the Graphs of Graphs download.
+    """
     if preset and (model or all_wallets or attack):
         raise InputError("--preset trains its own models: no --model, --all-wallets or --attack")
     if seeds and not preset:
@@ -76,25 +97,48 @@ def evaluate(
     require_train_extra()
     from txhound.bundles.bundle import load_bundle
     from txhound.settings import load_settings
-    from txhound_training.datasets.folders import read_folders
+    from txhound_training.contracts.folders import token_folders
+    from txhound_training.contracts.study.gog.layout import is_download
+    from txhound_training.datasets.folders import each_folder, wallet_folders
     from txhound_training.evaluation.report.blocks import to_markdown
     from txhound_training.evaluation.report.page import to_html
 
     # An HTML file among the inputs is an earlier report, which may be replaced.
     refuse_overlap(report, inputs=(p for f in folders for p in f.rglob("*") if p.suffix != ".html"))
-    bundle = None if preset else load_bundle(load_settings(model=model).model)
-    chain = chain or Chain.ETHEREUM
+    settings = load_settings(model=model, device=device)
+    bundle = None if preset else load_bundle(settings.model)
+    is_gog = any(map(is_download, folders))
+    if is_gog and (model or folders[1:]):
+        raise InputError("Graphs of Graphs is evaluated by itself: no other folder, and no --model")
+    named_chain, chain = chain, chain or Chain.ETHEREUM
     with output_files(report) as (page,):
-        labelled = read_folders(folders, chain, skip_bad_rows=skip_bad_rows, note=note)
         illustrated = page is not None
-        if bundle and attack:
+        paths = [] if is_gog else folders
+        every = list(each_folder(paths, chain, skip_bad_rows=skip_bad_rows, note=note))
+        figures: object
+        if contracts or all(folder.is_of_tokens for folder in every):
+            if preset or all_wallets or attack:
+                raise InputError("--preset, --all-wallets and --attack need folders of wallets")
+            from txhound_services.cli.evaluate_contracts import ContractEvaluation
+
+            chosen = Options(seed, steps, loss or LossName.BCE, model=settings.model)
+            evaluation = ContractEvaluation(settings, chosen, illustrated)
+            figures, written = (
+                evaluation.of_download(folders[0], named_chain, skip_bad_rows=skip_bad_rows)
+                if is_gog
+                else evaluation.of_folders(token_folders(every, note), chain)
+            )
+        elif steps or loss or device:
+            raise InputError("--steps, --loss and --device are for contracts: add --contracts")
+        elif bundle and attack:
+            labelled = wallet_folders(every, note)
             figures, written = _attack(
                 bundle, labelled, chain, seed, fraudster_steps, all_wallets=all_wallets
             )
         elif bundle:
             figures, written = _test_bundle(
                 bundle,
-                labelled,
+                wallet_folders(every, note),
                 chain,
                 seed,
                 all_wallets=all_wallets,
@@ -102,8 +146,9 @@ def evaluate(
                 illustrated=illustrated,
             )
         else:
+            runs = range(seed, seed + (seeds or _SEEDS))
             figures, written = _run_paper(
-                labelled, range(seed, seed + (seeds or _SEEDS)), illustrated=illustrated
+                wallet_folders(every, note), runs, illustrated=illustrated
             )
         typer.echo(
             msgspec.json.format(msgspec.json.encode(figures)) if as_json else to_markdown(written)

@@ -1,0 +1,1 @@
+"""Compares models of token contracts on labelled histories: `txhound evaluate` for contracts."""

@@ -1,0 +1,37 @@
+"""Plain statistics of a token's transfers, for the baselines."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from txhound_training.contracts.study.histories import RESERVED_IDS, History
+
+
+def plain_statistics(history: History) -> NDArray[np.float32]:
+    """Sixteen, on scales that suit a network as well as trees."""
+    sent, received = (
+        np.unique(wallets, return_counts=True)[1] for wallets in (history.sender, history.receiver)
+    )
+    gaps = np.diff(history.seconds, prepend=history.seconds[0])
+    unbounded = {
+        "transfers": len(history),
+        "senders": len(sent),
+        "receivers": len(received),
+        "lifetime": gaps.sum(),
+        "median gap": np.median(gaps),
+        "longest gap": gaps.max(),
+    }
+    bounded = {
+        "busiest sender's share": sent.max() / len(history),
+        "busiest receiver's share": received.max() / len(history),
+        "share of mints": np.mean(history.sender < RESERVED_IDS),
+        "share of burns": np.mean(history.receiver < RESERVED_IDS),
+        "share of receivers that also send": np.isin(
+            np.unique(history.receiver), history.sender
+        ).mean(),
+        "share of distinct values": len(np.unique(history.size)) / len(history),
+        "largest size": history.size.max(),
+        "spread of sizes": history.size.std(),
+        "median size, below the largest": history.size.max() - np.median(history.size),
+        "last size, below the largest": history.size.max() - history.size[-1],
+    }
+    return np.array([*map(np.log1p, unbounded.values()), *bounded.values()], np.float32)
