@@ -7,7 +7,7 @@ from txhound_training.contracts.study.histories import RESERVED_IDS, History
 
 
 def plain_statistics(history: History) -> NDArray[np.float32]:
-    """Sixteen, on scales that suit a network as well as trees."""
+    """On scales that suit a network as well as trees."""
     sent, received = (
         np.unique(wallets, return_counts=True)[1] for wallets in (history.sender, history.receiver)
     )
@@ -29,6 +29,10 @@ def plain_statistics(history: History) -> NDArray[np.float32]:
             np.unique(history.receiver), history.sender
         ).mean(),
         "share of distinct values": len(np.unique(history.size)) / len(history),
+        "share of distinct times": len(np.unique(history.seconds)) / len(history),
+        "wallets for each transfer": len(history.wallets()) / len(history),
+        "first size": history.size[0],
+        "mean size": history.size.mean(),
         "largest size": history.size.max(),
         "spread of sizes": history.size.std(),
         "median size, below the largest": history.size.max() - np.median(history.size),

@@ -48,6 +48,8 @@ def labels_file(root: Path) -> Path:
     if not found:
         columns = ", ".join(LABEL_COLUMNS)
         raise InputError(f"Graphs of Graphs needs its labels.csv here, with {columns}", root)
+    if found[1:] and not all(map(_has_gog_header, found)):
+        raise InputError("holds Graphs of Graphs beside other labelled folders: name one", root)
     return _only(found)
 
 
