@@ -6,6 +6,8 @@ leading axis, and sums over them are matrix products, which ONNX Runtime does fa
 
 It computes in double precision and rounds once, at the end. Matrix kernels order their sums by
 the size of the batch, and in single precision that would show in a contract's score.
+
+Level 1 is fastest on a few hundred to a thousand nodes a call, which stay in the processor's cache.
 """
 
 import copy
@@ -24,11 +26,11 @@ class DenseAttention(nn.Module):
     def __init__(self, layer: GATv2Conv) -> None:
         super().__init__()
         self.layer = layer
-        vectors = layer.att.detach()[0]
-        by_head = torch.block_diag(*vectors).T.contiguous()
+        to_channels = torch.eye(layer.heads).double().repeat_interleave(layer.out_channels, dim=1)
+        by_head = (to_channels * layer.att.detach().flatten()).T.contiguous()
         self.straight = nn.Buffer(layer.negative_slope * by_head)
         self.bent = nn.Buffer((1 - layer.negative_slope) * by_head)
-        self.to_channels = nn.Buffer(torch.block_diag(*torch.ones_like(vectors)))
+        self.to_channels = nn.Buffer(to_channels)
 
     def forward(
         self, own: Tensor, sent: Tensor, edges: Tensor, is_filled: Tensor
@@ -67,6 +69,7 @@ class DenseLevel1(nn.Module):
         edges, is_filled = _with_loops(
             encoder.edge_scaling(edges.double()), peers >= 0, self.model.relational.heads
         )
+        layer: GATv2Conv
         for layer, attend in zip(encoder.layers, self.layers, strict=True):
             states, _ = attend(states, _gather(layer.lin_l(states), senders), edges, is_filled)
 

@@ -2,6 +2,7 @@
 
 A related contract enters by its latest readout, which takes no gradient and may be some steps old
 (historical embeddings). Encoding every neighbour at every step would cost several times more.
+So level 1's attention layers learn only from what a contract's own graph says of its label.
 """
 
 from dataclasses import dataclass
