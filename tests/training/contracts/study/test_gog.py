@@ -141,7 +141,7 @@ def test_an_archive_that_is_still_packed_is_named(root):
         (FIRST, f"1,{WALLET},{WALLET},,5,{START},7", "more cells"),
         (FIRST, f'1,"{WALLET},{WALLET},,5,{START}', "stray quote"),
         (LINKS, "5,99,0.5", "Contract2 is not an id in polygon_contract_to_number_mapping"),
-        (LINKS, "5,6,nan", "weight is not a number"),
+        (LINKS, "5,6,inf", "weight is not a number"),
         ("labels.csv", f"solana,{WALLET},0", "Chain is not one of"),
         ("labels.csv", f"polygon,{WALLET},fraud", "Category is not a whole number"),
     ],

@@ -63,10 +63,11 @@ def test_parts_come_back_from_disk_as_the_partition_made_them():
         np.testing.assert_equal([*map(astuple, store.parts(Window(token, 2**32)))], expected)
 
 
-@pytest.mark.parametrize("shard_wallets", [50, 10**6])
-def test_links_equal_those_of_a_plain_count(monkeypatch, shard_wallets):
+@pytest.mark.parametrize("at_a_time", [5, 10**6])
+def test_links_equal_those_of_a_plain_count(monkeypatch, at_a_time):
     monkeypatch.setattr(meta_graph, "HUB_TOKENS", 4)
-    monkeypatch.setattr(meta_graph, "SHARD_WALLETS", shard_wallets)
+    monkeypatch.setattr(meta_graph, "SHARD_WALLETS", 20 * at_a_time)
+    monkeypatch.setattr(meta_graph, "TOKENS_AT_A_TIME", at_a_time)
     random = np.random.default_rng(0)
     wallets = [{*random.choice(200, size).tolist()} for size in random.integers(0, 120, 12)]
     wallets += [set(range(199, 600)), set()]

@@ -14,7 +14,8 @@ LEAST_JACCARD = 0.01
 HUB_TOKENS = 32
 """A wallet in more tokens than this is a router, a bot or an exchange, and links none of them."""
 PLACES = 4
-SHARD_WALLETS = 4_000_000
+SHARD_WALLETS = 2_000_000
+TOKENS_AT_A_TIME = 256
 
 
 def shared_wallet_links(
@@ -27,18 +28,29 @@ def shared_wallet_links(
     tokens = len(moments)
     sizes = np.array([len(wallets_of(token)) for token in range(tokens)])
     shards = max(math.ceil(sizes.sum() / SHARD_WALLETS), 1)
-    total = sparse.csr_array((tokens, tokens), dtype=np.int32)
-    for shard in range(shards):
-        held = [wallets[wallets % shards == shard] for wallets in map(wallets_of, range(tokens))]
-        total += _shared_wallets(held, moments)
-    shared = total.tocoo()
-    own, other = shared.coords
-    jaccard = shared.data / (sizes[own] + sizes[other] - shared.data)
-    kept = (jaccard > LEAST_JACCARD) & (own != other) & (moments[other] <= moments[own])
-    return sparse.csr_array((jaccard[kept], (own[kept], other[kept])), shape=total.shape)
+    holds = sparse.hstack(
+        [
+            _linking([w[w % shards == shard] for w in map(wallets_of, range(tokens))], moments)
+            for shard in range(shards)
+        ],
+        format="csr",
+    )
+    held_by = holds.T.tocsr()
+
+    def links_from(start: int) -> sparse.csr_array:
+        shared = (holds[start : start + TOKENS_AT_A_TIME] @ held_by).tocoo()
+        row, other = shared.coords
+        own = start + row
+        jaccard = shared.data / (sizes[own] + sizes[other] - shared.data)
+        kept = (jaccard > LEAST_JACCARD) & (own != other) & (moments[other] <= moments[own])
+        return sparse.csr_array((jaccard[kept], (row[kept], other[kept])), shape=shared.shape)
+
+    # Most pairs share some wallet, so all of them at once would take quadratic memory.
+    return sparse.vstack([*map(links_from, range(0, tokens, TOKENS_AT_A_TIME))], format="csr")
 
 
-def _shared_wallets(held: list[NDArray[np.uint64]], moments: NDArray[np.int64]) -> sparse.csr_array:
+def _linking(held: list[NDArray[np.uint64]], moments: NDArray[np.int64]) -> sparse.csr_array:
+    """[tokens, wallets]: 1 where a token has a wallet that others have too, and is no hub yet."""
     token = np.repeat(np.arange(len(held), dtype=np.int32), [len(wallets) for wallets in held])
     holdings = (
         pl.DataFrame({"wallet": np.concatenate(held), "token": token, "moment": moments[token]})
@@ -48,8 +60,7 @@ def _shared_wallets(held: list[NDArray[np.uint64]], moments: NDArray[np.int64]) 
     )
     places = holdings["token"].to_numpy(), holdings["wallet"].to_numpy()
     ones = np.ones(len(holdings), np.int32)
-    holds = sparse.csr_array((ones, places), shape=(len(held), len(holdings) + 1))
-    return holds @ holds.T
+    return sparse.csr_array((ones, places), shape=(len(held), places[1].max(initial=0) + 1))
 
 
 def strongest(links: sparse.csr_array) -> Neighbourhoods:

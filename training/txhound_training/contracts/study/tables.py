@@ -12,6 +12,7 @@ from txhound_training.evaluation.metrics import Estimate
 from txhound_training.evaluation.report.blocks import Block, Caveat, Report, Section, Table
 from txhound_training.evaluation.report.plots import curve_pictures
 
+_IN_LEGEND = {DOMINANT: "DOMINANT"} | {row: variant.value for variant, row in ROWS.items()}
 _PUBLISHED_ROWS = (DOMINANT, *ROWS.values())
 _PUBLISHED_ROC_AUC = {
     Chain.ETHEREUM: (0.771, 0.918, 0.927, 0.926),
@@ -72,7 +73,7 @@ def _corpus(corpus: CorpusResult) -> Iterator[Section]:
             blocks.append(
                 Caveat("Whole histories include the fraud itself, so these are not forecasts.")
             )
-        curves = outcomes[0].curves
+        curves = {_IN_LEGEND.get(row, row): points for row, points in outcomes[0].curves.items()}
         pictures = curve_pictures(curves, f"{horizon}, cross-validated") if curves else ()
         yield Section(f"{corpus.name}: {horizon}", blocks, pictures)
 
