@@ -44,7 +44,7 @@ soak: .venv/.full
 # On one thread, as the number of threads changes the last bits of the weights.
 bundle: .venv/.full
 	rm -rf .venv/bundle
-	OMP_NUM_THREADS=1 $(BIN)/txhound train "$(or $(DATA),$(error set DATA to the labelled folders))" --out .venv/bundle
+	OMP_NUM_THREADS=1 $(BIN)/txhound train "$(or $(DATA),$(error set DATA to the labelled folders))" --contract-chain polygon --out .venv/bundle
 	cp .venv/bundle/* shared/txhound/bundles/default/
 
 constraints: .venv/.full

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from txhound.alerts.alerter import DETECTOR
+from txhound.alerts.drafts import WALLET_DETECTOR
 from txhound.alerts.evidence import neighbours_of
 from txhound.alerts.finding import Neighbour, finding_uid
 from txhound.chain.addresses import to_hex
@@ -57,7 +57,9 @@ def explain(pipeline: Pipeline, address: bytes) -> Explanation:
     if evicted_at is not None and status is not Status.EVICTED:
         summary += f" It was evicted at block {evicted_at}, and its history until then is lost."
     uid = (
-        finding_uid(pipeline.chain, DETECTOR, to_hex(address)) if status is Status.ALERTED else None
+        finding_uid(pipeline.chain, WALLET_DETECTOR, to_hex(address))
+        if status is Status.ALERTED
+        else None
     )
     manifest = pipeline.bundle.manifest
     explanation = Explanation(
@@ -81,7 +83,7 @@ def explain(pipeline: Pipeline, address: bytes) -> Explanation:
 def _status(
     pipeline: Pipeline, address: bytes, wallet: Records, score: float | None
 ) -> tuple[Status, str]:
-    if raised := pipeline.alerter.ledger.get(address):
+    if raised := pipeline.alerter.wallets.ledger.get(address):
         return Status.ALERTED, (
             f"Its latest alert, revision {raised.revision}, was raised at block {raised.block} "
             f"with a score of {raised.score:.4f}."

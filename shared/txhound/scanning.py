@@ -70,12 +70,17 @@ class Scan:
             yield f"passed over {self._passed_over.rows:,} records: {reason}"
 
     def _blind_spots(self) -> Iterator[str]:
-        network = NETWORKS[self.pipeline.chain]
-        if self.pipeline.chain not in self.pipeline.bundle.manifest.validated_chains:
-            yield f"the model was not validated on {network.title}: alerts are Low"
-        totals = self._expected or self.scanned
+        chain, manifest = self.pipeline.chain, self.pipeline.bundle.manifest
+        network, totals = NETWORKS[chain], self._expected or self.scanned
+        if chain not in manifest.validated_chains:
+            yield f"the wallet model was not validated on {network.title}: its alerts are Low"
+        contracts = manifest.contracts
+        if totals.token_transfers and contracts is None:
+            yield "this bundle has no contract model, so tokens are not scored"
+        if totals.token_transfers and contracts and chain not in contracts.validated_chains:
+            yield f"the contract model was not validated on {network.title}: its alerts are Low"
         if totals.rows and not totals.transactions:
             yield (
                 f"there are no transactions here, and wallets are judged by their {network.coin} "
-                "payments: a lack of alerts does not mean that these addresses are clean"
+                "payments: a lack of alerts does not mean that these wallets are clean"
             )

@@ -34,6 +34,7 @@ class Settings(BaseSettings):
     device: Device = Device.AUTO
     batch_size: int = Field(20_000, ge=1)
     max_addresses: int = Field(1_000_000, ge=1)
+    max_contracts: int = Field(50_000, ge=0)
     max_findings: int = Field(1_000_000, ge=1)
     allow: Annotated[frozenset[bytes], NoDecode] = frozenset()
     memory_rows: int = Field(2_000_000, ge=1)

@@ -10,9 +10,9 @@ import numpy as np
 
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
-from txhound.stages import Restorable, State, pack
+from txhound.stages import CONTRACTS, Restorable, State, pack
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -20,12 +20,15 @@ class Snapshot:
     path: Path
     chain: Chain
     state: State
+    lacks_contracts: bool
+    """Versions 1 and 2 kept no tokens, so every token starts afresh."""
 
     def restore_into(self, stage: Restorable) -> None:
         """`stage` is new and empty."""
         state = {}
         for key, model in stage.snapshot().items():
-            array = self.state.get(key)
+            is_later = self.lacks_contracts and CONTRACTS in key.split(".")
+            array = self.state.get(key, model if is_later else None)
             if array is None or array.dtype != model.dtype or array.ndim != model.ndim:
                 raise InputError(f"damaged state: {key} is missing or malformed", self.path)
             # A file does not keep the flag that marks a record type as aligned; kernels need it.
@@ -44,7 +47,8 @@ def read_snapshot(path: Path) -> Snapshot:
     parts = [_read_file(file) for file in sorted(path.glob("*.npz"))]
     if not parts:
         raise InputError("there is no saved state in this folder", path)
-    return Snapshot(path, parts[0].chain, {k: a for part in parts for k, a in part.state.items()})
+    state = {key: array for part in parts for key, array in part.state.items()}
+    return Snapshot(path, parts[0].chain, state, any(part.lacks_contracts for part in parts))
 
 
 def _read_file(path: Path) -> Snapshot:
@@ -57,7 +61,8 @@ def _read_file(path: Path) -> Snapshot:
                     path,
                 )
             state = _from_version_1(dict(archive)) if version == 1 else dict(archive)
-            return Snapshot(path, Chain(str(archive["chain"])), _with_bundle_switches(state))
+            chain = Chain(str(archive["chain"]))
+            return Snapshot(path, chain, _with_bundle_switches(state), lacks_contracts=version < 3)
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror or error}", path) from error
     except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError) as error:

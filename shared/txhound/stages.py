@@ -14,6 +14,9 @@ State: TypeAlias = Mapping[str, NDArray[Any]]
 
 BEFORE_GENESIS = -1
 
+CONTRACTS = "contracts"
+"""The prefix of all state that concerns token contracts."""
+
 _Value = TypeVar("_Value")
 
 

@@ -117,7 +117,7 @@ def test_the_ledger_stays_within_its_capacity(bundle, simulation):
     findings = findings_of(pipeline, simulation.records)
 
     assert len({finding.suspect for finding in findings}) > 2
-    assert len(pipeline.alerter.ledger.suspects) == 2
+    assert len(pipeline.alerter.wallets.ledger.suspects) == 2
 
 
 def test_rollback_past_the_journal_is_refused(bundle):

@@ -76,7 +76,7 @@ def test_an_orphaned_update_of_a_finding_whose_text_was_not_kept_loses_its_evide
     first, second = after_two_alerts(bundle)[1:]
     pipeline = a_pipeline(bundle, undo_blocks=99)
     pipeline.process(through(RECORDS, first.block_number))
-    pipeline.alerter.ledger.get(address("thief")).said = b""
+    pipeline.alerter.wallets.ledger.get(address("thief")).said = b""
     pipeline.process(RECORDS.after(first.block_number))
 
     pipeline.rollback(second.block_number - 1)

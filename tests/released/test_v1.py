@@ -13,7 +13,8 @@ from txhound.bundles.bundle import load_bundle
 from txhound.chain.networks import Chain
 from txhound.features.layout import addresses_of
 from txhound.snapshots import read_snapshot
-from txhound_services.streaming.batches import Scored, decode_wallets, read_batch_header
+from txhound_services.streaming.batches import read_batch_header
+from txhound_services.streaming.bodies import Due, Scored
 from txhound_services.streaming.dead_letters import read_dead_letter
 from txhound_services.streaming.messages import Message
 from txhound_services.streaming.raw import RawReader
@@ -57,7 +58,7 @@ def test_the_snapshot_restores_whole_with_its_undo_journal():
     restored, fresh, block = pipeline(), pipeline(), RECORDS.last_block - 3
     read_snapshot(V1 / "snapshot.npz").restore_into(restored)
     assert features_of(restored.features, "thief")["distinct_senders"] == 12
-    assert restored.alerter.ledger.get(address("thief"))
+    assert restored.alerter.wallets.ledger.get(address("thief"))
     assert restored.features.evicted_at(address("victim 0"))
 
     restored.rollback(block)
@@ -79,7 +80,7 @@ def test_raw_messages_are_still_read():
 
 
 def test_batches_and_dead_letters_are_still_read():
-    wallets = decode_wallets(message("features-wallets").body)
+    wallets = Due.decode(message("features-wallets").body).wallets
     scored = Scored.decode(message("scores-wallets").body)
 
     headers = [

@@ -18,7 +18,8 @@ from tests.streaming.stack import PIPELINE, Stack, without_clock
 from txhound.bundles.bundle import save_bundle
 from txhound.chain.networks import Chain
 from txhound.features.layout import WALLET
-from txhound_services.streaming.batches import Wallets, encode_wallets
+from txhound_services.streaming.batches import Wallets
+from txhound_services.streaming.bodies import Due
 from txhound_services.streaming.raw import encode_blocks
 from txhound_services.streaming.topics import Topic
 
@@ -145,7 +146,7 @@ def test_a_scorer_without_the_named_bundle_is_unhealthy_until_it_appears(kafka, 
         stack.wait_until_healthy("scorer")
         header = Wallets("next", 1, 1, True, 0, chain=Chain.ETHEREUM, sequence=0)
 
-        stack.publisher.send(Topic.FEATURES, 0, header, encode_wallets(np.zeros(2, WALLET)))
+        stack.publisher.send(Topic.FEATURES, 0, header, Due(np.zeros(2, WALLET)).encode())
         stack.publisher.flush()
 
         stack.wait(lambda: "needs bundle next" in stack.get("scorer", "/health")[1], "ill health")

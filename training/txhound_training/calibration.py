@@ -44,6 +44,20 @@ class Logistic:
         return sigmoid(logits @ self.slopes + self.intercept)
 
 
+def precise_threshold(
+    is_fraud: NDArray[np.bool_], peaks: NDArray[np.float64], precision: float
+) -> float:
+    """The lowest score, above even odds, at which so many of the flagged are fraud. Else 1.
+
+    One more benign is counted than was seen, so that a lucky few at the top prove nothing.
+    """
+    for candidate in np.unique(peaks[peaks > 0.5]).tolist():
+        flagged = is_fraud[peaks >= candidate]
+        if flagged.sum() >= precision * (len(flagged) + 1):
+            return float(candidate)
+    return 1.0
+
+
 def alert_threshold(
     examples: Examples, peaks: NDArray[np.float64], unlabelled_wallets: list[int], budget: float
 ) -> float:

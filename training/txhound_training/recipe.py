@@ -20,3 +20,12 @@ class Recipe:
     fraudster_steps: int = 40_000
     detector_steps: int = 200_000
     gan_steps: int = 1000
+
+
+@dataclass(frozen=True)
+class ContractRecipe:
+    seed: int = 0
+    trees: int = 120
+    dlg_steps: int = 400
+    precision: float = 0.8
+    """The share of the tokens ever flagged, out of fold, that must be labelled fraud."""

@@ -20,14 +20,8 @@ from txhound_services.alerter.shadow import ShadowWatch, Trial
 from txhound_services.alerter.waiting_room import WaitingRoom
 from txhound_services.models.faults import Faults
 from txhound_services.streaming import metrics
-from txhound_services.streaming.batches import (
-    Batch,
-    Gap,
-    Reverted,
-    Scored,
-    Wallets,
-    read_batch_header,
-)
+from txhound_services.streaming.batches import Batch, Gap, Reverted, Wallets, read_batch_header
+from txhound_services.streaming.bodies import Scored
 from txhound_services.streaming.bundles import NamedBundles
 from txhound_services.streaming.messages import BadMessageError, Message
 from txhound_services.streaming.service import Context, Handler, Service, StatefulHandler
@@ -119,7 +113,11 @@ class ChainAlerts(StatefulHandler):
             self._switch(header)
         self._shadow.add(header)
         findings = self._alerter.process(
-            scored.suspects, scored.suspect_scores, header.last_block, final=header.replay
+            scored.suspects,
+            scored.suspect_scores,
+            header.last_block,
+            flagged_tokens=scored.flagged_tokens,
+            final=header.replay,
         )
         if not header.more:
             findings += self._alerter.settle()

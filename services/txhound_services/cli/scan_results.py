@@ -13,7 +13,7 @@ from txhound.chain.records import ChainBatch
 from txhound.pipeline import Outcome
 from txhound.reports.summary import ScanSummary, Volume
 from txhound.scanning import Scan
-from txhound.scoring.score_sheet import ScoreSheet
+from txhound.scoring.score_sheet import CONTRACT_KIND, WALLET_KIND, ScoreSheet
 from txhound_services.cli.console import progress_bars, say
 from txhound_services.cli.notes import saying_notes
 
@@ -28,11 +28,15 @@ class ScanResults:
         self._alerts_file = alerts or sys.stdout.buffer
         self._scores_file = scores
         self._report_file = report
-        self._sheet = ScoreSheet(job.pipeline.scorer)
+        self._sheet = ScoreSheet(job.pipeline.scorer, job.pipeline.contract_scorer)
         self._volume = Volume()
         self._findings: list[Finding] = []
-        self._earlier_suspects = set(job.pipeline.alerter.ledger.suspects)
-        self._suspects: set[bytes] = set()
+        alerter = job.pipeline.alerter
+        self._earlier_suspects = {
+            WALLET_KIND: set(alerter.wallets.ledger.suspects),
+            CONTRACT_KIND: set(alerter.contracts.ledger.suspects),
+        }
+        self._suspects: dict[str, set[bytes]] = {WALLET_KIND: set(), CONTRACT_KIND: set()}
         self._alerts = self._evicted = 0
 
     def run(self, sources: Sequence[str]) -> None:
@@ -40,6 +44,10 @@ class ScanResults:
         job, pipeline = self._job, self._job.pipeline
         version = pipeline.bundle.manifest.version
         say(f"Chain {pipeline.chain}, bundle {version}, device {pipeline.scorer.device}")
+        if self._scores_file:
+            pipeline.tokens.with_latest = True
+            for resumed in pipeline.tokens.capture_all():
+                self._sheet.add_tokens(resumed)
         # A bar on the terminal that alerts are printed to would garble them.
         hidden = self._alerts_file.isatty()
         with saying_notes(lambda: job.notes), progress_bars(hidden=hidden) as progress:
@@ -49,19 +57,22 @@ class ScanResults:
                 progress.advance(bar, batch.rows)
         if self._scores_file:
             self._sheet.add(pipeline.features.wallets)
-            self._sheet.write(self._scores_file, self._earlier_suspects | self._suspects)
+            flagged = {k: self._earlier_suspects[k] | new for k, new in self._suspects.items()}
+            self._sheet.write(self._scores_file, flagged)
         if self._report_file:
             self._report_file.write(self._page(sources).encode(errors="replace"))
 
     def totals_line(self, seconds: float) -> str:
-        job = self._job
+        job, tokens = self._job, len(self._suspects[CONTRACT_KIND])
         return (
             f"Scanned {job.scanned.transactions:,} transactions and "
             f"{job.scanned.token_transfers:,} token transfers "
             f"in {seconds:.1f} s; skipped {job.source.skipped:,} rows. "
-            f"Tracking {len(job.pipeline.features.wallets):,} addresses; "
+            f"Tracking {len(job.pipeline.features.wallets):,} addresses and "
+            f"{len(job.pipeline.tokens.tokens):,} tokens; "
             f"evicted {self._evicted:,}. "
-            f"Raised {self._alerts:,} alerts on {len(self._suspects):,} wallets."
+            f"Raised {self._alerts:,} alerts on {len(self._suspects[WALLET_KIND]):,} wallets"
+            + (f" and {tokens:,} tokens." if tokens else ".")
         )
 
     def _add(self, batch: ChainBatch, outcome: Outcome) -> None:
@@ -71,10 +82,13 @@ class ScanResults:
         self._alerts_file.flush()
         self._alerts += len(outcome.findings)
         self._evicted += len(outcome.evicted)
-        self._suspects.update(parse_address(finding.suspect) for finding in outcome.findings)
+        for finding in outcome.findings:
+            kind = CONTRACT_KIND if finding.token else WALLET_KIND
+            self._suspects[kind].add(parse_address(finding.suspect))
         if self._scores_file:
             self._sheet.add_parties(batch)
             self._sheet.add(outcome.evicted)
+            self._sheet.add_tokens(outcome.tokens)
         if self._report_file:
             self._volume.add(batch)
             self._findings += outcome.findings

@@ -1,5 +1,6 @@
 """`txhound train`, which needs the `train` extra."""
 
+from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +11,7 @@ from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound_services.cli import options
 from txhound_services.cli.console import progress_bars, say
-from txhound_training.recipe import Recipe
+from txhound_training.recipe import ContractRecipe, Recipe
 
 Folders = Annotated[
     list[Path],
@@ -46,18 +47,47 @@ def train(
         int, typer.Option(min=1, help="PPO steps for the detector.")
     ] = Recipe.detector_steps,
     gan_steps: Annotated[int, typer.Option(min=1, help="GAN batches.")] = Recipe.gan_steps,
+    contract_chain: Annotated[
+        Chain | None,
+        typer.Option(
+            case_sensitive=False, help="The chain of the folders of tokens, if not --chain."
+        ),
+    ] = None,
+    precision: Annotated[
+        float,
+        typer.Option(min=0, max=1, help="The share of flagged tokens that must be labelled fraud."),
+    ] = ContractRecipe.precision,
+    dlg_steps: Annotated[
+        int, typer.Option(min=10, help="DLG-GNN batches.")
+    ] = ContractRecipe.dlg_steps,
+    model: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="The bundle whose models to keep where there are no labels of their kind.",
+        ),
+    ] = None,
     skip_bad_rows: options.SkipBadRows = False,
 ) -> None:
-    """Train XGBoost, a GCN and a PPO detector by self-play, and write a bundle."""
+    """Train the wallet models by self-play and the contract models, and write a bundle."""
     require_train_extra()
-    from txhound.bundles.bundle import check_vacant, save_bundle
-    from txhound_training.datasets.folders import read_folders
+    from txhound.bundles.bundle import check_vacant, load_bundle, save_bundle, with_contracts_of
+    from txhound.settings import load_settings
+    from txhound_training.contracts.folders import token_folders
+    from txhound_training.datasets.folders import each_folder, wallet_folders
 
     check_vacant(out)
+    bundle = kept = load_bundle(load_settings(model=model).model)
     chain = chain or Chain.ETHEREUM
-    labelled = read_folders(folders, chain, skip_bad_rows=skip_bad_rows, note=note)
-    from txhound_training.train import train as train_bundle
+    named_chain = None if contract_chain else chain
+    every = list(each_folder(folders, named_chain, skip_bad_rows=skip_bad_rows, note=note))
+    of_tokens, rest = token_folders(every, note), [f for f in every if not f.is_of_tokens]
+    of_wallets = wallet_folders(rest, note) if rest else []
+    from txhound_training.contracts.served.training import teaching_labels, train_contracts
+    from txhound_training.train import train as train_wallets
 
+    if of_tokens:
+        teaching_labels(of_tokens)
     recipe = Recipe(
         seed,
         tree_rounds,
@@ -70,13 +100,34 @@ def train(
         gan_steps,
     )
     with progress_bars() as progress:
-        bundle = train_bundle(labelled, chain, recipe, progress, note)
+        if of_wallets:
+            bundle = train_wallets(of_wallets, chain, recipe, progress, note)
+        if of_tokens:
+            plan = ContractRecipe(seed, dlg_steps=dlg_steps, precision=precision)
+            bundle = train_contracts(bundle, of_tokens, [contract_chain or chain], plan, progress)
+        else:
+            bundle = with_contracts_of(kept, bundle)
     save_bundle(bundle, out)
-    manifest = bundle.manifest
-    for name, figures in manifest.metrics["out_of_fold"].items():
-        shown = [key for key in figures if key == "roc_auc" or key.endswith("ever_flagged")]
-        say(f"{name}, out of fold: " + ", ".join(f"{key} {figures[key]:.4f}" for key in shown))
+    manifest, contracts = bundle.manifest, bundle.manifest.contracts
+    if of_wallets:
+        for name, figures in manifest.metrics["out_of_fold"].items():
+            _show(name, figures)
+    else:
+        note(f"no folder is of wallets, so their models are those of {kept.manifest.version}")
+    if contracts and of_tokens:
+        _show(f"{contracts.validated_chains[0]} tokens", contracts.metrics["out_of_fold"])
+        if contracts.threshold == 1:
+            note(
+                f"no threshold reaches a precision of {precision}, so no token will raise an alert"
+            )
+    elif contracts:
+        note(f"no folder is of tokens, so their models are those of {kept.manifest.version}")
     say(f"Wrote bundle {manifest.version}, with threshold {manifest.threshold:.4f}, to {out}")
+
+
+def _show(name: str, figures: Mapping[str, float]) -> None:
+    shown = [key for key in figures if key.endswith(("roc_auc", "ever_flagged"))]
+    say(f"{name}, out of fold: " + ", ".join(f"{key} {figures[key]:.4f}" for key in shown))
 
 
 def note(text: str) -> None:

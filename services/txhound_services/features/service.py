@@ -1,6 +1,4 @@
-"""Raw blocks in, numbered batches of wallets that are due a score out."""
-
-from collections.abc import Iterator
+"""Raw blocks in, numbered batches of wallets and tokens that are due a score out."""
 
 import numpy as np
 import structlog
@@ -9,21 +7,16 @@ from txhound.bundles.bundle import load_bundle
 from txhound.bundles.pin import Pin
 from txhound.bundles.store import BundleStore
 from txhound.chain.networks import Chain
-from txhound.features.layout import Records
+from txhound.contracts.stage import TokenStage
 from txhound.features.stage import FeatureStage
 from txhound.settings import Settings
-from txhound.stages import State, pack, prefixed, unpack, unprefixed
+from txhound.stages import CONTRACTS, State, pack, prefixed, unpack, unprefixed
+from txhound_services.features.batching import batches
 from txhound_services.features.switchboard import Switchboard
-from txhound_services.models.lineup import Lineup, Switch
+from txhound_services.models.lineup import Lineup
 from txhound_services.streaming import metrics
-from txhound_services.streaming.batches import (
-    WALLETS_PER_BATCH,
-    Batch,
-    Gap,
-    Reverted,
-    Wallets,
-    encode_wallets,
-)
+from txhound_services.streaming.batches import Batch, Gap, Reverted, Wallets
+from txhound_services.streaming.bodies import Due
 from txhound_services.streaming.messages import Message
 from txhound_services.streaming.raw import (
     SKIPPED,
@@ -52,6 +45,7 @@ class FeatureService(Service):
         self._bundles.keep(bundle)
         self._configured = Pin.of(bundle.manifest)
         FeatureStage.warm_up()
+        TokenStage.warm_up()
 
     def open(self, context: Context, topic: Topic, partition: int) -> Handler:
         return ChainFeatures(context, CHAIN_OF[partition], self._bundles, self._configured)
@@ -66,6 +60,9 @@ class ChainFeatures(StatefulHandler):
         self._reader = RawReader(chain)
         self._stage = FeatureStage(
             chain, max_addresses=settings.max_addresses, undo_blocks=settings.undo_blocks
+        )
+        self._tokens = TokenStage(
+            max_contracts=settings.max_contracts, undo_blocks=settings.undo_blocks
         )
         self._switchboard = Switchboard(context, chain, bundles, configured)
         self._next_sequence = 0
@@ -93,12 +90,14 @@ class ChainFeatures(StatefulHandler):
     def snapshot(self) -> State:
         return {
             **prefixed("features", self._stage.snapshot()),
+            **prefixed(CONTRACTS, self._tokens.snapshot()),
             "next_sequence": np.array(self._next_sequence),
             "lineup": pack(self._switchboard.lineup),
         }
 
     def restore(self, state: State) -> None:
         self._stage.restore(unprefixed("features", state))
+        self._tokens.restore(unprefixed(CONTRACTS, state))
         self._next_sequence = int(state["next_sequence"])
         self._switchboard.lineup = unpack(state["lineup"], Lineup)
 
@@ -109,34 +108,37 @@ class ChainFeatures(StatefulHandler):
             metrics.REPEATED_RECORDS.labels(chain).inc(blocks.records.rows - records.rows)
             log.warning("passing over applied blocks", chain=chain, block=source.first_block)
         captures = self._stage.process(records, final=source.replay)
+        due = Due(captures.milestones, self._tokens.process(records, final=source.replay))
         span = source.first_block, source.last_block
         lineup = self._switchboard.lineup
-        batches = list(_batches(captures.milestones, lineup))
+        parts = list(batches(due, lineup))
         # Followed blocks always make a batch: the alerter waits for it before it closes a finding.
-        if source.hashes and not batches:
-            batches = [(lineup.at(source.last_block), captures.milestones)]
-        for number, (switch, wallets) in enumerate(batches, start=1):
+        if source.hashes and not parts:
+            parts = [(lineup.at(source.last_block), due)]
+        for number, (switch, part) in enumerate(parts, start=1):
             header = Wallets(
                 switch.bundle.version,
                 *span,
                 source.replay,
                 source.sent_at_ms,
-                more=number < len(batches),
+                more=number < len(parts),
                 digest=switch.bundle.digest,
                 fallback=switch.fallback,
                 shadow=lineup.candidate,
                 chain=chain,
                 sequence=self._number(),
             )
-            self._send(header, encode_wallets(wallets))
+            self._send(header, part.encode())
         self._switchboard.reached(max(self._stage.last_block, source.last_block) + 1)
         metrics.TRANSACTIONS.labels(chain).inc(len(records.transactions))
         metrics.EVICTIONS.labels(chain).inc(len(captures.evicted))
         metrics.TRACKED_ADDRESSES.labels(chain).set(len(self._stage.wallets))
+        metrics.TRACKED_CONTRACTS.labels(chain).set(len(self._tokens.tokens))
         metrics.LAST_BLOCK.labels(chain).set(max(self._stage.last_block, source.last_block))
 
     def _revert(self, block: int) -> None:
         self._stage.rollback(block)
+        self._tokens.rollback(block)
         self._send(Reverted(block, chain=self._chain, sequence=self._number()))
         log.info("reverted", chain=self._chain, block=block)
 
@@ -159,12 +161,3 @@ class ChainFeatures(StatefulHandler):
     def _send(self, header: Batch, body: bytes = b"") -> None:
         partition = header.sequence % self._context.topics[Topic.FEATURES].partitions
         self._context.publisher.send(Topic.FEATURES, partition, header, body)
-
-
-def _batches(milestones: Records, lineup: Lineup) -> Iterator[tuple[Switch, Records]]:
-    """No batch reaches across a switch of bundle."""
-    blocks = np.ascontiguousarray(milestones["last_block"])
-    cuts = np.searchsorted(blocks, [switch.from_block for switch in lineup.switches[1:]]).tolist()
-    for switch, first, end in zip(lineup.switches, [0, *cuts], [*cuts, len(blocks)], strict=True):
-        for start in range(first, end, WALLETS_PER_BATCH):
-            yield switch, milestones[start : min(start + WALLETS_PER_BATCH, end)]

@@ -20,7 +20,8 @@ from txhound.stages import BEFORE_GENESIS
 from txhound_services.graph.alerts import latest_by_chain
 from txhound_services.graph.store import ROWS_PER_TRANSACTION, GraphStore, GraphUnavailableError
 from txhound_services.streaming import metrics
-from txhound_services.streaming.batches import Reverted, Scored, Wallets, read_batch_header
+from txhound_services.streaming.batches import Reverted, Wallets, read_batch_header
+from txhound_services.streaming.bodies import Scored
 from txhound_services.streaming.messages import BadMessageError, Message
 from txhound_services.streaming.raw import Blocks, RawReader, Revert
 from txhound_services.streaming.service import Context, Handler, Service

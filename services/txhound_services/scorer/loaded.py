@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 from txhound.bundles.manifest import Manifest
 from txhound.bundles.pin import Pin
 from txhound.errors import InputError
-from txhound.features.layout import WALLET, Records
+from txhound.features.layout import WALLET
+from txhound.scoring.contract_scorer import ContractScorer
 from txhound.scoring.device import Device
-from txhound.scoring.scorer import Scorer, Scores
+from txhound.scoring.scorer import NO_EVIDENCE, Scorer
 from txhound_services.models.catalog import Catalog
 from txhound_services.models.notices import InForce
-from txhound_services.streaming.batches import WALLETS_PER_BATCH
+from txhound_services.streaming.bodies import WALLETS_PER_BATCH, Due, Scored
 from txhound_services.streaming.bundles import NamedBundles
 from txhound_services.streaming.outages import OutageError
 
@@ -31,20 +32,39 @@ log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
+class Verdicts:
+    """One bundle's on one batch. The last two are of its wallets and then its tokens."""
+
+    scored: Scored
+    scores: NDArray[np.float64]
+    flags: NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
 class Loaded:
     pin: Pin
     manifest: Manifest
     scorer: Scorer
+    contract_scorer: ContractScorer
 
-    def score(self, wallets: Records) -> Scores:
+    def judge(self, due: Due) -> Verdicts:
         try:
-            return self.scorer.score(wallets)
+            scores, tokens = self.scorer.score(due.wallets), self.contract_scorer.score(due.tokens)
         except Exception as error:  # ONNX Runtime's exceptions share no narrower base class.
             raise InputError(f"a model fails: {' '.join(str(error).split())[:300]}") from error
-
-    def flags(self, wallets: Records, scores: Scores) -> NDArray[np.bool_]:
-        material = wallets["incoming"]["total"] >= self.manifest.least_received
-        return np.asarray(material & (scores.combined >= self.manifest.threshold))
+        material = due.wallets["incoming"]["total"] >= self.manifest.least_received
+        token_flags, unscored = self.contract_scorer.flags(tokens), len(due.tokens) - len(tokens)
+        return Verdicts(
+            Scored.of(due.wallets, scores, self.manifest.threshold).with_tokens(
+                tokens, token_flags
+            ),
+            np.r_[scores.combined, tokens.scores.combined, np.full(unscored, NO_EVIDENCE)],
+            np.r_[
+                material & (scores.combined >= self.manifest.threshold),
+                token_flags,
+                np.zeros(unscored, np.bool_),
+            ],
+        )
 
 
 class LoadedBundles:
@@ -101,7 +121,8 @@ class LoadedBundles:
 
     def _load(self, pin: Pin) -> Loaded:
         bundle = self._bundles.get(pin)
-        loaded = Loaded(Pin.of(bundle.manifest), bundle.manifest, Scorer(bundle, self._device))
-        loaded.score(np.zeros(WALLETS_PER_BATCH, WALLET))
+        scorers = Scorer(bundle, self._device), ContractScorer(bundle, self._device)
+        loaded = Loaded(Pin.of(bundle.manifest), bundle.manifest, *scorers)
+        loaded.judge(Due(np.zeros(WALLETS_PER_BATCH, WALLET)))
         log.info("loaded bundle", bundle=pin.version, device=loaded.scorer.device)
         return loaded

@@ -1,4 +1,4 @@
-"""Batches of wallets in, their scores out. It keeps no state, so any number may run."""
+"""Batches of wallets and tokens in, their scores out. It keeps no state, so any number may run."""
 
 import threading
 from collections.abc import Iterator
@@ -9,21 +9,13 @@ from msgspec.structs import replace
 from txhound.bundles.bundle import load_bundle
 from txhound.bundles.pin import Pin
 from txhound.errors import InputError
-from txhound.features.layout import Records
-from txhound.scoring.scorer import Scores
 from txhound.settings import Settings
 from txhound_services.models.catalog import Catalog
 from txhound_services.models.faults import Faults
-from txhound_services.scorer.loaded import Loaded, LoadedBundles
+from txhound_services.scorer.loaded import Loaded, LoadedBundles, Verdicts
 from txhound_services.streaming import metrics
-from txhound_services.streaming.batches import (
-    Gap,
-    Scored,
-    Tally,
-    Wallets,
-    decode_wallets,
-    read_batch_header,
-)
+from txhound_services.streaming.batches import Gap, Tally, Wallets, read_batch_header
+from txhound_services.streaming.bodies import Due
 from txhound_services.streaming.broker import Broker
 from txhound_services.streaming.bundles import NamedBundles
 from txhound_services.streaming.messages import BadMessageError, Message
@@ -61,30 +53,30 @@ class _Scoring(Handler):
             send(Topic.SCORES, partition, header)
             return
         try:
-            wallets = decode_wallets(message.body)
-            used, scores = self._score(header, wallets)
+            due = Due.decode(message.body)
+            used, verdicts = self._score(header, due)
         except BadMessageError as error:
             # The alerter waits for every number, so something must go on in its place.
             send(Topic.SCORES, partition, Gap.in_place_of(header, str(error)))
             raise
-        tally = self._compare(header.shadow, used, wallets, scores) if header.shadow else None
+        tally = self._compare(header.shadow, due, verdicts) if header.shadow else None
         header = replace(header, bundle=used.pin.version, digest=used.pin.digest, tally=tally)
-        scored = Scored.of(wallets, scores, used.manifest.threshold)
-        send(Topic.SCORES, partition, header, scored.encode())
-        metrics.WALLETS_SCORED.labels(header.chain).inc(len(wallets))
+        send(Topic.SCORES, partition, header, verdicts.scored.encode())
+        metrics.WALLETS_SCORED.labels(header.chain).inc(len(due.wallets))
+        metrics.CONTRACTS_SCORED.labels(header.chain).inc(len(verdicts.scored.every_token))
 
-    def _score(self, header: Wallets, wallets: Records) -> tuple[Loaded, Scores]:
+    def _score(self, header: Wallets, due: Due) -> tuple[Loaded, Verdicts]:
         flawed = None
         for bundle in self._choices(header):
             try:
-                scores = bundle.score(wallets)
+                verdicts = bundle.judge(due)
             except InputError as error:
                 self._faults.report(bundle.pin.version, str(error))
                 continue
-            if not np.isnan(scores.combined).any():
-                return bundle, scores
+            if not np.isnan(verdicts.scores).any():
+                return bundle, verdicts
             self._faults.report(bundle.pin.version, _GIVES_NAN)
-            flawed = flawed or (bundle, scores)
+            flawed = flawed or (bundle, verdicts)
         # One wallet that no bundle can score must not hide the rest of its batch.
         if flawed:
             return flawed
@@ -103,16 +95,15 @@ class _Scoring(Handler):
                 self._faults.report(pin.version, str(error))
         yield self._bundles.configured
 
-    def _compare(self, shadow: Pin, active: Loaded, wallets: Records, scores: Scores) -> Tally:
+    def _compare(self, shadow: Pin, due: Due, active: Verdicts) -> Tally:
         try:
-            candidate = self._bundles.get(shadow)
-            theirs = candidate.score(wallets)
-            if np.isnan(theirs.combined).any():
+            candidate = self._bundles.get(shadow).judge(due)
+            if np.isnan(candidate.scores).any():
                 raise InputError(_GIVES_NAN)
         except InputError as error:
             self._faults.report(shadow.version, str(error))
             return Tally(failures=1)
-        by_active, by_candidate = active.flags(wallets, scores), candidate.flags(wallets, theirs)
+        by_active, by_candidate = active.flags, candidate.flags
         counts = (int(flags.sum()) for flags in (by_active, by_candidate, by_active & by_candidate))
-        gap = float(np.nansum(np.abs(scores.combined - theirs.combined)))
-        return Tally(len(wallets), *counts) + Tally(score_gap=gap)
+        gap = float(np.nansum(np.abs(active.scores - candidate.scores)))
+        return Tally(len(active.scores), *counts) + Tally(score_gap=gap)

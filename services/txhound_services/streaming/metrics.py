@@ -19,8 +19,10 @@ REPEATED_RECORDS = Counter(
 )
 LAST_BLOCK = Gauge("txhound_last_block", "The latest block applied", ["chain"])
 TRACKED_ADDRESSES = Gauge("txhound_tracked_addresses", "Wallets in the feature state", ["chain"])
+TRACKED_CONTRACTS = Gauge("txhound_tracked_contracts", "Tokens in the feature state", ["chain"])
 EVICTIONS = Counter("txhound_evictions", "Wallets forgotten to make room", ["chain"])
 WALLETS_SCORED = Counter("txhound_wallets_scored", "Wallets scored", ["chain"])
+CONTRACTS_SCORED = Counter("txhound_contracts_scored", "Tokens scored", ["chain"])
 WAITING_BATCHES = Gauge(
     "txhound_waiting_batches", "Scored batches that wait for an earlier one", ["chain"]
 )

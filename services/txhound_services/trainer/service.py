@@ -13,7 +13,8 @@ from txhound.errors import InputError
 from txhound.labels.store import open_store
 from txhound.settings import Settings
 from txhound_services.models.notices import TRAINER
-from txhound_services.streaming.batches import Scored, Wallets, read_batch_header
+from txhound_services.streaming.batches import Wallets, read_batch_header
+from txhound_services.streaming.bodies import Scored
 from txhound_services.streaming.messages import BadMessageError, Message
 from txhound_services.streaming.outages import InterruptedWaitError
 from txhound_services.streaming.service import Context, Handler, Service

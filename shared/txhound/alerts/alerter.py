@@ -1,25 +1,22 @@
 """The alerter: decides which scores are worth a person's time."""
 
-from collections.abc import Set
+from collections.abc import Callable, Set
+from operator import attrgetter
 
 import numpy as np
 from numpy.typing import NDArray
 
-from txhound.alerts.evidence import activity_of, neighbours_of
-from txhound.alerts.finding import Finding, Severity, finding_uid
-from txhound.alerts.ledger import Ledger, Raised
-from txhound.alerts.retractions import Retractions
+from txhound.alerts.docket import Docket
+from txhound.alerts.drafts import Drafter
+from txhound.alerts.finding import Finding
+from txhound.alerts.ledger import Raised
 from txhound.bundles.bundle import Bundle
-from txhound.chain.addresses import is_reserved, to_hex
-from txhound.chain.networks import NETWORKS, Chain
+from txhound.chain.addresses import is_reserved
+from txhound.chain.networks import Chain
 from txhound.features.layout import Records, addresses_of
-from txhound.scoring.reasons import Explainer
+from txhound.scoring.contract_scorer import ScoredTokens
 from txhound.scoring.scorer import Scores
-from txhound.stages import BEFORE_GENESIS, RollbackError, State
-
-DETECTOR = "wallet-model"
-WORSE_FACTOR = 10
-"""A finding is updated when the odds of fraud, or the takings, have grown by this factor."""
+from txhound.stages import BEFORE_GENESIS, CONTRACTS, RollbackError, State, prefixed, unprefixed
 
 
 class Alerter:
@@ -37,8 +34,7 @@ class Alerter:
         self._allowed = allowed
         self._undo_blocks = undo_blocks
         self._undo_floor = BEFORE_GENESIS
-        self.ledger = Ledger(max_findings)
-        self._retractions = Retractions(max_findings)
+        self.wallets, self.contracts = Docket(max_findings), Docket(max_findings)
 
     @property
     def bundle_version(self) -> str:
@@ -46,8 +42,8 @@ class Alerter:
 
     def use(self, bundle: Bundle) -> None:
         """The bundle that the scores from now on are from."""
+        self._drafter = Drafter(self._chain, bundle)
         self._manifest = bundle.manifest
-        self._explainer = Explainer(bundle, NETWORKS[self._chain].coin)
 
     def is_allowed(self, address: bytes) -> bool:
         return address in self._allowed or is_reserved(address)
@@ -57,87 +53,84 @@ class Alerter:
         return np.asarray(wallets["incoming"]["total"] >= self._manifest.least_received)
 
     def process(
-        self, wallets: Records, scores: Scores, last_block: int, *, final: bool = False
+        self,
+        wallets: Records,
+        scores: Scores,
+        last_block: int,
+        *,
+        flagged_tokens: ScoredTokens | None = None,
+        final: bool = False,
     ) -> list[Finding]:
-        """Takes milestones up to `last_block`, in block order. `final` ones cannot be undone."""
-        high = np.flatnonzero(
-            self.are_material(wallets) & (scores.combined >= self._manifest.threshold)
-        )
-        rows, entries = [], []
-        for row, address in zip(high.tolist(), addresses_of(wallets[high]), strict=True):
-            before = self.ledger.get(address)
-            now = Raised(
-                revision=1 if before is None else before.revision + 1,
-                block=int(wallets[row]["last_block"]),
-                score=float(scores.combined[row]),
-                received=float(wallets[row]["incoming"]["total"]),
-            )
-            if not self.is_allowed(address) and (before is None or _is_worse(now, before)):
-                self.ledger.put(address, now)
-                rows.append(row)
-                entries.append((address, now))
+        """Takes milestones up to `last_block`, in block order. `final` ones cannot be undone.
+
+        Within a block, findings on wallets come before those on contracts.
+        """
+        findings = self._on_wallets(wallets, scores)
+        if flagged_tokens:
+            findings += self._on_contracts(flagged_tokens)
         self._undo_floor = max(self._undo_floor, last_block - (0 if final else self._undo_blocks))
-        self.ledger.settle_through(self._undo_floor)
-        if not rows:
-            return []
-        revisions = [raised.revision for _, raised in entries]
-        drafts = self._findings(wallets[rows], scores.take(np.array(rows)), revisions)
-        findings = []
-        for (address, raised), draft in zip(entries, drafts, strict=True):
-            raised.keep(draft)
-            findings.append(self._retractions.renumbered(address, draft))
-        return findings
+        for docket in (self.wallets, self.contracts):
+            docket.ledger.settle_through(self._undo_floor)
+        return sorted(findings, key=attrgetter("block_number"))
 
     def settle(self) -> list[Finding]:
         """After a rollback and the blocks that replace it: takes back what no longer holds."""
-        return self._retractions.settle(self.ledger)
+        return self.wallets.settle() + self.contracts.settle()
 
     def rollback(self, block: int) -> None:
         if block < self._undo_floor:
             raise RollbackError(block, self._undo_floor)
-        self._retractions.doubt(self.ledger.undo_after(block))
+        self.wallets.rollback(block)
+        self.contracts.rollback(block)
 
     def snapshot(self) -> State:
         return {
             "undo_floor": np.array(self._undo_floor),
-            **self.ledger.snapshot(),
-            **self._retractions.snapshot(),
+            **self.wallets.snapshot(),
+            **prefixed(CONTRACTS, self.contracts.snapshot()),
         }
 
     def restore(self, state: State) -> None:
         self._undo_floor = int(state["undo_floor"])
-        self.ledger.restore(state)
-        self._retractions.restore(state)
+        self.wallets.restore(state)
+        self.contracts.restore(unprefixed(CONTRACTS, state))
 
-    def _findings(self, wallets: Records, scores: Scores, revisions: list[int]) -> list[Finding]:
-        validated = self._chain in self._manifest.validated_chains
-        caveat = f"The model was not validated on {NETWORKS[self._chain].title}."
-        reasons = self._explainer.reasons(wallets)
+    def _on_wallets(self, wallets: Records, scores: Scores) -> list[Finding]:
+        high = self.are_material(wallets) & (scores.combined >= self._manifest.threshold)
+        wallets, scores = wallets[high], scores.take(high)
+        return self._raise(
+            self.wallets,
+            wallets,
+            scores.combined,
+            wallets["incoming"]["total"],
+            lambda rows: self._drafter.wallets(wallets[rows], scores.take(rows)),
+        )
+
+    def _on_contracts(self, flagged: ScoredTokens) -> list[Finding]:
+        tokens = flagged.captured.tokens
+        return self._raise(
+            self.contracts,
+            tokens,
+            flagged.scores.combined,
+            tokens["recipients"]["peers"],
+            lambda rows: self._drafter.contracts(flagged.take(rows)),
+        )
+
+    def _raise(
+        self,
+        docket: Docket,
+        records: Records,
+        scores: NDArray[np.float64],
+        stakes: NDArray[np.floating],
+        draft: Callable[[NDArray[np.int64]], list[Finding]],
+    ) -> list[Finding]:
+        """Explaining costs far more than scoring, so only what is news gets drafted."""
+        news: dict[int, tuple[bytes, Raised]] = {}
+        for row, suspect in enumerate(addresses_of(records)):
+            facts = int(records[row]["last_block"]), float(scores[row]), float(stakes[row])
+            if not self.is_allowed(suspect) and (raised := docket.admit(suspect, *facts)):
+                news[row] = suspect, raised
+        drafts = draft(np.array(list(news))) if news else []
         return [
-            Finding(
-                uid=finding_uid(self._chain, DETECTOR, to_hex(address)),
-                revision=revisions[i],
-                detector=DETECTOR,
-                chain=self._chain,
-                suspect=to_hex(address),
-                severity=Severity.MEDIUM if validated else Severity.LOW,
-                score=float(scores.combined[i]),
-                model_scores=tuple((name, float(p[i])) for name, p in scores.by_model.items()),
-                reasons=reasons[i],
-                caveat=None if validated else caveat,
-                activity=activity_of(wallets[i]),
-                neighbours=neighbours_of(wallets[i]),
-                block_number=int(wallets[i]["last_block"]),
-                block_timestamp=int(wallets[i]["last_time"]),
-                bundle_version=self._manifest.version,
-            )
-            for i, address in enumerate(addresses_of(wallets))
+            docket.issue(*entry, text) for entry, text in zip(news.values(), drafts, strict=True)
         ]
-
-
-def _is_worse(now: Raised, before: Raised) -> bool:
-    if now.score < before.score:
-        return False
-    # Odds are compared cross-multiplied, since a score can be exactly 1.
-    surer = now.score * (1 - before.score) > WORSE_FACTOR * before.score * (1 - now.score)
-    return surer or now.received > WORSE_FACTOR * before.received

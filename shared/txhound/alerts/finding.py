@@ -38,7 +38,7 @@ class Turn(StrEnum):
 
 @dataclass(frozen=True)
 class Transfer:
-    """A payment in the native coin. Some exports have no hashes."""
+    """A payment in the native coin, or a transfer of a suspect token. Some have no hashes."""
 
     transaction_hash: str | None
     block_number: int
@@ -72,6 +72,27 @@ class Activity:
 
 
 @dataclass(frozen=True)
+class RelatedContract:
+    """A token that shares holders with a suspect token. That is no charge against it."""
+
+    address: str
+    weight: float
+    """The share of the model's attention that it got."""
+    shared_wallets: int
+    same_creator: bool
+
+
+@dataclass(frozen=True)
+class TokenCase:
+    """Amounts here, and in the finding's activity, are in the token's base units."""
+
+    related: tuple[RelatedContract, ...]
+    """The weightiest first."""
+    transfers: tuple[Transfer, ...]
+    """Its latest withdrawal, if it has had one, and the largest of its latest and first blocks."""
+
+
+@dataclass(frozen=True)
 class Finding:
     """One revision of a finding. Each revision is complete, and replaces those before it.
 
@@ -97,3 +118,12 @@ class Finding:
     block_timestamp: int
     bundle_version: str
     turn: Turn = Turn.RAISED
+    token: TokenCase | None = None
+    """In place of `neighbours`, when the suspect is a token contract."""
+
+    @property
+    def transfers(self) -> tuple[Transfer, ...]:
+        """Its evidence."""
+        if self.token:
+            return self.token.transfers
+        return tuple(neighbour.largest_transfer for neighbour in self.neighbours)

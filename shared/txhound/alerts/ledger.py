@@ -21,6 +21,7 @@ class Raised:
     block: int
     score: float
     received: float
+    """What is at stake: a wallet's takings, or the number of addresses that a token has reached."""
     said: bytes = b""
     """The whole finding, compressed. Version 1 of the snapshot did not keep it."""
 

@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from txhound import __version__
-from txhound.alerts.finding import Activity, Finding, Severity, Transfer, Turn
+from txhound.alerts.finding import Finding, RelatedContract, Severity, Transfer, Turn
 from txhound.chain.amounts import decimal_coins, exact_coins, format_coins
 from txhound.chain.networks import NETWORKS, Chain, Network
 
@@ -40,7 +40,8 @@ def replayed_now(finding: Finding) -> dict[str, Any]:
 def to_ocsf(finding: Finding, *, detected_at_ms: int, replay: bool) -> dict[str, Any]:
     """Every such alert has the same keys, and only `metadata.processed_time` is from a clock."""
     network = NETWORKS[finding.chain]
-    title = f"Suspected fraud by {finding.suspect} on {network.title}"
+    charge = "fraudulent token" if finding.token else "fraud by"
+    title = f"Suspected {charge} {finding.suspect} on {network.title}"
     score, turn = _rounded(finding.score), finding.turn
     preface = [_PREFACES[turn]] if turn in _PREFACES else []
     return {
@@ -56,15 +57,8 @@ def to_ocsf(finding: Finding, *, detected_at_ms: int, replay: bool) -> dict[str,
             "types": [finding.detector],
             "analytic": _analytic(finding),
         },
-        "resources": [
-            {
-                "uid": finding.suspect,
-                "type": "address",
-                "labels": ["suspect"],
-                "data": {"explorer_url": network.address_url(finding.suspect)},
-            }
-        ],
-        "evidences": [_evidence(n.largest_transfer, network) for n in finding.neighbours],
+        "resources": _resources(finding, network),
+        "evidences": [_evidence(transfer, finding, network) for transfer in finding.transfers],
         "unmapped": {
             **bearings(finding.chain, finding.block_number, finding.revision, replay=replay),
             "closure_reason": "reorg" if turn is Turn.ORPHANED else "",
@@ -75,7 +69,7 @@ def to_ocsf(finding: Finding, *, detected_at_ms: int, replay: bool) -> dict[str,
             ],
             "reasons": list(finding.reasons),
             "caveats": _caveats(finding),
-            "activity": _activity(finding.activity, network),
+            "activity": _activity(finding, network),
         },
     }
 
@@ -128,11 +122,43 @@ def _caveats(finding: Finding) -> list[str]:
 
 
 def _description(finding: Finding, network: Network) -> str:
-    totals = (
-        f"So far it has received {format_coins(finding.activity.received, network.coin)} "
-        f"and sent {format_coins(finding.activity.sent, network.coin)}."
-    )
+    activity = finding.activity
+    if finding.token:
+        totals = f"So far it has had {activity.payments_in:,} transfers."
+        if related := ", ".join(contract.address for contract in finding.token.related):
+            totals += f" It shares holders with these tokens, the weightiest first: {related}."
+    else:
+        totals = (
+            f"So far it has received {format_coins(activity.received, network.coin)} "
+            f"and sent {format_coins(activity.sent, network.coin)}."
+        )
     return " ".join([*finding.reasons, totals, *_caveats(finding)])
+
+
+def _resources(finding: Finding, network: Network) -> list[dict[str, Any]]:
+    def resource(address: str, labels: list[str], **data: object) -> dict[str, Any]:
+        data = {"explorer_url": network.address_url(address), **data}
+        return {"uid": address, "type": "address", "labels": labels, "data": data}
+
+    def related(contract: RelatedContract) -> dict[str, Any]:
+        return resource(
+            contract.address,
+            ["contract"],
+            weight=_rounded(contract.weight),
+            shared_wallets=contract.shared_wallets,
+            same_creator=contract.same_creator,
+        )
+
+    if finding.token is None:
+        return [resource(finding.suspect, ["suspect"])]
+    return [
+        resource(finding.suspect, ["suspect", "contract"]),
+        *map(related, finding.token.related),
+    ]
+
+
+def _asset(finding: Finding, network: Network) -> str:
+    return finding.suspect if finding.token else network.coin
 
 
 def _analytic(finding: Finding) -> dict[str, Any]:
@@ -145,7 +171,7 @@ def _analytic(finding: Finding) -> dict[str, Any]:
     }
 
 
-def _evidence(transfer: Transfer, network: Network) -> dict[str, Any]:
+def _evidence(transfer: Transfer, finding: Finding, network: Network) -> dict[str, Any]:
     if transfer.transaction_hash is None:
         url = network.block_url(transfer.block_number)
     else:
@@ -159,16 +185,18 @@ def _evidence(transfer: Transfer, network: Network) -> dict[str, Any]:
             "block_time": transfer.block_timestamp * 1000,
             "from_address": transfer.from_address,
             "to_address": transfer.to_address,
-            "asset": network.coin,
-            "amount": exact_coins(transfer.value_wei),
+            "asset": _asset(finding, network),
+            # Transfers do not say how many decimals a token has.
+            "amount": str(transfer.value_wei) if finding.token else exact_coins(transfer.value_wei),
             "amount_wei": str(transfer.value_wei),
         },
     }
 
 
-def _activity(activity: Activity, network: Network) -> dict[str, Any]:
+def _activity(finding: Finding, network: Network) -> dict[str, Any]:
+    activity = finding.activity
     return {
-        "asset": network.coin,
+        "asset": _asset(finding, network),
         "amount_received": decimal_coins(activity.received, _TOTAL_DIGITS),
         "amount_sent": decimal_coins(activity.sent, _TOTAL_DIGITS),
         "payments_in": activity.payments_in,

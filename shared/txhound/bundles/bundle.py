@@ -3,13 +3,21 @@
 import hashlib
 import secrets
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
-from txhound.bundles.manifest import ATTRIBUTIONS_FILE, FORMAT_VERSION, MANIFEST_FILE, Manifest
+from txhound.bundles.manifest import (
+    ATTRIBUTIONS_FILE,
+    CONTRACTS_VERSION,
+    FORMAT_VERSION,
+    MANIFEST_FILE,
+    ContractModel,
+    Manifest,
+)
+from txhound.contracts import catalog as token_catalog
 from txhound.errors import InputError
 from txhound.features.catalog import DEFINITIONS_VERSION, FEATURES
 
@@ -37,11 +45,35 @@ def load_bundle(folder: Path | None = None) -> Bundle:
 def read_bundle(folder: Path, read: Callable[[Path], bytes]) -> Bundle:
     manifest = _decode_manifest(read(folder / MANIFEST_FILE), folder / MANIFEST_FILE)
     files = {}
-    for name in sorted({ATTRIBUTIONS_FILE, *(m.file for m in manifest.models), *manifest.sha256}):
+    needed = {ATTRIBUTIONS_FILE, *(model.file for model in manifest.models), *manifest.sha256}
+    for name in sorted(needed | (manifest.contracts.files if manifest.contracts else set())):
         files[name] = read(folder / name)
         if hashlib.sha256(files[name]).hexdigest() != manifest.sha256.get(name):
             raise InputError("damaged bundle: its checksum is not the manifest's", folder / name)
     return Bundle(manifest, files, folder)
+
+
+def with_contract_model(bundle: Bundle, model: ContractModel, files: Mapping[str, bytes]) -> Bundle:
+    """The same wallet models, and `model` in place of any other, under a version of its own."""
+    replaced = bundle.manifest.contracts.files if bundle.manifest.contracts else set()
+    files = {
+        **{name: content for name, content in bundle.files.items() if name not in replaced},
+        **{name: files[name] for name in sorted(model.files)},
+    }
+    manifest = msgspec.structs.replace(
+        bundle.manifest,
+        format_version=CONTRACTS_VERSION,
+        version="0",
+        sha256={name: hashlib.sha256(files[name]).hexdigest() for name in sorted(files)},
+        contracts=model,
+    )
+    version = hashlib.sha256(msgspec.json.encode(manifest)).hexdigest()[:12]
+    return Bundle(msgspec.structs.replace(manifest, version=version), files)
+
+
+def with_contracts_of(donor: Bundle, bundle: Bundle) -> Bundle:
+    model = donor.manifest.contracts
+    return with_contract_model(bundle, model, donor.files) if model else bundle
 
 
 def bundle_files(bundle: Bundle) -> dict[str, bytes]:
@@ -75,18 +107,28 @@ def save_bundle(bundle: Bundle, folder: Path) -> None:
 def _decode_manifest(content: bytes, path: Path) -> Manifest:
     try:
         version = msgspec.json.decode(content, type=_Envelope).format_version
-        if version != FORMAT_VERSION:
+        if version not in (FORMAT_VERSION, CONTRACTS_VERSION):
             raise InputError(
                 f"bundle format {version} is not one that this txhound reads: upgrade txhound", path
             )
         manifest = msgspec.json.decode(content, type=Manifest)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(f"damaged bundle: {error}", path) from error
-    unknown = [name for name in manifest.feature_names if name not in FEATURES]
-    if unknown or manifest.feature_definitions != DEFINITIONS_VERSION:
-        lacking = repr(unknown[0]) if unknown else f"version {manifest.feature_definitions}"
-        raise InputError(f"needs features that this txhound lacks ({lacking}): upgrade it", path)
+    _check_features(manifest, FEATURES, DEFINITIONS_VERSION, path)
+    if contracts := manifest.contracts:
+        _check_features(
+            contracts, token_catalog.TOKEN_FEATURES, token_catalog.DEFINITIONS_VERSION, path
+        )
     return manifest
+
+
+def _check_features(
+    model: Manifest | ContractModel, known: Container[str], definitions: int, path: Path
+) -> None:
+    unknown = [name for name in model.feature_names if name not in known]
+    if unknown or model.feature_definitions != definitions:
+        lacking = repr(unknown[0]) if unknown else f"version {model.feature_definitions}"
+        raise InputError(f"needs features that this txhound lacks ({lacking}): upgrade it", path)
 
 
 def _read(path: Path) -> bytes:

@@ -7,6 +7,8 @@ from msgspec import Meta, Struct
 from txhound.chain.networks import Chain
 
 FORMAT_VERSION = 1
+CONTRACTS_VERSION = 2
+"""Of a bundle with a contract model, which a version 1 reader would silently leave out."""
 MANIFEST_FILE = "manifest.json"
 ATTRIBUTIONS_FILE = "attributions.npz"
 
@@ -22,7 +24,7 @@ class FeatureEntry(Struct, frozen=True):
 
 
 class ModelEntry(Struct, frozen=True):
-    """An ONNX model that maps some of `ModelInputs` to `logit`, one per wallet.
+    """An ONNX model that maps some of its scorer's inputs to `logit`, one per wallet or contract.
 
     Its own probability is sigmoid(slope * logit + intercept). It scales its inputs itself.
     """
@@ -36,8 +38,33 @@ class ModelEntry(Struct, frozen=True):
     """The largest difference in logit from the model that it was exported from."""
 
 
-class Manifest(Struct, frozen=True):
-    """The score is sigmoid(intercept + the sum of each model's weight * logit)."""
+class ContractModel(Struct, frozen=True):
+    """Scores tokens as `Manifest` does wallets."""
+
+    feature_definitions: int
+    features: Annotated[tuple[FeatureEntry, ...], Meta(min_length=1)]
+    encoder_file: _FileName
+    """Level 1 of DLG-GNN. `models` may take its embeddings."""
+    attributions_file: _FileName
+    models: Annotated[tuple[ModelEntry, ...], Meta(min_length=1)]
+    intercept: float
+    threshold: Annotated[float, Meta(gt=0, le=1)]
+    validated_chains: tuple[Chain, ...]
+    metrics: dict[str, Any]
+    provenance: dict[str, Any]
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [feature.name for feature in self.features]
+
+    @property
+    def files(self) -> set[str]:
+        return {self.encoder_file, self.attributions_file, *(model.file for model in self.models)}
+
+
+# Pins are digests of the encoded manifest, so an older one must encode as it always did.
+class Manifest(Struct, frozen=True, omit_defaults=True):
+    """A wallet's score is sigmoid(intercept + the sum of each model's weight * logit)."""
 
     format_version: int
     version: Version
@@ -52,6 +79,7 @@ class Manifest(Struct, frozen=True):
     metrics: dict[str, Any]
     provenance: dict[str, Any]
     sha256: dict[_FileName, str]
+    contracts: ContractModel | None = None
 
     @property
     def feature_names(self) -> list[str]:

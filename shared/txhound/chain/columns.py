@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from txhound.chain.networks import WEI_PER_COIN
 
-_LIMB_COINS = [2.0**shift / WEI_PER_COIN for shift in (192, 128, 64, 0)]
+_LIMB_UNITS = [2.0**shift for shift in (192, 128, 64, 0)]
+_LIMB_COINS = [units / WEI_PER_COIN for units in _LIMB_UNITS]
 
 
 def byte_matrix(column: pa.ChunkedArray) -> NDArray[np.uint8]:
@@ -22,9 +23,18 @@ def byte_matrix(column: pa.ChunkedArray) -> NDArray[np.uint8]:
 
 def coins(amounts_wei: NDArray[np.uint8]) -> NDArray[np.float64]:
     """Rows of big-endian uint256 as whole coins, to float precision."""
-    limbs = amounts_wei.view(">u8")
+    return _weighed(amounts_wei, _LIMB_COINS)
+
+
+def base_units(amounts: NDArray[np.uint8]) -> NDArray[np.float64]:
+    """Rows of big-endian uint256, to float precision."""
+    return _weighed(amounts, _LIMB_UNITS)
+
+
+def _weighed(amounts: NDArray[np.uint8], limb_weights: list[float]) -> NDArray[np.float64]:
+    limbs = amounts.view(">u8")
     total = np.zeros(len(limbs))
-    for position, weight in enumerate(_LIMB_COINS):
+    for position, weight in enumerate(limb_weights):
         total += limbs[:, position] * weight
     return total
 

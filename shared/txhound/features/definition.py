@@ -19,7 +19,9 @@ class Unit(Enum):
     COINS = auto()
     SECONDS = auto()
     SHARE = auto()
+    SLIVER = auto()  # a share that matters even when it is tiny
     FACTOR = auto()
+    FLAG = auto()
 
 
 class Extra(StrEnum):

@@ -1,4 +1,4 @@
-"""Which wallets to forget when the table is full, and a short memory of having done so."""
+"""Which records to forget when the table is full, and a short memory of having done so."""
 
 from collections import deque
 
@@ -7,23 +7,23 @@ import numpy as np
 from txhound.features.layout import ADDRESS, Records, address_words
 from txhound.stages import State
 
-# Making room for many wallets at once spreads the cost of searching the table.
+# Making room for many records at once spreads the cost of searching the table.
 _SPARE_SHARE = 64
 
 _ENTRY = np.dtype([("address", ADDRESS), ("block", "i8")])
 
 
-def idle_wallets(wallets: Records, max_addresses: int) -> Records:
-    """Copies of the wallets that have been idle longest, if there are too many in all."""
-    if len(wallets) <= max_addresses:
-        return wallets[:0].copy()
-    surplus = len(wallets) - max_addresses + max_addresses // _SPARE_SHARE
-    last_blocks = np.ascontiguousarray(wallets["last_block"])
+def idlest(records: Records, capacity: int) -> Records:
+    """Copies of the records that have been idle longest, if there are too many in all."""
+    if len(records) <= capacity:
+        return records[:0].copy()
+    surplus = len(records) - capacity + capacity // _SPARE_SHARE
+    last_blocks = np.ascontiguousarray(records["last_block"])
     cutoff = np.partition(last_blocks, surplus - 1)[surplus - 1]
     rows = np.flatnonzero(last_blocks <= cutoff)
     # Ties go by address, since the order of rows differs after a restore or a rollback.
-    order = np.lexsort((*wallets["address"][rows].T, last_blocks[rows]))
-    return wallets.take(rows[order[:surplus]])
+    order = np.lexsort((*records["address"][rows].T, last_blocks[rows]))
+    return records.take(rows[order[:surplus]])
 
 
 class EvictionLog:
@@ -34,9 +34,9 @@ class EvictionLog:
         self._rounds: deque[Records] = deque()
         self._size = 0
 
-    def add(self, wallets: Records, block: int) -> None:
-        entries = np.empty(len(wallets), _ENTRY)
-        entries["address"], entries["block"] = wallets["address"], block
+    def add(self, records: Records, block: int) -> None:
+        entries = np.empty(len(records), _ENTRY)
+        entries["address"], entries["block"] = records["address"], block
         self._rounds.append(entries)
         self._size += len(entries)
         while self._size > self._capacity and len(self._rounds) > 1:

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from txhound.features.layout import ADDRESS, Records, joined
-from txhound.features.table import Addresses, WalletTable
+from txhound.features.table import Addresses, RecordTable
 from txhound.stages import State
 
 
@@ -15,7 +15,7 @@ from txhound.stages import State
 class Undo:
     block: int
     overwritten: Records
-    """Wallets as they were before the block changed or evicted them. The last copy counts."""
+    """Records as they were before the block changed or evicted them. The last copy counts."""
     added: Addresses
 
 
@@ -30,17 +30,17 @@ class Journal:
         while self._undos and self._undos[0].block <= block:
             self._undos.popleft()
 
-    def undo_after(self, block: int, table: WalletTable) -> None:
+    def undo_after(self, block: int, table: RecordTable) -> None:
         while self._undos and self._undos[-1].block > block:
             undo = self._undos.pop()
             table.put(undo.overwritten)
             table.remove(undo.added)
 
-    def snapshot(self) -> State:
+    def snapshot(self, dtype: np.dtype[np.void]) -> State:
         sizes = [(u.block, len(u.overwritten), len(u.added)) for u in self._undos]
         return {
             "undo_sizes": np.array(sizes, np.int64).reshape(-1, 3),
-            "undo_overwritten": joined(undo.overwritten for undo in self._undos),
+            "undo_overwritten": joined((undo.overwritten for undo in self._undos), dtype),
             "undo_added": np.concatenate([np.empty(0, ADDRESS), *(u.added for u in self._undos)]),
         }
 

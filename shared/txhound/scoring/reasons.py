@@ -1,6 +1,8 @@
 """Puts into words what drove a score up."""
 
 import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from zipfile import BadZipFile
 
 import numpy as np
@@ -10,9 +12,12 @@ from txhound.bundles.attributions import Forest
 from txhound.bundles.bundle import Bundle
 from txhound.bundles.manifest import ATTRIBUTIONS_FILE, FeatureEntry
 from txhound.chain.amounts import format_coins
+from txhound.contracts.catalog import TOKEN_FEATURES, encoded, token_values
+from txhound.contracts.definition import TokenFeature
+from txhound.contracts.roles import Roles
 from txhound.errors import InputError
 from txhound.features.catalog import FEATURES, feature_matrix
-from txhound.features.definition import Unit
+from txhound.features.definition import Column, Feature, Unit
 from txhound.features.layout import SKETCH_SIZE, Records
 
 MOST_REASONS = 4
@@ -24,42 +29,66 @@ class Explainer:
     """Reasons come from the trees: the graph model's share of a score is not broken down."""
 
     def __init__(self, bundle: Bundle, coin: str) -> None:
-        self._manifest = bundle.manifest
-        try:
-            self._forest = Forest.from_bytes(bundle.files[ATTRIBUTIONS_FILE])
-        except (BadZipFile, TypeError, ValueError) as error:
-            raise InputError(
-                f"damaged bundle: {ATTRIBUTIONS_FILE}: {error}", bundle.folder
-            ) from error
-        self._coin = coin
+        self._manifest = manifest = bundle.manifest
+        self._forest = _forest(bundle, ATTRIBUTIONS_FILE)
+        self._wording = _Wording(manifest.features, FEATURES, "wallet", coin)
 
     def reasons(self, wallets: Records) -> list[tuple[str, ...]]:
         """For each wallet, sentences about the features that raised its score most."""
         values = feature_matrix(wallets, self._manifest.feature_names)
-        credits = self._forest.attributions(values)
-        return [self._reasons(*wallet) for wallet in zip(values, credits, strict=True)]
+        return list(map(self._wording.reasons, values, self._forest.attributions(values)))
 
-    def _reasons(
-        self, values: NDArray[np.float32], credits: NDArray[np.float64]
-    ) -> tuple[str, ...]:
+
+class TokenExplainer:
+    """Gives no reasons if the bundle has no contract model."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        model = bundle.manifest.contracts
+        self._names = model.feature_names if model else []
+        self._forest = _forest(bundle, model.attributions_file) if model else None
+        self._wording = _Wording(model.features if model else (), TOKEN_FEATURES, "token")
+
+    def reasons(self, tokens: Records) -> list[tuple[str, ...]]:
+        if self._forest is None:
+            return [()] * len(tokens)
+        values = token_values(Roles(tokens), self._names)
+        credits = self._forest.attributions(encoded(values, self._names))
+        return list(map(self._wording.reasons, values, credits))
+
+
+def _forest(bundle: Bundle, file: str) -> Forest:
+    try:
+        return Forest.from_bytes(bundle.files[file])
+    except (BadZipFile, TypeError, ValueError) as error:
+        raise InputError(f"damaged bundle: {file}: {error}", bundle.folder) from error
+
+
+@dataclass(frozen=True)
+class _Wording:
+    entries: Sequence[FeatureEntry]
+    catalog: Mapping[str, Feature | TokenFeature]
+    subject: str
+    coin: str = ""
+
+    def reasons(self, values: Column, credits: NDArray[np.float64]) -> tuple[str, ...]:
         by_topic: dict[str, str] = {}
         for column in np.argsort(-credits, kind="stable").tolist():
             if credits[column] <= 0 or len(by_topic) == MOST_REASONS:
                 break
-            entry = self._manifest.features[column]
-            topic = FEATURES[entry.name].topic
+            entry = self.entries[column]
+            topic = self.catalog[entry.name].topic
             if topic not in by_topic and not math.isnan(values[column]):
                 by_topic[topic] = self._sentence(entry, float(values[column]))
         return tuple(by_topic.values())
 
     def _sentence(self, entry: FeatureEntry, value: float) -> str:
-        feature = FEATURES[entry.name]
-        shown = in_words(value, feature.unit, self._coin)
+        feature = self.catalog[entry.name]
+        shown = in_words(value, feature.unit, self.coin)
         sentence = feature.wording.format(shown)
         if entry.benign_median is not None:
-            typical = in_words(entry.benign_median, feature.unit, self._coin)
+            typical = in_words(entry.benign_median, feature.unit, self.coin)
             if typical != shown:
-                sentence += f" (typical benign wallet: {typical})"
+                sentence += f" (typical benign {self.subject}: {typical})"
         return sentence + "."
 
 
@@ -71,8 +100,12 @@ def in_words(value: float, unit: Unit, coin: str) -> str:
             return f"{value:,.0f}"
         case Unit.COINS:
             return format_coins(value, coin)
-        case Unit.SHARE:
+        case Unit.SLIVER if 0 < value < 0.01:
+            return "under 0.01%" if value < 0.0001 else f"{value:.2%}"
+        case Unit.SHARE | Unit.SLIVER:
             return f"{value:.0%}"
+        case Unit.FLAG:
+            return "yes" if value > 0.5 else "no"
         case Unit.FACTOR:
             return f"{value:,.1f}".removesuffix(".0")
         case Unit.SECONDS:

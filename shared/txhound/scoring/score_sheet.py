@@ -1,6 +1,6 @@
 """The `--scores` file: every address of a scan, as of its last activity."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from typing import BinaryIO
 
 import numpy as np
@@ -9,8 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from txhound.chain.records import ChainBatch
+from txhound.contracts.captures import TokenCaptures
 from txhound.features.layout import WALLET, Records, addresses_of
-from txhound.scoring.scorer import Scorer
+from txhound.scoring.contract_scorer import ContractScorer
+from txhound.scoring.scorer import Scorer, Scores
+
+WALLET_KIND, CONTRACT_KIND = "wallet", "contract"
 
 _PARTY_COLUMNS = ("from_address", "to_address", "contract_address")
 
@@ -18,8 +22,10 @@ _PARTY_COLUMNS = ("from_address", "to_address", "contract_address")
 class ScoreSheet:
     """Its memory grows with the number of addresses, however often each appears."""
 
-    def __init__(self, scorer: Scorer) -> None:
-        self._scorer = scorer
+    def __init__(self, scorer: Scorer, contract_scorer: ContractScorer) -> None:
+        self._scorer, self._contract_scorer = scorer, contract_scorer
+        columns = dict.fromkeys(["score", *contract_scorer.model_names], pl.Float64)
+        self._contracts = _LatestRows(pl.DataFrame(schema={"address": pl.Binary, **columns}))
         self._parties = _LatestRows(_parties(ChainBatch()))
         self._scores = _LatestRows(self._blank().clear())
 
@@ -32,25 +38,41 @@ class ScoreSheet:
         if len(wallets):
             self._scores.add(self._scored(wallets))
 
-    def write(self, file: BinaryIO, flagged: Set[bytes]) -> None:
+    def add_tokens(self, captured: TokenCaptures) -> None:
+        """A later capture of a token replaces an earlier one."""
+        rows = {token: row for row, token in enumerate(captured.addresses)}
+        latest = captured.take(np.array(list(rows.values()), np.int64))
+        if scored := self._contract_scorer.score(latest):
+            self._contracts.add(_rows(list(rows), scored.scores))
+
+    def write(self, file: BinaryIO, flagged: Mapping[str, Set[bytes]]) -> None:
+        """`flagged` is by kind. A model's column is empty in the rows of the other kind."""
         blanks = self._parties.rows().join(self._blank().drop("address"), how="cross")
-        rows = pl.concat([blanks, self._scores.rows()])
-        address = pl.col("address")
-        rows.unique(address, keep="last").sort(address).select(
-            ("0x" + address.bin.encode("hex")).alias("address"),
-            pl.lit("wallet").alias("kind"),
-            "score",
-            address.is_in(pl.Series(list(flagged), dtype=pl.Binary).implode()).alias("flagged"),
-            pl.exclude("address", "score"),
-        ).write_csv(file, float_precision=6)
+        wallets = pl.concat([blanks, self._scores.rows()]).unique("address", keep="last")
+        address, tables = pl.col("address"), []
+        for kind, rows in ((WALLET_KIND, wallets), (CONTRACT_KIND, self._contracts.rows())):
+            suspects = pl.Series(list(flagged[kind]), dtype=pl.Binary).implode()
+            tables.append(
+                rows.sort(address).select(
+                    ("0x" + address.bin.encode("hex")).alias("address"),
+                    pl.lit(kind).alias("kind"),
+                    "score",
+                    address.is_in(suspects).alias("flagged"),
+                    pl.exclude("address", "score"),
+                )
+            )
+        pl.concat(tables, how="diagonal").write_csv(file, float_precision=6)
 
     def _blank(self) -> pl.DataFrame:
         return self._scored(np.zeros(1, WALLET))
 
     def _scored(self, wallets: Records) -> pl.DataFrame:
-        scores = self._scorer.score(wallets)
-        addresses = pl.Series(addresses_of(wallets), dtype=pl.Binary)
-        return pl.DataFrame({"address": addresses, "score": scores.combined, **scores.by_model})
+        return _rows(addresses_of(wallets), self._scorer.score(wallets))
+
+
+def _rows(addresses: list[bytes], scores: Scores) -> pl.DataFrame:
+    column = pl.Series(addresses, dtype=pl.Binary)
+    return pl.DataFrame({"address": column, "score": scores.combined, **scores.by_model})
 
 
 class _LatestRows:

@@ -1,6 +1,7 @@
 """The scorer: wallet records in, calibrated probabilities out. It keeps no state."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from txhound.bundles.bundle import Bundle
+from txhound.bundles.manifest import ContractModel, Manifest
 from txhound.errors import InputError
 from txhound.features.graph import ModelInputs
 from txhound.features.layout import WALLET, Records
@@ -25,6 +27,19 @@ class Scores:
     combined: NDArray[np.float64]
     by_model: Mapping[str, NDArray[np.float64]]
 
+    @classmethod
+    def calibrated(
+        cls, model: Manifest | ContractModel, logits: NDArray[np.float64], known: NDArray[np.bool_]
+    ) -> Self:
+        """`logits` has a row for each of its models."""
+        combined = np.full(len(known), model.intercept)
+        by_model = {}
+        for entry, logit in zip(model.models, logits, strict=True):
+            combined += entry.weight * logit
+            own = sigmoid(entry.slope * logit + entry.intercept)
+            by_model[entry.name] = np.where(known, own, NO_EVIDENCE)
+        return cls(np.where(known, sigmoid(combined), NO_EVIDENCE), by_model)
+
     def take(self, rows: NDArray[np.integer] | NDArray[np.bool_]) -> Self:
         return type(self)(self.combined[rows], {m: p[rows] for m, p in self.by_model.items()})
 
@@ -34,14 +49,9 @@ class Scorer:
         self._manifest = bundle.manifest
         self._feature_names = bundle.manifest.feature_names
         models = [bundle.files[model.file] for model in bundle.manifest.models]
-        try:
+        with blaming(bundle):
             self._runtime = open_sessions(models, device)
             self.score(np.zeros(1, WALLET))
-        except InputError:
-            raise
-        except Exception as error:  # ONNX Runtime's exceptions share no narrower base class.
-            cause = " ".join(str(error).split())
-            raise InputError(f"damaged bundle: a model fails: {cause}", bundle.folder) from error
 
     @property
     def device(self) -> str:
@@ -51,31 +61,36 @@ class Scorer:
     def score(self, wallets: Records) -> Scores:
         logits = [
             self._logits(ModelInputs.of(wallets[rows], self._feature_names))
-            for rows in _runs(len(wallets))
+            for rows in runs(len(wallets), _WALLETS_PER_RUN)
         ]
         return self._calibrated(logits, wallets["activity"] > 0)
 
     def score_inputs(self, inputs: ModelInputs, has_activity: NDArray[np.bool_]) -> Scores:
-        logits = [self._logits(inputs.take(rows)) for rows in _runs(len(inputs))]
+        logits = [self._logits(inputs.take(rows)) for rows in runs(len(inputs), _WALLETS_PER_RUN)]
         return self._calibrated(logits, has_activity)
 
     def _logits(self, inputs: ModelInputs) -> NDArray[np.float64]:
         return np.array([run_model(s, inputs) for s in self._runtime.sessions], np.float64)
 
-    def _calibrated(self, runs: list[NDArray[np.float64]], known: NDArray[np.bool_]) -> Scores:
-        models = self._manifest.models
-        logits = np.hstack([np.empty((len(models), 0)), *runs])
-        combined = np.full(len(known), self._manifest.intercept)
-        by_model = {}
-        for model, logit in zip(models, logits, strict=True):
-            combined += model.weight * logit
-            own = sigmoid(model.slope * logit + model.intercept)
-            by_model[model.name] = np.where(known, own, NO_EVIDENCE)
-        return Scores(np.where(known, sigmoid(combined), NO_EVIDENCE), by_model)
+    def _calibrated(self, parts: list[NDArray[np.float64]], known: NDArray[np.bool_]) -> Scores:
+        logits = np.hstack([np.empty((len(self._manifest.models), 0)), *parts])
+        return Scores.calibrated(self._manifest, logits, known)
 
 
-def _runs(wallets: int) -> list[slice]:
-    return [slice(i, i + _WALLETS_PER_RUN) for i in range(0, wallets, _WALLETS_PER_RUN)]
+@contextmanager
+def blaming(bundle: Bundle, failure: str = "a model fails") -> Iterator[None]:
+    """Turns whatever goes wrong in running its models into an InputError."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # ONNX Runtime's exceptions share no narrower base class.
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(f"damaged bundle: {failure}: {cause}", bundle.folder) from error
+
+
+def runs(rows: int, most: int) -> list[slice]:
+    return [slice(start, start + most) for start in range(0, rows, most)]
 
 
 def run_model(session: Session, inputs: ModelInputs) -> NDArray[np.float32]:

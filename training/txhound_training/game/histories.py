@@ -18,7 +18,7 @@ from txhound.features.compiled import compiled
 from txhound.features.events import Kind, wallet_events
 from txhound.features.layout import ADDRESS, WALLET, Records, address_words, joined
 from txhound.features.neighbours import place_of
-from txhound.features.table import Addresses, Index, WalletTable, find_or_add
+from txhound.features.table import Addresses, Index, RecordTable, find_or_add
 from txhound_training.datasets.examples import ABOUT, Label
 from txhound_training.datasets.folders import LabelledFolder
 from txhound_training.datasets.replay import part_history
@@ -111,7 +111,7 @@ def _of_part(folder: LabelledFolder, number: int, part: int, chain: Chain) -> Hi
     is_payment = np.isin(events["kind"], _PAYMENTS)
     deeds, sources, pairs = _deeds(events, is_payment, frauds)
 
-    table = WalletTable(2 * len(events))
+    table = RecordTable(2 * len(events))
     copies = np.zeros(len(deeds), WALLET)
     copied = _copy_peers(
         events, deeds, sources, pairs, copies, table.storage, table.index, table.salt
@@ -148,7 +148,7 @@ def _deeds(
 
 def _positions(addresses: Addresses, among: list[bytes]) -> NDArray[np.int64]:
     """-1 for an address that is not among them."""
-    listed, table = np.zeros(len(among), WALLET), WalletTable(len(among))
+    listed, table = np.zeros(len(among), WALLET), RecordTable(len(among))
     listed["address"] = address_words(among)
     table.put(listed)
     return table.rows_of(addresses)

@@ -6,6 +6,7 @@ from txhound_training.contracts.study.ablation import Ablation
 from txhound_training.contracts.study.baselines import Baselines
 from txhound_training.contracts.study.corpus import Corpus
 from txhound_training.contracts.study.options import Options
+from txhound_training.contracts.study.served import Served
 from txhound_training.contracts.study.trials import Contender
 
-CONTENDERS: tuple[Callable[[Corpus, Options], Contender], ...] = (Baselines, Ablation)
+CONTENDERS: tuple[Callable[[Corpus, Options], Contender], ...] = (Baselines, Ablation, Served)

@@ -1,0 +1,121 @@
+"""The meta-graph: for each wallet, the tokens in whose graphs it has a place.
+
+It follows from the token records alone, so it needs no snapshot or undo journal of its own. Each
+wallet's seats form a doubly linked list, where a seat is `row * PLACES + place`.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from txhound.contracts.layout import MOST_RELATED, PLACES, VOID
+from txhound.features.compiled import compiled
+from txhound.features.layout import Record, Records
+from txhound.features.table import Addresses, Index, find, key_of
+
+MOST_HOLDINGS = 16
+"""A wallet in more graphs is a hub, such as a router or a bot, and links nothing."""
+
+SEAT = np.dtype([("next", "i4"), ("previous", "i4")])
+
+_NONE = -1
+_SAME_CREATOR = 1000
+
+
+@compiled
+def sit(heads: Index, salt: Addresses, seats: Records, wallet: Addresses, seat: int) -> None:
+    head = find(heads, salt, wallet)
+    seats[seat]["next"], seats[seat]["previous"] = head, _NONE
+    if head != _NONE:
+        seats[head]["previous"] = seat
+    heads[key_of(salt, wallet)] = seat
+
+
+@compiled
+def leave(heads: Index, salt: Addresses, seats: Records, wallet: Addresses, seat: int) -> None:
+    after, before = seats[seat]["next"], seats[seat]["previous"]
+    if after != _NONE:
+        seats[after]["previous"] = before
+    if before != _NONE:
+        seats[before]["next"] = after
+    elif after != _NONE:
+        heads[key_of(salt, wallet)] = after
+    else:
+        del heads[key_of(salt, wallet)]
+
+
+@compiled
+def reseat(
+    storage: Records,
+    heads: Index,
+    salt: Addresses,
+    seats: Records,
+    rows: NDArray[np.int64],
+    sitting: bool,
+) -> None:
+    """Seats, or unseats, every holder of these distinct rows."""
+    for row in rows:
+        token: Record = storage[row]
+        for place in range(VOID + 1, token.holder_count):
+            if sitting:
+                sit(heads, salt, seats, token.holders[place].address, row * PLACES + place)
+            else:
+                leave(heads, salt, seats, token.holders[place].address, row * PLACES + place)
+
+
+@compiled
+def strongest_links(
+    storage: Records, seats: Records, row: int
+) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
+    """Their rows, the holders that each shares, and whether it has the same creator.
+
+    Tokens of the same creator come first, then those that share most. Ties go by address.
+    """
+    token: Record = storage[row]
+    rows = np.empty(PLACES * MOST_HOLDINGS, np.int64)
+    strengths = np.zeros(len(rows), np.int64)
+    others, found = np.empty(MOST_HOLDINGS, np.int64), 0
+    for place in range(VOID + 1, token.holder_count):
+        for i in range(_other_seats(seats, row * PLACES + place, others)):
+            other, other_place = divmod(others[i], PLACES)
+            at = 0
+            while at < found and rows[at] != other:
+                at += 1
+            rows[at], found = other, max(found, at + 1)
+            is_creator = place == token.creator and other_place == storage[other]["creator"]
+            strengths[at] += 1 + _SAME_CREATOR * is_creator
+    kept = min(found, MOST_RELATED)
+    for first in range(kept):
+        for at in range(first + 1, found):
+            if strengths[at] > strengths[first] or (
+                strengths[at] == strengths[first]
+                and _precedes(storage[rows[at]]["address"], storage[rows[first]]["address"])
+            ):
+                rows[at], rows[first] = rows[first], rows[at]
+                strengths[at], strengths[first] = strengths[first], strengths[at]
+    same_creator = np.empty(kept, np.int64)
+    for at in range(kept):
+        same_creator[at], strengths[at] = divmod(strengths[at], _SAME_CREATOR)
+    return rows[:kept], strengths[:kept], same_creator
+
+
+@compiled
+def _other_seats(seats: Records, seat: int, others: NDArray[np.int64]) -> int:
+    """Lists the same wallet's other seats, and returns their number, or 0 for a hub."""
+    count = 0
+    for forwards in (True, False):
+        other = seats[seat]["next"] if forwards else seats[seat]["previous"]
+        while other != _NONE:
+            if count == MOST_HOLDINGS - 1:
+                return 0
+            others[count] = other
+            count += 1
+            other = seats[other]["next"] if forwards else seats[other]["previous"]
+    return count
+
+
+@compiled
+def _precedes(one: Addresses, other: Addresses) -> bool:
+    for i in range(len(one)):
+        if one[i] != other[i]:
+            return bool(one[i] < other[i])
+    return False
