@@ -5,7 +5,7 @@ import pytest
 from tests.chains import a_chain, a_phishing_chain, address
 from tests.pipelines import a_pipeline, changed
 from txhound.chain.addresses import to_hex
-from txhound.explanation import explain
+from txhound.explaining.address import explain
 from txhound.features.catalog import FEATURES
 
 

@@ -13,7 +13,8 @@ from txhound_services.cli import options
 from txhound_services.cli.console import progress_bars, say
 
 if TYPE_CHECKING:
-    from txhound.explanation import Explanation
+    from txhound.explaining.address import Explanation
+    from txhound.explaining.token import TokenExplanation
 
 
 def explain(
@@ -38,7 +39,7 @@ def explain(
         raise InputError("give files of chain history, or --state FILE")
     import msgspec
 
-    from txhound import explanation
+    from txhound.explaining.address import explain as explain_address
     from txhound.scanning import Scan
     from txhound.settings import load_settings
     from txhound.sources.history import files_source
@@ -54,7 +55,7 @@ def explain(
         bar = progress.add_task("Scanning", total=job.expected_rows)
         for batch, _ in job.run():
             progress.advance(bar, batch.rows)
-    result = explanation.explain(job.pipeline, wanted)
+    result = explain_address(job.pipeline, wanted)
     if not as_json:
         typer.echo("\n".join(_lines(result)))
         return
@@ -71,16 +72,15 @@ def _lines(result: "Explanation") -> Iterator[str]:
     from txhound.scoring.reasons import in_words
 
     network = NETWORKS[result.chain]
-    yield f"{result.address} on {network.title}: {result.status}"
-    yield result.summary
+    subject = f"{result.address} on {network.title}"
+    if result.token:
+        yield from _token_lines(result.token, f"{subject}, as a token", result.bundle_version)
+        if result.score is None:
+            return
+        subject = f"\n{subject}, as a wallet"
+    yield from _verdict_lines(result, subject, result.bundle_version)
     if result.score is None:
         return
-    models = ", ".join(f"{model} {score:.4f}" for model, score in result.model_scores.items())
-    yield f"\nScore at block {result.last_block}: {result.score:.4f} ({models})"
-    yield f"Threshold of bundle {result.bundle_version}: {result.threshold:.4f}"
-    if result.reasons:
-        yield "\nReasons that raise its score most"
-        yield from (f"  {reason}" for reason in result.reasons)
     if result.neighbours:
         yield "\nLargest counterparties"
     for neighbour in result.neighbours:
@@ -91,3 +91,37 @@ def _lines(result: "Explanation") -> Iterator[str]:
     for name, value in result.features.items():
         shown = "-" if value is None else in_words(value, FEATURES[name].unit, network.coin)
         yield f"  {name:24}{shown}"
+
+
+def _token_lines(token: "TokenExplanation", subject: str, bundle: str) -> Iterator[str]:
+    from txhound.contracts.catalog import TOKEN_FEATURES
+    from txhound.scoring.reasons import in_words
+
+    yield from _verdict_lines(token, subject, bundle)
+    if token.related:
+        yield "\nRelated tokens"
+    for related in token.related:
+        creator = ", the creator among them" if related.same_creator else ""
+        yield (
+            f"  {related.address}  weight {related.weight:.2f}, "
+            f"shared holders: {related.shared_wallets}{creator}"
+        )
+    if token.features:
+        yield "\nFeatures"
+    for name, value in token.features.items():
+        shown = "-" if value is None else in_words(value, TOKEN_FEATURES[name].unit, "")
+        yield f"  {name:28}{shown}"
+
+
+def _verdict_lines(
+    result: "Explanation | TokenExplanation", subject: str, bundle: str
+) -> Iterator[str]:
+    yield f"{subject}: {result.status}"
+    yield result.summary
+    if result.score is not None:
+        models = ", ".join(f"{model} {score:.4f}" for model, score in result.model_scores.items())
+        yield f"\nScore at block {result.last_block}: {result.score:.4f} ({models})"
+        yield f"Threshold of bundle {bundle}: {result.threshold:.4f}"
+    if result.reasons:
+        yield "\nReasons that raise its score most"
+        yield from (f"  {reason}" for reason in result.reasons)

@@ -25,6 +25,12 @@ class Raised:
     said: bytes = b""
     """The whole finding, compressed. Version 1 of the snapshot did not keep it."""
 
+    def in_words(self) -> str:
+        return (
+            f"Its latest alert, revision {self.revision}, was raised at block {self.block} "
+            f"with a score of {self.score:.4f}."
+        )
+
     def keep(self, finding: Finding) -> None:
         self.said = zlib.compress(msgspec.json.encode(finding))
 

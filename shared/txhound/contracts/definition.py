@@ -17,7 +17,7 @@ class TokenFeature:
     unit: Unit
     topic: str
     wording: str
-    """The feature's meaning, as a sentence with `{}` for its value."""
+    """The feature's meaning, as a sentence with `{}` for its value. A flag's says that it holds."""
     compute: Callable[[Roles], Column]
     """Never negative, and NaN where there is nothing to measure."""
     if_absent: float = 0

@@ -76,9 +76,13 @@ class _Wording:
             if credits[column] <= 0 or len(by_topic) == MOST_REASONS:
                 break
             entry = self.entries[column]
-            topic = self.catalog[entry.name].topic
-            if topic not in by_topic and not math.isnan(values[column]):
-                by_topic[topic] = self._sentence(entry, float(values[column]))
+            feature, value = self.catalog[entry.name], float(values[column])
+            if feature.topic in by_topic or math.isnan(value):
+                continue
+            if feature.unit is not Unit.FLAG:
+                by_topic[feature.topic] = self._sentence(entry, value)
+            elif value:
+                by_topic[feature.topic] = f"{feature.wording}."
         return tuple(by_topic.values())
 
     def _sentence(self, entry: FeatureEntry, value: float) -> str:

@@ -10,6 +10,7 @@ from txhound.alerts.finding import Neighbour, finding_uid
 from txhound.chain.addresses import to_hex
 from txhound.chain.amounts import format_coins
 from txhound.chain.networks import NETWORKS, Chain
+from txhound.explaining.token import TokenExplanation, explain_token
 from txhound.features.catalog import FEATURES, feature_matrix
 from txhound.features.layout import Records
 from txhound.features.milestones import LEAST_BLOCKS, LEAST_PAYMENTS, has_history, is_contract
@@ -40,6 +41,8 @@ class Explanation:
     bundle_version: str
     threshold: float
     finding_uid: str | None
+    token: TokenExplanation | None
+    """The contract model's view, if the address is a token. All else is the wallet model's."""
     last_block: int | None = None
     score: float | None = None
     model_scores: dict[str, float] = field(default_factory=dict)
@@ -53,6 +56,9 @@ def explain(pipeline: Pipeline, address: bytes) -> Explanation:
     scores = pipeline.scorer.score(wallet)
     score = float(scores.combined[0]) if len(wallet) else None
     status, summary = _status(pipeline, address, wallet, score)
+    token = explain_token(pipeline, address)
+    if token and status is Status.UNSEEN:
+        status, summary = Status.CONTRACT, "It is a token, and the wallet model alerts on none."
     evicted_at = pipeline.features.evicted_at(address)
     if evicted_at is not None and status is not Status.EVICTED:
         summary += f" It was evicted at block {evicted_at}, and its history until then is lost."
@@ -63,7 +69,14 @@ def explain(pipeline: Pipeline, address: bytes) -> Explanation:
     )
     manifest = pipeline.bundle.manifest
     explanation = Explanation(
-        to_hex(address), pipeline.chain, status, summary, manifest.version, manifest.threshold, uid
+        to_hex(address),
+        pipeline.chain,
+        status,
+        summary,
+        manifest.version,
+        manifest.threshold,
+        uid,
+        token,
     )
     if score is None:
         return explanation
@@ -84,10 +97,7 @@ def _status(
     pipeline: Pipeline, address: bytes, wallet: Records, score: float | None
 ) -> tuple[Status, str]:
     if raised := pipeline.alerter.wallets.ledger.get(address):
-        return Status.ALERTED, (
-            f"Its latest alert, revision {raised.revision}, was raised at block {raised.block} "
-            f"with a score of {raised.score:.4f}."
-        )
+        return Status.ALERTED, raised.in_words()
     if pipeline.alerter.is_allowed(address):
         return Status.ALLOWED, "It is on the allow-list, or is a burn or system address."
     if score is None:

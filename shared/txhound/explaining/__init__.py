@@ -1,0 +1,1 @@
+"""Why an address has an alert, or has none."""
