@@ -14,7 +14,7 @@ FRAUDS = 5
 
 @pytest.fixture(scope="module", params=[30, 0.25], ids=["month", "six-hours"])
 def simulation(request):
-    return simulate(seed=3, users=300, days=request.param, frauds=FRAUDS)
+    return simulate(seed=3, users=300, days=request.param, frauds=FRAUDS, rugs=4, honest_tokens=3)
 
 
 def rows(table):
@@ -67,11 +67,13 @@ def test_nonces_count_up_from_zero(simulation):
 
 def test_only_exchanges_spend_coins_that_they_did_not_receive(simulation):
     balances = Counter(dict.fromkeys(having(simulation, Role.EXCHANGE), 2**200))
-    internal = {r["transaction_hash"]: r for r in rows(simulation.records.internal_transfers)}
+    internal = defaultdict(list)
+    for row in rows(simulation.records.internal_transfers):
+        internal[row["transaction_hash"]].append(row)
     for row in rows(simulation.records.transactions):
         assert balances[row["from_address"]] >= row["value"] + row["gas"] * row["gas_price"]
         balances[row["from_address"]] -= row["gas_used"] * row["gas_price"]
-        for move in filter(None, [row["succeeded"] and row, internal.get(row["transaction_hash"])]):
+        for move in [row, *internal[row["transaction_hash"]]] if row["succeeded"] else []:
             balances[move["from_address"]] -= move["value"]
             balances[move["to_address"]] += move["value"]
             assert balances[move["from_address"]] >= 0
@@ -81,7 +83,7 @@ def test_nobody_sends_genuine_tokens_that_they_do_not_hold(simulation):
     held = Counter()
     for row in rows(simulation.records.token_transfers):
         token = row["token_address"]
-        if simulation.roles[token] is Role.TOKEN:
+        if simulation.roles[token] is Role.TOKEN or token in simulation.token_labels:
             held[token, row["from_address"]] -= row["value"]
             held[token, row["to_address"]] += row["value"]
             assert row["from_address"] == bytes(20) or held[token, row["from_address"]] >= 0
@@ -97,7 +99,8 @@ def test_there_are_failures_creations_nfts_and_amounts_beyond_64_bits(simulation
     assert any(row["value"] > 2**64 for row in transfers)
 
 
-def test_a_few_users_are_far_busier_than_most(simulation):
+def test_a_few_users_are_far_busier_than_most():
+    simulation = simulate(seed=3, users=300)
     sent = Counter(simulation.records.transactions["from_address"].to_pylist())
     counts = sorted(sent[user] for user in having(simulation, Role.USER))
     assert counts[-1] > 8 * counts[len(counts) // 2]
@@ -157,10 +160,14 @@ def test_many_users_in_a_short_time_fill_blocks():
 
 
 def test_a_single_user_is_enough():
-    assert sum(simulate(users=1, days=1, frauds=1).labels.values()) == 1
+    alone = simulate(users=1, days=1, frauds=1, rugs=1, honest_tokens=1)
+    assert sum(alone.labels.values()) == 1
+    assert sorted(alone.token_labels.values()) == [False, True]
 
 
-@pytest.mark.parametrize("name", ["users", "days", "frauds", "poisoners", "actions_per_user"])
+@pytest.mark.parametrize(
+    "name", ["users", "days", "frauds", "poisoners", "actions_per_user", "rugs", "honest_tokens"]
+)
 def test_a_negative_size_is_refused(name):
     with pytest.raises(InputError, match="a simulation"):
         simulate(**{name: -1})

@@ -4,14 +4,16 @@ import pyarrow.parquet as pq
 import pytest
 
 from txhound.chain.addresses import to_hex
+from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.simulator.chain import simulate
-from txhound.simulator.folder import write_folder
+from txhound.simulator.folder import write_folder, write_token_folder
+from txhound_training.contracts.folders import read_token_folders
 
 
 @pytest.fixture(scope="module")
 def simulation():
-    return simulate(users=100, frauds=2)
+    return simulate(users=100, frauds=2, rugs=2, honest_tokens=1)
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +50,15 @@ def test_every_label_is_written_and_is_of_an_address_with_transactions(simulatio
     }
     recipients = pq.read_table(folder / "transactions.parquet")["to_address"]
     assert set(labels) <= set(recipients.to_pylist())
+
+
+def test_training_reads_a_token_folder_with_every_label(simulation, tmp_path):
+    write_token_folder(simulation, tmp_path)
+    (read,) = read_token_folders([tmp_path], Chain.ETHEREUM, skip_bad_rows=False, note=print)
+    assert read.labels == simulation.token_labels
+    assert len(read.transfers) == simulation.records.token_transfers["is_nft"].to_pylist().count(
+        False
+    )
 
 
 def test_a_file_in_place_of_the_folder_is_bad_input(simulation, tmp_path):

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
-from txhound.simulator.actors import exchanges, merchants, tokens, users
-from txhound.simulator.attacks import phishing, poisoning
+from txhound.simulator.actors import exchanges, merchants, projects, tokens, users
+from txhound.simulator.attacks import phishing, poisoning, rug_pulls
 from txhound.simulator.ledger import DAY_SECONDS
-from txhound.simulator.roles import IS_FRAUD, Role
+from txhound.simulator.roles import IS_FRAUD, IS_FRAUD_TOKEN, Role
 from txhound.simulator.world import Scenario, World
 
 # Each may rely on those before it.
@@ -19,6 +19,8 @@ _CAST = (
     merchants.populate,
     phishing.populate,
     poisoning.populate,
+    projects.populate,
+    rug_pulls.populate,
 )
 
 
@@ -28,6 +30,8 @@ class Simulation:
     roles: Mapping[bytes, Role]
     labels: Mapping[bytes, bool]
     """True for planted fraud collectors and False for ordinary wallets. The rest have none."""
+    token_labels: Mapping[bytes, bool]
+    """True for the tokens of rug pulls and False for honest launches."""
 
 
 def simulate(
@@ -38,6 +42,8 @@ def simulate(
     frauds: int = 12,
     poisoners: int = 2,
     actions_per_user: float = 10,
+    rugs: int = 0,
+    honest_tokens: int = 0,
 ) -> Simulation:
     """The same arguments give the same records.
 
@@ -46,11 +52,20 @@ def simulate(
     """
     if users < 1 or days <= 0 or actions_per_user <= 0:
         raise InputError("a simulation needs users, days and actions per user above zero")
-    if frauds < 0 or poisoners < 0:
-        raise InputError("a simulation cannot have fewer than zero frauds or poisoners")
-    world = World(Scenario(users, days * DAY_SECONDS, frauds, poisoners, actions_per_user), seed)
+    if min(frauds, poisoners, rugs, honest_tokens) < 0:
+        raise InputError("a simulation cannot have fewer than zero frauds, poisoners or tokens")
+    scenario = Scenario(
+        users, days * DAY_SECONDS, frauds, poisoners, actions_per_user, rugs, honest_tokens
+    )
+    world = World(scenario, seed)
     for populate in _CAST:
         populate(world)
     world.run()
-    labels = {address: IS_FRAUD[role] for address, role in world.roles.items() if role in IS_FRAUD}
-    return Simulation(world.ledger.recorder.records(), world.roles, labels)
+    records = world.ledger.recorder.records()
+    return Simulation(
+        records, world.roles, _labels(world, IS_FRAUD), _labels(world, IS_FRAUD_TOKEN)
+    )
+
+
+def _labels(world: World, is_fraud: Mapping[Role, bool]) -> dict[bytes, bool]:
+    return {address: is_fraud[role] for address, role in world.roles.items() if role in is_fraud}

@@ -1,5 +1,6 @@
 """Writes a simulation as a labelled folder, with the column names of BigQuery's Ethereum tables."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import pyarrow as pa
@@ -26,17 +27,28 @@ def write_folder(simulation: Simulation, folder: Path) -> None:
 
     NFTs are left out, as this layout cannot tell their ids from amounts. So are internal transfers.
     """
+    _write_transfers_and_labels(simulation, simulation.labels, folder)
+    transactions = simulation.records.transactions.rename_columns(_TRANSACTION_NAMES)
+    _write_parquet(transactions, folder / "transactions.parquet")
+
+
+def write_token_folder(simulation: Simulation, folder: Path) -> None:
+    """Write token_transfers.parquet, and a labels.csv of the launched tokens."""
+    _write_transfers_and_labels(simulation, simulation.token_labels, folder)
+
+
+def _write_transfers_and_labels(
+    simulation: Simulation, labels: Mapping[bytes, bool], folder: Path
+) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"cannot be created: {error.strerror}", folder) from error
-    transactions = simulation.records.transactions.rename_columns(_TRANSACTION_NAMES)
-    _write_parquet(transactions, folder / "transactions.parquet")
     fungible = simulation.records.token_transfers.filter(~pc.field("is_nft")).drop_columns("is_nft")
     _write_parquet(fungible, folder / "token_transfers.parquet")
     with atomic_write(folder / "labels.csv") as file:
         file.write(b"address,label\n")
-        for address, is_fraud in sorted(simulation.labels.items()):
+        for address, is_fraud in sorted(labels.items()):
             file.write(f"{to_hex(address)},{'fraud' if is_fraud else 'benign'}\n".encode())
 
 

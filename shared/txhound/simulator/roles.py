@@ -17,6 +17,10 @@ class Role(StrEnum):
     POISONER = "poisoner"
     LOOK_ALIKE = "look-alike"
     COUNTERFEIT_TOKEN = "counterfeit-token"
+    POOL = "pool"
+    HONEST_TOKEN = "honest-token"
+    RUG_TOKEN = "rug-token"
+    RUG_PULLER = "rug-puller"
 
 
 # Contracts and accomplices get no label: a wallet model is neither right nor wrong to flag them.
@@ -27,3 +31,4 @@ IS_FRAUD = {
     Role.EXCHANGE: False,
     Role.DEPOSIT_ADDRESS: False,
 }
+IS_FRAUD_TOKEN = {Role.RUG_TOKEN: True, Role.HONEST_TOKEN: False}

@@ -26,6 +26,8 @@ class Scenario:
     frauds: int
     poisoners: int
     actions_per_user: float
+    rugs: int
+    honest_tokens: int
 
 
 @dataclass(frozen=True)

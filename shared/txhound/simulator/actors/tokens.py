@@ -7,8 +7,8 @@ from txhound.simulator.roles import Role
 from txhound.simulator.world import Token, TokenPayment, World
 
 TRANSFER = Call(bytes.fromhex("a9059cbb"), 90_000, 51_600)
-_BUY = Call(bytes.fromhex("7ff36ab5"), 210_000, 138_000)
-_SELL = Call(bytes.fromhex("18cbafe5"), 230_000, 152_000)
+BUY = Call(bytes.fromhex("7ff36ab5"), 210_000, 138_000)
+SELL = Call(bytes.fromhex("18cbafe5"), 230_000, 152_000)
 _MINT = Call(bytes.fromhex("1249c58b"), 160_000, 104_000)
 
 # Two dollar coins of 6 decimals, and three tokens of 18 whose amounts overflow 64 bits.
@@ -34,7 +34,7 @@ def populate(world: World) -> None:
 def buy(world: World, buyer: bytes, token: Token, value_wei: int) -> None:
     router = world.rng.choice(world.routers)
     reverts = world.rng.random() < _SLIPPAGE_FAILURES
-    if world.ledger.send(buyer, router, value_wei, _BUY, reverts=reverts):
+    if world.ledger.send(buyer, router, value_wei, BUY, reverts=reverts):
         world.ledger.move_tokens(token.address, router, buyer, int(value_wei * token.units_per_wei))
 
 
@@ -42,7 +42,7 @@ def sell(world: World, seller: bytes, token: Token, units: int) -> None:
     router = world.rng.choice(world.routers)
     value_wei = int(units / token.units_per_wei)
     reverts = not 0 < value_wei <= world.ledger.balances_wei[router]
-    if world.ledger.send(seller, router, 0, _SELL, reverts=reverts):
+    if world.ledger.send(seller, router, 0, SELL, reverts=reverts):
         world.ledger.move_tokens(token.address, seller, router, units)
         world.ledger.pay_out(router, seller, value_wei)
 
