@@ -59,6 +59,7 @@ class Settings(BaseSettings):
     archive_retention_days: float = Field(90, gt=0)
     trainer_chain: Chain = Chain.ETHEREUM
     trainer_data: Annotated[tuple[Path, ...], NoDecode] = ()
+    trainer_contract_chain: Chain | None = None
     trainer_schedule_hours: float = Field(168, ge=0)
     trainer_new_labels: int = Field(100, ge=0)
     trainer_drift_psi: float = Field(0.25, ge=0)
@@ -130,6 +131,7 @@ class Settings(BaseSettings):
     @field_validator(
         "device",
         "trainer_chain",
+        "trainer_contract_chain",
         "log_level",
         "kafka_security",
         "kafka_sasl_mechanism",

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 from tests.pipelines import changed
-from txhound.chain.addresses import to_hex
+from tests.trainer.jobs import a_job
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.settings import Settings
 from txhound_training.trainer import gate
 from txhound_training.trainer.archive import Archive
 from txhound_training.trainer.drift import Drift
-from txhound_training.trainer.job import Job, Outcome, recipe_with, within_budget_of
-from txhound_training.trainer.material import gather, shortage
+from txhound_training.trainer.job import Outcome, recipe_with, within_budget_of
+from txhound_training.trainer.material import Material, shortage
 from txhound_training.trainer.schedule import Attempt, Due, Memory, next_step
 
 HOUR = 3_600_000
@@ -130,7 +130,7 @@ def test_the_recipe_takes_overrides_but_its_budget_is_the_current_bundles(bundle
     recipe = within_budget_of(current.manifest, recipe_with({"tree_rounds": 3}))
 
     assert (recipe.tree_rounds, recipe.false_positive_budget, recipe.least_received) == (3, 0, 7)
-    for overrides in ({"trees": 3}, {"least_received": 0}, {"tree_rounds": 0.5}, {"seed": -1}):
+    for overrides in ({"leaves": 3}, {"least_received": 0}, {"tree_rounds": 0.5}, {"seed": -1}):
         with pytest.raises(InputError, match="trainer_recipe"):
             recipe_with(overrides)
 
@@ -140,20 +140,12 @@ def test_the_streams_labels_overrule_the_base_data_and_need_history_to_count(
 ):
     Archive(tmp_path / "archive", Chain.ETHEREUM).add(simulation.records)
     cleared = next(wallet for wallet, is_fraud in simulation.labels.items() if is_fraud)
-    job = Job(
-        chain=Chain.ETHEREUM,
-        archive=str(tmp_path / "archive"),
-        base_data=[str(simulated_folder)],
-        labels={to_hex(cleared): False, "0x" + "12" * 20: True},
-        recipe={},
-        attack_steps=None,
-        least_holdout=1,
-        most_rows=10**6,
-    )
+    labels = {cleared: False, b"\x12" * 20: True}
+    job = a_job(tmp_path, labels, base_data=[str(simulated_folder)])
 
-    base, archive = folders = gather(job, tmp_path / "scratch", print)
+    base, archive = Material(job, tmp_path / "scratch", print).wallets()
 
     assert (base.labels[cleared], archive.labels[cleared]) == (False, False)
     assert (sum(archive.labels.values()), archive.records.rows) == (7, simulation.records.rows)
-    assert "fraud outside the holdout, of 20 needed" in shortage(folders, 20, 0)
-    assert shortage(folders, 1, 0) is None
+    assert "fraud outside the holdout, of 20 needed" in shortage(base.labels.items(), 20, 0)
+    assert shortage(base.labels.items(), 1, 0) is None

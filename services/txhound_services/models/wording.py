@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from txhound.bundles.manifest import Manifest
+from txhound.bundles.manifest import ContractModel, Manifest
 from txhound_services.models.catalog import Catalog
 from txhound_services.models.notices import (
     Comparison,
@@ -42,6 +42,7 @@ def description(catalog: Catalog, version: str, manifest: Manifest | str) -> Ite
             f"least received {manifest.least_received:g}; "
             f"validated on {', '.join(manifest.validated_chains) or 'no chain'}"
         )
+        yield _contract_model(manifest.contracts)
     for ruling in catalog.all(Ruling):
         if ruling.bundle == version and ruling.refusal:
             yield f"Refused on {ruling.chain}, {_time(ruling.at_ms)}: {ruling.refusal}"
@@ -54,6 +55,16 @@ def description(catalog: Catalog, version: str, manifest: Manifest | str) -> Ite
     for retraining in catalog.all(Retraining):
         if retraining.candidate == version:
             yield from _retraining(retraining)
+
+
+def _contract_model(model: ContractModel | None) -> str:
+    if model is None:
+        return "No contract model"
+    return (
+        f"Contract models {', '.join(entry.name for entry in model.models)}; "
+        f"{len(model.features)} features; threshold {model.threshold:.4f}; "
+        f"validated on {', '.join(model.validated_chains) or 'no chain'}"
+    )
 
 
 def _roles(catalog: Catalog, version: str) -> Iterator[str]:

@@ -129,6 +129,7 @@ class Retrainer:
             attack_steps=settings.trainer_attack_steps,
             least_holdout=settings.trainer_least_holdout,
             most_rows=settings.trainer_max_rows,
+            contract_chain=settings.trainer_contract_chain,
         )
         child.prepare(self._job_folder, job, current)
         # Saved first, so that a run which takes the machine down with it still counts as one.

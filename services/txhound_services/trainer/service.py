@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from importlib.util import find_spec
 
 from filelock import FileLock, Timeout
 
@@ -22,6 +21,7 @@ from txhound_services.streaming.topics import CHAIN_OF, Topic
 from txhound_services.trainer.archiver import Archiver, Intercom
 from txhound_services.trainer.retrainer import Retrainer, archive_folder, trainer_folder
 from txhound_services.trainer.standing_labels import StandingLabels
+from txhound_training.extra import require_train_extra
 from txhound_training.trainer.archive import Archive
 from txhound_training.trainer.job import recipe_with
 
@@ -35,9 +35,7 @@ class TrainerService(Service):
     may_miss_expired = True
 
     def __init__(self, settings: Settings) -> None:
-        for module in ("stable_baselines3", "torch", "xgboost"):
-            if find_spec(module) is None:
-                raise InputError(f"the trainer needs the train extra, and {module} is missing")
+        require_train_extra()
         recipe_with(settings.trainer_recipe)
         BundleStore(settings)
         for path in settings.trainer_data:

@@ -24,20 +24,20 @@ def excerpt(
 
     One segment is open at a time, and the oldest history is what goes if the rows run out.
     """
-    wanted = pl.Series([to_hex(address) for address in wallets], dtype=pl.String).implode()
+    wanted = spelled(wallets)
     involved = pl.col("from_address").is_in(wanted) | pl.col("to_address").is_in(wanted)
     left, whole_left = most_rows, most_rows // 2
     for segment in reversed(segments):
         files = {f.stem: f for f in segment.folder.glob("*.parquet") if f.stem != "blocks"}
         tables = {name: pl.scan_parquet(file, glob=False) for name, file in files.items()}
-        whole_from, whole_rows, is_all = _latest(tables.values(), whole_left)
+        whole_from, whole_rows, is_all = latest_rows(tables.values(), whole_left)
         whole_left = whole_left - whole_rows if is_all else 0
         is_whole = pl.col("block_number") >= whole_from
         tables = {
             name: table.filter(is_whole if name == "logs" else is_whole | involved)
             for name, table in tables.items()
         }
-        first_block, rows, is_all = _latest(tables.values(), left)
+        first_block, rows, is_all = latest_rows(tables.values(), left)
         left -= rows
         if rows:
             fits = pl.col("block_number") >= first_block
@@ -48,7 +48,12 @@ def excerpt(
     return read_history([scratch], chain=chain).records if left < most_rows else ChainBatch()
 
 
-def _latest(tables: Iterable[pl.LazyFrame], most_rows: int) -> tuple[int, int, bool]:
+def spelled(addresses: Iterable[bytes]) -> pl.Series:
+    """As the archive spells them, for `is_in`."""
+    return pl.Series([to_hex(address) for address in addresses], dtype=pl.String).implode()
+
+
+def latest_rows(tables: Iterable[pl.LazyFrame], most_rows: int) -> tuple[int, int, bool]:
     """From which block on at most so many rows are left, how many, and whether that is all."""
     blocks = pl.concat(t.select("block_number") for t in tables).collect().to_series()
     if len(blocks) <= most_rows:

@@ -72,10 +72,14 @@ def shortfalls(figures: Mapping[str, tuple[float, float]]) -> list[str]:
             is_judged = name != THRESHOLD and not (name == CAUGHT and CAUGHT_AT_PAR in figures)
             passes = ours >= theirs or not is_judged
         if not passes:
-            found.append(f"{name} is {ours:.6g}, against {theirs:.6g}")
+            found.append(against(name, theirs, ours))
     if all(figures.get(name) == (1, 1) for name in (ROC_AUC, ATTACKED)):
         found.append("the current bundle is already perfect on this holdout")
     return found
+
+
+def against(name: str, theirs: float, ours: float) -> str:
+    return f"{name} is {ours:.6g}, against {theirs:.6g}"
 
 
 def _flagged(peaks: NDArray[np.float64], threshold: float) -> int:

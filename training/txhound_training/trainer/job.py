@@ -1,5 +1,6 @@
 """What the trainer service and its child process hand each other, as files in one folder."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import fields, replace
 from enum import StrEnum
@@ -7,10 +8,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from txhound.bundles.manifest import Manifest
+from txhound.bundles.manifest import ContractModel, Manifest
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
-from txhound_training.recipe import Recipe
+from txhound_training.recipe import ContractRecipe, Recipe
 
 JOB_FILE = "job.json"
 RESULT_FILE = "result.json"
@@ -18,6 +19,7 @@ CURRENT_BUNDLE = "current"
 CANDIDATE_BUNDLE = "candidate"
 
 _ALERT_BUDGET = ("false_positive_budget", "least_received")
+_RANGES = {"trees": (1, math.inf), "dlg_steps": (10, math.inf), "precision": (0, 1)}
 
 
 class Job(Struct, frozen=True, kw_only=True):
@@ -30,6 +32,8 @@ class Job(Struct, frozen=True, kw_only=True):
     attack_steps: int | None
     least_holdout: int
     most_rows: int
+    contract_chain: Chain | None = None
+    """Of the token folders in `base_data`."""
 
 
 class Outcome(StrEnum):
@@ -49,13 +53,26 @@ class Result(Struct, frozen=True):
 
 def recipe_with(overrides: Mapping[str, Any]) -> Recipe:
     """Raises InputError for a field that the `trainer_recipe` setting cannot give."""
-    known = {f.name: f.default for f in fields(Recipe) if f.name not in _ALERT_BUDGET}
+    every = (*fields(Recipe), *fields(ContractRecipe))
+    known = {f.name: f.default for f in every if f.name not in _ALERT_BUDGET}
     for name, value in overrides.items():
         if name not in known:
             raise InputError(f"trainer_recipe: {name} is not one of {', '.join(known)}")
-        if value < 0 or (isinstance(known[name], int) and not isinstance(value, int)):
+        least, most = _RANGES.get(name, (0, math.inf))
+        is_fraction = isinstance(known[name], int) and not isinstance(value, int)
+        if is_fraction or not least <= value <= most:
             raise InputError(f"trainer_recipe: {name} cannot be {value}")
-    return Recipe(**overrides)
+    return Recipe(**_own(Recipe, overrides))
+
+
+def contract_recipe_with(
+    overrides: Mapping[str, Any], current: ContractModel | None
+) -> ContractRecipe:
+    """`overrides` have passed `recipe_with`. Unless they give one, the precision is `current`'s."""
+    theirs = current.provenance.get("recipe") if current else None
+    precision = theirs.get("precision") if isinstance(theirs, dict) else None
+    inherited = {} if precision is None else {"precision": float(precision)}
+    return ContractRecipe(**_own(ContractRecipe, {**inherited, **overrides}))
 
 
 def within_budget_of(current: Manifest, recipe: Recipe) -> Recipe:
@@ -66,3 +83,7 @@ def within_budget_of(current: Manifest, recipe: Recipe) -> Recipe:
         false_positive_budget=recipe.false_positive_budget if budget is None else float(budget),
         least_received=current.least_received,
     )
+
+
+def _own(recipe: type[Recipe | ContractRecipe], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    return {f.name: overrides[f.name] for f in fields(recipe) if f.name in overrides}

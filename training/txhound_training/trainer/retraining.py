@@ -1,86 +1,50 @@
-"""One retraining: gathers the data, trains a candidate, and holds it against the current bundle."""
+"""One retraining: each kind of model competes by itself, and the winners make the candidate."""
 
-import hashlib
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
 from pathlib import Path
 
-import msgspec
-import numpy as np
-from rich.progress import Progress
-
-from txhound.bundles.bundle import Bundle, load_bundle, save_bundle
+from txhound.bundles.bundle import Bundle, load_bundle, save_bundle, with_contracts_of
 from txhound.bundles.vetting import vet
-from txhound.chain.networks import Chain
-from txhound.scoring.scorer import Scorer
-from txhound_training.datasets.folders import LabelledFolder
-from txhound_training.datasets.replay import replay_folders
-from txhound_training.datasets.split import HOLDOUT, PARTS
-from txhound_training.evaluation.evasion import measure_evasion
-from txhound_training.recipe import ATTACK_STEPS
-from txhound_training.train import LEAST_WALLETS_PER_CLASS, train
-from txhound_training.trainer import gate
-from txhound_training.trainer.job import (
-    CANDIDATE_BUNDLE,
-    CURRENT_BUNDLE,
-    Job,
-    Outcome,
-    Result,
-    recipe_with,
-    within_budget_of,
-)
-from txhound_training.trainer.material import gather, shortage
+from txhound.errors import InputError
+from txhound_training.trainer.contract_retraining import retrain_contracts
+from txhound_training.trainer.job import CANDIDATE_BUNDLE, CURRENT_BUNDLE, Job, Outcome, Result
+from txhound_training.trainer.material import Material
+from txhound_training.trainer.verdict import Verdict
+from txhound_training.trainer.wallet_retraining import retrain_wallets
+
+# Waiting is last, or each new block would train again the kind that was just rejected.
+_PRECEDENCE = (Outcome.PUBLISHED, Outcome.FAILED, Outcome.REJECTED, Outcome.WAITING)
 
 
 def retrain(job: Job, folder: Path, note: Callable[[str], None]) -> Result:
     """Leaves a candidate that has won in `folder`, for the service to publish."""
-    current, progress = load_bundle(folder / CURRENT_BUNDLE), Progress(disable=True)
-    folders = gather(job, folder / "excerpt", note)
-    if reason := shortage(folders, LEAST_WALLETS_PER_CLASS, job.least_holdout):
-        return Result(Outcome.WAITING, reason)
-    recipe = within_budget_of(current.manifest, recipe_with(job.recipe))
-    trained = train(folders, job.chain, recipe, progress, note)
-    showings = (showing(bundle, folders, job.chain) for bundle in (current, trained))
-    figures = gate.compare(next(showings), next(showings), recipe.false_positive_budget)
-    candidate = _with_threshold(trained, figures[gate.THRESHOLD][1], current)
-
-    def recall_under_attack(bundle: Bundle) -> float:
-        steps = job.attack_steps or ATTACK_STEPS
-        evasion = measure_evasion(
-            bundle, folders, job.chain, progress, fraudster_steps=steps, seed=recipe.seed
-        )
-        return evasion.pooled.strongest.value
-
-    if not gate.shortfalls(figures):
-        figures[gate.ATTACKED] = recall_under_attack(current), recall_under_attack(candidate)
-    version = candidate.manifest.version
-    if reasons := gate.shortfalls(figures):
-        return Result(Outcome.REJECTED, "; ".join(reasons), version, figures)
-    vet(candidate)
-    save_bundle(candidate, folder / CANDIDATE_BUNDLE)
-    return Result(Outcome.PUBLISHED, "it wins on the holdout and under attack", version, figures)
-
-
-def showing(bundle: Bundle, folders: Sequence[LabelledFolder], chain: Chain) -> gate.Showing:
-    """Unlabelled wallets of every part count, since they are what makes the volume of alerts."""
-    manifest, progress = bundle.manifest, Progress(disable=True)
-    replayed = replay_folders(folders, chain, PARTS, manifest.feature_names, progress)
-    examples = replayed.examples
-    examples = examples.take((examples.about["part"] == HOLDOUT) | ~examples.is_labelled)
-    scores = Scorer(bundle).score_inputs(examples.inputs, examples.about["activity"] > 0).combined
-    peaks = examples.peaks(scores, manifest.least_received)
-    last = examples.about["is_last"]
-    one_each = np.unique(examples.wallet_numbers(), return_index=True)[1]
-    unlabelled = peaks[one_each[~examples.is_labelled[one_each]]]
-    # The budget is a share of all of them, also of those that were never scored.
-    unlabelled = np.pad(unlabelled, (0, int(replayed.unlabelled_wallets.sum()) - len(unlabelled)))
-    return gate.Showing(
-        manifest.threshold, examples.is_fraud[last], scores[last], peaks[last], unlabelled
+    current = load_bundle(folder / CURRENT_BUNDLE)
+    material = Material(job, folder / "excerpt", note)
+    wallets = _attempt(lambda: retrain_wallets(job, material.wallets(), current, note))
+    tokens = _attempt(lambda: retrain_contracts(job, material.tokens(), current))
+    if winner := _joined(wallets.winner, tokens.winner):
+        vet(winner)
+        save_bundle(winner, folder / CANDIDATE_BUNDLE)
+    candidate = winner or _joined(wallets.candidate, tokens.candidate)
+    return Result(
+        min(wallets.outcome, tokens.outcome, key=_PRECEDENCE.index),
+        f"{_told('wallets', wallets)}. {_told('Tokens', tokens)}",
+        candidate.manifest.version if candidate else None,
+        wallets.figures | tokens.figures,
     )
 
 
-def _with_threshold(trained: Bundle, threshold: float, current: Bundle) -> Bundle:
-    provenance = {**trained.manifest.provenance, "retrained_from": current.manifest.version}
-    manifest = msgspec.structs.replace(trained.manifest, threshold=threshold, provenance=provenance)
-    version = hashlib.sha256(msgspec.json.encode(manifest)).hexdigest()[:12]
-    return replace(trained, manifest=msgspec.structs.replace(manifest, version=version))
+def _attempt(retrain_kind: Callable[[], Verdict]) -> Verdict:
+    """Bad input for one kind does not cost the other its turn."""
+    try:
+        return retrain_kind()
+    except InputError as error:
+        return Verdict(Outcome.FAILED, str(error))
+
+
+def _joined(wallets: Bundle | None, tokens: Bundle | None) -> Bundle | None:
+    return with_contracts_of(tokens, wallets) if wallets and tokens else wallets or tokens
+
+
+def _told(kind: str, verdict: Verdict) -> str:
+    return f"{kind} ({'new model' if verdict.winner else 'unchanged'}): {verdict.reason}"

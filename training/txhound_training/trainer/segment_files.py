@@ -10,13 +10,15 @@ import pyarrow as pa
 from txhound.chain.networks import NETWORKS, Chain
 from txhound.chain.records import ChainBatch
 
+ERC20_TABLE, TOKEN_COLUMN = "erc20_transfers", "erc20"
+
 # A trace with no path would be read as a transaction's top level, and dropped.
 _UNKNOWN_PATH = "999999999,"
 
 
 def write_records(records: ChainBatch, chain: Chain, folder: Path) -> None:
     transactions, calls, logs, tokens = map(_spelled_out, records.tables)
-    tokens = tokens.rename({"token_address": "erc20"})
+    tokens = tokens.rename({"token_address": TOKEN_COLUMN})
     numbered = _UNKNOWN_PATH + pl.int_range(pl.len()).cast(pl.String)
     dates = [
         t.select("block_number", "block_timestamp") for t in (transactions, calls, logs, tokens)
@@ -25,7 +27,7 @@ def write_records(records: ChainBatch, chain: Chain, folder: Path) -> None:
         "transactions": transactions.rename({"selector": "input", "succeeded": "status"}),
         "traces": calls.with_columns(pl.col("trace_address").fill_null(numbered)),
         "logs": logs,
-        "erc20_transfers": tokens.filter(~pl.col("is_nft")).drop("is_nft"),
+        ERC20_TABLE: tokens.filter(~pl.col("is_nft")).drop("is_nft"),
         "erc721_transfers": tokens.filter("is_nft").drop("is_nft").rename({"value": "token_id"}),
         # Only cryo's layouts can name the chain.
         "blocks": pl.concat(dates)

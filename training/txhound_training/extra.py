@@ -1,0 +1,25 @@
+"""Whether the `train` extra is installed, found out without importing any of it."""
+
+from importlib.util import find_spec
+
+from txhound.errors import InputError
+
+_MODULES = (
+    "matplotlib",
+    "onnxscript",
+    "pettingzoo",
+    "sklearn",
+    "stable_baselines3",
+    "torch",
+    "torch_geometric",
+    "xgboost",
+)
+
+
+def require_train_extra() -> None:
+    for module in _MODULES:
+        if find_spec(module) is None:
+            raise InputError(
+                f"this command needs the train extra, and {module} is missing. "
+                "In a checkout, run: make install"
+            )
