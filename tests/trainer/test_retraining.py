@@ -68,7 +68,7 @@ def test_token_labels_alone_publish_a_contract_model_beside_the_same_wallet_mode
     result, published = first
 
     assert (result.outcome, result.candidate) == (Outcome.PUBLISHED, published.manifest.version)
-    assert result.reason.startswith("wallets (unchanged): too few labelled")
+    assert result.reason.startswith("wallets (unchanged): no labelled ones")
     assert result.figures[contract_gate.CAUGHT][1] > 0
     assert published.files.items() > fixed_bundle.files.items()
     for name in ("models", "threshold", "validated_chains"):
@@ -119,11 +119,11 @@ def test_only_the_kinds_that_won_are_replaced(first, monkeypatch, tmp_path, wall
     assert published.manifest.contracts == expected.manifest.contracts
 
 
-def test_with_no_labels_it_waits_and_says_what_each_kind_lacks(fixed_bundle, tmp_path):
-    result, published = run(a_job(tmp_path, {}), fixed_bundle, tmp_path)
+def test_with_too_few_labels_it_waits_and_says_what_is_lacking(job, fixed_bundle, tmp_path):
+    result, published = run(replace(job, labels={}), fixed_bundle, tmp_path)
 
     assert (result.outcome, result.candidate, published) == (Outcome.WAITING, None, None)
-    assert result.reason.count("0 fraud outside the holdout, of 20 needed") == 2
+    assert "Tokens (unchanged): too few labelled ones have history: " in result.reason
 
 
 def test_one_setting_gives_both_recipes_and_the_precision_is_inherited(first):

@@ -148,7 +148,7 @@ def test_labels_go_in_a_bundle_comes_out_and_the_scorers_swap_under_load_and_bac
     retrained = BundleStore(stack.settings).get(lineup.switches[1].bundle)
     assert retrained.manifest.contracts == weak.manifest.contracts
     assert all(retrained.files[name] == weak.files[name] for name in weak.manifest.contracts.files)
-    assert "Tokens (unchanged): too few labelled" in shown
+    assert "Tokens (unchanged): no labelled ones" in shown
     assert "Contract models token_trees, dlg_gnn" in shown
     assert "recall under attack" in shown
     assert "weak  active on" in listed

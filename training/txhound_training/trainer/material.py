@@ -92,6 +92,8 @@ def shortage(
     labels: Iterable[tuple[bytes, bool]], least_taught: int, least_held: int
 ) -> str | None:
     counts = Counter((is_fraud, part_of(address) == HOLDOUT) for address, is_fraud in set(labels))
+    if not counts:
+        return "no labelled ones have history"
     lacking = [
         f"{counts[is_fraud, is_held]} {kind} {place} the holdout, of {least} needed"
         for is_fraud, kind in ((True, "fraud"), (False, "benign"))
