@@ -3,7 +3,15 @@
 import hashlib
 from dataclasses import replace
 
-from txhound.alerts.finding import Activity, Finding, Neighbour, Severity, Transfer
+from txhound.alerts.finding import (
+    Activity,
+    Finding,
+    Neighbour,
+    RelatedContract,
+    Severity,
+    TokenCase,
+    Transfer,
+)
 from txhound.chain.networks import Chain
 
 BLOCK = 19_007_200
@@ -67,5 +75,29 @@ def a_finding(**changes):
         block_number=BLOCK,
         block_timestamp=TIMESTAMP,
         bundle_version="test-bundle",
+    )
+    return replace(finding, **changes)
+
+
+def a_token_finding(**changes):
+    """A rug pull's first alert. Its creator made "twin" too, and "cousin" only shares buyers."""
+    suspect = changes.get("suspect", an_address("rug"))
+    creator, pool, nobody = an_address("creator"), an_address("pool"), "0x" + "0" * 40
+    withdrawal = Transfer(a_hash("withdrawal"), BLOCK, TIMESTAMP, pool, creator, 7 * 10**26 + 1)
+    mint = Transfer(a_hash("mint"), BLOCK - 600, TIMESTAMP - 7200, nobody, creator, 10**27)
+    related = (
+        RelatedContract(an_address("twin"), 0.5, shared_wallets=6, same_creator=True),
+        RelatedContract(an_address("cousin"), 0.125, shared_wallets=1, same_creator=False),
+    )
+    finding = a_finding(
+        uid=a_hash(f"token finding {suspect}")[2:34],
+        detector="contract-model",
+        suspect=suspect,
+        score=0.85,
+        model_scores=(("dlg_gnn", 0.875), ("xgboost", 0.75)),
+        reasons=("Its creator took back the whole pool.",),
+        activity=Activity(37, 37, 3e27, 3e27, 5, 19, TIMESTAMP - 7200),
+        neighbours=(),
+        token=TokenCase(related, (withdrawal, mint)),
     )
     return replace(finding, **changes)

@@ -6,10 +6,12 @@ from neo4j import GraphDatabase
 
 from tests.chains import DAY, HOUR, a_chain, address
 from tests.findings import a_finding
+from txhound.alerts.finding import RelatedContract
 from txhound.alerts.ocsf import to_ocsf
 from txhound.chain.addresses import to_hex
 from txhound.chain.networks import Chain
 from txhound.settings import Settings
+from txhound_services.graph.scores import TokenScore
 from txhound_services.graph.store import GraphStore
 
 ETHEREUM = Chain.ETHEREUM
@@ -44,6 +46,15 @@ def alert_of(finding, **roles):
     return alert
 
 
+def token_score(name, score, *related, block=1000):
+    """It shares the most holders with the first of `related`, and has the same creator."""
+    links = tuple(
+        RelatedContract(hex_of(other), 0.5**place, len(related) + 1 - place, place == 1)
+        for place, other in enumerate(related, 1)
+    )
+    return TokenScore(hex_of(name), block, score, links)
+
+
 class Graph:
     def __init__(self, settings):
         self.settings = settings
@@ -59,6 +70,10 @@ class Graph:
 
     def score(self, name, score, block=1000, sequence=1):
         self.store.write_scores(ETHEREUM, sequence, [address(name)], [block], [score], "v1")
+
+    def score_token(self, name, score, *related, block=1000, sequence=1, chain=ETHEREUM):
+        scores = [token_score(name, score, *related, block=block)]
+        self.store.write_token_scores(chain, sequence, scores, "v1")
 
     def query(self, cypher, **parameters):
         scope = {"stream": self.settings.stream, "chain": ETHEREUM.value}

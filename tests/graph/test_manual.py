@@ -28,6 +28,7 @@ ANSWERS = {
         [(hex_of("token"), hex_of("lookalike"))],
     ),
     "Contracts deployed by those who paid a suspect": (None, [(hex_of("token"), hex_of("funder"))]),
+    "Tokens related to a token": (hex_of("token"), [(hex_of("twin"), 2), (hex_of("heir"), 1)]),
 }
 
 
@@ -40,6 +41,8 @@ def test_every_query_on_the_page_has_an_expected_answer():
 def test_a_query_from_the_page_finds_its_part_of_the_theft(graph, heading):
     address, expected = ANSWERS[heading]
     write_theft(graph)
+    graph.score_token("token", 0.9, "twin", "heir")
+    graph.score_token("twin", 0.8, "token")
 
     rows = graph.query(QUERIES[heading], address=address)
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from tests.chains import address, chains
 from tests.findings import a_finding
-from tests.graph.graphs import ETHEREUM, Graph, alert_of, fresh_settings, hex_of
+from tests.graph.graphs import ETHEREUM, Graph, alert_of, fresh_settings, hex_of, token_score
 
 
 def calls_for(records, rows):
@@ -14,6 +14,8 @@ def calls_for(records, rows):
         block = (records.first_block, records.last_block)[step - 1]
         scored = [address(0), address(step)]
         calls.append(("write_scores", ETHEREUM, step, scored, [block] * 2, [step / 4] * 2, "v1"))
+        tokens = [token_score(0, step / 4, step, "token", block=block), token_score(step, 0.1, 0)]
+        calls.append(("write_token_scores", ETHEREUM, step, tokens, "v1"))
         finding = a_finding(suspect=hex_of(0), revision=step)
         calls.append(("write_alerts", [alert_of(finding, victim=f"victim {step}")]))
     return [*calls, ("prune", ETHEREUM)]

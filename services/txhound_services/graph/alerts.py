@@ -31,6 +31,9 @@ CALL (f, row) {{
   UNWIND row.names AS name
   MERGE (a:Address {{stream: $stream, chain: $chain, address: name[0]}}) ON CREATE SET a:Wallet
   CREATE (f)-[:NAMES {{role: name[1]}}]->(a)
+  WITH a, name WHERE name[1] = 'contract'
+  SET a:Contract
+  REMOVE a:Wallet
 }}
 WITH collect(named_before) AS lists
 UNWIND lists AS list

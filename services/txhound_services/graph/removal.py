@@ -4,9 +4,20 @@ Each removes at most $limit things and says how many. An address that is left wi
 the same transaction, so that a removal which is cut off strands none.
 """
 
-# Follows a clause that binds `a`.
+from dataclasses import dataclass
+
+# Follows a clause that binds `a`. Blocks, scores and alerts arrive and are reverted apart, and each
+# can show that an address is a contract, so it stays one until none of them does.
 DELETE_IF_BARE = """
-WITH DISTINCT a WHERE NOT a:Contract AND a.score IS NULL AND NOT EXISTS { (a)--() }
+WITH DISTINCT a
+CALL (a) {
+  WITH a WHERE a:Contract AND a.contract_block IS NULL AND a.contract_score IS NULL
+  WITH a WHERE NOT EXISTS { (a)<-[link:RELATED_TO|NAMES]-()
+                            WHERE link:RELATED_TO OR link.role = 'contract' }
+  SET a:Wallet
+  REMOVE a:Contract
+}
+WITH a WHERE NOT a:Contract AND a.score IS NULL AND NOT EXISTS { (a)--() }
 DELETE a
 """
 
@@ -26,19 +37,48 @@ DELETE t
 WITH count(*) AS removed, collect(sender) + collect(recipient) AS touched
 {_SWEEP}
 """
-_SWEEP_ADDRESSES = f"WITH count(*) AS removed, collect(a) AS touched {_SWEEP}"
 
 
-def _forget_scores(condition: str) -> str:
-    return f"""
+@dataclass(frozen=True)
+class ScoreRemoval:
+    revert: str
+    any_expired: str
+    prune: str
+
+
+def _score_removal(score: str, forget_links: str) -> ScoreRemoval:
+    """`forget_links` follows a clause that binds `a`, and binds `related`."""
+    match = f"""
     MATCH (a:Address {{stream: $stream, chain: $chain}})
-    USING INDEX a:Address(stream, chain, score_block)
-    WHERE {condition}
-    WITH a LIMIT $limit
-    REMOVE a.score, a.score_block, a.score_sequence, a.score_bundle
-    {_SWEEP_ADDRESSES}
+    USING INDEX a:Address(stream, chain, {score}_block)
     """
+    forget = f"""
+    WITH a LIMIT $limit
+    REMOVE a.{score}, a.{score}_block, a.{score}_sequence, a.{score}_bundle
+    {forget_links}
+    WITH count(*) AS removed, collect([a] + related) AS lists
+    WITH removed, COLLECT {{ UNWIND lists AS list UNWIND list AS a RETURN a }} AS touched
+    {_SWEEP}
+    """
+    orphaned = f"{match} WHERE a.{score}_block > $block AND a.{score}_sequence < $sequence"
+    expired = f"{match} WHERE a.{score}_block <= $block"
+    return ScoreRemoval(
+        revert=f"{orphaned} {forget}",
+        any_expired=f"{expired} RETURN a.{score}_block AS block LIMIT 1",
+        prune=f"{expired} {forget}",
+    )
 
+
+SCORES = (
+    _score_removal("score", "WITH a, [] AS related"),
+    _score_removal(
+        "contract_score",
+        """
+        WITH a, [(a)-[:RELATED_TO]->(other) | other] AS related
+        CALL (a) { MATCH (a)-[link:RELATED_TO]->() DELETE link }
+        """,
+    ),
+)
 
 REVERT_PROGRESS = """
 MATCH (p:Progress {stream: $stream, chain: $chain}) WHERE p.newest_block > $block
@@ -59,21 +99,14 @@ MATCH (a:Contract {{stream: $stream, chain: $chain}})
 USING INDEX a:Contract(stream, chain, contract_block)
 WHERE a.contract_block > $block
 WITH a LIMIT $limit
-SET a:Wallet
-REMOVE a:Contract, a.contract_block
-{_SWEEP_ADDRESSES}
+REMOVE a.contract_block
+WITH count(*) AS removed, collect(a) AS touched
+{_SWEEP}
 """
 # Scores arrive out of order, so a revert is kept, to bar those of the old fork that are still due.
 NOTE_REVERT = "MERGE (:Revert {stream: $stream, chain: $chain, sequence: $sequence, block: $block})"
-REVERT_SCORES = _forget_scores("a.score_block > $block AND a.score_sequence < $sequence")
 
 OLDEST_TRANSFER = f"{_TRANSFERS} {_OLDEST_FIRST} RETURN t.time.epochSeconds AS timestamp"
-OLDEST_SCORE = """
-MATCH (a:Address {stream: $stream, chain: $chain})
-USING INDEX a:Address(stream, chain, score_block)
-WHERE a.score_block <= $block
-RETURN a.score_block AS block LIMIT 1
-"""
 # A score has a block but no time, so `pruned_block` is kept to tell which scores are too old.
 PRUNE_TRANSFERS = f"""
 {_TRANSFERS} {_OLDEST_FIRST}
@@ -85,4 +118,3 @@ SET p.pruned_block = CASE WHEN p.pruned_block > last THEN p.pruned_block
 WITH expired UNWIND expired AS t
 {_DELETE_RELATIONSHIPS}
 """
-PRUNE_SCORES = _forget_scores("a.score_block <= $block")

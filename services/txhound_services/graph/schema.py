@@ -19,6 +19,9 @@ _RULES = {
     "txhound_deployment": "INDEX {} FOR ()-[d:DEPLOYED]-() ON (d.stream, d.chain, d.block)",
     "txhound_revert": "INDEX {} FOR (r:Revert) ON (r.stream, r.chain, r.sequence)",
     "txhound_score": "INDEX {} FOR (a:Address) ON (a.stream, a.chain, a.score_block)",
+    "txhound_contract_score": (
+        "INDEX {} FOR (a:Address) ON (a.stream, a.chain, a.contract_score_block)"
+    ),
 }
 
 

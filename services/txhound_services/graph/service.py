@@ -18,6 +18,7 @@ from txhound.errors import InputError
 from txhound.settings import Settings
 from txhound.stages import BEFORE_GENESIS
 from txhound_services.graph.alerts import latest_by_chain
+from txhound_services.graph.scores import token_scores_in
 from txhound_services.graph.store import ROWS_PER_TRANSACTION, GraphStore, GraphUnavailableError
 from txhound_services.streaming import metrics
 from txhound_services.streaming.batches import Reverted, Wallets, read_batch_header
@@ -105,11 +106,14 @@ class _Scores(_Writer):
             if isinstance(header, Reverted):
                 self._write(self._store.revert_scores, self._chain, header.sequence, header.block)
             elif isinstance(header, Wallets):
-                every = Scored.decode(message.body).every
-                columns = (every[name].tolist() for name in ("address", "block", "score"))
-                self._write(
-                    self._store.write_scores, self._chain, header.sequence, *columns, header.bundle
-                )
+                self._write_batch(header, Scored.decode(message.body))
+
+    def _write_batch(self, header: Wallets, scored: Scored) -> None:
+        store, place = self._store, (self._chain, header.sequence)
+        columns = (scored.every[name].tolist() for name in ("address", "block", "score"))
+        self._write(store.write_scores, *place, *columns, header.bundle)
+        tokens = token_scores_in(scored.every_token)
+        self._write(store.write_token_scores, *place, tokens, header.bundle)
 
 
 class _Alerts(_Writer):

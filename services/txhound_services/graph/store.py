@@ -17,6 +17,7 @@ from txhound_services.graph.contracts import (
     write_contracts,
     write_deployments,
 )
+from txhound_services.graph.scores import SCORE_TOKENS, SCORE_WALLETS, TokenScore, token_rows
 from txhound_services.graph.transfers import transfers_in, write_transfers
 
 __all__ = ["GraphStore", "GraphUnavailableError"]
@@ -39,14 +40,6 @@ SET p.newest_block = $block, p.newest_time = datetime({epochSeconds: $timestamp}
 _PROGRESS = """
 MATCH (p:Progress {stream: $stream, chain: $chain}) WHERE p.newest_time IS NOT NULL
 RETURN p.newest_time.epochSeconds AS newest_timestamp, p.pruned_block AS pruned_block
-"""
-_SCORE = """
-OPTIONAL MATCH (r:Revert {stream: $stream, chain: $chain}) WHERE r.sequence > $sequence
-WITH min(r.block) AS fork
-UNWIND [row IN $rows WHERE fork IS NULL OR row[1] <= fork] AS row
-MERGE (a:Address {stream: $stream, chain: $chain, address: row[0]}) ON CREATE SET a:Wallet
-WITH a, row WHERE a.score_sequence IS NULL OR a.score_sequence <= $sequence
-SET a.score_block = row[1], a.score = row[2], a.score_sequence = $sequence, a.score_bundle = $bundle
 """
 _COUNTED = {
     "addresses": ("(x:Address)", "x.address IS NOT NULL"),
@@ -92,7 +85,15 @@ class GraphStore:
         latest = {a: [to_hex(a), b, s] for a, b, s in zip(addresses, blocks, scores, strict=True)}
         for rows in _pieces(list(latest.values())):
             parameters = {"rows": rows, "sequence": sequence, "bundle": bundle_version}
-            self._write(chain, Statement(_SCORE, parameters))
+            self._write(chain, Statement(SCORE_WALLETS, parameters))
+
+    def write_token_scores(
+        self, chain: Chain, sequence: int, scores: Sequence[TokenScore], bundle_version: str
+    ) -> None:
+        """As `write_scores`. The score that wins replaces all of its token's links."""
+        for rows in _pieces(token_rows(scores)):
+            parameters = {"rows": rows, "sequence": sequence, "bundle": bundle_version}
+            self._write(chain, Statement(SCORE_TOKENS, parameters))
 
     def write_alerts(self, alerts: Sequence[Mapping[str, Any]]) -> None:
         """The highest revision wins. Raises InputError, with nothing written, for a non-alert."""
@@ -113,7 +114,8 @@ class GraphStore:
     def revert_scores(self, chain: Chain, sequence: int, block: int) -> None:
         """Voids the scores after `block` of all batches before `sequence`, written or not."""
         self._write(chain, Statement(removal.NOTE_REVERT, {"sequence": sequence, "block": block}))
-        self._remove(chain, removal.REVERT_SCORES, sequence=sequence, block=block)
+        for scores in removal.SCORES:
+            self._remove(chain, scores.revert, sequence=sequence, block=block)
 
     def prune(self, chain: Chain) -> int:
         """Applies the retention, by chain time. Returns how many transfers it removed."""
@@ -127,8 +129,9 @@ class GraphStore:
             removed = self._remove(chain, cypher, block=BEFORE_GENESIS, cutoff=cutoff)
             progress = self._read(chain, _PROGRESS)
         pruned = progress[0]["pruned_block"] if progress else None
-        if pruned is not None and self._read(chain, removal.OLDEST_SCORE, block=pruned):
-            self._remove(chain, removal.PRUNE_SCORES, block=pruned)
+        for scores in removal.SCORES:
+            if pruned is not None and self._read(chain, scores.any_expired, block=pruned):
+                self._remove(chain, scores.prune, block=pruned)
         return removed
 
     def counts(self) -> dict[str, int]:

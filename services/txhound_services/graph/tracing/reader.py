@@ -13,9 +13,10 @@ PAYMENTS_PER_HOP = 3
 _ADDRESS = "MATCH (a:Address {stream: $stream, chain: $chain, address: $address})"
 _FOLLOWED = "NOT t.dust AND coalesce(t.token, '') = $token AND other <> a"
 _PARTY = """{
-  .address, .score, contract: other:Contract,
+  .address, .score, .contract_score, contract: other:Contract,
   alerts: COLLECT {
     MATCH (f:Alert)-[named:NAMES]->(other)
+    WHERE named.role <> 'contract' OR NOT EXISTS { (f)-[:NAMES {role: 'suspect'}]->(other) }
     RETURN f {.uid, .severity, .detectors, .closed, role: named.role}
     ORDER BY f.closed, f.severity_id DESC, f.uid, named.role
   }

@@ -64,12 +64,19 @@ class NamedIn:
     detectors: tuple[str, ...]
     closed: bool
 
+    @property
+    def is_bystander(self) -> bool:
+        """A contract that is only linked to the suspect."""
+        return self.role == "contract"
+
 
 @dataclass(frozen=True)
 class Party:
     address: str
     contract: bool
     score: float | None
+    """As a wallet."""
+    contract_score: float | None
     alerts: tuple[NamedIn, ...]
 
 

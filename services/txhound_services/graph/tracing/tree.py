@@ -27,8 +27,9 @@ def _lines(step: Step, wording: Wording) -> Iterator[str]:
 
 def _details(step: Step, wording: Wording) -> Iterator[str]:
     for alert in step.party.alerts:
+        mark = "-" if alert.is_bystander else "!"
         # An alert's text comes from a topic that others may write to.
-        yield "".join(filter(str.isprintable, f"! {wording.alert(alert)} {alert.uid}"))
+        yield "".join(filter(str.isprintable, f"{mark} {wording.alert(alert)} {alert.uid}"))
     if step.hop is None:
         return
     if doubt := wording.doubt(step.hop):

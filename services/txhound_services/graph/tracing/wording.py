@@ -71,12 +71,16 @@ class Wording:
         return None
 
     def facts(self, party: Party) -> list[str]:
+        if party.contract_score is not None:
+            as_wallet = [] if party.score is None else [f"wallet score {party.score:.2f}"]
+            return [f"token score {party.contract_score:.2f}", *as_wallet]
         score = "no score" if party.score is None else f"score {party.score:.2f}"
         return ["contract", score] if party.contract else [score]
 
     def alert(self, alert: NamedIn) -> str:
         state = "closed" if alert.closed else alert.severity
-        return f"{alert.role} in an alert ({', '.join([state, *alert.detectors])})"
+        role = "related contract, not accused," if alert.is_bystander else alert.role
+        return f"{role} in an alert ({', '.join([state, *alert.detectors])})"
 
     def ending(self, step: Step) -> str | None:
         """What lies beyond the branches that are shown."""
