@@ -21,6 +21,7 @@ def a_summary(records=None, **changes):
         "notes": [],
         "bundle_version": "test-bundle",
         "threshold": 0.9,
+        "contract_threshold": 0.8,
         "simulated": False,
     }
     records = records or transactions_at(TIMESTAMP - 7200, TIMESTAMP, TIMESTAMP + 86_400)

@@ -1,5 +1,6 @@
 """`txhound demo`: a scan of a simulated chain."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,8 @@ import typer
 from txhound.chain.networks import Chain
 from txhound_services.cli.console import say
 from txhound_services.cli.outputs import output_files
+
+_RUGS = _HONEST_TOKENS = 6
 
 
 def demo(
@@ -30,7 +33,8 @@ def demo(
         assert file is not None
         settings = load_settings()
         bundle = load_bundle(settings.model)
-        simulation = simulate(seed=seed)
+        simulation = simulate(seed=seed, rugs=_RUGS, honest_tokens=_HONEST_TOKENS)
+        contracts = bundle.manifest.contracts if settings.max_contracts else None
         findings = Pipeline(Chain.ETHEREUM, bundle, settings).process(simulation.records).findings
         summary = ScanSummary.of(
             Volume([simulation.records]),
@@ -40,19 +44,31 @@ def demo(
             notes=[],
             bundle_version=bundle.manifest.version,
             threshold=bundle.manifest.threshold,
+            contract_threshold=contracts.threshold if contracts else None,
             simulated=True,
         )
         file.write(render_report(summary, findings).encode())
 
-    latest = {parse_address(finding.suspect): finding for finding in findings}
-    for address, finding in latest.items():
-        role = simulation.roles[address]
-        typer.echo(f"{finding.suspect}  score {finding.score:.3f}  simulated role: {role}")
-    planted = {address for address, is_fraud in simulation.labels.items() if is_fraud}
+    wallets: set[bytes] = set()
+    tokens: set[bytes] = set()
+    for finding in {finding.uid: finding for finding in findings}.values():
+        address = parse_address(finding.suspect)
+        (tokens if finding.token else wallets).add(address)
+        kind, role = "token " if finding.token else "wallet", simulation.roles[address]
+        typer.echo(f"{finding.suspect}  {kind}  score {finding.score:.3f}  simulated role: {role}")
+    say(_tally(wallets, simulation.labels, "phishing wallets", "addresses"))
+    rugs = _tally(tokens, simulation.token_labels, "rug pulls", "tokens")
+    say(rugs if contracts else "Tokens were not scored.")
     say(
-        f"Flagged {len(planted & latest.keys())} of {len(planted)} planted phishing wallets and "
-        f"{len(latest.keys() - planted)} other addresses, in "
-        f"{simulation.records.transactions.num_rows:,} simulated transactions. "
+        f"That was in {simulation.records.transactions.num_rows:,} simulated transactions. "
         "Simulated data shows that the parts work, not how accurate they are."
     )
     say(f"Report: {report.resolve()}")
+
+
+def _tally(flagged: set[bytes], labels: Mapping[bytes, bool], frauds: str, others: str) -> str:
+    planted = {address for address, is_fraud in labels.items() if is_fraud}
+    return (
+        f"Flagged {len(planted & flagged)} of {len(planted)} planted {frauds} and "
+        f"{len(flagged - planted)} other {others}."
+    )

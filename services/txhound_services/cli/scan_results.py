@@ -97,6 +97,7 @@ class ScanResults:
         from txhound.reports.page import render_report
 
         pipeline = self._job.pipeline
+        contracts = pipeline.bundle.manifest.contracts if len(pipeline.tokens.tokens) else None
         summary = ScanSummary.of(
             self._volume,
             chain=pipeline.chain,
@@ -105,6 +106,7 @@ class ScanResults:
             notes=self._job.notes,
             bundle_version=pipeline.bundle.manifest.version,
             threshold=pipeline.bundle.manifest.threshold,
+            contract_threshold=contracts.threshold if contracts else None,
             simulated=False,
         )
         return render_report(summary, self._findings)

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from txhound.alerts.finding import Finding, Transfer
+from txhound.alerts.finding import Finding, TokenCase, Transfer
 from txhound.chain.amounts import format_coins, format_wei
 from txhound.chain.networks import NETWORKS
+
+_LARGEST_IN_FULL = 10**12
 
 
 @dataclass(frozen=True)
@@ -28,12 +30,7 @@ def gather_cases(findings: Sequence[Finding]) -> list[Case]:
 def case_data(case: Case) -> dict[str, Any]:
     """Lists stand in for objects where keys would be repeated for every neighbour."""
     finding, activity = case.latest, case.latest.activity
-    coin = NETWORKS[finding.chain].coin
-    payers = [(n.address, n.paid_to_suspect) for n in finding.neighbours]
-    payees = [(n.address, n.paid_by_suspect) for n in finding.neighbours]
-    transfers = sorted(
-        (n.largest_transfer for n in finding.neighbours), key=lambda t: t.block_number
-    )
+    transfers = sorted(finding.transfers, key=lambda transfer: transfer.block_number)
     return {
         "suspect": finding.suspect,
         "detector": finding.detector,
@@ -46,13 +43,35 @@ def case_data(case: Case) -> dict[str, Any]:
         "firstAlert": case.first_alert_timestamp,
         "lastAlert": finding.block_timestamp,
         "firstSeen": activity.first_timestamp,
+        "senders": activity.distinct_senders,
+        "evidence": [_evidence(transfer, finding) for transfer in transfers],
+        **(_token_data(finding, finding.token) if finding.token else _wallet_data(finding)),
+    }
+
+
+def _wallet_data(finding: Finding) -> dict[str, Any]:
+    activity, coin = finding.activity, NETWORKS[finding.chain].coin
+    payers = [(n.address, n.paid_to_suspect) for n in finding.neighbours]
+    payees = [(n.address, n.paid_by_suspect) for n in finding.neighbours]
+    return {
         "received": _amount(activity.received, coin),
         "sent": _amount(activity.sent, coin),
-        "senders": activity.distinct_senders,
         "payers": _flows(payers, activity.distinct_senders, activity.received, "sender", coin),
         "payees": _flows(payees, activity.distinct_recipients, activity.sent, "recipient", coin),
-        "evidence": [_evidence(transfer, finding.suspect, coin) for transfer in transfers],
     }
+
+
+def _token_data(finding: Finding, token: TokenCase) -> dict[str, Any]:
+    related = [
+        (
+            contract.address,
+            round(contract.weight, 4),
+            contract.shared_wallets,
+            contract.same_creator,
+        )
+        for contract in token.related
+    ]
+    return {"token": {"transfers": finding.activity.payments_in, "related": related}}
 
 
 def _amount(coins: float, coin: str) -> tuple[float, str]:
@@ -71,13 +90,12 @@ def _flows(
     return [(name, *_amount(coins, coin)) for name, coins in flows]
 
 
-def _evidence(transfer: Transfer, suspect: str, coin: str) -> tuple[object, ...]:
-    incoming = transfer.to_address == suspect
-    return (
-        transfer.transaction_hash,
-        transfer.block_number,
-        transfer.block_timestamp,
-        incoming,
-        transfer.from_address if incoming else transfer.to_address,
-        format_wei(transfer.value_wei, coin),
-    )
+def _evidence(transfer: Transfer, finding: Finding) -> tuple[object, ...]:
+    place = transfer.transaction_hash, transfer.block_number, transfer.block_timestamp
+    sender, recipient, value = transfer.from_address, transfer.to_address, transfer.value_wei
+    if finding.token:
+        amount = f"{value:,}" if value < _LARGEST_IN_FULL else f"{value:.3g}"
+        return (*place, sender, recipient, amount, str(value))
+    incoming = recipient == finding.suspect
+    amount = format_wei(value, NETWORKS[finding.chain].coin)
+    return (*place, incoming, sender if incoming else recipient, amount)

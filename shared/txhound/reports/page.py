@@ -8,6 +8,7 @@ from importlib.resources import files
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from txhound.alerts.drafts import CONTRACT_DETECTOR, WALLET_DETECTOR
 from txhound.alerts.finding import Finding, Severity
 from txhound.chain.networks import NETWORKS
 from txhound.reports.cases import case_data, gather_cases
@@ -15,7 +16,7 @@ from txhound.reports.summary import ScanSummary
 from txhound.reports.timeline import lay_out_timeline
 
 # Joined into one script, in this order.
-_SCRIPTS = ("elements.js", "neighbourhood.js", "detail.js", "table.js")
+_SCRIPTS = ("elements.js", "neighbourhood.js", "related.js", "detail.js", "table.js")
 
 
 def render_report(summary: ScanSummary, findings: Sequence[Finding]) -> str:
@@ -26,6 +27,7 @@ def render_report(summary: ScanSummary, findings: Sequence[Finding]) -> str:
     script = "\n".join(map(_asset, _SCRIPTS))
     alert_times = [case.first_alert_timestamp for case in cases]
     severities = sorted({case.latest.severity for case in cases}, reverse=True)
+    tokens = sum(case.latest.token is not None for case in cases)
     # Simulated addresses and hashes are on no explorer.
     links = (
         None
@@ -43,11 +45,17 @@ def render_report(summary: ScanSummary, findings: Sequence[Finding]) -> str:
             summary=summary,
             network=network,
             suspects=len({case.latest.suspect for case in cases}),
+            wallets=len(cases) - tokens,
+            tokens=tokens,
             severities=severities,
             timeline=summary.period and lay_out_timeline(summary.period, alert_times),
             report={
                 "links": links,
                 "severityNames": {severity.value: severity.name.title() for severity in Severity},
+                "thresholds": {
+                    WALLET_DETECTOR: summary.threshold,
+                    CONTRACT_DETECTOR: summary.contract_threshold,
+                },
                 "cases": [case_data(case) for case in cases],
             },
             style=style,

@@ -96,6 +96,8 @@ class ScanSummary:
     """None when there were no records."""
     bundle_version: str
     threshold: float
+    contract_threshold: float | None
+    """None when tokens were not scored."""
     simulated: bool
 
     @classmethod
@@ -109,6 +111,7 @@ class ScanSummary:
         notes: Sequence[str],
         bundle_version: str,
         threshold: float,
+        contract_threshold: float | None,
         simulated: bool,
     ) -> Self:
         period = volume.period()
@@ -122,5 +125,6 @@ class ScanSummary:
             period=period,
             bundle_version=bundle_version,
             threshold=threshold,
+            contract_threshold=contract_threshold,
             simulated=simulated,
         )

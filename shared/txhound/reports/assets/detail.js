@@ -1,4 +1,5 @@
 const NARROWEST_PICTURE = 350;
+const ZERO_ADDRESS = `0x${"0".repeat(40)}`;
 
 const detail = document.getElementById("detail");
 const picture = html("div", { id: "picture" });
@@ -7,11 +8,14 @@ let selected = null;
 function showDetail(finding) {
   selected = finding;
   const revision = `revision ${finding.revision} of ${utc(finding.lastAlert)} UTC`;
+  const scores = [["Score", finding.score], ...finding.models];
+  const threshold = report.thresholds[finding.detector]?.toFixed(3);
   detail.replaceChildren(
     html(
       "div",
       { class: "toolbar" },
       html("h2", {}, explorerLink("address", finding.suspect, finding.suspect)),
+      kindTag(finding),
       severityBadge(finding.severity),
     ),
     html(
@@ -24,19 +28,57 @@ function showDetail(finding) {
       "div",
       { class: "verdict" },
       html("ul", { id: "reasons" }, ...finding.reasons.map((reason) => html("li", {}, reason))),
-      html("dl", { id: "scores" }, ...[["Score", finding.score], ...finding.models].flatMap(score)),
+      html(
+        "div",
+        {},
+        html("dl", { id: "scores" }, ...scores.flatMap(score)),
+        threshold ? html("p", { id: "threshold", class: "muted" }, `Alerts from ${threshold}`) : "",
+      ),
     ),
-    html(
-      "h3",
-      {},
-      html("span", {}, `Received ${finding.received[1]}`),
-      html("span", {}, `Sent ${finding.sent[1]}`),
-    ),
-    picture,
-    html("h3", {}, "Largest transfer with each neighbour"),
-    evidenceTable(finding.evidence),
+    ...(finding.token ? tokenSections(finding) : walletSections(finding)),
   );
   drawPicture();
+}
+
+function heading(...parts) {
+  return html("h3", {}, ...parts.map((part) => html("span", {}, part)));
+}
+
+function walletSections(finding) {
+  const columns = ["Amount", "Neighbour"];
+  const cells = ([incoming, party, amount]) => [
+    html("td", { class: "number" }, amount),
+    html("td", {}, html("span", { class: "direction" }, incoming ? "from " : "to "), linked(party)),
+  ];
+  return [
+    heading(`Received ${finding.received[1]}`, `Sent ${finding.sent[1]}`),
+    picture,
+    heading("Largest transfer with each neighbour"),
+    evidenceTable(finding.evidence, columns, cells),
+  ];
+}
+
+function tokenSections({ token, evidence }) {
+  const note = (text) => html("p", { class: "muted" }, text);
+  const party = (address, word) =>
+    html("td", {}, address === ZERO_ADDRESS ? word : linked(address));
+  const cells = ([sender, recipient, amount, exact]) => [
+    html("td", { class: "number", title: exact }, amount),
+    party(sender, "mint"),
+    party(recipient, "burn"),
+  ];
+  const meaning =
+    "Each with its share of the model's attention. A link is no charge against a token.";
+  return [
+    heading("Related tokens"),
+    ...(token.related.length ? [note(meaning), picture] : [note("No other token was linked to it.")]),
+    heading(`Key transfers, of ${token.transfers.toLocaleString("en")} so far`),
+    evidenceTable(evidence, ["Base units", "From", "To"], cells),
+  ];
+}
+
+function linked(address) {
+  return explorerLink("address", address, shortened(address));
 }
 
 function score([name, value]) {
@@ -44,24 +86,23 @@ function score([name, value]) {
   return [html("dt", {}, name), html("dd", {}, bar, value.toFixed(3))];
 }
 
-function evidenceTable(transfers) {
+// The first of `columns` is the amount.
+function evidenceTable(transfers, columns, cells) {
   if (transfers.length === 0) return html("p", { class: "muted" }, "None was recorded.");
-  const rows = transfers.map(([hash, block, timestamp, incoming, party, amount]) => {
+  const rows = transfers.map(([hash, block, timestamp, ...movement]) => {
     const source = hash
       ? explorerLink("transaction", hash, shortened(hash))
       : explorerLink("block", block, `block ${block}`);
-    const counterparty = explorerLink("address", party, shortened(party));
     return html(
       "tr",
       {},
       html("td", {}, source),
-      html("td", { class: "number" }, amount),
-      html("td", {}, html("span", { class: "direction" }, incoming ? "from " : "to "), counterparty),
+      ...cells(movement),
       html("td", { class: "number" }, utc(timestamp)),
     );
   });
-  const headings = ["Transaction", "Amount", "Neighbour", "Time (UTC)"].map((name, place) =>
-    html("th", { scope: "col", class: place % 2 ? "number" : "" }, name),
+  const headings = ["Transaction", ...columns, "Time (UTC)"].map((name, place) =>
+    html("th", { scope: "col", class: place === 1 || place > columns.length ? "number" : "" }, name),
   );
   const head = html("thead", {}, html("tr", {}, ...headings));
   const table = html("table", { id: "evidence" }, head, html("tbody", {}, ...rows));
@@ -70,7 +111,10 @@ function evidenceTable(transfers) {
 
 function drawPicture() {
   const width = Math.max(picture.clientWidth, NARROWEST_PICTURE);
-  picture.replaceChildren(drawNeighbourhood(selected, width));
+  const { token } = selected;
+  picture.replaceChildren(
+    token ? drawRelated(token.related, width) : drawNeighbourhood(selected, width),
+  );
 }
 
 addEventListener("resize", drawPicture);

@@ -23,13 +23,21 @@ function utc(timestamp) {
   return new Date(timestamp * 1000).toISOString().replace("T", " ").slice(0, -8);
 }
 
+function counted(count, noun) {
+  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+function kindTag(finding) {
+  return finding.token ? html("span", { class: "kind" }, "token") : "";
+}
+
 function severityBadge(severity) {
   return html("span", { class: `badge severity-${severity}` }, report.severityNames[severity]);
 }
 
-function explorerLink(kind, id, text) {
+function explorerLink(kind, id, text, element = html) {
   const attributes = { class: "hex", title: id };
-  if (!report.links) return html("span", attributes, text);
+  if (!report.links) return element(element === svg ? "tspan" : "span", attributes, text);
   const href = report.links[kind] + encodeURIComponent(id);
-  return html("a", { ...attributes, href, target: "_blank", rel: "noopener noreferrer" }, text);
+  return element("a", { ...attributes, href, target: "_blank", rel: "noopener noreferrer" }, text);
 }

@@ -22,9 +22,15 @@ function drawNeighbourhood(finding, width) {
     { viewBox: `0 0 ${width} ${height}`, role: "group", "aria-label": label },
     ...side(finding.payers, true),
     ...side(finding.payees, false),
+    ...drawSuspect(centre),
+  );
+}
+
+function drawSuspect(centre) {
+  return [
     svg("circle", { class: "suspect", cx: centre.x, cy: centre.y, r: SUSPECT_RADIUS }),
     svg("text", { class: "suspect-name", x: centre.x, y: centre.y + 4 }, "suspect"),
-  );
+  ];
 }
 
 function drawFlow({ name, amount, offset, thickness, incoming }, centre) {

@@ -3,15 +3,17 @@ const SORT_KEYS = {
   suspect: (finding) => finding.suspect,
   severity: (finding) => finding.severity,
   score: (finding) => finding.score,
-  received: (finding) => finding.received[0],
+  // Transfers cannot be compared with coins, so tokens come below every wallet.
+  volume: ({ token, received }) => (token ? -1 / (token.transfers + 1) : received[0]),
   senders: (finding) => finding.senders,
   firstAlert: (finding) => finding.firstAlert,
 };
 
 const headers = document.querySelectorAll("#alerts th");
 const body = document.querySelector("#alerts tbody");
-const [search, severity, showing, previous, next] = [
+const [search, kind, severity, showing, previous, next] = [
   "search",
+  "kind",
   "severity",
   "showing",
   "previous",
@@ -19,9 +21,14 @@ const [search, severity, showing, previous, next] = [
 ].map((id) => document.getElementById(id));
 const view = { column: "severity", descending: true, start: 0, matches: [] };
 
+function isHex(cell) {
+  return String(cell).startsWith("0x");
+}
+
 function searchText(finding) {
   finding.text ??= [finding.suspect, finding.detector, finding.caveat, finding.reasons]
-    .concat(finding.evidence.map(([hash, , , , party]) => [hash, party]))
+    .concat(finding.evidence.map(([hash, , , ...movement]) => [hash, ...movement.filter(isHex)]))
+    .concat(finding.token?.related.map(([address]) => address) ?? [])
     .flat()
     .join("\n")
     .toLowerCase();
@@ -34,6 +41,7 @@ function arrange() {
   const key = SORT_KEYS[view.column];
   const sign = view.descending ? -1 : 1;
   view.matches = report.cases
+    .filter((finding) => !kind?.value || kind.value === (finding.token ? "token" : "wallet"))
     .filter((finding) => !severity.value || finding.severity === Number(severity.value))
     .filter((finding) => !query || searchText(finding).includes(query))
     .sort((a, b) => sign * ((key(a) > key(b)) - (key(a) < key(b))));
@@ -62,14 +70,14 @@ function alertRow(finding) {
   const name = { class: "hex", title: finding.suspect, "aria-controls": "detail" };
   const figures = [
     finding.score.toFixed(3),
-    finding.received[1],
+    finding.token ? counted(finding.token.transfers, "transfer") : finding.received[1],
     finding.senders.toLocaleString("en"),
     utc(finding.firstAlert),
   ];
   const row = html(
     "tr",
     { "aria-current": finding === selected },
-    html("td", {}, html("button", name, shortened(finding.suspect))),
+    html("td", {}, html("button", name, shortened(finding.suspect)), kindTag(finding)),
     html("td", {}, severityBadge(finding.severity)),
     ...figures.map((figure) => html("td", { class: "number" }, figure)),
   );
@@ -90,6 +98,7 @@ for (const header of headers) {
   });
 }
 search.addEventListener("input", arrange);
+kind?.addEventListener("change", arrange);
 severity.addEventListener("change", arrange);
 previous.addEventListener("click", () => showPage(view.start - PAGE_ROWS));
 next.addEventListener("click", () => showPage(view.start + PAGE_ROWS));
