@@ -28,6 +28,8 @@ DATA ?= $(TXHOUND_TEST_DATA)
 
 bench: .venv/.full
 	$(BIN)/python -m tests.benchmarks.scan $(if $(DATA),"$(DATA)/etherscan-2022")
+	$(BIN)/python -m tests.benchmarks.contracts $(if $(DATA),"$(DATA)/etherscan-2022")
+	$(BIN)/python -m tests.benchmarks.contract_memory
 	$(BIN)/python -m tests.benchmarks.memory
 	$(BIN)/python -m tests.benchmarks.game $(if $(DATA),"$(DATA)/etherscan-2022")
 	$(if $(DATA),$(BIN)/python -m tests.benchmarks.decoding "$(DATA)/samples/rpc")

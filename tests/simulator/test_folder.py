@@ -8,7 +8,8 @@ from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.simulator.chain import simulate
 from txhound.simulator.folder import write_folder, write_token_folder
-from txhound_training.contracts.folders import read_token_folders
+from txhound_training.contracts.folders import token_folders
+from txhound_training.datasets.folders import each_folder
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +55,9 @@ def test_every_label_is_written_and_is_of_an_address_with_transactions(simulatio
 
 def test_training_reads_a_token_folder_with_every_label(simulation, tmp_path):
     write_token_folder(simulation, tmp_path)
-    (read,) = read_token_folders([tmp_path], Chain.ETHEREUM, skip_bad_rows=False, note=print)
+    (read,) = token_folders(
+        each_folder([tmp_path], Chain.ETHEREUM, skip_bad_rows=False, note=print), print
+    )
     assert read.labels == simulation.token_labels
     assert len(read.transfers) == simulation.records.token_transfers["is_nft"].to_pylist().count(
         False

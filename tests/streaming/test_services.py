@@ -29,6 +29,8 @@ OPERATIONS = Path(__file__).parents[2] / "docs" / "operations.md"
 def test_real_history_gives_scans_alerts_with_one_scorer_and_with_three(kafka, real_data, tmp_path):
     kcat, history = require_program("kcat"), real_data / "xblock-2019"
     expected = {alert["metadata"]["uid"]: without_clock(alert) for alert in api.scan(history)}
+    tokens = real_data / "polygon-tokens-2022"
+    on_tokens = {a["metadata"]["uid"]: without_clock(a) for a in api.scan(tokens, chain="polygon")}
     with Stack(tmp_path / "one", kafka) as one, Stack(tmp_path / "three", kafka) as three:
         # Both streams run at once, on the same broker.
         one.launch("up", "up")
@@ -37,10 +39,12 @@ def test_real_history_gives_scans_alerts_with_one_scorer_and_with_three(kafka, r
         three.wait(lambda: three.members("scorer") == 3, "three scorers")
         for stack in (one, three):
             assert stack.run("replay", history).returncode == 0
+        assert three.run("replay", tokens, "--chain", "polygon").returncode == 0
 
-        for stack in (one, three):
+        for stack, more in ((one, {}), (three, on_tokens)):
             stack.drain()
-            assert list(stack.alerts().items()) == list(expected.items())
+            by_chain = sorted(stack.alerts().items(), key=lambda item: item[1]["unmapped"]["chain"])
+            assert by_chain == [*expected.items(), *more.items()]
             assert stack.stop("up") == 0
             assert all(line["drained"] for line in stack.events("up", "stopped"))
         assert (len(one.events("up", "stopped")), len(three.events("up", "stopped"))) == (3, 5)
@@ -59,6 +63,7 @@ def test_real_history_gives_scans_alerts_with_one_scorer_and_with_three(kafka, r
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     read = [(key, json.loads(value)) for key, value in (line.split(" ", 1) for line in lines)]
     assert len(expected) > 500
+    assert len(on_tokens) > 20
     assert {alert["metadata"]["uid"] for _, alert in read} == expected.keys()
     assert all(key == alert["finding_info"]["uid"] for key, alert in read)
 

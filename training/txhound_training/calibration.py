@@ -7,12 +7,14 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
+from scipy.special import logit
 
 from txhound.scoring.scorer import sigmoid
 from txhound_training.datasets.examples import Examples, Label
 
 # Keeps the slopes finite when the classes are perfectly separated.
 _RIDGE = 1e-4
+_LEAST_SCORE = 1e-9
 
 
 @dataclass(frozen=True)
@@ -49,13 +51,17 @@ def precise_threshold(
 ) -> float:
     """The lowest score, above even odds, at which so many of the flagged are fraud. Else 1.
 
-    One more benign is counted than was seen, so that a lucky few at the top prove nothing.
+    It goes by a logistic curve through all that could alert, whose peaks are above 0. Counting
+    would not do: under noisy labels precision is nearly flat, and one label moves it a long way.
     """
-    for candidate in np.unique(peaks[peaks > 0.5]).tolist():
-        flagged = is_fraud[peaks >= candidate]
-        if flagged.sum() >= precision * (len(flagged) + 1):
-            return float(candidate)
-    return 1.0
+    order = np.argsort(-peaks, kind="stable")[: np.count_nonzero(peaks)]
+    if not len(order):
+        return 1.0
+    ranked = peaks[order]
+    logits = logit(np.clip(ranked, _LEAST_SCORE, 1 - _LEAST_SCORE))[:, None]
+    chances = Logistic.fit(logits, is_fraud[order], np.ones(len(order))).probabilities(logits)
+    expected = chances.cumsum() / np.arange(1, len(order) + 1)
+    return float(ranked[(expected >= precision) & (chances > 0.5) & (ranked > 0.5)].min(initial=1))
 
 
 def alert_threshold(

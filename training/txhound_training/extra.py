@@ -8,6 +8,7 @@ _MODULES = (
     "matplotlib",
     "onnxscript",
     "pettingzoo",
+    "pygod",
     "sklearn",
     "stable_baselines3",
     "torch",

@@ -26,6 +26,6 @@ class Recipe:
 class ContractRecipe:
     seed: int = 0
     trees: int = 120
-    dlg_steps: int = 400
+    dlg_steps: int = 200
     precision: float = 0.8
     """The share of the tokens ever flagged, out of fold, that must be labelled fraud."""

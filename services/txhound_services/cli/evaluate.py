@@ -13,8 +13,9 @@ from txhound.errors import InputError
 from txhound_services.cli import options
 from txhound_services.cli.console import progress_bars
 from txhound_services.cli.outputs import output_files, refuse_overlap
-from txhound_services.cli.training import Folders, Seed, note, require_train_extra
+from txhound_services.cli.training import Folders, Seed, note
 from txhound_training.contracts.study.options import PASSES, LossName, Options
+from txhound_training.extra import require_train_extra
 from txhound_training.recipe import ATTACK_STEPS
 
 if TYPE_CHECKING:

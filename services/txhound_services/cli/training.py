@@ -1,16 +1,15 @@
 """`txhound train`, which needs the `train` extra."""
 
 from collections.abc import Mapping
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from txhound.chain.networks import Chain
-from txhound.errors import InputError
 from txhound_services.cli import options
 from txhound_services.cli.console import progress_bars, say
+from txhound_training.extra import require_train_extra
 from txhound_training.recipe import ContractRecipe, Recipe
 
 Folders = Annotated[
@@ -132,20 +131,3 @@ def _show(name: str, figures: Mapping[str, float]) -> None:
 
 def note(text: str) -> None:
     say(f"note: {text}")
-
-
-def require_train_extra() -> None:
-    for module in (
-        "matplotlib",
-        "onnxscript",
-        "pettingzoo",
-        "sklearn",
-        "stable_baselines3",
-        "torch_geometric",
-        "xgboost",
-    ):
-        if find_spec(module) is None:
-            raise InputError(
-                f"this command needs the train extra, and {module} is missing. "
-                "In a checkout, run: make install"
-            )

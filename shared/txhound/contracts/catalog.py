@@ -52,7 +52,7 @@ def _moving(r: Roles) -> Column:
 
 
 def _pauses(r: Roles) -> Column:
-    return r.tokens["blocks"] - 1
+    return np.asarray(r.tokens["blocks"] - 1)
 
 
 # fmt: off

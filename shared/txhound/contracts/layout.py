@@ -4,6 +4,8 @@ Amounts are in the token's base units. A *holder* is a wallet or contract in the
 a *place* is a holder's position in the record. A record refers to no other record.
 """
 
+from typing import Any
+
 import numpy as np
 
 from txhound.features.layout import ADDRESS, SKETCH_SIZE, WORD
@@ -15,7 +17,15 @@ MOST_RELATED = 4
 VOID = 0
 """The place of the zero and burn addresses, which mints come from and burns go to."""
 
-HOLDER = np.dtype(
+
+def _record(fields: list[Any]) -> np.dtype[np.void]:
+    """Aligned, with every byte in a field: numpy's copies leave old memory in any padding."""
+    fields = sorted(fields, key=lambda field: -np.dtype(field[1]).alignment)
+    spare = np.dtype(fields, align=True).itemsize - np.dtype(fields).itemsize
+    return np.dtype([*fields, ("spare", "u1", (spare,))] if spare else fields, align=True)
+
+
+HOLDER = _record(
     [
         ("received", "f8"),
         ("sent", "f8"),
@@ -33,24 +43,22 @@ HOLDER = np.dtype(
         ("last_time", "u4"),
         ("funder", "i1"),  # the place that gave it its largest gain, or VOID
         ("was_emptied", "?"),  # by a withdrawal
-    ],
-    align=True,
+    ]
 )
 
 # All transfers from one place to another.
-EDGE = np.dtype(
+EDGE = _record(
     [
         ("amount", "f8"),
         ("transfers", "i4"),
         ("last_time", "u4"),
         ("source", "i1"),
         ("target", "i1"),
-    ],
-    align=True,
+    ]
 )
 
 # A block's largest net flow: from the holder that lost most to the one that gained most.
-MOVE = np.dtype(
+MOVE = _record(
     [
         ("amount", "f8"),
         ("of_balance", "f4"),
@@ -65,11 +73,10 @@ MOVE = np.dtype(
         ("to_creator", "?"),
         ("from_creator", "?"),
         ("to_newcomer", "?"),
-    ],
-    align=True,
+    ]
 )
 
-EVIDENCE = np.dtype(
+EVIDENCE = _record(
     [
         ("hash", WORD),
         ("value", WORD),  # zero when there is no such transfer
@@ -77,14 +84,13 @@ EVIDENCE = np.dtype(
         ("sender", ADDRESS),
         ("recipient", ADDRESS),
         ("time", "u4"),
-    ],
-    align=True,
+    ]
 )
 
-_CROWD = np.dtype([("count", "i8"), ("peers", "f4"), ("sketch", "u4", SKETCH_SIZE)], align=True)
-_SUMS = np.dtype([("values", "f8"), ("squares", "f8")], align=True)
+_CROWD = _record([("count", "i8"), ("peers", "f4"), ("sketch", "u4", SKETCH_SIZE)])
+_SUMS = _record([("values", "f8"), ("squares", "f8")])
 
-TOKEN = np.dtype(
+TOKEN = _record(
     [
         ("address", ADDRESS),
         ("first_time", "u4"),
@@ -136,11 +142,10 @@ TOKEN = np.dtype(
         ("edge_count", "i1"),
         ("holders", HOLDER, PLACES),
         ("edges", EDGE, MOST_EDGES),
-    ],
-    align=True,
+    ]
 )
 
 # A token at one moment, and its strongest links then. A graph is a row of an array of TOKEN.
-_LINK = np.dtype([("graph", "i4"), ("shared", "i1"), ("same_creator", "?")], align=True)
-CAPTURE = np.dtype([("graph", "i4"), ("is_due", "?"), ("links", _LINK, MOST_RELATED)], align=True)
+_LINK = _record([("graph", "i4"), ("shared", "i1"), ("same_creator", "?")])
+CAPTURE = _record([("graph", "i4"), ("is_due", "?"), ("links", _LINK, MOST_RELATED)])
 NO_GRAPH = -1

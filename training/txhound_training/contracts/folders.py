@@ -1,14 +1,12 @@
 """Labelled folders whose labels are of token contracts."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from txhound.chain.networks import Chain
-from txhound_training.datasets.folders import LabelledFolder, each_folder
+from txhound_training.datasets.folders import LabelledFolder
 
 
 @dataclass(frozen=True)
@@ -18,12 +16,6 @@ class TokenFolder:
     """ERC-20 transfers in chain order, of unlabelled tokens too."""
     labels: Mapping[bytes, bool]
     """True means fraud. Each of these tokens has transfers."""
-
-
-def read_token_folders(
-    paths: Sequence[Path], chain: Chain, *, skip_bad_rows: bool, note: Callable[[str], None]
-) -> list[TokenFolder]:
-    return token_folders(each_folder(paths, chain, skip_bad_rows=skip_bad_rows, note=note), note)
 
 
 def token_folders(
@@ -40,9 +32,3 @@ def token_folders(
             note(f"{folder.name}: left out {unseen} labelled tokens that have no ERC-20 transfers")
         folders.append(TokenFolder(folder.name, transfers, labels))
     return sorted(folders, key=lambda folder: folder.name)
-
-
-def are_of_tokens(paths: Sequence[Path]) -> bool:
-    """Reads the folders. To read them once, give `each_folder`'s to `token_folders` instead."""
-    every = each_folder(paths, None, skip_bad_rows=True, note=lambda _: None)
-    return all(folder.is_of_tokens for folder in every)

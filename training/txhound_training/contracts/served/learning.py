@@ -108,4 +108,4 @@ class Learned:
 
 
 def _plan(recipe: ContractRecipe) -> Plan:
-    return Plan(hidden=16, steps=recipe.dlg_steps, seed=recipe.seed)
+    return Plan(hidden=16, dropout=0.4, eta=3e-3, steps=recipe.dlg_steps, seed=recipe.seed)
