@@ -18,6 +18,7 @@ from pydantic_settings import (
 from txhound.chain.addresses import parse_address
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
+from txhound.forwarding_settings import Destinations
 from txhound.scoring.device import Device
 
 _WEB_ADDRESS = r"^https?://[^\s/]+\S*$"
@@ -111,6 +112,8 @@ class Settings(BaseSettings):
     neo4j_password: SecretStr | None = None
     neo4j_database: str = "neo4j"
     graph_retention_days: float | None = Field(None, gt=0)
+
+    destinations: Destinations = {}
 
     @property
     def has_broker(self) -> bool:

@@ -32,6 +32,11 @@ LATENCY = Histogram(
 )
 GRAPH_TRANSFERS = Counter("txhound_graph_transfers", "Transfers written to Neo4j", ["chain"])
 
+FORWARDED = Counter("txhound_forwarded", "Alerts dealt with", ["destination", "outcome"])
+FORWARD_FAILURES = Counter("txhound_forward_failures", "Requests that failed", ["destination"])
+FORWARD_LAG = Gauge("txhound_forward_lag_alerts", "Alerts waiting", ["destination", "partition"])
+FORWARD_PAUSED = Gauge("txhound_forward_paused", "1 while requests fail", ["destination"])
+
 BUNDLE_REFUSALS = Counter("txhound_bundle_refusals", "Orders or batches whose bundle was unusable")
 SHADOW_SCORES = Counter("txhound_shadow_scores", "Wallets that a candidate scored too", ["chain"])
 SHADOW_FLAGS = Counter("txhound_shadow_flags", "Of those, over the threshold", ["chain", "by"])
