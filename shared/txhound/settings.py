@@ -48,6 +48,7 @@ class Settings(BaseSettings):
     stall_seconds: float = Field(60, gt=0)
     metrics_host: str = "127.0.0.1"
     metrics_port: int | None = Field(None, ge=0, le=65_535)
+    drift_window_scores: int = Field(20_000, ge=1000)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     model_store: SecretStr | None = None

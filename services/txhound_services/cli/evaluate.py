@@ -1,4 +1,4 @@
-"""`txhound evaluate`, which needs the `train` extra."""
+"""`txhound evaluate`, which needs the `train` extra for all but a backtest."""
 
 from collections.abc import Sequence
 from enum import StrEnum
@@ -10,6 +10,7 @@ import typer
 
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
+from txhound_services.cli import evaluate_backtest as backtests
 from txhound_services.cli import options
 from txhound_services.cli.console import progress_bars
 from txhound_services.cli.outputs import output_files, refuse_overlap
@@ -86,18 +87,49 @@ def evaluate(
     ] = None,
     as_json: options.JsonOption = False,
     skip_bad_rows: options.SkipBadRows = False,
+    config: options.ConfigOption = None,
+    backtest: backtests.Flag = False,
+    labels: backtests.Lists = None,
+    kind: backtests.ListKind = None,
+    from_block: backtests.FromBlock = None,
+    to_block: backtests.ToBlock = None,
+    since: backtests.Since = None,
+    until: backtests.Until = None,
+    holdout: backtests.Holdout = False,
 ) -> None:
     """Measure a bundle on labelled wallets, or compare the models of token contracts.
 
     For contracts, FOLDER is a labelled folder of tokens, or the Graphs of Graphs download.
+    For --backtest, it is any file or folder of chain history.
     """
     if preset and (model or all_wallets or attack):
         raise InputError("--preset trains its own models: no --model, --all-wallets or --attack")
     if seeds and not preset:
         raise InputError("--seeds goes with --preset")
+    from txhound.settings import load_settings
+
+    settings = load_settings(config, model=model, device=device)
+    asked = backtests.BacktestOptions(labels, kind, from_block, to_block, since, until, holdout)
+    if backtest:
+        if preset or attack or all_wallets or contracts or steps or loss:
+            raise InputError(
+                "--backtest goes with none of --preset, --attack, --all-wallets, --contracts, "
+                "--steps and --loss"
+            )
+        asked.run(
+            folders,
+            settings,
+            chain,
+            report,
+            seed=seed,
+            as_json=as_json,
+            skip_bad_rows=skip_bad_rows,
+        )
+        return
+    if asked != backtests.BacktestOptions():
+        raise InputError("--labels, --as, --holdout and a period go with --backtest")
     require_train_extra()
     from txhound.bundles.bundle import load_bundle
-    from txhound.settings import load_settings
     from txhound_training.contracts.folders import token_folders
     from txhound_training.contracts.study.gog.layout import is_download
     from txhound_training.datasets.folders import each_folder, wallet_folders
@@ -106,7 +138,6 @@ def evaluate(
 
     # An HTML file among the inputs is an earlier report, which may be replaced.
     refuse_overlap(report, inputs=(p for f in folders for p in f.rglob("*") if p.suffix != ".html"))
-    settings = load_settings(model=model, device=device)
     bundle = None if preset else load_bundle(settings.model)
     is_gog = any(map(is_download, folders))
     if is_gog and (model or folders[1:]):

@@ -12,6 +12,7 @@ from txhound.errors import InputError
 from txhound.settings import Settings
 from txhound_services.models.catalog import Catalog
 from txhound_services.models.faults import Faults
+from txhound_services.scorer.drift import DriftGauges
 from txhound_services.scorer.loaded import Loaded, LoadedBundles, Verdicts
 from txhound_services.streaming import metrics
 from txhound_services.streaming.batches import Gap, Tally, Wallets, read_batch_header
@@ -33,18 +34,20 @@ class ScorerService(Service):
     def __init__(self, settings: Settings) -> None:
         named = NamedBundles(settings, load_bundle(settings.model))
         self._bundles = LoadedBundles(named, settings.device)
+        self._drift = DriftGauges(settings.drift_window_scores)
 
     def begin(self, context: Context) -> None:
         catalog = Catalog(Broker(context.settings))
         threading.Thread(target=self._bundles.warm_up_ahead, args=[catalog], daemon=True).start()
 
     def open(self, context: Context, topic: Topic, partition: int) -> Handler:
-        return _Scoring(context, self._bundles)
+        return _Scoring(context, self._bundles, self._drift)
 
 
 class _Scoring(Handler):
-    def __init__(self, context: Context, bundles: LoadedBundles) -> None:
+    def __init__(self, context: Context, bundles: LoadedBundles, drift: DriftGauges) -> None:
         self._context, self._bundles, self._faults = context, bundles, Faults(context)
+        self._drift = drift
 
     def handle(self, message: Message) -> None:
         header = read_batch_header(message)
@@ -64,6 +67,7 @@ class _Scoring(Handler):
         send(Topic.SCORES, partition, header, verdicts.scored.encode())
         metrics.WALLETS_SCORED.labels(header.chain).inc(len(due.wallets))
         metrics.CONTRACTS_SCORED.labels(header.chain).inc(len(verdicts.scored.every_token))
+        self._drift.observe(header.chain, used, due, verdicts)
 
     def _score(self, header: Wallets, due: Due) -> tuple[Loaded, Verdicts]:
         flawed = None

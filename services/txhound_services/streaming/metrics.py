@@ -42,6 +42,10 @@ SHADOW_SCORES = Counter("txhound_shadow_scores", "Wallets that a candidate score
 SHADOW_FLAGS = Counter("txhound_shadow_flags", "Of those, over the threshold", ["chain", "by"])
 ARCHIVED_BLOCK = Gauge("txhound_archived_block", "The latest block in the archive", ["chain"])
 SCORE_DRIFT = Gauge("txhound_score_drift", "PSI of recent scores against earlier ones")
+SCORE_PSI = Gauge("txhound_score_psi", "Drift of a scorer's scores", ["chain", "kind", "against"])
+FEATURE_PSI = Gauge(
+    "txhound_feature_psi", "Drift of a feature", ["chain", "kind", "against", "feature"]
+)
 RETRAININGS = Counter("txhound_retrainings", "Retrainings that ended", ["outcome"])
 
 HEAD_BLOCK = Gauge("txhound_head_block", "The node's latest block", ["chain"])

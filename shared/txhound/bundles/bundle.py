@@ -63,12 +63,16 @@ def with_contract_model(bundle: Bundle, model: ContractModel, files: Mapping[str
     manifest = msgspec.structs.replace(
         bundle.manifest,
         format_version=CONTRACTS_VERSION,
-        version="0",
         sha256={name: hashlib.sha256(files[name]).hexdigest() for name in sorted(files)},
         contracts=model,
     )
-    version = hashlib.sha256(msgspec.json.encode(manifest)).hexdigest()[:12]
-    return Bundle(msgspec.structs.replace(manifest, version=version), files)
+    return Bundle(versioned(manifest), files)
+
+
+def versioned(manifest: Manifest) -> Manifest:
+    """Under a version that is a digest of all else that it says."""
+    content = msgspec.json.encode(msgspec.structs.replace(manifest, version="0"))
+    return msgspec.structs.replace(manifest, version=hashlib.sha256(content).hexdigest()[:12])
 
 
 def with_contracts_of(donor: Bundle, bundle: Bundle) -> Bundle:

@@ -38,7 +38,25 @@ class ModelEntry(Struct, frozen=True):
     """The largest difference in logit from the model that it was exported from."""
 
 
-class ContractModel(Struct, frozen=True):
+class Histogram(Struct, frozen=True):
+    edges: Annotated[tuple[float, ...], Meta(max_length=100)]
+    counts: tuple[Annotated[int, Meta(ge=0, le=2**53)], ...]
+    """Up to and including each edge, then above the last one, then undefined."""
+
+    def __post_init__(self) -> None:
+        if len(self.counts) != len(self.edges) + 2 or list(self.edges) != sorted(self.edges):
+            raise ValueError("a histogram needs rising edges, and two more counts than edges")
+
+
+class Reference(Struct, frozen=True):
+    """How a model's scores and features were spread on one chain. Drift is measured from it."""
+
+    chain: Chain
+    scores: Histogram
+    features: dict[str, Histogram]
+
+
+class ContractModel(Struct, frozen=True, omit_defaults=True):
     """Scores tokens as `Manifest` does wallets."""
 
     feature_definitions: int
@@ -52,6 +70,7 @@ class ContractModel(Struct, frozen=True):
     validated_chains: tuple[Chain, ...]
     metrics: dict[str, Any]
     provenance: dict[str, Any]
+    reference: Reference | None = None
 
     @property
     def feature_names(self) -> list[str]:
@@ -80,6 +99,7 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
     provenance: dict[str, Any]
     sha256: dict[_FileName, str]
     contracts: ContractModel | None = None
+    reference: Reference | None = None
 
     @property
     def feature_names(self) -> list[str]:

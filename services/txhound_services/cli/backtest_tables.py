@@ -1,0 +1,89 @@
+"""A backtest in words and tables."""
+
+from collections.abc import Callable, Iterator
+
+from txhound.backtests.backtest import Backtest
+from txhound.backtests.figures import Figures, Statistic
+from txhound.chain.clock import format_span
+from txhound.chain.networks import NETWORKS
+from txhound.estimates import Estimate
+from txhound_training.evaluation.report.blocks import Caveat, Report, Section, Table
+
+
+def backtest_report(result: Backtest) -> Report:
+    network = NETWORKS[result.chain]
+    rows = {**result.detectors, "all together": result.together}
+    warm_up = f"The warm-up is {result.warm_up}." if result.warm_up else "There is no warm-up."
+
+    def table(columns: dict[str, Callable[[Figures], str]]) -> Table:
+        cells = [[name, *(cell(own) for cell in columns.values())] for name, own in rows.items()]
+        return Table(["Detector", *columns], cells)
+
+    precision = table(
+        {
+            "Fraud": lambda f: f"{f.fraud_suspects:,}",
+            "Benign": lambda f: f"{f.benign_suspects:,}",
+            "Unlabelled": lambda f: f"{f.unlabelled_suspects:,}",
+            "Precision": lambda f: _cell(f.precision),
+            "If unlabelled are benign": lambda f: _cell(f.least_precision),
+        }
+    )
+    recall = table(
+        {
+            "Caught": lambda f: f"{f.caught:,}",
+            "Before the period": lambda f: f"{f.caught_before:,}",
+            "Recall": lambda f: _cell(f.recall),
+            "Median time to first alert": lambda f: _cell(f.median_seconds_to_alert, format_span),
+        }
+    )
+    takings = table(
+        {
+            "Of a caught fraud's": lambda f: _cell(f.takings_after_alert),
+            f"Of all frauds' {network.coin}": lambda f: _cell(f.all_coin_after_alert),
+        }
+    )
+    addresses = "the holdout, a fifth of addresses" if result.is_holdout else "all addresses"
+    labelled = (
+        f"Labelled addresses that appear in the period: {result.frauds:,} fraud and "
+        f"{result.benign:,} benign. Left out, as they do not: {result.labels_unseen:,}."
+    )
+    return Report(
+        f"Backtest of bundle {result.bundle_version} on {addresses}",
+        f"The period is {network.title} {result.period}. {warm_up} Brackets hold 95% intervals.",
+        [
+            Section("Labels", [labelled, *map(Caveat, caveats(result))]),
+            Section("Suspects", ["Addresses that were first accused in the period.", precision]),
+            Section(
+                "Frauds caught",
+                ["Time counts from a fraud's first appearance in the history.", recall],
+            ),
+            Section(
+                "Takings after the alert",
+                ["The share of the period's takings that came in a later block.", takings],
+            ),
+        ],
+    )
+
+
+def caveats(result: Backtest) -> Iterator[str]:
+    if not result.is_holdout:
+        yield (
+            "If the bundle was trained on these addresses, the models' figures flatter it. "
+            "--holdout judges only the fifth that no bundle is trained on."
+        )
+    if not result.benign:
+        yield "With no benign label, precision is unknown: only its lower bound is given."
+    if not result.frauds:
+        yield "With no labelled fraud in the period, only false alarms are measured."
+
+
+def _percent(share: float) -> str:
+    return f"{share:.1%}"
+
+
+def _cell(figure: Estimate | Statistic | None, words: Callable[[float], str] = _percent) -> str:
+    if figure is None:
+        return "-"
+    if figure.low is None or figure.high is None:
+        return f"{words(figure.value)} [too few]"
+    return f"{words(figure.value)} [{words(figure.low)}, {words(figure.high)}]"

@@ -1,0 +1,85 @@
+"""`txhound calibrate`: a bundle whose thresholds meet a budget of alerts on your own blocks."""
+
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+
+from txhound.calibration.results import USUAL_FLOOR, Budget
+from txhound_services.cli import options
+from txhound_services.cli.console import progress_bars, say
+from txhound_services.cli.notes import saying_notes
+
+
+def calibrate(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the bundle.")],
+    paths: options.PathsOrNode = None,
+    alerts_per_day: Annotated[
+        float, typer.Option(metavar="N", help="New findings of the models, per day of block time.")
+    ] = Budget.alerts_per_day,
+    contract_share: Annotated[
+        float, typer.Option(metavar="SHARE", help="The part of the budget that is kept for tokens.")
+    ] = Budget.contract_share,
+    floor: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SCORE",
+            help=f"The lowest threshold. Default: {USUAL_FLOOR}, or the trained one if lower.",
+        ),
+    ] = None,
+    warm_up_hours: Annotated[
+        float | None,
+        typer.Option(metavar="HOURS", help="Replayed first, and not counted. Default: a fifth."),
+    ] = None,
+    chain: options.ChainOption = None,
+    node: options.NodeOption = None,
+    from_block: options.FromBlock = None,
+    to_block: options.ToBlock = None,
+    traces: options.TracesOption = None,
+    model: options.ModelOption = None,
+    device: options.DeviceOption = None,
+    max_addresses: options.MaxAddresses = None,
+    allow: options.AllowOption = None,
+    as_json: options.JsonOption = False,
+    skip_bad_rows: options.SkipBadRows = False,
+    config: options.ConfigOption = None,
+) -> None:
+    """Set a bundle's thresholds to a budget of alerts, from your own blocks and no labels."""
+    from txhound.bundles.bundle import check_vacant, save_bundle
+    from txhound.calibration.calibrator import Calibrator
+    from txhound.calibration.wording import caveats, summary
+    from txhound.scanning import Scan
+    from txhound.settings import load_settings
+    from txhound_services.cli.sources import choose_source
+
+    budget = Budget(alerts_per_day, contract_share, floor, warm_up_hours)
+    check_vacant(out)
+    flags = {"model": model, "device": device, "max_addresses": max_addresses, "traces": traces}
+    settings = load_settings(config, allow=allow or None, node=node or None, **flags)
+    source = choose_source(
+        paths or [],
+        settings,
+        from_block,
+        to_block,
+        has_node_options=bool(node or traces),
+        skip_bad_rows=skip_bad_rows,
+    )
+    job = Scan(source, settings, chain=chain, first_block=from_block or 0, last_block=to_block)
+    calibrator = Calibrator(job.pipeline, budget, settings.max_addresses)
+    with saying_notes(lambda: job.notes), progress_bars() as progress:
+        bar = progress.add_task("Replaying", total=job.expected_rows)
+        for batch, outcome in job.run():
+            calibrator.add(batch, outcome)
+            progress.advance(bar, batch.rows)
+    bundle, calibration = calibrator.finish()
+    save_bundle(bundle, out)
+    version, notes = bundle.manifest.version, list(caveats(calibration))
+    if as_json:
+        figures = {"version": version, **msgspec.to_builtins(calibration), "caveats": notes}
+        typer.echo(msgspec.json.format(msgspec.json.encode(figures)))
+    else:
+        typer.echo("\n".join(summary(calibration)))
+    for note in notes:
+        say(f"note: {note}")
+    say(f"Wrote bundle {version} to {out}. Use it with --model, or: txhound models publish {out}")

@@ -1,0 +1,118 @@
+"""`txhound evaluate --backtest`, which needs no `train` extra."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import msgspec
+import typer
+
+from txhound.chain.networks import Chain
+from txhound.labels.kinds import Kind
+from txhound_services.cli.console import progress_bars
+from txhound_services.cli.notes import saying_notes
+from txhound_services.cli.options import check_range
+from txhound_services.cli.outputs import output_files, refuse_overlap
+from txhound_services.cli.training import note
+
+if TYPE_CHECKING:
+    from txhound.chain.records import ChainBatch
+    from txhound.settings import Settings
+    from txhound.sources.source import Source
+
+
+def _option(name: str, meaning: str, **details: Any) -> Any:
+    return typer.Option(name, help=meaning, rich_help_panel="Backtests", **details)
+
+
+Flag = Annotated[
+    bool, _option("--backtest", "Instead, replay files or folders and judge every detector.")
+]
+Lists = Annotated[
+    list[Path] | None,
+    _option("--labels", "A list; may be repeated. Default: labels.csv.", metavar="FILE"),
+]
+ListKind = Annotated[
+    Kind | None, _option("--as", "For lists that do not say what they are.", case_sensitive=False)
+]
+FromBlock = Annotated[
+    int | None,
+    _option("--from-block", "The period's first. Earlier ones warm up.", min=0, metavar="N"),
+]
+ToBlock = Annotated[int | None, _option("--to-block", "The period's last.", min=0, metavar="N")]
+Since = Annotated[
+    str | None, _option("--since", "The period's first day or time, in UTC.", metavar="DATE")
+]
+Until = Annotated[str | None, _option("--until", "Its last day or time.", metavar="DATE")]
+Holdout = Annotated[
+    bool, _option("--holdout", "Judge only the fifth of addresses that no bundle is trained on.")
+]
+
+
+@dataclass(frozen=True)
+class BacktestOptions:
+    lists: Sequence[Path] | None = None
+    kind: Kind | None = None
+    from_block: int | None = None
+    to_block: int | None = None
+    since: str | None = None
+    until: str | None = None
+    holdout: bool = False
+
+    def run(
+        self,
+        paths: Sequence[Path],
+        settings: "Settings",
+        chain: Chain | None,
+        report: Path | None,
+        *,
+        seed: int,
+        as_json: bool,
+        skip_bad_rows: bool,
+    ) -> None:
+        from txhound.backtests.backtest import backtest
+        from txhound.backtests.period import Period
+        from txhound.backtests.truth import labels_on, own_lists, read_list
+        from txhound.bundles.bundle import load_bundle
+        from txhound.pipeline import Pipeline
+        from txhound.sources.history import files_source
+        from txhound_services.cli.backtest_tables import backtest_report, caveats
+        from txhound_training.datasets.split import HOLDOUT, part_of
+        from txhound_training.evaluation.report.blocks import to_markdown
+        from txhound_training.evaluation.report.page import to_html
+
+        check_range(self.from_block, self.to_block)
+        period = Period.parsed(self.from_block, self.to_block, self.since, self.until)
+        bundle, list_paths = load_bundle(settings.model), self.lists or own_lists(paths)
+        lists = [read_list(path, self.kind, skip_bad_rows=skip_bad_rows) for path in list_paths]
+        with output_files(report) as (page,):
+            source = files_source(paths, settings, skip_bad_rows=skip_bad_rows)(chain)
+            refuse_overlap(report, inputs=[*source.files, *list_paths])
+            chain = chain or source.chain or Chain.ETHEREUM
+            with saying_notes(lambda: source.notes):
+                result = backtest(
+                    Pipeline(chain, bundle, settings),
+                    _with_progress(source, settings.batch_size, self.to_block),
+                    labels_on(chain, lists, note),
+                    period,
+                    holdout=(lambda address: part_of(address) == HOLDOUT) if self.holdout else None,
+                    seed=seed,
+                )
+            written = backtest_report(result)
+            if as_json:
+                figures = {**msgspec.to_builtins(result), "caveats": list(caveats(result))}
+                typer.echo(msgspec.json.format(msgspec.json.encode(figures)))
+            else:
+                typer.echo(to_markdown(written))
+            if page:
+                page.write(to_html(written))
+
+
+def _with_progress(source: "Source", rows: int, last_block: int | None) -> Iterator["ChainBatch"]:
+    expected = source.totals(0, last_block)
+    with progress_bars() as progress:
+        bar = progress.add_task("Replaying", total=expected.rows if expected else None)
+        for batch in source.batches(rows, 0, last_block):
+            yield batch
+            progress.advance(bar, batch.rows)

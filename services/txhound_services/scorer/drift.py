@@ -1,0 +1,57 @@
+"""Exports the drift of what this scorer has scored."""
+
+import numpy as np
+from prometheus_client import Gauge
+
+from txhound.bundles.pin import Pin
+from txhound.chain.networks import Chain
+from txhound.drift.samples import ModelKind, Shift, models_of
+from txhound.drift.windows import Windows
+from txhound_services.scorer.loaded import Loaded, Verdicts
+from txhound_services.streaming import metrics
+from txhound_services.streaming.bodies import Due
+
+# Tokens come up for scoring far less often than wallets.
+_WINDOW_DIVISOR = {ModelKind.WALLET: 1, ModelKind.CONTRACT: 10}
+
+
+class DriftGauges:
+    """A chain's series are those of its latest bundle alone, which bounds the labels."""
+
+    def __init__(self, window_scores: int) -> None:
+        self._window_scores = window_scores
+        self._pins: dict[Chain, Pin] = {}
+        self._windows: dict[Chain, dict[ModelKind, Windows]] = {}
+        self._series: dict[Chain, set[tuple[Gauge, tuple[str, ...]]]] = {}
+
+    def observe(self, chain: Chain, bundle: Loaded, due: Due, verdicts: Verdicts) -> None:
+        if self._pins.get(chain) != bundle.pin:
+            self._start_afresh(chain, bundle)
+        wallets = len(due.wallets)
+        for kind, windows in self._windows[chain].items():
+            if kind is ModelKind.WALLET:
+                shift = windows.add(due.wallets, np.arange(wallets), verdicts.scores[:wallets])
+            else:
+                rows = due.tokens.captures["graph"]
+                shift = windows.add(due.tokens.graphs, rows, verdicts.scores[wallets:])
+            if shift:
+                self._export(chain, kind, windows, shift)
+
+    def _start_afresh(self, chain: Chain, bundle: Loaded) -> None:
+        self._pins[chain] = bundle.pin
+        self._windows[chain] = {
+            kind: Windows(kind, model, chain, self._window_scores // _WINDOW_DIVISOR[kind])
+            for kind, model in models_of(bundle.manifest).items()
+        }
+        for gauge, labels in self._series.pop(chain, set()):
+            gauge.remove(*labels)
+
+    def _export(self, chain: Chain, kind: ModelKind, windows: Windows, shift: Shift) -> None:
+        against = "bundle" if windows.has_stored_reference else "first-window"
+        self._set(metrics.SCORE_PSI, shift.scores, chain, kind, against)
+        for feature, psi in shift.features.items():
+            self._set(metrics.FEATURE_PSI, psi, chain, kind, against, feature)
+
+    def _set(self, gauge: Gauge, psi: float, chain: Chain, *labels: str) -> None:
+        gauge.labels(chain, *labels).set(psi)
+        self._series.setdefault(chain, set()).add((gauge, (chain, *labels)))

@@ -1,0 +1,140 @@
+"""Runs the pipeline over a history, and keeps the score."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from txhound.alerts.ocsf import replayed_now
+from txhound.backtests.accusations import accusations
+from txhound.backtests.figures import Figures, FirstAlert, figures_of
+from txhound.backtests.period import Period
+from txhound.backtests.sightings import Sightings
+from txhound.chain.clock import block_times, format_time
+from txhound.chain.networks import Chain
+from txhound.chain.records import ChainBatch
+from txhound.drift.samples import models_of
+from txhound.errors import InputError
+from txhound.pipeline import Pipeline
+
+
+@dataclass(frozen=True)
+class Stretch:
+    first_block: int
+    first_time: int
+    last_block: int
+    last_time: int
+
+    def __str__(self) -> str:
+        return (
+            f"blocks {self.first_block} to {self.last_block}, "
+            f"{format_time(self.first_time)} to {format_time(self.last_time)}"
+        )
+
+
+@dataclass(frozen=True)
+class Backtest:
+    bundle_version: str
+    chain: Chain
+    is_holdout: bool
+    warm_up: Stretch | None
+    period: Stretch
+    frauds: int
+    benign: int
+    """Both are labelled addresses that appear in the period."""
+    labels_unseen: int
+    together: Figures
+    detectors: dict[str, Figures]
+
+
+class Scorekeeper:
+    """It is given the pipeline's alerts. The pipeline is given nothing of it."""
+
+    def __init__(self, chain: Chain, labels: Mapping[bytes, bool]) -> None:
+        self.sightings = Sightings(chain, labels)
+        self.by_detector: dict[str, dict[bytes, FirstAlert]] = {}
+        self.stretches: dict[bool, Stretch] = {}
+        """By whether it is the period, or the warm-up."""
+
+    def add(
+        self, batch: ChainBatch, alerts: Iterable[Mapping[str, Any]], *, is_in_period: bool
+    ) -> None:
+        self.sightings.add(batch, is_in_period=is_in_period)
+        blocks, times = block_times(batch)
+        begun = self.stretches.get(is_in_period)
+        start = (begun.first_block, begun.first_time) if begun else (int(blocks[0]), int(times[0]))
+        self.stretches[is_in_period] = Stretch(*start, int(blocks[-1]), int(times[-1]))
+        for alert in alerts:
+            first = FirstAlert(
+                alert["unmapped"]["block_number"], alert["time"] // 1000, is_in_period
+            )
+            for detector, suspect in accusations(alert):
+                self.by_detector.setdefault(detector, {}).setdefault(suspect, first)
+
+
+def backtest(
+    pipeline: Pipeline,
+    batches: Iterable[ChainBatch],
+    labels: Mapping[bytes, bool],
+    period: Period,
+    *,
+    holdout: Callable[[bytes], bool] | None = None,
+    seed: int = 0,
+) -> Backtest:
+    """With `holdout`, only those addresses are judged, labelled or not. All are replayed."""
+    is_judged = holdout or (lambda _: True)
+    labels = {address: is_fraud for address, is_fraud in labels.items() if is_judged(address)}
+    keeper = Scorekeeper(pipeline.chain, labels)
+    _replay(pipeline, batches, period, keeper)
+    seen, warm_up = keeper.sightings, keeper.stretches.get(False)
+    if True not in keeper.stretches:
+        where = f"before it are {warm_up}" if warm_up else "none come before it"
+        raise InputError(f"the history has no records in that period: {where}")
+    if not seen.in_period:
+        raise InputError(
+            f"none of the {len(labels):,} labelled addresses{' of the holdout' if holdout else ''} "
+            f"appears in the period, {keeper.stretches[True]}"
+        )
+    silent: dict[str, dict[bytes, FirstAlert]] = {
+        kind.detector: {} for kind in models_of(pipeline.bundle.manifest)
+    }
+    by_detector = {
+        detector: {suspect: first for suspect, first in alerts.items() if is_judged(suspect)}
+        for detector, alerts in sorted((silent | keeper.by_detector).items())
+    }
+    together: dict[bytes, FirstAlert] = {}
+    for alerts in by_detector.values():
+        together |= {a: min(first, together.get(a, first)) for a, first in alerts.items()}
+    frauds = sum(labels[address] for address in seen.in_period)
+    return Backtest(
+        bundle_version=pipeline.bundle.manifest.version,
+        chain=pipeline.chain,
+        is_holdout=holdout is not None,
+        warm_up=warm_up,
+        period=keeper.stretches[True],
+        frauds=frauds,
+        benign=len(seen.in_period) - frauds,
+        labels_unseen=len(labels) - len(seen.in_period),
+        together=figures_of(together, labels, seen, seed),
+        detectors={name: figures_of(own, labels, seen, seed) for name, own in by_detector.items()},
+    )
+
+
+def _replay(
+    pipeline: Pipeline, batches: Iterable[ChainBatch], period: Period, keeper: Scorekeeper
+) -> None:
+    has_begun = False
+    for batch in batches:
+        blocks, times = block_times(batch)
+        # Accumulated, so that a block with an odd time cannot put the parts out of order.
+        begun = np.logical_or.accumulate(period.has_begun(blocks, times)) | has_begun
+        ended = np.logical_or.accumulate(period.has_ended(blocks, times))
+        has_begun |= bool(begun.any())
+        for is_in_period in (False, True):
+            if len(own := blocks[(begun == is_in_period) & ~ended]):
+                part = batch.between(int(own[0]), int(own[-1]))
+                alerts = map(replayed_now, pipeline.process(part).findings)
+                keeper.add(part, alerts, is_in_period=is_in_period)
+        if ended.any():
+            return

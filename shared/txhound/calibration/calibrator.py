@@ -1,0 +1,169 @@
+"""Watches a replay, and then makes the bundle that would have met a budget on it."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from txhound.alerts.ocsf import replayed_now
+from txhound.bundles.bundle import Bundle
+from txhound.calibration.coverage import Coverage
+from txhound.calibration.results import USUAL_FLOOR, Budget, Calibration, ModelResult
+from txhound.calibration.revision import revised, trained_threshold
+from txhound.calibration.survey import Survey
+from txhound.calibration.thresholds import spend
+from txhound.chain.clock import DAY_SECONDS, HOUR_SECONDS, block_times, format_span
+from txhound.chain.records import ChainBatch
+from txhound.drift.samples import ModelKind, models_of
+from txhound.errors import InputError
+from txhound.estimates import rate
+from txhound.features.layout import Records, addresses_of
+from txhound.features.stage import FeatureStage
+from txhound.pipeline import Outcome, Pipeline
+
+LEAST_FINDINGS = 10
+"""A threshold that rests on fewer could miss the budget by more than a factor of two."""
+LEAST_REFERENCE_SCORES = 200
+"""With fewer, chance alone gives a PSI of over 0.05."""
+
+_WARM_UP_SHARE = 0.2
+_MODEL_DETECTORS = {kind.detector for kind in ModelKind}
+
+
+class Calibrator:
+    def __init__(self, pipeline: Pipeline, budget: Budget, max_addresses: int) -> None:
+        self._pipeline, self._budget = pipeline, budget
+        # The pipeline passes on only the wallets that could alert, and drift is of all.
+        self._features = FeatureStage(pipeline.chain, max_addresses=max_addresses)
+        self._models = models_of(pipeline.bundle.manifest)
+        self._surveys = {k: Survey(k, model.feature_names) for k, model in self._models.items()}
+        self._clock: list[tuple[NDArray[np.int64], NDArray[np.int64]]] = []
+        self._rule_findings: dict[str, int] = {}
+
+    def add(self, batch: ChainBatch, outcome: Outcome) -> None:
+        """Takes each batch, with what the pipeline made of it."""
+        pipeline, tokens = self._pipeline, outcome.tokens
+        wallets = self._features.process(batch).milestones
+        if batch.rows:
+            self._clock.append(block_times(batch))
+        scores = pipeline.scorer.score(wallets).combined
+        self._note(ModelKind.WALLET, wallets, scores, pipeline.alerter.are_material(wallets))
+        if scored := pipeline.contract_scorer.score(tokens):
+            self._note(
+                ModelKind.CONTRACT, tokens.tokens, scored.scores.combined, tokens.can_alert()
+            )
+        for alert in map(replayed_now, outcome.findings):
+            if alert["is_alert"] and set(alert["finding_info"]["types"]) - _MODEL_DETECTORS:
+                block = alert["unmapped"]["block_number"]
+                self._rule_findings.setdefault(alert["finding_info"]["uid"], block)
+
+    def finish(self) -> tuple[Bundle, Calibration]:
+        """Raises InputError if the replay cannot tell how to meet the budget."""
+        if not self._clock:
+            raise InputError("there are no records to calibrate on")
+        coverage = Coverage(*map(np.concatenate, zip(*self._clock, strict=True)))
+        warm_up, allowed = self._warm_up_and_allowance(coverage)
+        days, start = (coverage.seconds - warm_up) / DAY_SECONDS, coverage.block_at(warm_up)
+        results = self._results(start, allowed)
+        halfway = coverage.block_at((warm_up + coverage.seconds) / 2)
+        calibration = Calibration(
+            old_version=self._pipeline.bundle.manifest.version,
+            chain=self._pipeline.chain,
+            alerts_per_day=self._budget.alerts_per_day,
+            first_block=int(coverage.blocks[0]),
+            last_block=int(coverage.blocks[-1]),
+            first_time=int(coverage.times[0]),
+            last_time=int(coverage.times[-1]),
+            first_counted_block=start,
+            warm_up_days=warm_up / DAY_SECONDS,
+            counted_days=days,
+            gaps=coverage.gaps,
+            gap_days=coverage.gap_seconds / DAY_SECONDS,
+            share_of_blocks=coverage.share_of_blocks,
+            models={str(kind): result for kind, result in results.items()},
+            findings_per_day=rate(sum(result.findings for result in results.values()), days),
+            findings_in_second_half=sum(
+                self._surveys[kind].peaks(halfway).findings(result.threshold)
+                for kind, result in results.items()
+            ),
+            rule_findings=sum(block >= start for block in self._rule_findings.values()),
+        )
+        if calibration.findings > allowed:
+            raise InputError(
+                f"no threshold meets this budget: it allows {allowed:,} findings, and more "
+                "addresses than that share the highest score, 1. Raise --alerts-per-day, or "
+                "--allow those that are benign"
+            )
+        references = {
+            kind: self._surveys[kind].sample(start).as_reference(calibration.chain)
+            for kind, result in results.items()
+            if result.has_reference
+        }
+        return revised(self._pipeline.bundle, calibration, references), calibration
+
+    def _note(
+        self,
+        kind: ModelKind,
+        records: Records,
+        scores: NDArray[np.float64],
+        can_alert: NDArray[np.bool_],
+    ) -> None:
+        self._surveys[kind].add_scored(records, scores)
+        rows = zip(addresses_of(records), records["last_block"], scores, can_alert, strict=True)
+        self._surveys[kind].add_eligible(
+            (address, int(block), float(score))
+            for address, block, score, is_eligible in rows
+            if is_eligible and not self._pipeline.alerter.is_allowed(address)
+        )
+
+    def _warm_up_and_allowance(self, coverage: Coverage) -> tuple[float, int]:
+        """In seconds, and in findings after that."""
+        hours, per_second = self._budget.warm_up_hours, self._budget.alerts_per_day / DAY_SECONDS
+        warm_up = coverage.seconds * _WARM_UP_SHARE if hours is None else hours * HOUR_SECONDS
+        allowed = math.floor(round((coverage.seconds - warm_up) * per_second, 6))
+        if allowed < LEAST_FINDINGS:
+            counted = LEAST_FINDINGS / per_second
+            needed = counted / (1 - _WARM_UP_SHARE) if hours is None else counted + warm_up
+            raise InputError(
+                f"these blocks cover {format_span(coverage.seconds)}"
+                f"{' between their gaps' if coverage.gaps else ''}, which is too short for "
+                f"{self._budget.alerts_per_day:g} alerts a day. A threshold must rest on at least "
+                f"{LEAST_FINDINGS} findings after the warm-up: replay {format_span(needed)} or more"
+            )
+        return warm_up, allowed
+
+    def _results(self, start: int, allowed: int) -> dict[ModelKind, ModelResult]:
+        peaks = {kind: survey.peaks(start) for kind, survey in self._surveys.items()}
+        if not any(peaks.values()):
+            raise InputError(
+                "no wallet or token in these blocks has done enough to raise an alert at any "
+                "threshold, so there is nothing to calibrate on"
+            )
+        floors = {
+            kind: self._budget.floor or min(USUAL_FLOOR, trained_threshold(model))
+            for kind, model in self._models.items()
+        }
+        seen = {kind: own for kind, own in peaks.items() if own}
+        thresholds = spend(allowed, self._budget.contract_share, seen, floors)
+        results = {}
+        for kind, model in self._models.items():
+            threshold, sample = (
+                thresholds.get(kind, model.threshold),
+                self._surveys[kind].sample(start),
+            )
+            is_enough, old = len(sample.scores) >= LEAST_REFERENCE_SCORES, model.reference
+            is_comparable = is_enough and old and old.chain is self._pipeline.chain
+            shift = sample.shift_from(old) if old and is_comparable else None
+            results[kind] = ModelResult(
+                eligible=len(peaks[kind]),
+                trained_threshold=trained_threshold(model),
+                old_threshold=model.threshold,
+                threshold=threshold,
+                floor=floors[kind],
+                old_findings=peaks[kind].findings(model.threshold),
+                findings=peaks[kind].findings(threshold),
+                score_psi=shift.scores if shift else None,
+                feature_psi=shift.features if shift else {},
+                has_reference=is_enough,
+            )
+        return results

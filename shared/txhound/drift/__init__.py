@@ -1,0 +1,1 @@
+"""Whether the traffic that a model scores still looks as it did."""
