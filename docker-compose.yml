@@ -129,6 +129,14 @@ services:
       neo4j:
         condition: service_healthy
 
+  forwarder:
+    <<: *service
+    profiles: [forwarder]
+    command: [serve, forwarder]
+    environment:
+      <<: [*settings, *metrics-settings]
+      TXHOUND_DESTINATIONS: ${DESTINATIONS:-}
+
   follow:
     <<: *service
     profiles: [follow]

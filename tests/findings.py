@@ -1,17 +1,12 @@
 """Builders of findings about made-up addresses."""
 
 import hashlib
-from dataclasses import replace
+from dataclasses import fields, replace
 
-from txhound.alerts.finding import (
-    Activity,
-    Finding,
-    Neighbour,
-    RelatedContract,
-    Severity,
-    TokenCase,
-    Transfer,
-)
+from txhound.alerts.finding import Finding
+from txhound.alerts.flag import Activity, Flag, Neighbour, RelatedContract, TokenCase, Transfer
+from txhound.alerts.severity import Severity
+from txhound.alerts.signal import Evidence, Role, Signal, Stage
 from txhound.chain.networks import Chain
 
 BLOCK = 19_007_200
@@ -44,14 +39,11 @@ def a_neighbour(name, *, paid=0.0, got=0.0, suspect=SUSPECT, **transfer_changes)
     return Neighbour(address, paid, got, replace(transfer, **transfer_changes))
 
 
-def a_finding(**changes):
-    """A phishing collector's first alert. The uid and the evidence follow `suspect`."""
+def a_flag(**changes):
+    """On a phishing collector. The evidence follows `suspect`."""
     suspect = changes.get("suspect", SUSPECT)
-    finding = Finding(
-        uid=a_hash(f"finding {suspect}")[2:34],
-        revision=1,
+    flag = Flag(
         detector="wallet-model",
-        chain=Chain.ETHEREUM,
         suspect=suspect,
         severity=Severity.MEDIUM,
         score=0.971234,
@@ -76,6 +68,43 @@ def a_finding(**changes):
         block_timestamp=TIMESTAMP,
         bundle_version="test-bundle",
     )
+    return replace(flag, **changes)
+
+
+def a_finding(**changes):
+    """A flag's first alert. Takes the fields of either, and the uid follows `suspect`."""
+    own = {field.name for field in fields(Flag)}
+    flag = a_flag(**{name: value for name, value in changes.items() if name in own})
+    uid = a_hash(f"{flag.detector} {flag.suspect}")[2:34]
+    finding = Finding(uid, Chain.ETHEREUM, flag.severity, flag.bundle_version, (flag,), revision=1)
+    return replace(finding, **{name: value for name, value in changes.items() if name not in own})
+
+
+def a_signal(suspect="drainer", victim="owner", block=BLOCK, **changes):
+    """A drain, unless changed."""
+    suspect, victim = an_address(suspect), an_address(victim)
+    time = TIMESTAMP + 12 * (block - BLOCK)
+    transfer = Transfer(a_hash(f"{suspect} {victim} {block}"), block, time, victim, suspect, 10**20)
+    signal = Signal(
+        detector="approval-drain",
+        kind="drain",
+        stage=Stage.EXPLOITATION,
+        severity=Severity.HIGH,
+        headline=f"Tokens drained by {suspect}",
+        reason=f"{suspect} took tokens from {victim} in block {block}.",
+        parties=((suspect, Role.SUSPECT), (victim, Role.VICTIM)),
+        evidence=(Evidence("transfer", an_address("token"), transfer),),
+        block_number=block,
+        block_timestamp=time,
+        ties=(suspect,),
+    )
+    return replace(signal, **changes)
+
+
+def an_incident(*signals, **changes):
+    signals = signals or (a_signal(),)
+    severity, uid = max(signal.severity for signal in signals), a_hash(signals[0].subject)[2:34]
+    finding = Finding(uid, Chain.ETHEREUM, severity, "test-bundle", signals=signals, revision=1)
     return replace(finding, **changes)
 
 
@@ -89,8 +118,7 @@ def a_token_finding(**changes):
         RelatedContract(an_address("twin"), 0.5, shared_wallets=6, same_creator=True),
         RelatedContract(an_address("cousin"), 0.125, shared_wallets=1, same_creator=False),
     )
-    finding = a_finding(
-        uid=a_hash(f"token finding {suspect}")[2:34],
+    flag = a_flag(
         detector="contract-model",
         suspect=suspect,
         score=0.85,
@@ -100,4 +128,4 @@ def a_token_finding(**changes):
         neighbours=(),
         token=TokenCase(related, (withdrawal, mint)),
     )
-    return replace(finding, **changes)
+    return a_finding(**vars(flag) | changes)

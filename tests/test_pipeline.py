@@ -26,7 +26,7 @@ few = settings(max_examples=12)
 def expected(bundle, simulation):
     pipeline = a_pipeline(bundle)
     findings = findings_of(pipeline, simulation.records)
-    assert len({finding.suspect for finding in findings}) >= 4
+    assert len({finding.flag.suspect for finding in findings}) >= 4
     return findings, scores_of(pipeline)
 
 
@@ -135,8 +135,8 @@ def test_shifting_dates_and_blocks_by_years_changes_no_score(bundle, chain, year
     moved = findings_of(then, shifted(chain.records(), abs(seconds) // 12, seconds))
 
     assert scores_of(then) == scores_of(now)
-    assert [(f.uid, f.score, f.reasons) for f in moved] == [
-        (f.uid, f.score, f.reasons) for f in findings
+    assert [(f.uid, f.flag.score, f.flag.reasons) for f in moved] == [
+        (f.uid, f.flag.score, f.flag.reasons) for f in findings
     ]
 
 

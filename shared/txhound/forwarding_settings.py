@@ -15,7 +15,7 @@ from pydantic import (
     field_validator,
 )
 
-from txhound.alerts.finding import Severity
+from txhound.alerts.severity import Severity
 
 # It becomes part of a consumer group's name, a file's name and a metric's label.
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,31}")

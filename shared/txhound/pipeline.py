@@ -1,5 +1,6 @@
-"""Runs the stages in one process: features, then the scorer, then the alerter."""
+"""Runs the stages in one process: features and rules, then the scorer, then the alerter."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from txhound.alerts.alerter import Alerter
@@ -11,10 +12,14 @@ from txhound.contracts.captures import TokenCaptures
 from txhound.contracts.stage import TokenStage
 from txhound.features.layout import Records
 from txhound.features.stage import FeatureStage
+from txhound.labels.label import Label
+from txhound.labels.roster import Roster
+from txhound.rules.ancestry import Ancestry
+from txhound.rules.stage import RuleStage
 from txhound.scoring.contract_scorer import ContractScorer
 from txhound.scoring.scorer import Scorer
 from txhound.settings import Settings
-from txhound.stages import CONTRACTS, State, Stateful, prefixed, unprefixed
+from txhound.stages import CONTRACTS, RULES, State, Stateful, prefixed, unprefixed
 
 
 @dataclass(frozen=True)
@@ -38,33 +43,46 @@ class Pipeline:
         self.features = FeatureStage(
             chain, max_addresses=settings.max_addresses, undo_blocks=undo_blocks
         )
+        self.rules = RuleStage(chain, settings, undo_blocks=undo_blocks)
         self.alerter = Alerter(
             chain,
             bundle,
-            allowed=settings.allow,
+            Roster(chain, allow=settings.allow, watch=settings.watch),
             max_findings=settings.max_findings,
             undo_blocks=undo_blocks,
         )
         self._stages: dict[str, Stateful] = {
             "features": self.features,
             CONTRACTS: self.tokens,
+            RULES: self.rules,
             "alerter": self.alerter,
         }
 
     def process(self, batch: ChainBatch, *, final: bool = False) -> Outcome:
         """The first batch after a rollback is taken as all that replaces the orphaned blocks."""
         captures = self.features.process(batch, final=final)
-        wallets = captures.milestones.compress(self.alerter.are_material(captures.milestones))
+        flagger, due = self.alerter.flagger, captures.milestones
+        wallets = due.compress(flagger.are_material(due))
         tokens = self.tokens.process(batch, final=final)
         scored = self.contract_scorer.score(tokens.take(tokens.can_alert()))
+        flagged = scored.take(self.contract_scorer.flags(scored))
+        signals, scores = self.rules.process(batch, final=final), self.scorer.score(wallets)
+        suspects = wallets.compress(scores.combined >= flagger.manifest.threshold)
         findings = self.alerter.process(
             wallets,
-            self.scorer.score(wallets),
+            scores,
             self.features.last_block,
-            flagged_tokens=scored.take(self.contract_scorer.flags(scored)),
+            flagged_tokens=flagged,
+            signals=signals,
+            ancestry=Ancestry.of(self.rules.origins, [suspects, flagged.captured.tokens]),
             final=final,
         )
         return Outcome(findings + self.alerter.settle(), captures.evicted, tokens)
+
+    def relabel(self, labels: Sequence[Label]) -> list[Finding]:
+        """They hold from the next batch on, and may close findings at once."""
+        self.rules.roster.update(labels)
+        return self.alerter.relabel(labels)
 
     def rollback(self, block: int) -> None:
         for stage in self._stages.values():

@@ -38,6 +38,8 @@ class Settings(BaseSettings):
     max_contracts: int = Field(50_000, ge=0)
     max_findings: int = Field(1_000_000, ge=1)
     allow: Annotated[frozenset[bytes], NoDecode] = frozenset()
+    watch: Annotated[frozenset[bytes], NoDecode] = frozenset()
+    rules: dict[str, dict[str, Any]] = {}
     memory_rows: int = Field(2_000_000, ge=1)
     temp_dir: Path | None = None
 
@@ -145,7 +147,7 @@ class Settings(BaseSettings):
     def _any_case(cls, value: object) -> object:
         return value.lower() if isinstance(value, str) else value
 
-    @field_validator("allow", mode="before")
+    @field_validator("allow", "watch", mode="before")
     @classmethod
     def _addresses(cls, value: object) -> object:
         entries = value.replace(",", " ").split() if isinstance(value, str) else value

@@ -8,11 +8,12 @@ from typing import BinaryIO
 
 import numpy as np
 
+from txhound.alerts.migration import with_incidents
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
-from txhound.stages import CONTRACTS, Restorable, State, pack
+from txhound.stages import CONTRACTS, RULES, Restorable, State, pack, prefixed, unprefixed
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,8 @@ class Snapshot:
         """`stage` is new and empty."""
         state = {}
         for key, model in stage.snapshot().items():
-            is_later = self.lacks_contracts and CONTRACTS in key.split(".")
+            stage_name = key.partition(".")[0]
+            is_later = stage_name == RULES or (stage_name == CONTRACTS and self.lacks_contracts)
             array = self.state.get(key, model if is_later else None)
             if array is None or array.dtype != model.dtype or array.ndim != model.ndim:
                 raise InputError(f"damaged state: {key} is missing or malformed", self.path)
@@ -60,9 +62,10 @@ def _read_file(path: Path) -> Snapshot:
                     f"state format {version} is not one that this txhound reads: upgrade txhound",
                     path,
                 )
-            state = _from_version_1(dict(archive)) if version == 1 else dict(archive)
-            chain = Chain(str(archive["chain"]))
-            return Snapshot(path, chain, _with_bundle_switches(state), lacks_contracts=version < 3)
+            chain, state = Chain(str(archive["chain"])), _with_bundle_switches(dict(archive))
+            if version < 4:
+                state = _with_incidents(chain, state)
+            return Snapshot(path, chain, state, lacks_contracts=version < 3)
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror or error}", path) from error
     except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError) as error:
@@ -80,11 +83,8 @@ def _with_bundle_switches(state: State) -> State:
     return state
 
 
-def _from_version_1(state: State) -> State:
-    """Its alerter kept no text of findings, and nothing about reorgs."""
+def _with_incidents(chain: Chain, state: State) -> State:
     if "alerter.findings" not in state:
         return state
-    migrated = {**state, "alerter.in_doubt": state["alerter.findings"][:0]}
-    for name in ("alerter.findings", "alerter.undo_findings", "alerter.in_doubt"):
-        migrated[f"{name}_said"] = pack([b""] * len(migrated[name]))
-    return {**migrated, "alerter.last_sent": pack({})}
+    alerter = with_incidents(chain, unprefixed("alerter", state))
+    return {**state, **prefixed("alerter", alerter)}

@@ -17,6 +17,9 @@ BEFORE_GENESIS = -1
 CONTRACTS = "contracts"
 """The prefix of all state that concerns token contracts."""
 
+RULES = "rules"
+"""The prefix of the rule stage's state. What a snapshot lacks of it starts afresh."""
+
 _Value = TypeVar("_Value")
 
 
@@ -27,6 +30,27 @@ class RollbackError(InputError):
         super().__init__(
             f"a revert to block {block} is too deep: the oldest within reach is {oldest_block}"
         )
+
+
+class UndoFloor:
+    """The oldest block that a stage can still return to."""
+
+    def __init__(self, undo_blocks: int) -> None:
+        self._undo_blocks = undo_blocks
+        self.block = BEFORE_GENESIS
+
+    def advance(self, last_block: int, *, final: bool) -> None:
+        self.block = max(self.block, last_block - (0 if final else self._undo_blocks))
+
+    def check(self, block: int) -> None:
+        if block < self.block:
+            raise RollbackError(block, self.block)
+
+    def snapshot(self) -> State:
+        return {"undo_floor": np.array(self.block)}
+
+    def restore(self, state: State) -> None:
+        self.block = int(state["undo_floor"])
 
 
 class Restorable(Protocol):

@@ -5,9 +5,11 @@ from tests.chains import ETH, a_chain, a_phishing_chain, address
 from tests.features.running import after
 from tests.pipelines import a_pipeline, changed, findings_of
 from txhound.alerts.alerter import Alerter
-from txhound.alerts.finding import Severity, finding_uid
+from txhound.alerts.finding import finding_uid
+from txhound.alerts.severity import Severity
 from txhound.chain.addresses import to_hex
 from txhound.chain.networks import Chain
+from txhound.labels.roster import Roster
 from txhound.scoring.scorer import Scores
 from txhound.stages import RollbackError
 
@@ -20,7 +22,8 @@ def revisions(bundle):
 
     def run(*moments, name="thief", **options):
         strict = changed(bundle, threshold=0.9, least_received=2)
-        alerter, raised = Alerter(Chain.ETHEREUM, strict, max_findings=9, **options), []
+        roster, raised = Roster(Chain.ETHEREUM, **options), []
+        alerter = Alerter(Chain.ETHEREUM, strict, roster, max_findings=9)
         wallet = after(a_chain().pay("victim", name, 1)).lookup(address(name))
         for block, (score, received) in enumerate(moments):
             wallet["last_block"], wallet["incoming"]["total"] = block, received
@@ -50,7 +53,7 @@ def test_a_wallet_that_took_in_little_raises_no_alert(revisions):
 
 
 def test_allowed_and_burn_addresses_raise_no_alert(revisions):
-    assert revisions((0.99, 5), allowed={address("thief")}) == [None]
+    assert revisions((0.99, 5), allow={address("thief")}) == [None]
     assert revisions((0.99, 5), name=bytes(18) + b"\xde\xad") == [None]
 
 
@@ -60,11 +63,13 @@ def test_a_phishing_wallet_is_the_only_suspect_and_its_evidence_is_real(bundle):
 
     findings = findings_of(a_pipeline(bundle), chain.records())
 
-    assert {(f.suspect, f.severity, f.caveat) for f in findings} == {(THIEF, Severity.MEDIUM, None)}
+    assert {(f.flag.suspect, f.severity, f.flag.caveat) for f in findings} == {
+        (THIEF, Severity.MEDIUM, None)
+    }
     for finding in findings:
-        assert len(finding.reasons) >= 3
-        assert finding.neighbours
-        for transfer in (neighbour.largest_transfer for neighbour in finding.neighbours):
+        assert len(finding.flag.reasons) >= 3
+        assert finding.flag.neighbours
+        for transfer in (neighbour.largest_transfer for neighbour in finding.flag.neighbours):
             row = by_hash[transfer.transaction_hash]
             assert transfer.from_address == to_hex(row["from_address"])
             assert transfer.to_address == to_hex(row["to_address"])
@@ -85,7 +90,7 @@ def test_on_a_chain_that_was_not_validated_an_alert_is_low_and_says_so(bundle):
     finding, *_ = findings_of(a_pipeline(bundle, Chain.BSC), a_phishing_chain().records())
 
     assert finding.severity is Severity.LOW
-    assert finding.caveat == "The model was not validated on BSC."
+    assert finding.flag.caveat == "The model was not validated on BSC."
 
 
 def test_finding_ids_depend_on_chain_detector_and_address_and_never_change():
@@ -107,17 +112,17 @@ def test_evidence_keeps_every_wei_and_admits_a_missing_hash(bundle):
         a_pipeline(changed(bundle, threshold=1e-9, least_received=10)), chain.records()
     )
 
-    largest = finding.neighbours[0].largest_transfer
+    largest = finding.flag.neighbours[0].largest_transfer
     assert (largest.transaction_hash, largest.value_wei) == (None, 9 * ETH + 1)
 
 
-def test_the_ledger_stays_within_its_capacity(bundle, simulation):
+def test_the_docket_stays_within_its_capacity(bundle, simulation):
     pipeline = a_pipeline(bundle, max_findings=2)
 
     findings = findings_of(pipeline, simulation.records)
 
-    assert len({finding.suspect for finding in findings}) > 2
-    assert len(pipeline.alerter.wallets.ledger.suspects) == 2
+    assert len({finding.flag.suspect for finding in findings}) > 2
+    assert len(pipeline.alerter.wallets) == 2
 
 
 def test_rollback_past_the_journal_is_refused(bundle):

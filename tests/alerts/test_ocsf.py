@@ -10,8 +10,10 @@ from jsonschema import ValidationError
 
 from tests.findings import SUSPECT, TIMESTAMP, a_finding, a_neighbour, an_address
 from tests.ocsf_schema import validate_ocsf
-from txhound.alerts.finding import Activity, Finding, Neighbour, Severity, Transfer
+from txhound.alerts.finding import Finding
+from txhound.alerts.flag import Activity, Neighbour, Transfer
 from txhound.alerts.ocsf import to_ocsf
+from txhound.alerts.severity import Severity
 from txhound.chain.networks import Chain
 
 FORMAT_PAGE = Path(__file__).parents[2] / "docs" / "alert-format.md"

@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.chains import a_phishing_chain, address, blocks_of, chains, through
+from tests.chains import a_phishing_chain, blocks_of, chains, through
 from tests.ocsf_schema import validate_ocsf
 from tests.pipelines import a_pipeline, eager, findings_of
+from tests.rules.running import still_open
 from txhound.alerts.finding import Turn
 from txhound.alerts.ocsf import to_ocsf
 from txhound.chain.records import ChainBatch
@@ -72,21 +73,6 @@ def test_an_orphaned_update_gives_way_to_the_revision_before_it(bundle):
     assert alert_of(restated)["activity_id"] == 2
 
 
-def test_an_orphaned_update_of_a_finding_whose_text_was_not_kept_loses_its_evidence(bundle):
-    first, second = after_two_alerts(bundle)[1:]
-    pipeline = a_pipeline(bundle, undo_blocks=99)
-    pipeline.process(through(RECORDS, first.block_number))
-    pipeline.alerter.wallets.ledger.get(address("thief")).said = b""
-    pipeline.process(RECORDS.after(first.block_number))
-
-    pipeline.rollback(second.block_number - 1)
-    (restated,) = pipeline.process(NOTHING).findings
-
-    assert (restated.score, restated.turn) == (first.score, Turn.RESTATED)
-    assert max(n.largest_transfer.block_number for n in restated.neighbours) <= first.block_number
-    assert "removed blocks" in restated.caveat
-
-
 def test_a_closed_finding_that_is_raised_later_is_new_again_with_a_later_revision(bundle):
     pipeline, first, _ = after_two_alerts(bundle)
     pipeline.rollback(first.block_number - 1)
@@ -116,7 +102,8 @@ def test_after_any_reorgs_and_restarts_the_open_findings_are_those_of_the_final_
         chain = ChainBatch.joined([through(chain, fork), branch.records().after(fork)])
 
     latest = {finding.uid: finding for finding in sent}
-    standing = {uid: content(f) for uid, f in latest.items() if f.turn is not Turn.ORPHANED}
-    assert standing == {f.uid: content(f) for f in findings_of(a_pipeline(eager(bundle)), chain)}
+    standing = {uid: content(f) for uid, f in latest.items() if not f.turn.closes}
+    straight = still_open(findings_of(a_pipeline(eager(bundle)), chain))
+    assert standing == {f.uid: content(f) for f in straight}
     for uid, last in latest.items():
         assert [f.revision for f in sent if f.uid == uid] == list(range(1, last.revision + 1))

@@ -49,7 +49,7 @@ def test_alerts_go_to_standard_output_as_valid_ocsf(txhound, simulated_folder, s
     assert len({alert["metadata"]["uid"] for alert in alerts}) == len(alerts)
     assert all(alert["unmapped"]["replay"] for alert in alerts)
     assert "device c" in err
-    assert f"Raised {len(alerts)} alerts on {len(suspects_of(alerts))} wallets" in err
+    assert f"Raised {len(alerts)} alerts on {len(suspects_of(alerts))} findings" in err
 
 
 def test_the_python_api_gives_the_commands_alerts(txhound, simulated_folder):

@@ -13,8 +13,9 @@ from tests.contracts.tokens import SUPPLY, a_launch, a_rug_pull, eager_for_token
 from tests.ocsf_schema import validate_ocsf
 from tests.pipelines import a_pipeline, eager, findings_of
 from tests.test_pipeline import shifted
-from txhound.alerts.finding import Severity, Turn
+from txhound.alerts.finding import Turn
 from txhound.alerts.ocsf import replayed_now
+from txhound.alerts.severity import Severity
 from txhound.bundles.bundle import save_bundle
 from txhound.chain.addresses import to_hex
 from txhound.chain.networks import Chain
@@ -67,7 +68,7 @@ def test_an_alert_names_the_token_its_related_tokens_and_exact_evidence_but_no_w
     assert (sibling["data"]["shared_wallets"], sibling["data"]["same_creator"]) == (1, True)
     assert withdrawal["from_address"] == to_hex(address("pool of token"))
     assert (withdrawal["asset"], int(withdrawal["amount"])) == (token["uid"], SUPPLY * 894 // 1000)
-    assert len(finding.reasons) == 4
+    assert len(finding.flag.reasons) == 4
     assert "{" not in alert["finding_info"]["desc"]
 
 
@@ -75,7 +76,7 @@ def test_on_a_chain_that_it_was_not_validated_on_an_alert_is_low_and_says_so(kee
     finding, *_ = findings_of(a_pipeline(keen, Chain.BSC), a_rug_pull().records())
 
     assert finding.severity is Severity.LOW
-    assert finding.caveat == "The model was not validated on BSC."
+    assert finding.flag.caveat == "The model was not validated on BSC."
 
 
 @pytest.mark.parametrize(
@@ -118,8 +119,8 @@ def test_batch_size_the_cache_and_the_year_change_no_bit_of_a_score(keen, chain,
         patch.setattr(contract_scorer, "_MOST_CACHED", 1)
         assert findings_of(a_pipeline(keen), records, rows) == expected
     moved = findings_of(a_pipeline(keen), shifted(records, seconds // 12, seconds))
-    assert [(f.uid, f.score, f.reasons) for f in moved] == [
-        (f.uid, f.score, f.reasons) for f in expected
+    assert [(f.uid, f.flag.score, f.flag.reasons) for f in moved] == [
+        (f.uid, f.flag.score, f.flag.reasons) for f in expected
     ]
 
 

@@ -6,7 +6,7 @@ from neo4j import GraphDatabase
 
 from tests.chains import DAY, HOUR, a_chain, address
 from tests.findings import a_finding
-from txhound.alerts.finding import RelatedContract
+from txhound.alerts.flag import RelatedContract
 from txhound.alerts.ocsf import to_ocsf
 from txhound.chain.addresses import to_hex
 from txhound.chain.networks import Chain

@@ -5,7 +5,7 @@ import pytest
 from tests.chains import address
 from tests.findings import a_finding
 from tests.graph.graphs import ETHEREUM, alert_of, hex_of
-from txhound.alerts.finding import Severity
+from txhound.alerts.severity import Severity
 from txhound.errors import InputError
 
 FINDING = a_finding(suspect=hex_of("thief"))

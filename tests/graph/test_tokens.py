@@ -10,7 +10,7 @@ import pytest
 from tests.chains import DAY, a_chain, address
 from tests.findings import a_token_finding
 from tests.graph.graphs import ETHEREUM, alert_of, hex_of, token_score, write_theft
-from txhound.alerts.finding import TokenCase
+from txhound.alerts.flag import TokenCase
 from txhound.chain.networks import Chain
 from txhound.features.layout import WALLET
 from txhound.scoring.scorer import Scores

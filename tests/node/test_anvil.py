@@ -86,7 +86,7 @@ def assert_state_is_of_the_final_chain(path, anvil, bundle):
     read_snapshot(path).restore_into(followed)
     clean.process(final_chain(anvil))
     np.testing.assert_array_equal(*(by_address(p.features.wallets) for p in (followed, clean)))
-    assert followed.alerter.wallets.ledger.suspects == clean.alerter.wallets.ledger.suspects
+    assert followed.alerter.wallets.keys == clean.alerter.wallets.keys
 
 
 def activities(alerts, suspect):

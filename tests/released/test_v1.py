@@ -58,7 +58,7 @@ def test_the_snapshot_restores_whole_with_its_undo_journal():
     restored, fresh, block = pipeline(), pipeline(), RECORDS.last_block - 3
     read_snapshot(V1 / "snapshot.npz").restore_into(restored)
     assert features_of(restored.features, "thief")["distinct_senders"] == 12
-    assert restored.alerter.wallets.ledger.get(address("thief"))
+    assert restored.alerter.wallets.get(address("thief"))
     assert restored.features.evicted_at(address("victim 0"))
 
     restored.rollback(block)

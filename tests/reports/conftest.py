@@ -1,6 +1,7 @@
 import pytest
 
 from tests.reports.summaries import a_summary
+from txhound.reports.cases import Cases
 from txhound.reports.page import render_report
 
 
@@ -15,7 +16,8 @@ def open_report(browser, tmp_path):
     context.on("request", lambda sent: sent.url == path.as_uri() or complaints.append(sent.url))
 
     def open_report(findings, **summary_changes):
-        path.write_text(render_report(a_summary(**summary_changes), findings), encoding="utf-8")
+        markup = render_report(a_summary(**summary_changes), Cases(findings))
+        path.write_text(markup, encoding="utf-8")
         page = context.new_page()
         page.goto(path.as_uri())
         return page

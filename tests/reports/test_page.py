@@ -3,7 +3,8 @@ from dataclasses import replace
 import pytest
 
 from tests.findings import SUSPECT, TIMESTAMP, a_finding, a_hash, a_neighbour, an_address
-from txhound.alerts.finding import Activity, Severity
+from txhound.alerts.flag import Activity
+from txhound.alerts.severity import Severity
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 from tests.findings import SUSPECT, a_finding, a_hash, a_token_finding, an_address
 from tests.reports.test_page import listed, texts
-from txhound.alerts.finding import TokenCase
+from txhound.alerts.flag import TokenCase
 
 RUG, TWIN, COUSIN, POOL, CREATOR = map(an_address, ["rug", "twin", "cousin", "pool", "creator"])
 

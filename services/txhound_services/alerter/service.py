@@ -14,6 +14,8 @@ from txhound.alerts.ocsf import now_ms, to_ocsf
 from txhound.bundles.bundle import load_bundle
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
+from txhound.labels.roster import Roster
+from txhound.rules.ancestry import Ancestry
 from txhound.settings import Settings
 from txhound.stages import State, pack, prefixed, unprefixed
 from txhound_services.alerter.shadow import ShadowWatch, Trial
@@ -50,7 +52,7 @@ class ChainAlerts(StatefulHandler):
         self._alerter = Alerter(
             chain,
             bundles.configured,
-            allowed=settings.allow,
+            Roster(chain, allow=settings.allow, watch=settings.watch),
             max_findings=settings.max_findings,
             undo_blocks=settings.undo_blocks,
         )
@@ -109,7 +111,7 @@ class ChainAlerts(StatefulHandler):
         self._advanced_at = time.monotonic()
 
     def _alert(self, header: Wallets, scored: Scored) -> None:
-        if header.bundle != self._alerter.bundle_version:
+        if header.bundle != self._alerter.flagger.manifest.version:
             self._switch(header)
         self._shadow.add(header)
         findings = self._alerter.process(
@@ -117,6 +119,8 @@ class ChainAlerts(StatefulHandler):
             scored.suspect_scores,
             header.last_block,
             flagged_tokens=scored.flagged_tokens,
+            signals=scored.ruled.signals,
+            ancestry=Ancestry(scored.ruled.descents),
             final=header.replay,
         )
         if not header.more:

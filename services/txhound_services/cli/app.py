@@ -8,6 +8,7 @@ import typer
 
 from txhound import __version__
 from txhound.errors import InputError
+from txhound_services.cli.calibrate import calibrate
 from txhound_services.cli.console import say
 from txhound_services.cli.demo import demo
 from txhound_services.cli.download import download
@@ -19,7 +20,7 @@ from txhound_services.cli.labels import labels
 from txhound_services.cli.models import models
 from txhound_services.cli.replay import replay
 from txhound_services.cli.scan import scan
-from txhound_services.cli.serve import serve, up
+from txhound_services.cli.serve import send_test, serve, up
 from txhound_services.cli.tails import alerts, dead_letters
 from txhound_services.cli.trace import trace
 from txhound_services.cli.training import train
@@ -27,8 +28,8 @@ from txhound_services.cli.training import train
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Files": [demo, scan, inspect, explain, download],
-    "Streaming": [up, serve, follow, replay, alerts, dead_letters, trace],
-    "Models": [train, evaluate],
+    "Streaming": [up, serve, follow, replay, alerts, dead_letters, send_test, trace],
+    "Models": [train, evaluate, calibrate],
 }
 for panel, commands in _COMMANDS.items():
     for command in commands:

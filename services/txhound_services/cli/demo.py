@@ -24,6 +24,7 @@ def demo(
     from txhound.bundles.bundle import load_bundle
     from txhound.chain.addresses import parse_address
     from txhound.pipeline import Pipeline
+    from txhound.reports.cases import Cases
     from txhound.reports.page import render_report
     from txhound.reports.summary import ScanSummary, Volume
     from txhound.settings import load_settings
@@ -35,7 +36,8 @@ def demo(
         bundle = load_bundle(settings.model)
         simulation = simulate(seed=seed, rugs=_RUGS, honest_tokens=_HONEST_TOKENS)
         contracts = bundle.manifest.contracts if settings.max_contracts else None
-        findings = Pipeline(Chain.ETHEREUM, bundle, settings).process(simulation.records).findings
+        pipeline = Pipeline(Chain.ETHEREUM, bundle, settings)
+        cases = Cases(pipeline.process(simulation.records).findings)
         summary = ScanSummary.of(
             Volume([simulation.records]),
             chain=Chain.ETHEREUM,
@@ -47,15 +49,17 @@ def demo(
             contract_threshold=contracts.threshold if contracts else None,
             simulated=True,
         )
-        file.write(render_report(summary, findings).encode())
+        file.write(render_report(summary, cases).encode())
 
     wallets: set[bytes] = set()
     tokens: set[bytes] = set()
-    for finding in {finding.uid: finding for finding in findings}.values():
-        address = parse_address(finding.suspect)
-        (tokens if finding.token else wallets).add(address)
-        kind, role = "token " if finding.token else "wallet", simulation.roles[address]
-        typer.echo(f"{finding.suspect}  {kind}  score {finding.score:.3f}  simulated role: {role}")
+    for finding in (case.latest for case in cases.gravest_first()):
+        for flag in finding.flags:
+            (tokens if flag.token else wallets).add(parse_address(flag.suspect))
+        for suspect in finding.suspects[:1]:
+            role = simulation.roles[parse_address(suspect)]
+            what = f"{finding.severity.name.title():8}  {', '.join(finding.detectors):17}"
+            typer.echo(f"{suspect}  {what}  simulated role: {role}")
     say(_tally(wallets, simulation.labels, "phishing wallets", "addresses"))
     rugs = _tally(tokens, simulation.token_labels, "rug pulls", "tokens")
     say(rugs if contracts else "Tokens were not scored.")

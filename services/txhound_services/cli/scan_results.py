@@ -1,16 +1,18 @@
 """Runs a scan for the command line, making all its outputs in one pass over the batches."""
 
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from typing import BinaryIO
 
 import msgspec
 
-from txhound.alerts.finding import Finding
 from txhound.alerts.ocsf import replayed_now
+from txhound.alerts.severity import Severity
 from txhound.chain.addresses import parse_address
 from txhound.chain.records import ChainBatch
 from txhound.pipeline import Outcome
+from txhound.reports.cases import Cases
 from txhound.reports.summary import ScanSummary, Volume
 from txhound.scanning import Scan
 from txhound.scoring.score_sheet import CONTRACT_KIND, WALLET_KIND, ScoreSheet
@@ -30,11 +32,12 @@ class ScanResults:
         self._report_file = report
         self._sheet = ScoreSheet(job.pipeline.scorer, job.pipeline.contract_scorer)
         self._volume = Volume()
-        self._findings: list[Finding] = []
+        self._cases = Cases()
+        self._open: dict[str, Severity] = {}
         alerter = job.pipeline.alerter
         self._earlier_suspects = {
-            WALLET_KIND: set(alerter.wallets.ledger.suspects),
-            CONTRACT_KIND: set(alerter.contracts.ledger.suspects),
+            WALLET_KIND: set(alerter.wallets.keys),
+            CONTRACT_KIND: set(alerter.contracts.keys),
         }
         self._suspects: dict[str, set[bytes]] = {WALLET_KIND: set(), CONTRACT_KIND: set()}
         self._alerts = self._evicted = 0
@@ -63,7 +66,8 @@ class ScanResults:
             self._report_file.write(self._page(sources).encode(errors="replace"))
 
     def totals_line(self, seconds: float) -> str:
-        job, tokens = self._job, len(self._suspects[CONTRACT_KIND])
+        job, counts = self._job, sorted(Counter(self._open.values()).items(), reverse=True)
+        severities = ", ".join(f"{count:,} {severity.name.title()}" for severity, count in counts)
         return (
             f"Scanned {job.scanned.transactions:,} transactions and "
             f"{job.scanned.token_transfers:,} token transfers "
@@ -71,8 +75,8 @@ class ScanResults:
             f"Tracking {len(job.pipeline.features.wallets):,} addresses and "
             f"{len(job.pipeline.tokens.tokens):,} tokens; "
             f"evicted {self._evicted:,}. "
-            f"Raised {self._alerts:,} alerts on {len(self._suspects[WALLET_KIND]):,} wallets"
-            + (f" and {tokens:,} tokens." if tokens else ".")
+            f"Raised {self._alerts:,} alerts on {len(self._open):,} findings"
+            + (f": {severities}." if severities else ".")
         )
 
     def _add(self, batch: ChainBatch, outcome: Outcome) -> None:
@@ -83,15 +87,20 @@ class ScanResults:
         self._alerts += len(outcome.findings)
         self._evicted += len(outcome.evicted)
         for finding in outcome.findings:
-            kind = CONTRACT_KIND if finding.token else WALLET_KIND
-            self._suspects[kind].add(parse_address(finding.suspect))
+            if finding.turn.closes:
+                self._open.pop(finding.uid, None)
+            else:
+                self._open[finding.uid] = finding.severity
+            for flag in finding.flags:
+                kind = CONTRACT_KIND if flag.token else WALLET_KIND
+                self._suspects[kind].add(parse_address(flag.suspect))
         if self._scores_file:
             self._sheet.add_parties(batch)
             self._sheet.add(outcome.evicted)
             self._sheet.add_tokens(outcome.tokens)
         if self._report_file:
             self._volume.add(batch)
-            self._findings += outcome.findings
+            self._cases.add(outcome.findings)
 
     def _page(self, sources: Sequence[str]) -> str:
         from txhound.reports.page import render_report
@@ -109,4 +118,4 @@ class ScanResults:
             contract_threshold=contracts.threshold if contracts else None,
             simulated=False,
         )
-        return render_report(summary, self._findings)
+        return render_report(summary, self._cases)

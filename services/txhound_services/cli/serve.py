@@ -1,4 +1,4 @@
-"""`txhound serve` and `txhound up`: the streaming services."""
+"""`txhound serve`, `up` and `send-test`: the streaming services, and a test alert."""
 
 import pkgutil
 import sys
@@ -9,6 +9,7 @@ import typer
 
 from txhound.errors import InputError
 from txhound_services.cli import options
+from txhound_services.cli.console import say
 
 
 class ServiceName(StrEnum):
@@ -16,6 +17,7 @@ class ServiceName(StrEnum):
     SCORER = "scorer"
     ALERTER = "alerter"
     GRAPH = "graph"
+    FORWARDER = "forwarder"
     TRAINER = "trainer"
 
 
@@ -24,6 +26,7 @@ _CLASSES = {
     ServiceName.SCORER: "txhound_services.scorer.service:ScorerService",
     ServiceName.ALERTER: "txhound_services.alerter.service:AlerterService",
     ServiceName.GRAPH: "txhound_services.graph.service:GraphService",
+    ServiceName.FORWARDER: "txhound_services.forwarder.service:ForwarderService",
     ServiceName.TRAINER: "txhound_services.trainer.service:TrainerService",
 }
 
@@ -78,6 +81,8 @@ def up(
         names.append(ServiceName.GRAPH)
     elif graph is None:
         structlog.get_logger().warning("running without the graph: neo4j_password is not set")
+    if settings.destinations:
+        names.append(ServiceName.FORWARDER)
     if trainer:
         names.append(ServiceName.TRAINER)
     given = {"stream": stream, "model": model, "device": device, "config": config}
@@ -85,3 +90,30 @@ def up(
     # -P keeps files in the working directory from being imported.
     command = [sys.executable, "-P", "-m", "txhound_services", "serve"]
     raise typer.Exit(supervise([[*command, name.value, *flags] for name in names]))
+
+
+def send_test(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[DESTINATION]...", help="Default: all of them.")
+    ] = None,
+    stream: options.StreamOption = None,
+    config: options.ConfigOption = None,
+) -> None:
+    """Send a test alert straight to the forwarder's destinations. It needs no Kafka."""
+    from txhound.settings import load_settings
+    from txhound_services.forwarder import notices
+    from txhound_services.forwarder.destinations.dialect import Fate
+    from txhound_services.forwarder.endpoint import endpoints_of
+
+    settings, failed = load_settings(config, stream=stream), []
+    for endpoint in endpoints_of(settings, names or ()):
+        outcome = endpoint.send_one(
+            notices.trial(settings.stream, endpoint.settings.least_severity)
+        )
+        if outcome.fate is Fate.DELIVERED:
+            say(f"{endpoint.name}: delivered")
+        else:
+            say(f"{endpoint.name}: {outcome.cause}")
+            failed.append(endpoint.name)
+    if failed:
+        raise InputError(f"the test alert did not reach {', '.join(failed)}")

@@ -1,4 +1,4 @@
-"""Raw blocks in, numbered batches of wallets and tokens that are due a score out."""
+"""Raw blocks in, numbered batches out: signals, and wallets and tokens that are due a score."""
 
 import numpy as np
 import structlog
@@ -9,14 +9,16 @@ from txhound.bundles.store import BundleStore
 from txhound.chain.networks import Chain
 from txhound.contracts.stage import TokenStage
 from txhound.features.stage import FeatureStage
+from txhound.rules.ancestry import descents
+from txhound.rules.stage import RuleStage
 from txhound.settings import Settings
-from txhound.stages import CONTRACTS, State, pack, prefixed, unpack, unprefixed
+from txhound.stages import CONTRACTS, RULES, State, pack, prefixed, unpack, unprefixed
 from txhound_services.features.batching import batches
 from txhound_services.features.switchboard import Switchboard
 from txhound_services.models.lineup import Lineup
 from txhound_services.streaming import metrics
 from txhound_services.streaming.batches import Batch, Gap, Reverted, Wallets
-from txhound_services.streaming.bodies import Due
+from txhound_services.streaming.bodies import Due, Ruled
 from txhound_services.streaming.messages import Message
 from txhound_services.streaming.raw import (
     SKIPPED,
@@ -46,6 +48,7 @@ class FeatureService(Service):
         self._configured = Pin.of(bundle.manifest)
         FeatureStage.warm_up()
         TokenStage.warm_up()
+        RuleStage.warm_up(settings)
 
     def open(self, context: Context, topic: Topic, partition: int) -> Handler:
         return ChainFeatures(context, CHAIN_OF[partition], self._bundles, self._configured)
@@ -64,6 +67,7 @@ class ChainFeatures(StatefulHandler):
         self._tokens = TokenStage(
             max_contracts=settings.max_contracts, undo_blocks=settings.undo_blocks
         )
+        self._rules = RuleStage(chain, settings, undo_blocks=settings.undo_blocks)
         self._switchboard = Switchboard(context, chain, bundles, configured)
         self._next_sequence = 0
 
@@ -91,6 +95,7 @@ class ChainFeatures(StatefulHandler):
         return {
             **prefixed("features", self._stage.snapshot()),
             **prefixed(CONTRACTS, self._tokens.snapshot()),
+            **prefixed(RULES, self._rules.snapshot()),
             "next_sequence": np.array(self._next_sequence),
             "lineup": pack(self._switchboard.lineup),
         }
@@ -98,6 +103,7 @@ class ChainFeatures(StatefulHandler):
     def restore(self, state: State) -> None:
         self._stage.restore(unprefixed("features", state))
         self._tokens.restore(unprefixed(CONTRACTS, state))
+        self._rules.restore(unprefixed(RULES, state))
         self._next_sequence = int(state["next_sequence"])
         self._switchboard.lineup = unpack(state["lineup"], Lineup)
 
@@ -108,7 +114,10 @@ class ChainFeatures(StatefulHandler):
             metrics.REPEATED_RECORDS.labels(chain).inc(blocks.records.rows - records.rows)
             log.warning("passing over applied blocks", chain=chain, block=source.first_block)
         captures = self._stage.process(records, final=source.replay)
-        due = Due(captures.milestones, self._tokens.process(records, final=source.replay))
+        tokens = self._tokens.process(records, final=source.replay)
+        signals = self._rules.process(records, final=source.replay)
+        ancestry = descents(self._rules.origins, [captures.milestones, tokens.tokens])
+        due = Due(captures.milestones, tokens, Ruled(signals, ancestry))
         span = source.first_block, source.last_block
         lineup = self._switchboard.lineup
         parts = list(batches(due, lineup))
@@ -139,6 +148,7 @@ class ChainFeatures(StatefulHandler):
     def _revert(self, block: int) -> None:
         self._stage.rollback(block)
         self._tokens.rollback(block)
+        self._rules.rollback(block)
         self._send(Reverted(block, chain=self._chain, sequence=self._number()))
         log.info("reverted", chain=self._chain, block=block)
 

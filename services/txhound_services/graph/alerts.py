@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from txhound.alerts.finding import Severity
 from txhound.alerts.ocsf import FORMAT_VERSION
+from txhound.alerts.severity import Severity
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound_services.graph.connection import Statement

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from txhound.alerts.finding import RelatedContract
+from txhound.alerts.flag import RelatedContract
 from txhound.chain.addresses import to_hex
 from txhound.features.layout import Records
 from txhound_services.graph.removal import DELETE_IF_BARE

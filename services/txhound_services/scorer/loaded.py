@@ -4,7 +4,7 @@ import threading
 import time
 from collections import OrderedDict
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import structlog
@@ -54,10 +54,9 @@ class Loaded:
             raise InputError(f"a model fails: {' '.join(str(error).split())[:300]}") from error
         material = due.wallets["incoming"]["total"] >= self.manifest.least_received
         token_flags, unscored = self.contract_scorer.flags(tokens), len(due.tokens) - len(tokens)
+        scored = Scored.of(due.wallets, scores, self.manifest.threshold)
         return Verdicts(
-            Scored.of(due.wallets, scores, self.manifest.threshold).with_tokens(
-                tokens, token_flags
-            ),
+            replace(scored.with_tokens(tokens, token_flags), ruled=due.ruled),
             np.r_[scores.combined, tokens.scores.combined, np.full(unscored, NO_EVIDENCE)],
             np.r_[
                 material & (scores.combined >= self.manifest.threshold),

@@ -7,15 +7,19 @@ its field names, where Arrow would take it apart into some ninety columns and ba
 import io
 import zipfile
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypeAlias
+from typing import Annotated, Any, Self, TypeAlias
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from txhound.alerts.signal import Signal
 from txhound.contracts.captures import TokenCaptures
 from txhound.contracts.layout import CAPTURE, MOST_RELATED, TOKEN
 from txhound.features.layout import WALLET, Records, addresses_of
+from txhound.rules.ancestry import DESCENT
 from txhound.scoring.contract_scorer import ScoredTokens
 from txhound.scoring.scorer import Scores
 from txhound.stages import CONTRACTS, prefixed, unprefixed
@@ -27,25 +31,50 @@ WALLETS_PER_BATCH = 512
 _SCORED = np.dtype([("address", "V20"), ("block", "i8"), ("score", "f8")])
 _RELATED = np.dtype([("address", "V20"), ("shared", "i1"), ("same_creator", "?"), ("weight", "f4")])
 _LINKED = np.dtype([*_SCORED.descr, ("related", _RELATED, MOST_RELATED)])
-_NUMBERS = np.dtype("f8")
+_NUMBERS, _BYTES = np.dtype("f8"), np.dtype("u1")
+_SIGNALS = msgspec.json.Decoder(list[Annotated[tuple[Signal, ...], msgspec.Meta(min_length=1)]])
 
 _Arrays: TypeAlias = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Ruled:
+    """What the rule stage adds to a batch. The scorer only passes it on."""
+
+    signals: Sequence[tuple[Signal, ...]] = ()
+    descents: Records = field(default_factory=lambda: np.empty(0, DESCENT))
+
+    def arrays(self) -> _Arrays:
+        arrays: _Arrays = {"descents": self.descents} if len(self.descents) else {}
+        if self.signals:
+            arrays["signals"] = np.frombuffer(msgspec.json.encode(self.signals), np.uint8)
+        return arrays
+
+    @classmethod
+    def read(cls, arrays: _Arrays) -> Self:
+        arrays = {"descents": cls().descents, "signals": np.frombuffer(b"[]", np.uint8), **arrays}
+        try:
+            signals = _SIGNALS.decode(_array(arrays, "signals", _BYTES).tobytes())
+        except (ValueError, msgspec.DecodeError) as error:
+            raise BadMessageError(f"its signals are invalid: {str(error)[:200]}") from error
+        return cls(signals, _array(arrays, "descents", DESCENT))
 
 
 @dataclass(frozen=True)
 class Due:
     wallets: Records
     tokens: TokenCaptures = field(default_factory=TokenCaptures)
+    ruled: Ruled = field(default_factory=Ruled)
 
     def encode(self) -> bytes:
         tokens = prefixed(CONTRACTS, vars(self.tokens)) if self.tokens else {}
-        return _pack({"wallets": self.wallets, **tokens})
+        return _pack({"wallets": self.wallets, **tokens, **self.ruled.arrays()})
 
     @classmethod
     def decode(cls, body: bytes) -> Self:
         arrays = _unpack(body)
         wallets, tokens = _array(arrays, "wallets", WALLET), dict(unprefixed(CONTRACTS, arrays))
-        return cls(wallets, _captures(tokens)) if tokens else cls(wallets)
+        return cls(wallets, _captures(tokens) if tokens else TokenCaptures(), Ruled.read(arrays))
 
 
 @dataclass(frozen=True)
@@ -58,6 +87,7 @@ class Scored:
     every_token: Records = field(default_factory=lambda: np.empty(0, _LINKED))
     """As `every`, with the tokens `related` to each. `shared` is 0 in an empty place."""
     flagged_tokens: ScoredTokens = field(default_factory=ScoredTokens)
+    ruled: Ruled = field(default_factory=Ruled)
 
     @classmethod
     def of(cls, wallets: Records, scores: Scores, threshold: float) -> Self:
@@ -84,7 +114,7 @@ class Scored:
         if len(self.every_token):
             tokens = {"every": self.every_token, "attention": flagged.attention}
             tokens |= vars(flagged.captured) | _score_arrays(flagged.scores)
-        wallets = {"every": self.every, "suspects": self.suspects}
+        wallets = {"every": self.every, "suspects": self.suspects, **self.ruled.arrays()}
         return _pack(
             {**wallets, **_score_arrays(self.suspect_scores), **prefixed(CONTRACTS, tokens)}
         )
@@ -95,12 +125,12 @@ class Scored:
         suspects, tokens = _array(arrays, "suspects", WALLET), dict(unprefixed(CONTRACTS, arrays))
         wallets = _array(arrays, "every", _SCORED), suspects, _scores(arrays, len(suspects))
         if not tokens:
-            return cls(*wallets)
+            return cls(*wallets, ruled=Ruled.read(arrays))
         captured, attention = _captures(tokens), _array(tokens, "attention", _NUMBERS, 2)
         if attention.shape != captured.related.shape:
             raise BadMessageError("its weights are not one for each link")
         flagged = ScoredTokens(captured, _scores(tokens, len(captured)), attention)
-        return cls(*wallets, _array(tokens, "every", _LINKED), flagged)
+        return cls(*wallets, _array(tokens, "every", _LINKED), flagged, Ruled.read(arrays))
 
 
 def _captures(arrays: _Arrays) -> TokenCaptures:

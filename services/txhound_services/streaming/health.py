@@ -3,7 +3,7 @@
 import json
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from http import HTTPStatus
 from http.server import ThreadingHTTPServer
 
@@ -25,7 +25,6 @@ class Health:
         self._outage = outage
         self._good_at: float | None = None
         self._trouble: str | None = "starting"
-        metrics.HEALTHY.set_function(lambda: self.problem() is None)
 
     def report(self, trouble: str | None) -> None:
         """None when every partition has either advanced or nothing to do."""
@@ -39,7 +38,15 @@ class Health:
         return self._outage() or self._trouble or "the processing loop is stuck"
 
 
-def serve_http(health: Health, settings: Settings, usual_port: int) -> None:
+def serve_http(health: Health | Sequence[Health], settings: Settings, usual_port: int) -> None:
+    """Several loops are healthy if each of them is."""
+    loops = [health] if isinstance(health, Health) else health
+
+    def problems() -> str | None:
+        return "; ".join(dict.fromkeys(filter(None, (loop.problem() for loop in loops)))) or None
+
+    metrics.HEALTHY.set_function(lambda: problems() is None)
+
     class Routes(MetricsHandler):
         timeout = 10
 
@@ -48,7 +55,7 @@ def serve_http(health: Health, settings: Settings, usual_port: int) -> None:
             if path == "/metrics":
                 super().do_GET()
             elif path == "/health":
-                problem = health.problem()
+                problem = problems()
                 self.send_response(HTTPStatus.SERVICE_UNAVAILABLE if problem else HTTPStatus.OK)
                 self.send_header("Content-Type", "application/json")
                 self.end_headers()

@@ -19,17 +19,25 @@ log = structlog.get_logger()
 class OutageError(InputError):
     """Something outside does not answer. The same call may succeed later."""
 
+    retry_after_seconds: float = 0
+    """The least pause before that, if the other side asked for one."""
+
 
 class InterruptedWaitError(Exception):
     """The process was told to stop during an outage. Work in hand must not be committed."""
 
 
 class Patience:
-    def __init__(self) -> None:
-        self.stopping = threading.Event()
+    def __init__(self, stopping: threading.Event | None = None) -> None:
+        self.stopping = stopping or threading.Event()
         self.waiting_for: str | None = None
 
-    def retry(self, attempt: Callable[[], _Result], *outages: type[Exception]) -> _Result:
+    def retry(
+        self,
+        attempt: Callable[[], _Result],
+        *outages: type[Exception],
+        longest_pause_seconds: float = _LONGEST_PAUSE_SECONDS,
+    ) -> _Result:
         pause, outages = _FIRST_PAUSE_SECONDS, (OutageError, *outages)
         while True:
             try:
@@ -38,9 +46,10 @@ class Patience:
                 if self.waiting_for is None:
                     log.warning("waiting out an outage", cause=str(error))
                 self.waiting_for = str(error)
-                if self.stopping.wait(pause):
+                asked = error.retry_after_seconds if isinstance(error, OutageError) else 0
+                if self.stopping.wait(max(pause, asked)):
                     raise InterruptedWaitError from error
-                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+                pause = min(2 * pause, longest_pause_seconds)
             else:
                 if self.waiting_for is not None:
                     log.info("the outage is over")

@@ -4,8 +4,9 @@ import asyncio
 import gc
 import os
 import signal
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import NoReturn, TypeVar
@@ -14,7 +15,6 @@ import structlog
 
 from txhound.errors import InputError
 from txhound.settings import Settings
-from txhound_services.streaming import metrics
 from txhound_services.streaming.broker import Broker
 from txhound_services.streaming.consumer import GroupConsumer, Place
 from txhound_services.streaming.health import Health, serve_http
@@ -35,22 +35,37 @@ log = structlog.get_logger()
 
 def run_service(kind: type[Service], settings: Settings) -> NoReturn:
     """Exits 0 when told to stop, 2 for something the operator must fix, and 1 for a bug."""
-    patience = Patience()
+    stopping = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: patience.stopping.set())
+        signal.signal(number, lambda *_: stopping.set())
     try:
-        service = kind(settings)
-        health = Health(settings.stall_seconds, lambda: patience.waiting_for)
-        serve_http(health, settings, service.usual_port)
-        broker = Broker(settings)
-        topics = patience.retry(broker.create_topics)
-        context = Context(service.name, settings, topics, Publisher(settings, patience), patience)
-        service.begin(context)
+        services = kind.instances(settings)
+        patiences = [Patience(stopping) for _ in services]
+        healths = [_health_of(patience, settings) for patience in patiences]
+        serve_http(healths, settings, kind.usual_port)
+        all_stopped = threading.Barrier(len(services))
+        runners = []
+        for service, patience, health in zip(services, patiences, healths, strict=True):
+            broker = Broker(settings)
+            topics = patience.retry(broker.create_topics)
+            publisher = Publisher(settings, patience)
+            context = Context(service.name, settings, topics, publisher, patience)
+            service.begin(context)
+            runners.append(_Runner(service, context, broker, health, all_stopped))
         # Full collections of all that the imports made would otherwise show in the latency.
         gc.freeze()
-        asyncio.run(_Runner(service, context, broker, health).run())
+        asyncio.run(_run_all(runners))
     except Exception as error:
         _exit(error)
+
+
+def _health_of(patience: Patience, settings: Settings) -> Health:
+    return Health(settings.stall_seconds, lambda: patience.waiting_for)
+
+
+async def _run_all(runners: Sequence["_Runner"]) -> NoReturn:
+    await asyncio.gather(*(runner.run() for runner in runners))
+    _exit()
 
 
 def _exit(error: BaseException | None = None) -> NoReturn:
@@ -66,8 +81,16 @@ def _exit(error: BaseException | None = None) -> NoReturn:
 
 
 class _Runner:
-    def __init__(self, service: Service, context: Context, broker: Broker, health: Health) -> None:
+    def __init__(
+        self,
+        service: Service,
+        context: Context,
+        broker: Broker,
+        health: Health,
+        all_stopped: threading.Barrier,
+    ) -> None:
         self._service, self._context, self._broker, self._health = service, context, broker, health
+        self._all_stopped = all_stopped
         self._stopping = context.patience.stopping
         # Handlers run off the event loop, which must stay free to answer a rebalance.
         self._worker = ThreadPoolExecutor(1, "handlers")
@@ -79,7 +102,7 @@ class _Runner:
         self._in_hand = False
         self._heard_at = time.monotonic()
 
-    async def run(self) -> NoReturn:
+    async def run(self) -> None:
         service, settings = self._service, self._context.settings
         self._consumer = GroupConsumer(settings, service.name, service.reads, self._receive)
         starting = asyncio.create_task(self._consumer.start())
@@ -95,7 +118,7 @@ class _Runner:
         watching.cancel()
         await self._checkpoint(final=True)
         await asyncio.wait([asyncio.create_task(self._consumer.stop())], timeout=_LEAVE_SECONDS)
-        _exit()
+        await self._work(self._all_stopped.wait)
 
     async def _receive(self, place: Place, message: Message, generation: int) -> None:
         if self._stopping.is_set():
@@ -134,8 +157,8 @@ class _Runner:
                 await self._work(lanes[place].check_log)
             behind = [place for place, lane in lanes.items() if lane.next_offset < ends[place]]
             for (topic, partition), lane in lanes.items():
-                lag = max(ends[topic, partition] - lane.next_offset, 0)
-                metrics.LAG.labels(topic, partition).set(lag)
+                gauge, labels = self._service.lag_series(topic, partition)
+                gauge.labels(*labels).set(max(ends[topic, partition] - lane.next_offset, 0))
             self._health.report(self._trouble(lanes, behind))
             if not behind or self._in_hand:
                 self._heard_at = time.monotonic()
@@ -176,8 +199,9 @@ class _Runner:
         for place in self._lanes.keys() - assigned:
             self._lanes.pop(place).collect_snapshot(wait=True)
             self._committed.pop(place, None)
+            gauge, labels = self._service.lag_series(*place)
             with suppress(KeyError):
-                metrics.LAG.remove(*place)
+                gauge.remove(*labels)
         for place in sorted(assigned):
             self._lane(place)
 
@@ -185,6 +209,10 @@ class _Runner:
         def guarded() -> _Result:
             try:
                 return task(*arguments)
+            except InterruptedWaitError as error:
+                # This thread does nothing more, but the process's other services may still commit.
+                self._all_stopped.wait()
+                _exit(error)
             except Exception as error:
                 # On this thread, so that a checkpoint queued behind the failure never runs.
                 _exit(error)

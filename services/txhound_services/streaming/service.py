@@ -1,11 +1,12 @@
 """What a service gives the runner, and what it gets from it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 import structlog
+from prometheus_client import Gauge
 
 from txhound.settings import Settings
 from txhound.stages import State
@@ -48,7 +49,7 @@ class Context:
 
 
 class Handler(ABC):
-    """Handles one partition. All handlers of a process are called from one thread."""
+    """Handles one partition. All handlers of a service are called from one thread."""
 
     @abstractmethod
     def handle(self, message: Message) -> None:
@@ -84,7 +85,8 @@ class StatefulHandler(Handler):
 
 
 class Service(ABC):
-    name: ClassVar[str]
+    name: str
+    """Also names its consumer group."""
     reads: ClassVar[tuple[Topic, ...]]
     usual_port: ClassVar[int]
     may_miss_expired: ClassVar[bool] = False
@@ -94,11 +96,20 @@ class Service(ABC):
     def __init__(self, settings: Settings) -> None:
         """Checks all that can be checked without a server, and raises InputError."""
 
+    @classmethod
+    def instances(cls, settings: Settings) -> Sequence["Service"]:
+        """Those that one process runs. Each has its own name and thread, and its own outages."""
+        return [cls(settings)]
+
     def begin(self, context: Context) -> None:  # noqa: B027
         """Called once the topics exist. Starts any work that goes on beside the handlers."""
 
     @abstractmethod
     def open(self, context: Context, topic: Topic, partition: int) -> Handler: ...
+
+    def lag_series(self, topic: Topic, partition: int) -> tuple[Gauge, tuple[str, int]]:
+        """The gauge and labels of a partition's lag, which instances must not share."""
+        return metrics.LAG, (topic, partition)
 
 
 class Idle(Handler):

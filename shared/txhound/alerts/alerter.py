@@ -1,22 +1,27 @@
-"""The alerter: decides which scores are worth a person's time."""
+"""The alerter: turns scores and signals into findings, and takes back what no longer holds."""
 
-from collections.abc import Callable, Set
-from operator import attrgetter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from txhound.alerts.casebook import Casebook
+from txhound.alerts.dispatch import Dispatch
 from txhound.alerts.docket import Docket
-from txhound.alerts.drafts import Drafter
-from txhound.alerts.finding import Finding
-from txhound.alerts.ledger import Raised
+from txhound.alerts.finding import Finding, Lead, Turn
+from txhound.alerts.flag import Flag
+from txhound.alerts.flagger import Flagger
+from txhound.alerts.incident import Incident, stands
+from txhound.alerts.signal import Signal
 from txhound.bundles.bundle import Bundle
-from txhound.chain.addresses import is_reserved
 from txhound.chain.networks import Chain
-from txhound.features.layout import Records, addresses_of
+from txhound.features.layout import Records
+from txhound.labels.label import Label
+from txhound.labels.roster import Roster
+from txhound.memory import Memory
+from txhound.rules.ancestry import Ancestry
 from txhound.scoring.contract_scorer import ScoredTokens
 from txhound.scoring.scorer import Scores
-from txhound.stages import BEFORE_GENESIS, CONTRACTS, RollbackError, State, prefixed, unprefixed
+from txhound.stages import State, UndoFloor, prefixed, unprefixed
 
 
 class Alerter:
@@ -24,33 +29,23 @@ class Alerter:
         self,
         chain: Chain,
         bundle: Bundle,
+        roster: Roster,
         *,
-        allowed: Set[bytes] = frozenset(),
         max_findings: int,
         undo_blocks: int = 0,
     ) -> None:
-        self._chain = chain
+        """The roster is its own: change it through `relabel`."""
+        self._chain, self.roster = chain, roster
         self.use(bundle)
-        self._allowed = allowed
-        self._undo_blocks = undo_blocks
-        self._undo_floor = BEFORE_GENESIS
-        self.wallets, self.contracts = Docket(max_findings), Docket(max_findings)
-
-    @property
-    def bundle_version(self) -> str:
-        return self._manifest.version
+        self.wallets, self.contracts = Docket(roster, max_findings), Docket(roster, max_findings)
+        self._casebook, self._dispatch = Casebook(chain, max_findings), Dispatch(max_findings)
+        dockets = {"wallets": self.wallets, "tokens": self.contracts}
+        self._memories: dict[str, Memory[Any, Any]] = {**dockets, **self._casebook.memories}
+        self._floor = UndoFloor(undo_blocks)
 
     def use(self, bundle: Bundle) -> None:
         """The bundle that the scores from now on are from."""
-        self._drafter = Drafter(self._chain, bundle)
-        self._manifest = bundle.manifest
-
-    def is_allowed(self, address: bytes) -> bool:
-        return address in self._allowed or is_reserved(address)
-
-    def are_material(self, wallets: Records) -> NDArray[np.bool_]:
-        """The others raise no alert whatever their score."""
-        return np.asarray(wallets["incoming"]["total"] >= self._manifest.least_received)
+        self.flagger = Flagger(self._chain, bundle)
 
     def process(
         self,
@@ -59,78 +54,107 @@ class Alerter:
         last_block: int,
         *,
         flagged_tokens: ScoredTokens | None = None,
+        signals: Iterable[Sequence[Signal]] = (),
+        ancestry: Ancestry | None = None,
         final: bool = False,
     ) -> list[Finding]:
         """Takes milestones up to `last_block`, in block order. `final` ones cannot be undone.
 
-        Within a block, findings on wallets come before those on contracts.
+        Within a block, each group of signals is filed as one, then each wallet, then each token.
         """
-        findings = self._on_wallets(wallets, scores)
+        self._floor.advance(last_block, final=final)
+        for memory in self._memories.values():
+            memory.settle_through(self._floor.block)
+        flags = self.flagger.wallets(wallets, scores, self.wallets)
         if flagged_tokens:
-            findings += self._on_contracts(flagged_tokens)
-        self._undo_floor = max(self._undo_floor, last_block - (0 if final else self._undo_blocks))
-        for docket in (self.wallets, self.contracts):
-            docket.ledger.settle_through(self._undo_floor)
-        return sorted(findings, key=attrgetter("block_number"))
+            flags += self.flagger.contracts(flagged_tokens, self.contracts)
+
+        def traced(flag: Flag) -> Flag:
+            suspect, then = bytes.fromhex(flag.suspect[2:]), flag.block_timestamp
+            line = ancestry.line(suspect, flag.block_number, self.roster, then) if ancestry else ()
+            return replace(flag, ancestors=line)
+
+        groups: list[Sequence[Lead]] = [*signals, *([traced(flag)] for flag in flags)]
+        groups.sort(key=lambda leads: leads[0].block_number)
+        return [finding for leads in groups for finding in self._file(leads)]
+
+    def relabel(self, labels: Iterable[Label]) -> list[Finding]:
+        """Closes or updates what accuses an address that is now cleared, or is so no longer."""
+        news = self.roster.news_among(labels)
+        incidents = self._casebook.accusing(sorted({label.address for label in news}))
+        earlier = list(map(self._finding, incidents))
+        self.roster.update(news)
+        findings = []
+        for before, now in zip(earlier, map(self._finding, incidents), strict=True):
+            if now and now != before:
+                findings += self._dispatch.issue(now, Turn.RELABELLED)
+            elif before and not now:
+                findings += self._dispatch.issue(before, Turn.CLEARED)
+        return findings
 
     def settle(self) -> list[Finding]:
         """After a rollback and the blocks that replace it: takes back what no longer holds."""
-        return self.wallets.settle() + self.contracts.settle()
+        findings = []
+        for uid, packed in sorted(self._dispatch.in_doubt.items()):
+            told, incident = Incident.unpacked(packed), self._casebook.get(uid)
+            now = incident and self._finding(incident)
+            if now and (now != self._finding(told) or not self._dispatch.is_open(uid)):
+                findings += self._dispatch.issue(now, Turn.RESTATED)
+            elif not now and (before := self._as_told(told)):
+                heir = self._casebook.heir(uid)
+                turn = Turn.MERGED if heir else Turn.ORPHANED
+                findings += self._dispatch.issue(before, turn, heir)
+        self._dispatch.in_doubt.clear()
+        return findings
+
+    def findings_on(self, suspect: str) -> list[Finding]:
+        """The open ones that accuse it. Their revisions are not filled in."""
+        findings = map(self._finding, self._casebook.accusing([suspect]))
+        return [finding for finding in findings if finding and suspect in finding.suspects]
 
     def rollback(self, block: int) -> None:
-        if block < self._undo_floor:
-            raise RollbackError(block, self._undo_floor)
-        self.wallets.rollback(block)
-        self.contracts.rollback(block)
+        self._floor.check(block)
+        self._dispatch.in_doubt = (
+            self._casebook.incidents.undo_after(block) | self._dispatch.in_doubt
+        )
+        for memory in self._memories.values():
+            memory.undo_after(block)
 
     def snapshot(self) -> State:
         return {
-            "undo_floor": np.array(self._undo_floor),
-            **self.wallets.snapshot(),
-            **prefixed(CONTRACTS, self.contracts.snapshot()),
+            **self._floor.snapshot(),
+            **{name: memory.save() for name, memory in self._memories.items()},
+            **self._dispatch.snapshot(),
+            **prefixed("roster", self.roster.snapshot()),
         }
 
     def restore(self, state: State) -> None:
-        self._undo_floor = int(state["undo_floor"])
-        self.wallets.restore(state)
-        self.contracts.restore(unprefixed(CONTRACTS, state))
+        self._floor.restore(state)
+        for name, memory in self._memories.items():
+            memory.load(state[name])
+        self._dispatch.restore(state)
+        self.roster.restore(unprefixed("roster", state))
 
-    def _on_wallets(self, wallets: Records, scores: Scores) -> list[Finding]:
-        high = self.are_material(wallets) & (scores.combined >= self._manifest.threshold)
-        wallets, scores = wallets[high], scores.take(high)
-        return self._raise(
-            self.wallets,
-            wallets,
-            scores.combined,
-            wallets["incoming"]["total"],
-            lambda rows: self._drafter.wallets(wallets[rows], scores.take(rows)),
-        )
+    def _file(self, leads: Sequence[Lead]) -> list[Finding]:
+        block, seconds = leads[0].block_number, leads[0].block_timestamp
+        leads = [lead for lead in leads if stands(lead, self.roster, seconds)]
+        filing = self._casebook.gather(leads, self.flagger.manifest.version)
+        findings = []
+        for grown in filing.grown.values():
+            incident = grown.trimmed()
+            if finding := self._finding(incident):
+                findings += self._dispatch.issue(finding, Turn.RAISED)
+                if incident.alerted_block is None:
+                    incident = replace(incident, alerted_block=block)
+            self._casebook.keep(incident, block)
+        for uid, absorbed in filing.absorbed.items():
+            if before := self._finding(absorbed):
+                findings += self._dispatch.issue(before, Turn.MERGED, self._casebook.heir(uid))
+        return findings
 
-    def _on_contracts(self, flagged: ScoredTokens) -> list[Finding]:
-        tokens = flagged.captured.tokens
-        return self._raise(
-            self.contracts,
-            tokens,
-            flagged.scores.combined,
-            tokens["recipients"]["peers"],
-            lambda rows: self._drafter.contracts(flagged.take(rows)),
-        )
+    def _finding(self, incident: Incident) -> Finding | None:
+        return incident.finding(self._chain, self.roster)
 
-    def _raise(
-        self,
-        docket: Docket,
-        records: Records,
-        scores: NDArray[np.float64],
-        stakes: NDArray[np.floating],
-        draft: Callable[[NDArray[np.int64]], list[Finding]],
-    ) -> list[Finding]:
-        """Explaining costs far more than scoring, so only what is news gets drafted."""
-        news: dict[int, tuple[bytes, Raised]] = {}
-        for row, suspect in enumerate(addresses_of(records)):
-            facts = int(records[row]["last_block"]), float(scores[row]), float(stakes[row])
-            if not self.is_allowed(suspect) and (raised := docket.admit(suspect, *facts)):
-                news[row] = suspect, raised
-        drafts = draft(np.array(list(news))) if news else []
-        return [
-            docket.issue(*entry, text) for entry, text in zip(news.values(), drafts, strict=True)
-        ]
+    def _as_told(self, incident: Incident) -> Finding | None:
+        """Its suspects may have been cleared since, while it was in doubt."""
+        return self._finding(incident) or incident.finding(self._chain, Roster(self._chain))

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from txhound.alerts.finding import Severity, finding_uid
+from txhound.alerts.finding import finding_uid
 from txhound.alerts.ocsf import bearings, envelope
+from txhound.alerts.severity import Severity
 from txhound.chain.networks import NETWORKS, Chain
 
 DETECTOR = "coverage-gap"

@@ -1,47 +1,39 @@
-"""One detector's findings: which are news, their revisions, and what a reorg takes back."""
+"""What one model last flagged each suspect for, so that it is not said again."""
 
-from dataclasses import replace
+from typing import NamedTuple
 
-from txhound.alerts.finding import Finding
-from txhound.alerts.ledger import Ledger, Raised
-from txhound.alerts.retractions import Retractions
-from txhound.stages import State
+from txhound.labels.roster import Roster
+from txhound.memory import Memory
 
 WORSE_FACTOR = 10
-"""A finding is updated when the odds of fraud, or what is at stake, have grown by this factor."""
+"""A flag is renewed when the odds of fraud, or what is at stake, have grown by this factor."""
 
 
-class Docket:
-    def __init__(self, capacity: int) -> None:
-        self.ledger = Ledger(capacity)
-        self._retractions = Retractions(capacity)
+class Raised(NamedTuple):
+    block: int
+    seconds: int
+    score: float
+    stake: float
+    """A wallet's takings, or the number of addresses that a token has reached."""
 
-    def admit(self, suspect: bytes, block: int, score: float, stake: float) -> Raised | None:
-        """None if that says nothing new. Otherwise it is to be given to `issue`."""
-        before = self.ledger.get(suspect)
-        now = Raised(1 if before is None else before.revision + 1, block, score, stake)
-        if before and not _is_worse(now, before):
-            return None
-        self.ledger.put(suspect, now)
-        return now
+    def in_words(self) -> str:
+        return f"It was last flagged at block {self.block}, with a score of {self.score:.4f}."
 
-    def issue(self, suspect: bytes, raised: Raised, draft: Finding) -> Finding:
-        finding = replace(draft, revision=raised.revision)
-        raised.keep(finding)
-        return self._retractions.renumbered(suspect, finding)
 
-    def rollback(self, block: int) -> None:
-        self._retractions.doubt(self.ledger.undo_after(block))
+class Docket(Memory[bytes, Raised]):
+    def __init__(self, roster: Roster, capacity: int) -> None:
+        super().__init__(bytes, Raised, capacity)
+        self._roster = roster
 
-    def settle(self) -> list[Finding]:
-        return self._retractions.settle(self.ledger)
-
-    def snapshot(self) -> State:
-        return {**self.ledger.snapshot(), **self._retractions.snapshot()}
-
-    def restore(self, state: State) -> None:
-        self.ledger.restore(state)
-        self._retractions.restore(state)
+    def admit(self, suspect: bytes, now: Raised) -> bool:
+        """Whether that is news. It is, once a suppression that closed the last flag has expired."""
+        before, is_cleared = self.get(suspect), self._roster.is_cleared
+        if is_cleared(suspect, now.seconds):
+            return False
+        if before and not _is_worse(now, before) and not is_cleared(suspect, before.seconds):
+            return False
+        self.put(suspect, now, now.block)
+        return True
 
 
 def _is_worse(now: Raised, before: Raised) -> bool:
@@ -49,4 +41,4 @@ def _is_worse(now: Raised, before: Raised) -> bool:
         return False
     # Odds are compared cross-multiplied, since a score can be exactly 1.
     surer = now.score * (1 - before.score) > WORSE_FACTOR * before.score * (1 - now.score)
-    return surer or now.received > WORSE_FACTOR * before.received
+    return surer or now.stake > WORSE_FACTOR * before.stake

@@ -1,6 +1,6 @@
 """Reads the evidence for a finding out of a wallet's record."""
 
-from txhound.alerts.finding import Activity, Neighbour, Transfer
+from txhound.alerts.flag import Activity, Neighbour, Transfer
 from txhound.chain.addresses import to_hex
 from txhound.features.layout import Record
 

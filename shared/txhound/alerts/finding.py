@@ -1,129 +1,130 @@
-"""What txhound has to say about a suspect, before it is worded as OCSF or drawn in a report."""
+"""What txhound has to say about an actor, before it is worded as OCSF or drawn in a report."""
 
 import uuid
+from collections import defaultdict
 from dataclasses import dataclass
-from enum import IntEnum, StrEnum
+from enum import StrEnum
+from operator import attrgetter
+from typing import TypeAlias
 
+from txhound.alerts.flag import Flag
+from txhound.alerts.severity import Severity
+from txhound.alerts.signal import Role, Signal, Stage
 from txhound.chain.networks import NETWORKS, Chain
+
+Lead: TypeAlias = Flag | Signal
 
 # Consumers store finding ids, so this must never change.
 _FINDING_NAMESPACE = uuid.UUID("6f0f5c0e-3f0b-4c57-9a55-7d1f0d6b8a21")
+_INNOCENT = {Role.VICTIM, Role.IMPERSONATED}
 
 
 def finding_uid(chain: Chain, detector: str, subject: str) -> str:
     return str(uuid.uuid5(_FINDING_NAMESPACE, f"{NETWORKS[chain].chain_id}:{detector}:{subject}"))
 
 
-class Severity(IntEnum):
-    """The values are OCSF's `severity_id`."""
-
-    INFORMATIONAL = 1
-    LOW = 2
-    MEDIUM = 3
-    HIGH = 4
-    CRITICAL = 5
-
-
 class Turn(StrEnum):
     """Why a revision was sent."""
 
     RAISED = "raised"
-    """The finding is new, or has got worse."""
+    """The finding is new, or has grown."""
     REOPENED = "reopened"
     RESTATED = "restated"
     """A reorg removed the blocks of the last update, and the finding stands on earlier ones."""
-    ORPHANED = "orphaned"
-    """A reorg removed the blocks that raised the finding, so it is closed."""
+    RELABELLED = "relabelled"
+    """A label cleared one of its suspects, or no longer does."""
+    ORPHANED = "reorg"
+    CLEARED = "verdict"
+    MERGED = "merged"
 
-
-@dataclass(frozen=True)
-class Transfer:
-    """A payment in the native coin, or a transfer of a suspect token. Some have no hashes."""
-
-    transaction_hash: str | None
-    block_number: int
-    block_timestamp: int
-    from_address: str
-    to_address: str
-    value_wei: int
-
-
-@dataclass(frozen=True)
-class Neighbour:
-    """One of a suspect's largest counterparties. Totals are approximate, in whole coins."""
-
-    address: str
-    paid_to_suspect: float
-    paid_by_suspect: float
-    largest_transfer: Transfer
-
-
-@dataclass(frozen=True)
-class Activity:
-    """A suspect's payments so far, dust left out. Totals are approximate, in whole coins."""
-
-    payments_in: int
-    payments_out: int
-    received: float
-    sent: float
-    distinct_senders: int
-    distinct_recipients: int
-    first_timestamp: int
-
-
-@dataclass(frozen=True)
-class RelatedContract:
-    """A token that shares holders with a suspect token. That is no charge against it."""
-
-    address: str
-    weight: float
-    """The share of the model's attention that it got."""
-    shared_wallets: int
-    same_creator: bool
-
-
-@dataclass(frozen=True)
-class TokenCase:
-    """Amounts here, and in the finding's activity, are in the token's base units."""
-
-    related: tuple[RelatedContract, ...]
-    """The weightiest first."""
-    transfers: tuple[Transfer, ...]
-    """Its latest withdrawal, if it has had one, and the largest of its latest and first blocks."""
+    @property
+    def closes(self) -> bool:
+        """Its value is then the closure's reason."""
+        return self in (Turn.ORPHANED, Turn.CLEARED, Turn.MERGED)
 
 
 @dataclass(frozen=True)
 class Finding:
-    """One revision of a finding. Each revision is complete, and replaces those before it.
-
-    Snapshots hold these as JSON, so a new field needs a default.
-    """
+    """One revision of a finding. Each revision is complete, and replaces those before it."""
 
     uid: str
-    revision: int
-    """1 when the finding is raised, and one more each time that anything is said of it."""
-    detector: str
     chain: Chain
-    suspect: str
     severity: Severity
-    score: float
-    model_scores: tuple[tuple[str, float], ...]
-    reasons: tuple[str, ...]
-    """Sentences, the weightiest first."""
-    caveat: str | None
-    """Why the finding deserves less trust than usual."""
-    activity: Activity
-    neighbours: tuple[Neighbour, ...]
-    block_number: int
-    block_timestamp: int
     bundle_version: str
+    flags: tuple[Flag, ...] = ()
+    signals: tuple[Signal, ...] = ()
+    """In block order, as are `flags`. There is at least one of either."""
+    omitted: int = 0
+    """Older signals and flags that no longer fit."""
+    watched: tuple[str, ...] = ()
+    revision: int = 0
+    """1 when the finding is raised, and one more each time that anything is said of it."""
     turn: Turn = Turn.RAISED
-    token: TokenCase | None = None
-    """In place of `neighbours`, when the suspect is a token contract."""
+    merged_into: str | None = None
 
     @property
-    def transfers(self) -> tuple[Transfer, ...]:
-        """Its evidence."""
-        if self.token:
-            return self.token.transfers
-        return tuple(neighbour.largest_transfer for neighbour in self.neighbours)
+    def leads(self) -> list[Lead]:
+        """The gravest first. Among equals, rules come before models, and the latest first."""
+        leads: list[Lead] = [*reversed(self.signals), *reversed(self.flags)]
+        return sorted(leads, key=lambda lead: -lead.severity)
+
+    @property
+    def flag(self) -> Flag | None:
+        """The one with the highest score."""
+        return max(self.flags, key=attrgetter("score"), default=None)
+
+    @property
+    def block_number(self) -> int:
+        return max(lead.block_number for lead in self._latest)
+
+    @property
+    def block_timestamp(self) -> int:
+        return max(lead.block_timestamp for lead in self._latest)
+
+    @property
+    def first_timestamp(self) -> int:
+        cited = (e.transfer.block_timestamp for signal in self.signals for e in signal.evidence)
+        active = (flag.activity.first_timestamp for flag in self.flags)
+        return min(self.block_timestamp, *cited, *active, self.leads[0].block_timestamp)
+
+    @property
+    def detectors(self) -> list[str]:
+        return list(dict.fromkeys(lead.detector for lead in self.leads))
+
+    @property
+    def stages(self) -> list[Stage]:
+        reached = {signal.stage for signal in self.signals}
+        return [stage for stage in Stage if stage in reached]
+
+    @property
+    def suspects(self) -> list[str]:
+        return [address for address, roles in self.parties.items() if Role.SUSPECT in roles]
+
+    @property
+    def parties(self) -> dict[str, list[Role]]:
+        """Those of the gravest lead first. A victim of anything in it is a suspect of nothing."""
+        roles: defaultdict[str, set[Role]] = defaultdict(set)
+        tied: defaultdict[str, set[str]] = defaultdict(set)
+        for lead in self.leads:
+            for address, role in _parties(lead):
+                roles[address].add(role)
+            for tie in lead.ties:
+                tied[tie].add(lead.subject)
+        for tie, subjects in tied.items():
+            if len(subjects) > 1 and tie.startswith("0x") and tie not in roles:
+                roles[tie].add(Role.FUNDER)
+        return {
+            address: [r for r in Role if r in own and not (r is Role.SUSPECT and own & _INNOCENT)]
+            for address, own in roles.items()
+        }
+
+    @property
+    def _latest(self) -> tuple[Lead, ...]:
+        return (*self.flags[-1:], *self.signals[-1:])
+
+
+def _parties(lead: Lead) -> list[tuple[str, Role]]:
+    if isinstance(lead, Signal):
+        return list(lead.parties)
+    tokens = [lead.suspect, *(it.address for it in lead.token.related)] if lead.token else []
+    return [(lead.suspect, Role.SUSPECT), *((token, Role.CONTRACT) for token in tokens)]

@@ -1,11 +1,16 @@
 """A finding as an OCSF Detection Finding. The format is public: see docs/alert-format.md."""
 
 import time
+from collections import defaultdict
 from typing import Any
 
 from txhound import __version__
-from txhound.alerts.finding import Finding, RelatedContract, Severity, Transfer, Turn
-from txhound.chain.amounts import decimal_coins, exact_coins, format_coins
+from txhound.alerts import wording
+from txhound.alerts.finding import Finding, Turn
+from txhound.alerts.flag import Activity, Flag
+from txhound.alerts.severity import Severity
+from txhound.alerts.signal import Evidence
+from txhound.chain.amounts import decimal_coins, exact_coins
 from txhound.chain.networks import NETWORKS, Chain, Network
 
 OCSF_VERSION = "1.8.0"
@@ -21,11 +26,8 @@ _LEARNING = (4, "Learning (ML/DL)")
 # Scores agree across runners and devices to 1e-5, so further places would be noise.
 _SCORE_PLACES = 4
 _TOTAL_DIGITS = 7
-_PREFACES = {
-    Turn.ORPHANED: "Closed: a reorg removed the blocks that raised this finding.",
-    Turn.RESTATED: "A reorg removed the blocks of the last update. The finding stands as before.",
-    Turn.REOPENED: "Reopened, after a reorg had closed it.",
-}
+_MOST_EVIDENCE = 300
+_NO_ACTIVITY = Activity(0, 0, 0, 0, 0, 0, 0)
 
 
 def now_ms() -> int:
@@ -39,46 +41,59 @@ def replayed_now(finding: Finding) -> dict[str, Any]:
 
 def to_ocsf(finding: Finding, *, detected_at_ms: int, replay: bool) -> dict[str, Any]:
     """Every such alert has the same keys, and only `metadata.processed_time` is from a clock."""
-    network = NETWORKS[finding.chain]
-    charge = "fraudulent token" if finding.token else "fraud by"
-    title = f"Suspected {charge} {finding.suspect} on {network.title}"
-    score, turn = _rounded(finding.score), finding.turn
-    preface = [_PREFACES[turn]] if turn in _PREFACES else []
+    network, flag, turn = NETWORKS[finding.chain], finding.flag, finding.turn
+    score, text = _rounded(flag.score if flag else 0), wording.text_of(finding)
     return {
         **envelope(finding.uid, finding.revision, finding.severity, detected_at_ms, turn),
-        "confidence_score": round(score * 100),
-        "time": finding.block_timestamp * 1000,
-        "start_time": finding.activity.first_timestamp * 1000,
-        "message": " ".join([*preface, f"{title}.", *finding.reasons[:1], *_caveats(finding)]),
+        "confidence_score": round(score * 100) if flag else 100,
+        "time": finding.block_timestamp * 1000 or detected_at_ms,
+        "start_time": finding.first_timestamp * 1000,
+        "message": text.message,
         "finding_info": {
             "uid": finding.uid,
-            "title": title,
-            "desc": " ".join([*preface, _description(finding, network)]),
-            "types": [finding.detector],
+            "title": text.title,
+            "desc": text.description,
+            "types": finding.detectors,
             "analytic": _analytic(finding),
         },
         "resources": _resources(finding, network),
-        "evidences": [_evidence(transfer, finding, network) for transfer in finding.transfers],
+        "evidences": [_evidence(evidence, network) for evidence in evidence_of(finding)],
         "unmapped": {
             **bearings(finding.chain, finding.block_number, finding.revision, replay=replay),
-            "closure_reason": "reorg" if turn is Turn.ORPHANED else "",
+            "closure_reason": turn.value if turn.closes else "",
+            "merged_into": finding.merged_into or "",
+            "stages": [stage.value for stage in finding.stages],
+            "watched": list(finding.watched),
+            "omitted": finding.omitted,
             "score": score,
             # A list, so that a new model adds no field to an index's mapping.
             "model_scores": [
-                {"model": model, "score": _rounded(value)} for model, value in finding.model_scores
+                {"model": model, "score": _rounded(value)}
+                for model, value in (flag.model_scores if flag else ())
             ],
-            "reasons": list(finding.reasons),
-            "caveats": _caveats(finding),
-            "activity": _activity(finding, network),
+            "reasons": text.reasons,
+            "caveats": text.caveats,
+            "activity": _activity(flag, network),
         },
     }
+
+
+def evidence_of(finding: Finding) -> list[Evidence]:
+    """That of the gravest lead first."""
+    network, cited = NETWORKS[finding.chain], list[Evidence]()
+    for lead in finding.leads:
+        if isinstance(lead, Flag):
+            cited += (Evidence("transfer", _asset(lead, network), it) for it in lead.transfers)
+        else:
+            cited += lead.evidence
+    return list(dict.fromkeys(cited))[:_MOST_EVIDENCE]
 
 
 def envelope(
     uid: str, revision: int, severity: Severity, detected_at_ms: int, turn: Turn = Turn.RAISED
 ) -> dict[str, Any]:
     """The top-level fields that every kind of alert has alike."""
-    is_new, is_closed = revision == 1 or turn is Turn.REOPENED, turn is Turn.ORPHANED
+    is_new, is_closed = revision == 1 or turn is Turn.REOPENED, turn.closes
     activity_id, activity_name = _CLOSE if is_closed else _CREATE if is_new else _UPDATE
     return {
         "category_uid": _FINDINGS_CATEGORY,
@@ -117,67 +132,58 @@ def _rounded(score: float) -> float:
     return round(float(score), _SCORE_PLACES)
 
 
-def _caveats(finding: Finding) -> list[str]:
-    return [finding.caveat] if finding.caveat else []
-
-
-def _description(finding: Finding, network: Network) -> str:
-    activity = finding.activity
-    if finding.token:
-        totals = f"So far it has had {activity.payments_in:,} transfers."
-        if related := ", ".join(contract.address for contract in finding.token.related):
-            totals += f" It shares holders with these tokens, the weightiest first: {related}."
-    else:
-        totals = (
-            f"So far it has received {format_coins(activity.received, network.coin)} "
-            f"and sent {format_coins(activity.sent, network.coin)}."
-        )
-    return " ".join([*finding.reasons, totals, *_caveats(finding)])
-
-
 def _resources(finding: Finding, network: Network) -> list[dict[str, Any]]:
-    def resource(address: str, labels: list[str], **data: object) -> dict[str, Any]:
-        data = {"explorer_url": network.address_url(address), **data}
-        return {"uid": address, "type": "address", "labels": labels, "data": data}
-
-    def related(contract: RelatedContract) -> dict[str, Any]:
-        return resource(
-            contract.address,
-            ["contract"],
-            weight=_rounded(contract.weight),
-            shared_wallets=contract.shared_wallets,
-            same_creator=contract.same_creator,
-        )
-
-    if finding.token is None:
-        return [resource(finding.suspect, ["suspect"])]
+    accusers: defaultdict[str, set[str]] = defaultdict(set)
+    for lead in finding.leads:
+        for suspect in lead.suspects:
+            accusers[suspect].add(lead.detector)
+    related = {
+        contract.address: {
+            "weight": _rounded(contract.weight),
+            "shared_wallets": contract.shared_wallets,
+            "same_creator": contract.same_creator,
+        }
+        for flag in finding.flags
+        for contract in (flag.token.related if flag.token else ())
+    }
     return [
-        resource(finding.suspect, ["suspect", "contract"]),
-        *map(related, finding.token.related),
+        {
+            "uid": address,
+            "type": "address",
+            "labels": [role.value for role in roles],
+            "data": {
+                "explorer_url": network.address_url(address),
+                "detectors": sorted(accusers[address]) if "suspect" in roles else [],
+                **related.get(address, {}),
+            },
+        }
+        for address, roles in finding.parties.items()
     ]
 
 
-def _asset(finding: Finding, network: Network) -> str:
-    return finding.suspect if finding.token else network.coin
+def _asset(flag: Flag | None, network: Network) -> str:
+    return flag.suspect if flag and flag.token else network.coin
 
 
 def _analytic(finding: Finding) -> dict[str, Any]:
-    type_id, type_name = _LEARNING if finding.detector.endswith("-model") else _RULE
+    gravest = finding.leads[0]
+    type_id, type_name = _LEARNING if isinstance(gravest, Flag) else _RULE
     return {
-        "name": finding.detector,
+        "name": gravest.detector,
         "type_id": type_id,
         "type": type_name,
         "version": finding.bundle_version,
     }
 
 
-def _evidence(transfer: Transfer, finding: Finding, network: Network) -> dict[str, Any]:
+def _evidence(evidence: Evidence, network: Network) -> dict[str, Any]:
+    transfer, is_native = evidence.transfer, evidence.asset == network.coin
     if transfer.transaction_hash is None:
         url = network.block_url(transfer.block_number)
     else:
         url = network.transaction_url(transfer.transaction_hash)
     return {
-        "name": "transfer",
+        "name": evidence.name,
         "url": {"url_string": url},
         "data": {
             "transaction_hash": transfer.transaction_hash,
@@ -185,18 +191,18 @@ def _evidence(transfer: Transfer, finding: Finding, network: Network) -> dict[st
             "block_time": transfer.block_timestamp * 1000,
             "from_address": transfer.from_address,
             "to_address": transfer.to_address,
-            "asset": _asset(finding, network),
+            "asset": evidence.asset,
             # Transfers do not say how many decimals a token has.
-            "amount": str(transfer.value_wei) if finding.token else exact_coins(transfer.value_wei),
+            "amount": exact_coins(transfer.value_wei) if is_native else str(transfer.value_wei),
             "amount_wei": str(transfer.value_wei),
         },
     }
 
 
-def _activity(finding: Finding, network: Network) -> dict[str, Any]:
-    activity = finding.activity
+def _activity(flag: Flag | None, network: Network) -> dict[str, Any]:
+    activity = flag.activity if flag else _NO_ACTIVITY
     return {
-        "asset": _asset(finding, network),
+        "asset": _asset(flag, network),
         "amount_received": decimal_coins(activity.received, _TOTAL_DIGITS),
         "amount_sent": decimal_coins(activity.sent, _TOTAL_DIGITS),
         "payments_in": activity.payments_in,

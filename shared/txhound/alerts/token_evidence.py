@@ -1,6 +1,6 @@
 """Reads the evidence for a finding out of a token's record and its links."""
 
-from txhound.alerts.finding import Activity, RelatedContract, TokenCase, Transfer
+from txhound.alerts.flag import Activity, RelatedContract, TokenCase, Transfer
 from txhound.chain.addresses import to_hex
 from txhound.contracts.layout import NO_GRAPH
 from txhound.features.layout import Record

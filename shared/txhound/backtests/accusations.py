@@ -12,5 +12,5 @@ def accusations(alert: Mapping[str, Any]) -> Iterator[tuple[str, bytes]]:
         return
     for resource in alert["resources"]:
         if "suspect" in resource["labels"]:
-            for detector in alert["finding_info"]["types"]:
+            for detector in resource["data"]["detectors"]:
                 yield detector, parse_address(resource["uid"])

@@ -37,7 +37,7 @@ def labels_on(
         for remark in read.notes:
             note(f"{read.path}: {remark}")
         for claim in read.claims.values():
-            if claim.holds_on(chain):
+            if claim.holds_on(chain) and claim.kind is not Kind.WATCH:
                 kinds.setdefault(claim.address, set()).add(claim.kind)
     labels = {
         parse_address(address): Kind.FRAUD in said

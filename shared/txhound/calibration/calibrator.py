@@ -47,7 +47,8 @@ class Calibrator:
         if batch.rows:
             self._clock.append(block_times(batch))
         scores = pipeline.scorer.score(wallets).combined
-        self._note(ModelKind.WALLET, wallets, scores, pipeline.alerter.are_material(wallets))
+        is_material = pipeline.alerter.flagger.are_material(wallets)
+        self._note(ModelKind.WALLET, wallets, scores, is_material)
         if scored := pipeline.contract_scorer.score(tokens):
             self._note(
                 ModelKind.CONTRACT, tokens.tokens, scored.scores.combined, tokens.can_alert()
@@ -109,11 +110,12 @@ class Calibrator:
         can_alert: NDArray[np.bool_],
     ) -> None:
         self._surveys[kind].add_scored(records, scores)
-        rows = zip(addresses_of(records), records["last_block"], scores, can_alert, strict=True)
+        columns = records["last_block"], records["last_time"], scores, can_alert
+        rows = zip(addresses_of(records), *(column.tolist() for column in columns), strict=True)
         self._surveys[kind].add_eligible(
-            (address, int(block), float(score))
-            for address, block, score, is_eligible in rows
-            if is_eligible and not self._pipeline.alerter.is_allowed(address)
+            (address, block, score)
+            for address, block, time, score, is_eligible in rows
+            if is_eligible and not self._pipeline.alerter.roster.is_cleared(address, time)
         )
 
     def _warm_up_and_allowance(self, coverage: Coverage) -> tuple[float, int]:

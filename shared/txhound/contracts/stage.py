@@ -46,7 +46,8 @@ class TokenStage(RecordKeeper[TokenTable, TokenCaptures]):
 
     def process(self, batch: ChainBatch, *, final: bool = False) -> TokenCaptures:
         """In the order of block and then address. `final` blocks cannot be undone."""
-        return TokenCaptures.joined(captured for captured, _ in self._advance(batch, final=final))
+        events = token_events(batch) if self._capacity else np.empty(0, TRANSFER)
+        return TokenCaptures.joined(due for due, _ in self._advance(batch, events, final=final))
 
     def capture(self, addresses: Sequence[bytes]) -> TokenCaptures:
         """Those that are tracked, with the links that they have now."""
@@ -67,9 +68,6 @@ class TokenStage(RecordKeeper[TokenTable, TokenCaptures]):
 
     def _empty_table(self) -> TokenTable:
         return TokenTable(min(self._capacity, _MOST_PREALLOCATED) + EVENTS_PER_CALL)
-
-    def _events(self, batch: ChainBatch) -> Records:
-        return token_events(batch) if self._capacity else np.empty(0, TRANSFER)
 
     def _touched_by(self, events: Records) -> Addresses:
         return np.asarray(events["token"][events["ends_block"]])

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from txhound.alerts.drafts import WALLET_DETECTOR
 from txhound.alerts.evidence import neighbours_of
-from txhound.alerts.finding import Neighbour, finding_uid
+from txhound.alerts.finding import finding_uid
+from txhound.alerts.flag import WALLET_DETECTOR, Neighbour
 from txhound.chain.addresses import to_hex
 from txhound.chain.amounts import format_coins
 from txhound.chain.networks import NETWORKS, Chain
@@ -14,6 +14,7 @@ from txhound.explaining.token import TokenExplanation, explain_token
 from txhound.features.catalog import FEATURES, feature_matrix
 from txhound.features.layout import Records
 from txhound.features.milestones import LEAST_BLOCKS, LEAST_PAYMENTS, has_history, is_contract
+from txhound.labels.label import now_ms
 from txhound.pipeline import Pipeline
 from txhound.scoring.reasons import Explainer
 
@@ -96,9 +97,9 @@ def explain(pipeline: Pipeline, address: bytes) -> Explanation:
 def _status(
     pipeline: Pipeline, address: bytes, wallet: Records, score: float | None
 ) -> tuple[Status, str]:
-    if raised := pipeline.alerter.wallets.ledger.get(address):
+    if raised := pipeline.alerter.wallets.get(address):
         return Status.ALERTED, raised.in_words()
-    if pipeline.alerter.is_allowed(address):
+    if pipeline.alerter.roster.is_cleared(address, now_ms() // 1000):
         return Status.ALLOWED, "It is on the allow-list, or is a burn or system address."
     if score is None:
         if (block := pipeline.features.evicted_at(address)) is not None:

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from txhound.alerts.drafts import CONTRACT_DETECTOR
-from txhound.alerts.finding import RelatedContract, finding_uid
+from txhound.alerts.finding import finding_uid
+from txhound.alerts.flag import CONTRACT_DETECTOR, RelatedContract
 from txhound.alerts.token_evidence import token_case
 from txhound.chain.addresses import to_hex
 from txhound.contracts.catalog import TOKEN_FEATURES, token_values
@@ -17,6 +17,7 @@ from txhound.contracts.milestones import (
     has_history,
 )
 from txhound.contracts.roles import Roles
+from txhound.labels.label import now_ms
 from txhound.pipeline import Pipeline
 from txhound.scoring.contract_scorer import ScoredTokens
 from txhound.scoring.reasons import TokenExplainer
@@ -53,7 +54,7 @@ def explain_token(pipeline: Pipeline, address: bytes) -> TokenExplanation | None
     """None if the address is not known as a token."""
     captured, raised = (
         pipeline.tokens.capture([address]),
-        pipeline.alerter.contracts.ledger.get(address),
+        pipeline.alerter.contracts.get(address),
     )
     evicted_at = pipeline.tokens.evicted_at(address)
     if not (captured or raised or evicted_at is not None):
@@ -61,7 +62,7 @@ def explain_token(pipeline: Pipeline, address: bytes) -> TokenExplanation | None
     scored, model = pipeline.contract_scorer.score(captured), pipeline.bundle.manifest.contracts
     if raised:
         status, summary = TokenStatus.ALERTED, raised.in_words()
-    elif pipeline.alerter.is_allowed(address):
+    elif pipeline.alerter.roster.is_cleared(address, now_ms() // 1000):
         status, summary = TokenStatus.ALLOWED, "It is on the allow-list, or is a system address."
     elif model is None:
         status, summary = TokenStatus.NO_MODEL, "This bundle has no contract model."

@@ -18,7 +18,7 @@ from txhound.features.layout import ADDRESS, WORD, Records, joined
 
 # Above any chain's supply. Keeps a forged amount from overflowing single-precision state.
 _MOST_COINS = 1e12
-_LAST_IN_BLOCK = np.iinfo(np.int64).max
+LAST_IN_BLOCK = np.iinfo(np.int64).max
 _BSC_SYSTEM_CONTRACTS = [bytes(18) + b"\x10\x00", bytes(18) + b"\x10\x02"]
 
 
@@ -57,7 +57,7 @@ EVENT = np.dtype(
 def wallet_events(batch: ChainBatch, chain: Chain) -> Records:
     """The batch as events, by block and then by transaction."""
     dust_wei = NETWORKS[chain].dust_wei
-    transactions = batch.transactions.filter(_signed_by_users(batch.transactions, chain))
+    transactions = batch.transactions.filter(signed_by_users(batch.transactions, chain))
     events = joined(
         [
             _transactions(transactions, dust_wei),
@@ -72,30 +72,30 @@ def wallet_events(batch: ChainBatch, chain: Chain) -> Records:
     return events.take(np.lexsort((events["position"], events["block"])))
 
 
-def _signed_by_users(transactions: pa.Table, chain: Chain) -> NDArray[np.bool_]:
+def signed_by_users(transactions: pa.Table, chain: Chain) -> NDArray[np.bool_]:
     """Leaves out genesis allocations and the system transactions of Polygon and BSC."""
     by_user = np.asarray(byte_matrix(transactions["from_address"]).any(axis=1))
     if chain is Chain.BSC:
         recipients = transactions["to_address"]
         to_system = pc.is_in(recipients, pa.array(_BSC_SYSTEM_CONTRACTS, recipients.type))
-        by_user &= ~(_flags(to_system) & (_numbers(transactions["gas_price"], 0) == 0))
+        by_user &= ~(flags_of(to_system) & (numbers_of(transactions["gas_price"], 0) == 0))
     return by_user
 
 
 def _transactions(table: pa.Table, dust_wei: int) -> Records:
     events, to_another, above_dust = _transfers(table, Kind.EMPTY, dust_wei)
-    events["gas_used"] = _numbers(table["gas_used"], 0)
-    events["is_call"] = _numbers(pc.binary_length(table["selector"]), 0) >= 4
+    events["gas_used"] = numbers_of(table["gas_used"], 0)
+    events["is_call"] = numbers_of(pc.binary_length(table["selector"]), 0) >= 4
     events["kind"][to_another & (events["amount"] > 0)] = Kind.DUST
     events["kind"][to_another & above_dust] = Kind.PAYMENT
-    events["kind"][_flags(pc.invert(table["succeeded"]))] = Kind.FAILURE
+    events["kind"][flags_of(pc.invert(table["succeeded"]))] = Kind.FAILURE
     return events
 
 
 def _deployments(transactions: pa.Table) -> pa.Table:
     # Some exports fill in the contract address of ordinary transactions, with zero.
-    created = _flags(transactions["to_address"].is_null())
-    return transactions.filter(created & _flags(transactions["contract_address"].is_valid()))
+    created = flags_of(transactions["to_address"].is_null())
+    return transactions.filter(created & flags_of(transactions["contract_address"].is_valid()))
 
 
 def _internal_payments(table: pa.Table, dust_wei: int) -> Records:
@@ -111,10 +111,10 @@ def _own_token_transfers(transfers: pa.Table, transactions: pa.Table) -> list[Re
         skip_nulls=True,
     )
     signers = transactions["from_address"].take(rows)
-    real = _flags(pc.equal(transactions["block_number"].take(rows), transfers["block_number"]))
-    real &= exceeds(byte_matrix(transfers["value"]), 0) | _flags(transfers["is_nft"])
+    real = flags_of(pc.equal(transactions["block_number"].take(rows), transfers["block_number"]))
+    real &= exceeds(byte_matrix(transfers["value"]), 0) | flags_of(transfers["is_nft"])
     return [
-        _events(transfers.filter(real & _flags(pc.equal(transfers[side], signers))), kind, side)
+        _events(transfers.filter(real & flags_of(pc.equal(transfers[side], signers))), kind, side)
         for kind, side in ((Kind.TOKEN_SENT, "from_address"), (Kind.TOKEN_OBTAINED, "to_address"))
     ]
 
@@ -128,7 +128,7 @@ def _transfers(
     events["hash"] = byte_matrix(table["transaction_hash"]).view("<u8")
     events["wei"] = amounts_wei.view("<u8")
     events["amount"] = np.minimum(coins(amounts_wei), _MOST_COINS)
-    to_another = _flags(pc.not_equal(table["from_address"], table["to_address"]))
+    to_another = flags_of(pc.not_equal(table["from_address"], table["to_address"]))
     return events, to_another, exceeds(amounts_wei, dust_wei)
 
 
@@ -136,15 +136,15 @@ def _events(table: pa.Table, kind: Kind, actor: str) -> Records:
     events = np.zeros(len(table), EVENT)
     events["block"] = table["block_number"].to_numpy()
     events["time"] = table["block_timestamp"].to_numpy()
-    events["position"] = _numbers(table["transaction_index"], _LAST_IN_BLOCK)
+    events["position"] = numbers_of(table["transaction_index"], LAST_IN_BLOCK)
     events["actor"] = byte_matrix(table[actor]).view("<u4")
     events["kind"] = kind
     return events
 
 
-def _flags(column: pa.ChunkedArray) -> NDArray[np.bool_]:
+def flags_of(column: pa.ChunkedArray) -> NDArray[np.bool_]:
     return np.array(pc.fill_null(column, False).to_numpy(), np.bool_)
 
 
-def _numbers(column: pa.ChunkedArray, unknown: int) -> NDArray[np.integer]:
+def numbers_of(column: pa.ChunkedArray, unknown: int) -> NDArray[np.integer]:
     return np.asarray(pc.fill_null(column, unknown).to_numpy())

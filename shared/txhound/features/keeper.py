@@ -11,7 +11,7 @@ from txhound.features.evictions import EvictionLog, idlest
 from txhound.features.journal import Journal, Undo
 from txhound.features.layout import Records, address_words, joined
 from txhound.features.table import Addresses, RecordTable
-from txhound.stages import BEFORE_GENESIS, RollbackError, State
+from txhound.stages import BEFORE_GENESIS, State, UndoFloor
 
 EVENTS_PER_CALL = 16_384
 """Bounds the scratch space of one kernel call, whatever the size of the batch."""
@@ -27,11 +27,10 @@ class RecordKeeper(ABC, Generic[_Table, _Captured]):
 
     def __init__(self, capacity: int, undo_blocks: int) -> None:
         self._capacity = capacity
-        self._undo_blocks = undo_blocks
         self._table = self._empty_table()
         self._journal = Journal()
         self._evictions = EvictionLog(capacity=4 * capacity)
-        self._undo_floor = BEFORE_GENESIS
+        self._floor = UndoFloor(undo_blocks)
         self.last_block = BEFORE_GENESIS
 
     def lookup(self, address: bytes) -> Records:
@@ -44,8 +43,7 @@ class RecordKeeper(ABC, Generic[_Table, _Captured]):
         return self._evictions.block_of(address)
 
     def rollback(self, block: int) -> None:
-        if block < self._undo_floor:
-            raise RollbackError(block, self._undo_floor)
+        self._floor.check(block)
         self._journal.undo_after(block, self._table)
         self._evictions.forget_after(block)
         self.last_block = min(self.last_block, block)
@@ -55,7 +53,7 @@ class RecordKeeper(ABC, Generic[_Table, _Captured]):
         return {
             self._STORED_AS: joined([self._table.records], dtype),
             "last_block": np.array(self.last_block),
-            "undo_floor": np.array(self._undo_floor),
+            **self._floor.snapshot(),
             **self._evictions.snapshot(),
             **self._journal.snapshot(dtype),
         }
@@ -64,16 +62,12 @@ class RecordKeeper(ABC, Generic[_Table, _Captured]):
         self._table = self._empty_table()
         self._table.put(state[self._STORED_AS])
         self.last_block = int(state["last_block"])
-        self._undo_floor = int(state["undo_floor"])
+        self._floor.restore(state)
         self._evictions.restore(state)
         self._journal = Journal.restored(state)
 
     @abstractmethod
     def _empty_table(self) -> _Table: ...
-
-    @abstractmethod
-    def _events(self, batch: ChainBatch) -> Records:
-        """In the order of their `block`."""
 
     @abstractmethod
     def _touched_by(self, events: Records) -> Addresses:
@@ -83,19 +77,23 @@ class RecordKeeper(ABC, Generic[_Table, _Captured]):
     def _fold(self, events: Records) -> tuple[int, _Captured]:
         """Applies whole blocks until the table is over capacity, and says how many events."""
 
-    def _advance(self, batch: ChainBatch, *, final: bool) -> Iterator[tuple[_Captured, Records]]:
-        """What each kernel call captured, and the records that were evicted after it."""
+    def _advance(
+        self, batch: ChainBatch, events: Records, *, final: bool
+    ) -> Iterator[tuple[_Captured, Records]]:
+        """What each kernel call captured, and the records that were evicted after it.
+
+        `events` are those of the batch, in the order of their `block`.
+        """
         first_block, last_block = batch.first_block, batch.last_block
         if first_block is None or last_block is None:
             return
         if first_block <= self.last_block:
             raise ValueError(f"block {first_block} does not follow block {self.last_block}")
         self.last_block = last_block
-        self._undo_floor = max(self._undo_floor, last_block - (0 if final else self._undo_blocks))
-        self._journal.forget_through(self._undo_floor)
-        events = self._events(batch)
+        self._floor.advance(last_block, final=final)
+        self._journal.forget_through(self._floor.block)
         blocks = np.ascontiguousarray(events["block"])
-        settled = int(np.searchsorted(blocks, self._undo_floor, side="right"))
+        settled = int(np.searchsorted(blocks, self._floor.block, side="right"))
         start = 0
         while start < len(events):
             undoable = start >= settled

@@ -48,14 +48,11 @@ class FeatureStage(RecordKeeper[RecordTable, Records]):
 
     def process(self, batch: ChainBatch, *, final: bool = False) -> Captures:
         """Applies whole blocks that follow those already applied. `final` ones cannot be undone."""
-        calls = list(self._advance(batch, final=final))
+        calls = list(self._advance(batch, wallet_events(batch, self._chain), final=final))
         return Captures(joined(due for due, _ in calls), joined(gone for _, gone in calls))
 
     def _empty_table(self) -> RecordTable:
         return RecordTable(min(self._capacity, _MOST_PREALLOCATED) + 4 * EVENTS_PER_CALL)
-
-    def _events(self, batch: ChainBatch) -> Records:
-        return wallet_events(batch, self._chain)
 
     def _touched_by(self, events: Records) -> Addresses:
         return np.concatenate([events["actor"], events["target"]])

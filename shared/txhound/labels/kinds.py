@@ -7,3 +7,5 @@ class Kind(StrEnum):
     FRAUD = "fraud"
     BENIGN = "benign"
     SERVICE = "service"
+    WATCH = "watch"
+    """One of the user's own. It says nothing of fraud."""

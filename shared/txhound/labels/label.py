@@ -33,6 +33,8 @@ class Claim(Struct, frozen=True, kw_only=True):
     """The source's own date, as it spells it: lists mix the orders of day and month."""
     author: _Text = ""
     note: _Text = ""
+    expires_at_ms: _Time | None = None
+    """It holds only for blocks before this time."""
 
     @property
     def scope(self) -> str:

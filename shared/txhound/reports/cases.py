@@ -1,14 +1,22 @@
 """Each finding as the page's script takes it: the latest revision, with amounts put in words."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from txhound.alerts.finding import Finding, TokenCase, Transfer
+from txhound.alerts.finding import Finding
+from txhound.alerts.flag import Flag, TokenCase, Transfer
+from txhound.alerts.ocsf import evidence_of
+from txhound.alerts.signal import Evidence
+from txhound.alerts.wording import text_of
+from txhound.chain.addresses import parse_address
 from txhound.chain.amounts import format_coins, format_wei
-from txhound.chain.networks import NETWORKS
+from txhound.chain.assets import ASSETS, NATIVE, amount_in_words
+from txhound.chain.networks import NETWORKS, Chain
 
 _LARGEST_IN_FULL = 10**12
+# An unlimited approval is for more than exists of any asset.
+_LARGEST_AMOUNT = 10**30
 
 
 @dataclass(frozen=True)
@@ -16,43 +24,80 @@ class Case:
     latest: Finding
     first_alert_timestamp: int
 
+    @property
+    def score(self) -> float:
+        """A rule's finding comes before a model's of the same severity."""
+        return 1 if self.latest.signals else max(flag.score for flag in self.latest.flags)
 
-def gather_cases(findings: Sequence[Finding]) -> list[Case]:
-    """One case per finding, the gravest first. `findings` are in the order raised."""
-    cases: dict[str, Case] = {}
-    for finding in findings:
-        case = cases.setdefault(finding.uid, Case(finding, finding.block_timestamp))
-        if finding.revision > case.latest.revision:
-            cases[finding.uid] = replace(case, latest=finding)
-    return sorted(cases.values(), key=lambda case: (-case.latest.severity, -case.latest.score))
+
+class Cases:
+    """Keeps the latest revision of each finding that is open. Give them in the order raised."""
+
+    def __init__(self, findings: Iterable[Finding] = ()) -> None:
+        self._cases: dict[str, Case] = {}
+        self.add(findings)
+
+    def add(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            case = self._cases.setdefault(finding.uid, Case(finding, finding.block_timestamp))
+            self._cases[finding.uid] = replace(case, latest=finding)
+            if finding.turn.closes:
+                del self._cases[finding.uid]
+
+    def gravest_first(self) -> list[Case]:
+        return sorted(self._cases.values(), key=lambda case: (-case.latest.severity, -case.score))
 
 
 def case_data(case: Case) -> dict[str, Any]:
     """Lists stand in for objects where keys would be repeated for every neighbour."""
-    finding, activity = case.latest, case.latest.activity
-    transfers = sorted(finding.transfers, key=lambda transfer: transfer.block_number)
+    finding, flag = case.latest, case.latest.flag
     return {
-        "suspect": finding.suspect,
-        "detector": finding.detector,
+        "suspect": [*finding.suspects, *finding.parties][0],
+        "detectors": finding.detectors,
         "revision": finding.revision,
         "severity": finding.severity.value,
-        "score": round(float(finding.score), 4),
-        "models": [(model, round(float(score), 4)) for model, score in finding.model_scores],
-        "reasons": finding.reasons,
-        "caveat": finding.caveat,
+        "score": round(flag.score, 4) if flag else None,
         "firstAlert": case.first_alert_timestamp,
         "lastAlert": finding.block_timestamp,
-        "firstSeen": activity.first_timestamp,
-        "senders": activity.distinct_senders,
-        "evidence": [_evidence(transfer, finding) for transfer in transfers],
-        **(_token_data(finding, finding.token) if finding.token else _wallet_data(finding)),
+        "firstSeen": finding.first_timestamp,
+        **(_flag_data(flag, finding) if flag and len(finding.leads) == 1 else _incident(finding)),
     }
 
 
-def _wallet_data(finding: Finding) -> dict[str, Any]:
-    activity, coin = finding.activity, NETWORKS[finding.chain].coin
-    payers = [(n.address, n.paid_to_suspect) for n in finding.neighbours]
-    payees = [(n.address, n.paid_by_suspect) for n in finding.neighbours]
+def _incident(finding: Finding) -> dict[str, Any]:
+    text = text_of(finding)
+    cited = sorted(evidence_of(finding), key=lambda evidence: evidence.transfer.block_number)
+    return {
+        "reasons": text.reasons,
+        "caveat": " ".join(text.caveats),
+        "evidence": [_cited(evidence, finding.chain) for evidence in cited],
+        "incident": {
+            "title": text.title,
+            "stages": finding.stages,
+            "parties": list(finding.parties.items()),
+            "watched": finding.watched,
+            "omitted": finding.omitted,
+        },
+    }
+
+
+def _flag_data(flag: Flag, finding: Finding) -> dict[str, Any]:
+    transfers = sorted(flag.transfers, key=lambda transfer: transfer.block_number)
+    coin = NETWORKS[finding.chain].coin
+    return {
+        "models": [(model, round(score, 4)) for model, score in flag.model_scores],
+        "reasons": flag.reasons,
+        "caveat": flag.caveat,
+        "senders": flag.activity.distinct_senders,
+        "evidence": [_evidence(transfer, flag, coin) for transfer in transfers],
+        **(_token_data(flag, flag.token) if flag.token else _wallet_data(flag, coin)),
+    }
+
+
+def _wallet_data(flag: Flag, coin: str) -> dict[str, Any]:
+    activity = flag.activity
+    payers = [(n.address, n.paid_to_suspect) for n in flag.neighbours]
+    payees = [(n.address, n.paid_by_suspect) for n in flag.neighbours]
     return {
         "received": _amount(activity.received, coin),
         "sent": _amount(activity.sent, coin),
@@ -61,7 +106,7 @@ def _wallet_data(finding: Finding) -> dict[str, Any]:
     }
 
 
-def _token_data(finding: Finding, token: TokenCase) -> dict[str, Any]:
+def _token_data(flag: Flag, token: TokenCase) -> dict[str, Any]:
     related = [
         (
             contract.address,
@@ -71,7 +116,7 @@ def _token_data(finding: Finding, token: TokenCase) -> dict[str, Any]:
         )
         for contract in token.related
     ]
-    return {"token": {"transfers": finding.activity.payments_in, "related": related}}
+    return {"token": {"transfers": flag.activity.payments_in, "related": related}}
 
 
 def _amount(coins: float, coin: str) -> tuple[float, str]:
@@ -90,12 +135,26 @@ def _flows(
     return [(name, *_amount(coins, coin)) for name, coins in flows]
 
 
-def _evidence(transfer: Transfer, finding: Finding) -> tuple[object, ...]:
-    place = transfer.transaction_hash, transfer.block_number, transfer.block_timestamp
+def _place(transfer: Transfer) -> tuple[object, ...]:
+    return transfer.transaction_hash, transfer.block_number, transfer.block_timestamp
+
+
+def _base_units(value: int) -> str:
+    return f"{value:,}" if value < _LARGEST_IN_FULL else f"{value:.3g}"
+
+
+def _evidence(transfer: Transfer, flag: Flag, coin: str) -> tuple[object, ...]:
     sender, recipient, value = transfer.from_address, transfer.to_address, transfer.value_wei
-    if finding.token:
-        amount = f"{value:,}" if value < _LARGEST_IN_FULL else f"{value:.3g}"
-        return (*place, sender, recipient, amount, str(value))
-    incoming = recipient == finding.suspect
-    amount = format_wei(value, NETWORKS[finding.chain].coin)
-    return (*place, incoming, sender if incoming else recipient, amount)
+    if flag.token:
+        return (*_place(transfer), sender, recipient, _base_units(value), str(value))
+    incoming = recipient == flag.suspect
+    return (*_place(transfer), incoming, sender if incoming else recipient, format_wei(value, coin))
+
+
+def _cited(evidence: Evidence, chain: Chain) -> tuple[object, ...]:
+    transfer, value = evidence.transfer, evidence.transfer.value_wei
+    asset = parse_address(evidence.asset) if evidence.asset.startswith("0x") else NATIVE
+    is_known = asset in ASSETS[chain] and value < _LARGEST_AMOUNT
+    amount = amount_in_words(chain, asset, value) if is_known else f"{_base_units(value)} units"
+    parties = transfer.from_address, transfer.to_address
+    return (*_place(transfer), *parties, amount, evidence.name, evidence.asset)

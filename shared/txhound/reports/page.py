@@ -2,32 +2,31 @@
 
 import base64
 import hashlib
-from collections.abc import Sequence
+from collections import Counter
 from importlib.resources import files
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from txhound.alerts.drafts import CONTRACT_DETECTOR, WALLET_DETECTOR
-from txhound.alerts.finding import Finding, Severity
+from txhound.alerts.flag import CONTRACT_DETECTOR, WALLET_DETECTOR
+from txhound.alerts.severity import Severity
 from txhound.chain.networks import NETWORKS
-from txhound.reports.cases import case_data, gather_cases
+from txhound.reports.cases import Cases, case_data
 from txhound.reports.summary import ScanSummary
 from txhound.reports.timeline import lay_out_timeline
 
 # Joined into one script, in this order.
-_SCRIPTS = ("elements.js", "neighbourhood.js", "related.js", "detail.js", "table.js")
+_SCRIPTS = ("elements.js", "neighbourhood.js", "related.js", "incident.js", "detail.js", "table.js")
 
 
-def render_report(summary: ScanSummary, findings: Sequence[Finding]) -> str:
-    """`findings` holds every revision, in the order raised."""
-    cases = gather_cases(findings)
+def render_report(summary: ScanSummary, findings: Cases) -> str:
+    cases = findings.gravest_first()
     network = NETWORKS[summary.chain]
     style = _asset("page.css")
     script = "\n".join(map(_asset, _SCRIPTS))
     alert_times = [case.first_alert_timestamp for case in cases]
     severities = sorted({case.latest.severity for case in cases}, reverse=True)
-    tokens = sum(case.latest.token is not None for case in cases)
+    detectors = Counter(detector for case in cases for detector in case.latest.detectors)
     # Simulated addresses and hashes are on no explorer.
     links = (
         None
@@ -44,9 +43,9 @@ def render_report(summary: ScanSummary, findings: Sequence[Finding]) -> str:
         .render(
             summary=summary,
             network=network,
-            suspects=len({case.latest.suspect for case in cases}),
-            wallets=len(cases) - tokens,
-            tokens=tokens,
+            suspects=len({suspect for case in cases for suspect in case.latest.suspects}),
+            detectors=detectors,
+            only_wallets=detectors.keys() <= {WALLET_DETECTOR},
             severities=severities,
             timeline=summary.period and lay_out_timeline(summary.period, alert_times),
             report={

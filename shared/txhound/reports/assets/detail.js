@@ -8,8 +8,6 @@ let selected = null;
 function showDetail(finding) {
   selected = finding;
   const revision = `revision ${finding.revision} of ${utc(finding.lastAlert)} UTC`;
-  const scores = [["Score", finding.score], ...finding.models];
-  const threshold = report.thresholds[finding.detector]?.toFixed(3);
   detail.replaceChildren(
     html(
       "div",
@@ -21,23 +19,31 @@ function showDetail(finding) {
     html(
       "p",
       { class: "muted" },
-      `First active ${utc(finding.firstSeen)} · ${finding.detector}, ${revision}`,
+      `First active ${utc(finding.firstSeen)} · ${finding.detectors.join(", ")}, ${revision}`,
     ),
     finding.caveat ? html("p", { class: "caveat" }, finding.caveat) : "",
-    html(
-      "div",
-      { class: "verdict" },
-      html("ul", { id: "reasons" }, ...finding.reasons.map((reason) => html("li", {}, reason))),
-      html(
-        "div",
-        {},
-        html("dl", { id: "scores" }, ...scores.flatMap(score)),
-        threshold ? html("p", { id: "threshold", class: "muted" }, `Alerts from ${threshold}`) : "",
-      ),
-    ),
-    ...(finding.token ? tokenSections(finding) : walletSections(finding)),
+    ...(finding.incident ? incidentSections(finding) : flagSections(finding)),
   );
   drawPicture();
+}
+
+function reasonList(finding) {
+  return html("ul", { id: "reasons" }, ...finding.reasons.map((reason) => html("li", {}, reason)));
+}
+
+function flagSections(finding) {
+  const scores = [["Score", finding.score], ...finding.models];
+  const threshold = report.thresholds[finding.detectors[0]]?.toFixed(3);
+  const figures = html(
+    "div",
+    {},
+    html("dl", { id: "scores" }, ...scores.flatMap(score)),
+    threshold ? html("p", { id: "threshold", class: "muted" }, `Alerts from ${threshold}`) : "",
+  );
+  return [
+    html("div", { class: "verdict" }, reasonList(finding), figures),
+    ...(finding.token ? tokenSections(finding) : walletSections(finding)),
+  ];
 }
 
 function heading(...parts) {
@@ -110,6 +116,7 @@ function evidenceTable(transfers, columns, cells) {
 }
 
 function drawPicture() {
+  if (selected.incident) return;
   const width = Math.max(picture.clientWidth, NARROWEST_PICTURE);
   const { token } = selected;
   picture.replaceChildren(

@@ -28,7 +28,10 @@ function counted(count, noun) {
 }
 
 function kindTag(finding) {
-  return finding.token ? html("span", { class: "kind" }, "token") : "";
+  const [gravest, ...others] = finding.detectors;
+  const name = gravest.replace(/^address-|-exploit$/, "") + (others.length ? " +" : "");
+  const tag = html("span", { class: "kind" }, finding.token ? "token" : name);
+  return finding.token || finding.incident ? tag : "";
 }
 
 function severityBadge(severity) {

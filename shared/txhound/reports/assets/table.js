@@ -2,10 +2,10 @@ const PAGE_ROWS = 15;
 const SORT_KEYS = {
   suspect: (finding) => finding.suspect,
   severity: (finding) => finding.severity,
-  score: (finding) => finding.score,
+  score: (finding) => finding.score ?? -1,
   // Transfers cannot be compared with coins, so tokens come below every wallet.
-  volume: ({ token, received }) => (token ? -1 / (token.transfers + 1) : received[0]),
-  senders: (finding) => finding.senders,
+  volume: ({ token, received }) => (token ? -1 / (token.transfers + 1) : (received?.[0] ?? -2)),
+  senders: (finding) => finding.senders ?? -1,
   firstAlert: (finding) => finding.firstAlert,
 };
 
@@ -26,9 +26,9 @@ function isHex(cell) {
 }
 
 function searchText(finding) {
-  finding.text ??= [finding.suspect, finding.detector, finding.caveat, finding.reasons]
+  finding.text ??= [finding.suspect, finding.detectors, finding.caveat, finding.reasons]
     .concat(finding.evidence.map(([hash, , , ...movement]) => [hash, ...movement.filter(isHex)]))
-    .concat(finding.token?.related.map(([address]) => address) ?? [])
+    .concat((finding.token?.related ?? finding.incident?.parties ?? []).map(([address]) => address))
     .flat()
     .join("\n")
     .toLowerCase();
@@ -41,7 +41,7 @@ function arrange() {
   const key = SORT_KEYS[view.column];
   const sign = view.descending ? -1 : 1;
   view.matches = report.cases
-    .filter((finding) => !kind?.value || kind.value === (finding.token ? "token" : "wallet"))
+    .filter((finding) => !kind?.value || finding.detectors.includes(kind.value))
     .filter((finding) => !severity.value || finding.severity === Number(severity.value))
     .filter((finding) => !query || searchText(finding).includes(query))
     .sort((a, b) => sign * ((key(a) > key(b)) - (key(a) < key(b))));
@@ -69,9 +69,9 @@ function showPage(start) {
 function alertRow(finding) {
   const name = { class: "hex", title: finding.suspect, "aria-controls": "detail" };
   const figures = [
-    finding.score.toFixed(3),
-    finding.token ? counted(finding.token.transfers, "transfer") : finding.received[1],
-    finding.senders.toLocaleString("en"),
+    finding.score?.toFixed(3),
+    finding.token ? counted(finding.token.transfers, "transfer") : finding.received?.[1],
+    finding.senders?.toLocaleString("en"),
     utc(finding.firstAlert),
   ];
   const row = html(
@@ -79,7 +79,7 @@ function alertRow(finding) {
     { "aria-current": finding === selected },
     html("td", {}, html("button", name, shortened(finding.suspect)), kindTag(finding)),
     html("td", {}, severityBadge(finding.severity)),
-    ...figures.map((figure) => html("td", { class: "number" }, figure)),
+    ...figures.map((figure) => html("td", { class: "number" }, figure ?? "")),
   );
   row.addEventListener("click", () => {
     for (const other of body.rows) other.setAttribute("aria-current", other === row);

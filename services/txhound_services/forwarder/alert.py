@@ -1,0 +1,88 @@
+"""An alert as the forwarder sees it: any OCSF finding, of which it needs only a few fields."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+import msgspec
+from msgspec import Meta, Struct
+
+from txhound_services.streaming.messages import BadMessageError
+
+_CLOSE = 3
+_YEAR_9999_MS = 253_370_764_800_000
+
+# An id goes into an HTTP header.
+_Id = Annotated[str, Meta(pattern=r"\A[!-~]{1,256}\Z")]
+_Milliseconds = Annotated[int, Meta(ge=0, lt=_YEAR_9999_MS)]
+
+
+class _Metadata(Struct, frozen=True):
+    uid: _Id
+    processed_time: _Milliseconds | None = None
+
+
+class _FindingInfo(Struct, frozen=True):
+    uid: _Id
+    title: str = ""
+    desc: str = ""
+    types: tuple[str, ...] = ()
+
+
+class _Unmapped(Struct, frozen=True):
+    replay: bool = False
+    closure_reason: str = ""
+
+
+class Resource(Struct, frozen=True):
+    uid: str = ""
+    labels: tuple[str, ...] = ()
+    data: Any = None
+
+
+class _Url(Struct, frozen=True):
+    url_string: str = ""
+
+
+class _Evidence(Struct, frozen=True):
+    url: _Url | None = None
+
+
+class Fields(Struct, frozen=True):
+    activity_id: int
+    severity_id: int
+    time: _Milliseconds
+    metadata: _Metadata
+    finding_info: _FindingInfo
+    resources: tuple[Resource, ...] = ()
+    evidences: tuple[_Evidence, ...] = ()
+    unmapped: _Unmapped = _Unmapped()
+
+    @property
+    def is_closure(self) -> bool:
+        return self.activity_id == _CLOSE
+
+
+@dataclass(frozen=True)
+class Alert:
+    document: dict[str, Any]
+    """The whole alert, which is what gets sent."""
+    fields: Fields
+
+    @classmethod
+    def of(cls, document: dict[str, Any]) -> Self:
+        return cls(document, msgspec.convert(document, Fields))
+
+    @classmethod
+    def decode(cls, body: bytes) -> Self:
+        try:
+            return cls.of(msgspec.json.decode(body, type=dict[str, Any]))
+        except (ValueError, msgspec.DecodeError, RecursionError) as error:
+            raise BadMessageError(f"it is not an alert: {str(error)[:200]}") from error
+
+    @property
+    def uid(self) -> str:
+        return self.fields.metadata.uid
+
+    @property
+    def finding_uid(self) -> str:
+        return self.fields.finding_info.uid

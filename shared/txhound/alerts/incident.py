@@ -1,0 +1,104 @@
+"""All that is known of one actor, whether or not it is worth an alert yet."""
+
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from operator import attrgetter
+from typing import Self
+
+import msgspec
+
+from txhound.alerts.finding import Finding, Lead
+from txhound.alerts.flag import Flag
+from txhound.alerts.grading import grade, involved
+from txhound.alerts.severity import Severity
+from txhound.alerts.signal import Signal
+from txhound.chain.networks import Chain
+from txhound.labels.roster import Roster
+
+# These keep an alert within one Kafka message, and a long campaign's updates small.
+MOST_FLAGS = 20
+KEPT_SIGNALS = 50
+MOST_SIGNALS = 250
+RECENT_SECONDS = 900
+
+_BY_BLOCK = attrgetter("block_number")
+
+
+@dataclass(frozen=True)
+class Incident:
+    """Snapshots hold these as JSON, so a new field needs a default."""
+
+    uid: str
+    bundle_version: str
+    flags: tuple[Flag, ...] = ()
+    signals: tuple[Signal, ...] = ()
+    omitted: int = 0
+    alerted_block: int | None = None
+    """When it was first worth an alert."""
+    merged_into: str | None = None
+
+    @classmethod
+    def unpacked(cls, packed: bytes) -> Self:
+        return msgspec.json.decode(zlib.decompress(packed), type=cls)
+
+    def packed(self) -> bytes:
+        return zlib.compress(msgspec.json.encode(self), level=1)
+
+    @property
+    def leads(self) -> tuple[Lead, ...]:
+        return (*self.flags, *self.signals)
+
+    def with_leads(self, leads: Sequence[Lead]) -> Self:
+        """A flag replaces the earlier one on its suspect. Nothing is dropped until `trimmed`."""
+        flags = sorted([*self.flags, *(it for it in leads if isinstance(it, Flag))], key=_BY_BLOCK)
+        latest = {(flag.detector, flag.suspect): flag for flag in flags}
+        signals = [*self.signals, *(it for it in leads if isinstance(it, Signal))]
+        return replace(
+            self,
+            flags=tuple(sorted(latest.values(), key=_BY_BLOCK)),
+            signals=tuple(sorted(signals, key=_BY_BLOCK)),
+        )
+
+    def trimmed(self) -> Self:
+        """Drops old signals of the commonest sort, so that no stage or severity is lost."""
+        signals, flags = list(self.signals), self.flags[-MOST_FLAGS:]
+        since = signals[-1].block_timestamp - RECENT_SECONDS if signals else 0
+        counts = Counter(map(_sort, signals))
+        while len(signals) > KEPT_SIGNALS:
+            is_full = len(signals) > MOST_SIGNALS
+            spare = [
+                row
+                for row, signal in enumerate(signals[:-KEPT_SIGNALS])
+                if counts[_sort(signal)] > 1 and (is_full or signal.block_timestamp < since)
+            ]
+            if not spare:
+                break
+            counts[_sort(signals.pop(max(spare, key=lambda row: counts[_sort(signals[row])])))] -= 1
+        dropped = len(self.leads) - len(signals) - len(flags)
+        return replace(self, flags=flags, signals=tuple(signals), omitted=self.omitted + dropped)
+
+    def finding(self, chain: Chain, roster: Roster) -> Finding | None:
+        """Less whatever accuses a cleared address. None if the rest is not worth an alert."""
+        now = max((lead.block_timestamp for lead in self.leads), default=0)
+        flags = tuple(flag for flag in self.flags if stands(flag, roster, now))
+        signals = tuple(signal for signal in self.signals if stands(signal, roster, now))
+        if not (flags or signals):
+            return None
+        leads: tuple[Lead, ...] = (*flags, *signals) if roster.watched else ()
+        named = (address for lead in leads for address in involved(lead))
+        watched = {address for address in named if bytes.fromhex(address[2:]) in roster.watched}
+        severity = grade(flags, signals, watched)
+        if severity is Severity.INFORMATIONAL:
+            return None
+        known = flags, signals, self.omitted, tuple(sorted(watched))
+        return Finding(self.uid, chain, severity, self.bundle_version, *known)
+
+
+def stands(lead: Lead, roster: Roster, seconds: int) -> bool:
+    return not any(roster.is_cleared(bytes.fromhex(it[2:]), seconds) for it in lead.suspects)
+
+
+def _sort(signal: Signal) -> tuple[object, ...]:
+    return signal.detector, signal.kind, signal.stage, signal.severity

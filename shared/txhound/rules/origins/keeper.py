@@ -1,0 +1,139 @@
+"""Keeps the origins of addresses, and tells what was known of one at the end of a block."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from txhound.chain.columns import byte_matrix
+from txhound.chain.networks import NETWORKS, Chain
+from txhound.chain.records import ChainBatch
+from txhound.features.keeper import EVENTS_PER_CALL, RecordKeeper
+from txhound.features.layout import Records, address_words, addresses_of, joined
+from txhound.features.table import Addresses, RecordTable
+from txhound.rules.moves import Way, as_bytes
+from txhound.rules.origins.kernel import EVENT, ORIGIN, Act, apply_blocks
+
+_MOST_PREALLOCATED = 2_000_000
+
+
+class Origin(NamedTuple):
+    """As far as the stream has seen. An address can be far older than `first_time`."""
+
+    first_time: int
+    """When it first signed, ran, was created or was paid more than dust."""
+    is_plain: bool
+    """It has signed a transaction."""
+    is_contract: bool
+    is_older: bool
+    """Its nonce shows that it was in use before it was first seen."""
+    is_hub: bool
+    """It deals with so many that sharing it means nothing."""
+    funder: bytes | None
+    """The plain account whose payment was the first that was seen of it."""
+    creator: bytes | None
+
+
+class Origins(RecordKeeper[RecordTable, int]):
+    _STORED_AS = "origins"
+
+    def __init__(self, chain: Chain, capacity: int, undo_blocks: int) -> None:
+        super().__init__(capacity, undo_blocks)
+        self._dust_wei = NETWORKS[chain].dust_wei
+        self._evicted: dict[bytes, list[tuple[int, Records]]] = {}
+        """Records that the latest batch evicted, each with the block that did."""
+
+    def process(self, batch: ChainBatch, moves: Records, *, final: bool) -> None:
+        self._evicted = {}
+        for block, evicted in self._advance(batch, self._events(batch, moves), final=final):
+            for row, address in enumerate(addresses_of(evicted)):
+                self._evicted.setdefault(address, []).append((block, evicted[row : row + 1]))
+
+    def at(self, address: bytes, block: int) -> Origin | None:
+        """None if it was not known then. The block must be of the latest batch."""
+        return self.each_at([address], [block])[0]
+
+    def each_at(self, addresses: Sequence[bytes], blocks: Sequence[int]) -> list[Origin | None]:
+        """As `at`, and far quicker for many."""
+        then = np.array(blocks, np.int64)
+        records = self.records_at(address_words(list(addresses)), then)
+        seen, plain, code, hub = (
+            _held(records[f"{fact}_since"], then).tolist()
+            for fact in ("seen", "signer", "contract", "hub")
+        )
+        columns = (records[name].tolist() for name in ("first_time", "is_older", "was_created"))
+        parents = (parent if any(parent) else None for parent in as_bytes(records["parent"]))
+        return [
+            Origin(time, plain[i], code[i], older and plain[i], hub[i], *_parents(parent, created))
+            if seen[i]
+            else None
+            for i, (time, older, created, parent) in enumerate(zip(*columns, parents, strict=True))
+        ]
+
+    def parents_at(self, addresses: Addresses, blocks: NDArray[np.int64]) -> Addresses:
+        """Whoever created each, or funded it as a new account, unless that is a hub. Else zero."""
+        records = self.records_at(addresses, blocks)
+        is_new = _held(records["signer_since"], blocks) & ~records["is_older"]
+        is_child = (is_new | records["was_created"]) & _held(records["seen_since"], blocks)
+        parents: Addresses = records["parent"] * is_child[:, None]
+        parents[_held(self.records_at(parents, blocks)["hub_since"], blocks)] = 0
+        return parents
+
+    def records_at(self, addresses: Addresses, blocks: NDArray[np.int64]) -> Records:
+        """Blank for the unknown. A record may hold facts of later blocks."""
+        # The row past the last record is always blank.
+        self._table.reserve(1)
+        rows = self._table.rows_of(addresses)
+        records = self._table.storage.take(np.where(rows < 0, len(self._table), rows))
+        for row, address in enumerate(as_bytes(addresses) if self._evicted else ()):
+            for block, record in reversed(self._evicted.get(address, ())):
+                if block >= blocks[row]:
+                    records[row] = record[0]
+        return records
+
+    def _empty_table(self) -> RecordTable:
+        return RecordTable(min(self._capacity, _MOST_PREALLOCATED) + 4 * EVENTS_PER_CALL, ORIGIN)
+
+    def _events(self, batch: ChainBatch, moves: Records) -> Records:
+        way = moves["way"]
+        is_payment = moves["amount"] > self._dust_wei
+        acts = np.select(
+            [way >= Way.TOKEN, ~moves["recipient"].any(axis=1), way == Way.CREATION],
+            [Act.RAN, np.where(way == Way.INTERNAL, Act.RAN, Act.SIGNED), Act.CREATED],
+            np.where(
+                way == Way.INTERNAL,
+                np.where(is_payment, Act.PAID_BY_CODE, Act.RAN),
+                np.where(is_payment, Act.PAID, Act.SIGNED),
+            ),
+        )
+        events = np.zeros(len(moves), EVENT)
+        events["block"], events["time"] = moves["block"], moves["time"]
+        events["nonce"], events["target"], events["act"] = moves["nonce"], moves["recipient"], acts
+        events["actor"] = np.where((way >= Way.TOKEN)[:, None], moves["asset"], moves["sender"])
+        if not len(batch.logs):
+            return events
+        logged = np.zeros(len(batch.logs), EVENT)
+        logged["block"] = batch.logs["block_number"].to_numpy()
+        logged["time"] = batch.logs["block_timestamp"].to_numpy()
+        logged["actor"], logged["act"] = byte_matrix(batch.logs["address"]).view("<u4"), Act.RAN
+        events = joined([events, logged], EVENT)
+        return events.take(np.argsort(events["block"], kind="stable"))
+
+    def _touched_by(self, events: Records) -> Addresses:
+        return np.concatenate([events["actor"], events["target"]])
+
+    def _fold(self, events: Records) -> tuple[int, int]:
+        """Captures only the last block that it applied."""
+        table = self._table
+        table.reserve(2 * len(events))
+        done = apply_blocks(events, table.storage, table.index, table.salt, self._capacity)
+        return done, int(events[done - 1]["block"])
+
+
+def _held(since: NDArray[np.int64], blocks: NDArray[np.int64]) -> NDArray[np.bool_]:
+    return np.asarray((since > 0) & (since <= blocks + 1))
+
+
+def _parents(parent: bytes | None, was_created: bool) -> tuple[bytes | None, bytes | None]:
+    return (None, parent) if was_created else (parent, None)

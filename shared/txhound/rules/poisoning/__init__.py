@@ -1,0 +1,1 @@
+"""Address poisoning: baits from look-alike addresses, and the payments that they win."""

@@ -1,0 +1,33 @@
+"""Every rule, in the order in which they run. Each sees the signals of those before it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from txhound.errors import InputError
+from txhound.rules.rule import Options, Rule
+
+RULES: list[type[Rule[Any]]] = []
+
+
+def configured(tables: Mapping[str, Mapping[str, Any]]) -> list[tuple[type[Rule[Any]], Options]]:
+    """The rules that the `rules` setting leaves on. Raises InputError for a bad option."""
+    names = [rule.name for rule in RULES]
+    given = {name.lower().replace("_", "-"): table for name, table in tables.items()}
+    if unknown := sorted(given.keys() - set(names)):
+        raise InputError(f"rules: {unknown[0]!r} is not a rule. These are: {', '.join(names)}")
+    chosen = [(rule, _options(rule, given.get(rule.name, {}))) for rule in RULES]
+    return [(rule, options) for rule, options in chosen if options.enabled]
+
+
+def _options(rule: type[Rule[Any]], table: Mapping[str, Any]) -> Options:
+    try:
+        return rule.options_type.model_validate(table)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        cause = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "extra_forbidden":
+            cause = f"is not an option. These are: {', '.join(rule.options_type.model_fields)}"
+        place = ".".join(map(str, ("rules", rule.name, *problem["loc"][:1])))
+        raise InputError(f"{place}: {cause}") from error

@@ -1,0 +1,20 @@
+from contextlib import ExitStack
+
+import pytest
+
+from txhound_services.forwarder.destinations.slack import Slack
+
+
+@pytest.fixture
+def start(monkeypatch):
+    """Starts a receiver of a kind."""
+    monkeypatch.setattr(Slack, "gap_seconds", 0)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    with ExitStack() as running:
+
+        def started(kind, **options):
+            receiver = kind(**options)
+            running.callback(receiver.close)
+            return receiver
+
+        yield started
