@@ -5,50 +5,29 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from txhound.alerts.signal import Signal
 from txhound.chain.assets import ASSETS
+from txhound.chain.columns import byte_matrix
 from txhound.chain.networks import Chain
-from txhound.chain.records import WORD, ChainBatch
-from txhound.rules.moves import (
-    Move,
-    Way,
-    as_bytes,
-    moves_of,
-    positions_of,
-    transactions_of,
-    unpacked,
-)
+from txhound.chain.records import ChainBatch
+from txhound.rules.log_table import Log as Log
+from txhound.rules.log_table import LogTable
+from txhound.rules.moves import Move, Way, as_bytes, moves_of, unpacked
 
 
-class Log(NamedTuple):
-    """Any contract can log anything. Its first fields are as in Move."""
+class Call(NamedTuple):
+    """More of a transaction than its moves tell. None is what the source did not say."""
 
-    place: tuple[int, int, int]
-    block: int
-    time: int
-    hash: bytes | None
-    signer: bytes | None
-    called: bytes | None
-    address: bytes
-    topics: tuple[bytes, ...]
-    data: bytes
-
-    def word(self, number: int) -> int:
-        """Of the data. 0 past its end."""
-        return int.from_bytes(self.data[32 * number : 32 * number + 32])
-
-    def party(self, topic: int) -> bytes:
-        return self.topics[topic][12:]
+    nonce: int | None
+    selector: bytes | None
 
 
 class Blocks:
     def __init__(self, batch: ChainBatch, chain: Chain, *, final: bool) -> None:
         self.batch, self._chain, self.final = batch, chain, final
-        self.moves = moves_of(batch, chain)
+        self.moves, self.log_table = moves_of(batch, chain), LogTable(batch)
         self.signals: list[Signal] = []
         """What the rules that are registered earlier found in these blocks, in block order."""
         self._by_transaction: tuple[int, dict[bytes | None, list[Move]]] = -1, {}
@@ -88,33 +67,24 @@ class Blocks:
 
     def logs(self, *signatures: bytes) -> list[Log]:
         """Those whose first topic is one of these, in the order of the chain."""
-        logs = self.batch.logs
-        if len(logs):
-            logs = logs.filter(pc.is_in(logs["topic0"], pa.array(signatures, WORD)))
-        if not len(logs):
-            return []
-        transactions = transactions_of(logs, self.batch.transactions)
-        own = zip(*(logs[name].to_pylist() for name in _LOG_COLUMNS), strict=True)
-        signers, called = (
-            transactions[name].to_pylist() for name in ("from_address", "to_address")
-        )
-        positions = positions_of(logs, transactions).tolist()
-        return [
-            Log(
-                (block, positions[row], index or 0),
-                *(block, time, hashed, signers[row], called[row], address),
-                tuple(topic for topic in topics if topic is not None),
-                data,
-            )
-            for row, (block, time, hashed, index, address, data, *topics) in enumerate(own)
-        ]
+        return self.log_table.at(self.log_table.rows(*signatures))
+
+    def logs_beside(self, event: Move | Log) -> list[Log]:
+        """All of the same transaction, or none if it has no hash."""
+        return self.log_table.of_transaction(event.block, event.hash)
+
+    def call_of(self, event: Move | Log) -> Call:
+        row = self._transaction_rows.get((event.block, event.hash)) if event.hash else None
+        columns = (self.batch.transactions[name] for name in Call._fields)
+        return Call(*(None if row is None else column[row].as_py() for column in columns))
+
+    @cached_property
+    def _transaction_rows(self) -> dict[tuple[int, bytes | None], int]:
+        transactions = self.batch.transactions
+        hashes = byte_matrix(transactions["transaction_hash"]).view("V32").ravel().tolist()
+        keys = zip(transactions["block_number"].to_numpy().tolist(), hashes, strict=True)
+        return dict(zip(keys, range(len(hashes)), strict=True))
 
     @cached_property
     def _block_numbers(self) -> NDArray[np.int64]:
         return np.ascontiguousarray(self.moves["block"])
-
-
-_LOG_COLUMNS = (
-    *("block_number", "block_timestamp", "transaction_hash", "log_index", "address", "data"),
-    *(f"topic{position}" for position in range(4)),
-)

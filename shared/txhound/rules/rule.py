@@ -13,6 +13,7 @@ from txhound.alerts.signal import Evidence, Role, Signal, Stage
 from txhound.chain.addresses import to_hex
 from txhound.chain.assets import amount_in_words, asset_name
 from txhound.chain.networks import Chain
+from txhound.labels.kinds import Kind
 from txhound.labels.roster import Roster
 from txhound.memory import Memory
 from txhound.rules.blocks import Blocks, Log
@@ -90,11 +91,16 @@ class Rule(ABC, Generic[_Options]):
     ) -> Signal:
         """The main suspect comes first: with that one cleared, the alerter drops the signal.
 
-        Any other suspect that is a known service, or is a victim too, is not named as a suspect.
+        Any other suspect that is cleared, or is a victim too, is not named as a suspect.
         Without `ties`, it joins whatever shares a suspect, or a suspect's funder or creator.
         """
         named = [(address, role) for address, role in dict.fromkeys(parties) if address]
         innocent = {address for address, role in named if role in (Role.VICTIM, Role.IMPERSONATED)}
+        innocent |= {
+            address
+            for address, _ in named[1:]
+            if address != named[0][0] and self.roster.standing(address, at.time) is Kind.BENIGN
+        }
         roles = [
             (to_hex(address), Role.SERVICE if is_service else role)
             for place, (address, role) in enumerate(named)
