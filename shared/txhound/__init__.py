@@ -31,6 +31,7 @@ def scan(
 
     from txhound.alerts.ocsf import replayed_now
     from txhound.chain.networks import parse_chain
+    from txhound.labels.store import stored_labels
     from txhound.scanning import Scan
     from txhound.settings import load_settings
     from txhound.sources.history import files_source
@@ -39,7 +40,8 @@ def scan(
     if not files:
         raise InputError("there are no paths to scan")
     settings = load_settings(model=model)
-    job = Scan(files_source(files, settings), settings, chain=parse_chain(chain) if chain else None)
+    source, named = files_source(files, settings), parse_chain(chain) if chain else None
+    job = Scan(source, settings, chain=named, labels=stored_labels(settings))
     for note in job.notes:
         logging.getLogger(__name__).warning("%s", note)
     return (replayed_now(finding) for _, outcome in job.run() for finding in outcome.findings)

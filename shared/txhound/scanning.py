@@ -1,12 +1,17 @@
 """One scan: what is read, where it resumes, and the batches that it runs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from txhound.bundles.bundle import load_bundle
 from txhound.chain.networks import NETWORKS, Chain
 from txhound.chain.records import ChainBatch
+from txhound.contracts.captures import TokenCaptures
 from txhound.errors import InputError
+from txhound.features.layout import WALLET
+from txhound.labels.label import Label
 from txhound.pipeline import Outcome, Pipeline
 from txhound.settings import Settings
 from txhound.snapshots import read_snapshot
@@ -27,6 +32,7 @@ class Scan:
         state: Path | None = None,
         first_block: int = 0,
         last_block: int | None = None,
+        labels: Sequence[Label] = (),
     ) -> None:
         bundle = load_bundle(settings.model)
         snapshot = read_snapshot(state) if state else None
@@ -39,6 +45,7 @@ class Scan:
         self.pipeline = Pipeline(chain or self.source.chain or Chain.ETHEREUM, bundle, settings)
         if snapshot:
             snapshot.restore_into(self.pipeline)
+        self._relabelled = self.pipeline.relabel(labels)
         self._reached, self._last_block = self.pipeline.features.last_block, last_block
         self._first_block = max(first_block, self._reached + 1)
         if (first_block, last_block) != (0, None):
@@ -57,6 +64,8 @@ class Scan:
         return [*self.source.notes, *self._note_on_resuming(), *self._blind_spots()]
 
     def run(self) -> Iterator[tuple[ChainBatch, Outcome]]:
+        if self._relabelled:
+            yield ChainBatch(), Outcome(self._relabelled, np.empty(0, WALLET), TokenCaptures())
         for batch in self.source.batches(self._batch_size, self._first_block, self._last_block):
             self.scanned += Totals.of(batch)
             yield batch, self.pipeline.process(batch)

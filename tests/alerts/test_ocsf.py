@@ -10,7 +10,6 @@ from jsonschema import ValidationError
 
 from tests.findings import SUSPECT, TIMESTAMP, a_finding, a_neighbour, an_address
 from tests.ocsf_schema import validate_ocsf
-from txhound.alerts.finding import Finding
 from txhound.alerts.flag import Activity, Neighbour, Transfer
 from txhound.alerts.ocsf import to_ocsf
 from txhound.alerts.severity import Severity
@@ -32,7 +31,12 @@ transfers = st.builds(
     st.integers(0, 2**256 - 1),
 )
 findings = st.builds(
-    Finding,
+    a_finding,
+    uid=st.uuids().map(str),
+    chain=st.sampled_from(Chain),
+    severity=st.sampled_from(Severity),
+    reasons=st.lists(st.text()).map(tuple),
+    caveat=st.none() | st.text(),
     revision=st.integers(1, 99),
     detector=st.sampled_from(["wallet-model", "address-poisoning"]),
     suspect=addresses,

@@ -22,10 +22,17 @@ from txhound_services.alerter.shadow import ShadowWatch, Trial
 from txhound_services.alerter.waiting_room import WaitingRoom
 from txhound_services.models.faults import Faults
 from txhound_services.streaming import metrics
-from txhound_services.streaming.batches import Batch, Gap, Reverted, Wallets, read_batch_header
+from txhound_services.streaming.batches import (
+    Batch,
+    Gap,
+    Relabelled,
+    Reverted,
+    Wallets,
+    read_batch_header,
+)
 from txhound_services.streaming.bodies import Scored
 from txhound_services.streaming.bundles import NamedBundles
-from txhound_services.streaming.messages import BadMessageError, Message
+from txhound_services.streaming.messages import BadMessageError, Message, read_labels
 from txhound_services.streaming.service import Context, Handler, Service, StatefulHandler
 from txhound_services.streaming.topics import CHAIN_OF, PARTITION_OF, Topic
 
@@ -94,19 +101,21 @@ class ChainAlerts(StatefulHandler):
         self._shadow.trial = msgspec.msgpack.decode(state["trial"].tobytes(), type=Trial | None)
 
     def _apply(self, header: Batch, message: Message) -> None:
-        match header:
-            case Wallets():
-                try:
+        try:
+            match header:
+                case Wallets():
                     self._alert(header, Scored.decode(message.body))
-                except BadMessageError as error:
-                    self._context.reject(
-                        Topic.SCORES, PARTITION_OF[self._chain], message, str(error)
-                    )
-                    self._report(Gap.in_place_of(header, str(error)))
-            case Gap():
-                self._report(header)
-            case Reverted(block):
-                self._alerter.rollback(block)
+                case Relabelled():
+                    for finding in self._alerter.relabel(read_labels(message)):
+                        self._send(to_ocsf(finding, detected_at_ms=now_ms(), replay=False))
+                case Gap():
+                    self._report(header)
+                case Reverted(block):
+                    self._alerter.rollback(block)
+        except BadMessageError as error:
+            self._context.reject(Topic.SCORES, PARTITION_OF[self._chain], message, str(error))
+            if isinstance(header, Wallets):
+                self._report(Gap.in_place_of(header, str(error)))
         self._next_sequence += 1
         self._advanced_at = time.monotonic()
 

@@ -30,6 +30,8 @@ def explain(
     device: options.DeviceOption = None,
     max_addresses: options.MaxAddresses = None,
     allow: options.AllowOption = None,
+    watch: options.WatchOption = None,
+    labels: options.LabelsOption = True,
     skip_bad_rows: options.SkipBadRows = False,
     config: options.ConfigOption = None,
 ) -> None:
@@ -40,15 +42,18 @@ def explain(
     import msgspec
 
     from txhound.explaining.address import explain as explain_address
+    from txhound.labels.store import stored_labels
     from txhound.scanning import Scan
     from txhound.settings import load_settings
     from txhound.sources.history import files_source
 
+    lists = {"allow": allow or None, "watch": watch or None}
     settings = load_settings(
-        config, model=model, device=device, max_addresses=max_addresses, allow=allow or None
+        config, model=model, device=device, max_addresses=max_addresses, **lists
     )
     source = files_source(paths or [], settings, skip_bad_rows=skip_bad_rows)
-    job = Scan(source, settings, chain=chain, state=state)
+    stored = stored_labels(settings) if labels else ()
+    job = Scan(source, settings, chain=chain, state=state, labels=stored)
     for note in job.notes:
         say(f"note: {note}")
     with progress_bars() as progress:
@@ -73,6 +78,10 @@ def _lines(result: "Explanation") -> Iterator[str]:
 
     network = NETWORKS[result.chain]
     subject = f"{result.address} on {network.title}"
+    for accusation in result.findings:
+        yield f"{accusation.severity} finding {accusation.uid}: {accusation.title}"
+        yield from (f"  {reason}" for reason in accusation.reasons)
+        yield ""
     if result.token:
         yield from _token_lines(result.token, f"{subject}, as a token", result.bundle_version)
         if result.score is None:

@@ -128,6 +128,9 @@ def verdict(
     kind: Annotated[
         Literal["fraud", "benign"], typer.Argument(metavar="fraud|benign", case_sensitive=False)
     ],
+    until: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="When it ends: a date, or a span such as 7d.")
+    ] = None,
     note: _Note = "",
     author: _Author = None,
     chain: _Chain = None,
@@ -135,9 +138,10 @@ def verdict(
     stream: options.StreamOption = None,
     config: options.ConfigOption = None,
 ) -> None:
-    """Record an analyst's verdict, which outranks every list."""
+    """Record an analyst's verdict, which outranks every list. `benign` closes its findings."""
     from txhound.labels.changes import record_verdict
-    from txhound.labels.label import VERDICT, Claim
+    from txhound.labels.expiry import expiry_ms
+    from txhound.labels.label import VERDICT, Claim, now_ms
     from txhound.labels.wording import label_line
 
     claim = Claim(
@@ -147,7 +151,10 @@ def verdict(
         kind=Kind(kind),
         author=_author(author),
         note=note,
+        expires_at_ms=None if until is None else expiry_ms(until, now_ms()),
     )
+    if not claim.holds_at(now_ms()):
+        say("note: that time has passed, so the verdict holds only in replays of earlier blocks.")
     with _store(_settings(config, stream), kafka, writes=True) as store:
         typer.echo(label_line(record_verdict(store, claim)))
 
@@ -234,13 +241,13 @@ def show(
     config: options.ConfigOption = None,
 ) -> None:
     """Show all that is said of an address, by whom and when."""
-    from txhound.labels.label import standing
+    from txhound.labels.label import standing_now
     from txhound.labels.wording import address_lines
 
     wanted = _address(address)
     with _store(_settings(config, stream), kafka, writes=False) as store:
         found = store.find(address=wanted)
-    kinds = {chain: standing(found, chain) for chain in Chain}
+    kinds = {chain: standing_now(found, chain) for chain in Chain}
     if as_json:
         typer.echo(_json({"address": wanted, "standing": kinds, "labels": found}))
     else:

@@ -65,6 +65,13 @@ AllowOption = Annotated[
     list[str] | None,
     typer.Option("--allow", metavar="ADDRESS", help="Never alert on it. May be repeated."),
 ]
+WatchOption = Annotated[
+    list[str] | None,
+    typer.Option("--watch", metavar="ADDRESS", help="One of your own. May be repeated."),
+]
+LabelsOption = Annotated[
+    bool, typer.Option("--labels/--no-labels", help="Apply what `txhound labels` has stored.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
 MetricsPort = Annotated[
     int | None,

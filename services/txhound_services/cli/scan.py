@@ -34,6 +34,8 @@ def scan(
     ] = None,
     max_addresses: options.MaxAddresses = None,
     allow: options.AllowOption = None,
+    watch: options.WatchOption = None,
+    labels: options.LabelsOption = True,
     state: options.StateOption = None,
     save_state: Annotated[
         _Output, typer.Option(metavar="FILE", help="Save the state, to resume or explain from.")
@@ -43,6 +45,7 @@ def scan(
 ) -> None:
     """Scan chain history and print OCSF alerts, one JSON object a line."""
     started = time.perf_counter()
+    from txhound.labels.store import stored_labels
     from txhound.scanning import Scan
     from txhound.settings import load_settings
     from txhound.snapshots import write_snapshot
@@ -56,6 +59,7 @@ def scan(
         batch_size=batch_size,
         max_addresses=max_addresses,
         allow=allow or None,
+        watch=watch or None,
         node=node or None,
         traces=traces,
     )
@@ -76,6 +80,7 @@ def scan(
             state=state,
             first_block=from_block or 0,
             last_block=to_block,
+            labels=stored_labels(settings) if labels else (),
         )
         refuse_overlap(alerts, scores, report, save_state, inputs=job.source.files)
         refuse_overlap(alerts, scores, report, inputs=filter(None, [state, config]))

@@ -46,7 +46,8 @@ class ScanResults:
         """`sources` are what the report says was scanned."""
         job, pipeline = self._job, self._job.pipeline
         version = pipeline.bundle.manifest.version
-        say(f"Chain {pipeline.chain}, bundle {version}, device {pipeline.scorer.device}")
+        labelled = f", labels on {n:,} addresses" if (n := len(pipeline.rules.roster)) else ""
+        say(f"Chain {pipeline.chain}, bundle {version}, device {pipeline.scorer.device}{labelled}")
         if self._scores_file:
             pipeline.tokens.with_latest = True
             for resumed in pipeline.tokens.capture_all():

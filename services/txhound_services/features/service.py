@@ -1,5 +1,6 @@
 """Raw blocks in, numbered batches out: signals, and wallets and tokens that are due a score."""
 
+import msgspec
 import numpy as np
 import structlog
 
@@ -9,20 +10,24 @@ from txhound.bundles.store import BundleStore
 from txhound.chain.networks import Chain
 from txhound.contracts.stage import TokenStage
 from txhound.features.stage import FeatureStage
+from txhound.labels.label import Label
 from txhound.rules.ancestry import descents
 from txhound.rules.stage import RuleStage
 from txhound.settings import Settings
 from txhound.stages import CONTRACTS, RULES, State, pack, prefixed, unpack, unprefixed
 from txhound_services.features.batching import batches
 from txhound_services.features.switchboard import Switchboard
+from txhound_services.labels.relay import LabelFeed, relay
 from txhound_services.models.lineup import Lineup
 from txhound_services.streaming import metrics
-from txhound_services.streaming.batches import Batch, Gap, Reverted, Wallets
+from txhound_services.streaming.batches import Batch, Gap, Relabelled, Reverted, Wallets
 from txhound_services.streaming.bodies import Due, Ruled
-from txhound_services.streaming.messages import Message
+from txhound_services.streaming.broker import Broker
+from txhound_services.streaming.messages import FORMAT_VERSION, RULED_VERSION, Message
 from txhound_services.streaming.raw import (
     SKIPPED,
     Blocks,
+    Labels,
     RawReader,
     Rejected,
     Revert,
@@ -49,14 +54,19 @@ class FeatureService(Service):
         FeatureStage.warm_up()
         TokenStage.warm_up()
         RuleStage.warm_up(settings)
+        self._feed = LabelFeed()
+
+    def begin(self, context: Context) -> None:
+        self._feed.begin(Broker(context.settings))
 
     def open(self, context: Context, topic: Topic, partition: int) -> Handler:
-        return ChainFeatures(context, CHAIN_OF[partition], self._bundles, self._configured)
+        chain = CHAIN_OF[partition]
+        return ChainFeatures(context, chain, self._bundles, self._configured, self._feed)
 
 
 class ChainFeatures(StatefulHandler):
     def __init__(
-        self, context: Context, chain: Chain, bundles: BundleStore, configured: Pin
+        self, context: Context, chain: Chain, bundles: BundleStore, configured: Pin, feed: LabelFeed
     ) -> None:
         settings = context.settings
         self._context, self._chain = context, chain
@@ -69,6 +79,7 @@ class ChainFeatures(StatefulHandler):
         )
         self._rules = RuleStage(chain, settings, undo_blocks=settings.undo_blocks)
         self._switchboard = Switchboard(context, chain, bundles, configured)
+        self._feed, self._labels_fed = feed, 0
         self._next_sequence = 0
 
     def start(self) -> None:
@@ -85,8 +96,15 @@ class ChainFeatures(StatefulHandler):
                     self._report(entry.first_block, entry.last_block, SKIPPED, replay=False)
                 case UseBundle() | Shadow():
                     self._switchboard.obey(entry, message.offset, self._stage.last_block + 1)
+                case Labels(labels):
+                    self._relabel(labels)
                 case Rejected():
                     self._reject(entry)
+
+    def tick(self) -> None:
+        fresh = self._feed.labels[self._labels_fed :]
+        self._labels_fed += len(fresh)
+        relay(self._context.publisher, self._chain, self._rules.roster.news_among(fresh))
 
     def oldest_needed(self) -> int | None:
         return self._reader.oldest_needed
@@ -136,6 +154,7 @@ class ChainFeatures(StatefulHandler):
                 shadow=lineup.candidate,
                 chain=chain,
                 sequence=self._number(),
+                format_version=RULED_VERSION if part.ruled.signals else FORMAT_VERSION,
             )
             self._send(header, part.encode())
         self._switchboard.reached(max(self._stage.last_block, source.last_block) + 1)
@@ -151,6 +170,13 @@ class ChainFeatures(StatefulHandler):
         self._rules.rollback(block)
         self._send(Reverted(block, chain=self._chain, sequence=self._number()))
         log.info("reverted", chain=self._chain, block=block)
+
+    def _relabel(self, labels: list[Label]) -> None:
+        # One that lies amid the parts of a large block is read again after a restart.
+        if news := self._rules.roster.news_among(labels):
+            self._rules.roster.update(news)
+            header = Relabelled(chain=self._chain, sequence=self._number())
+            self._send(header, msgspec.json.encode(news))
 
     def _reject(self, rejected: Rejected) -> None:
         self._context.reject(

@@ -18,17 +18,20 @@ from txhound.alerts.coverage import coverage_gap_alert
 from txhound.alerts.ocsf import now_ms, to_ocsf
 from txhound.atomic import atomic_write, remove_stale_drafts
 from txhound.errors import InputError
+from txhound.labels.store import store_path, stored_labels
 from txhound.node.trail import Trail
 from txhound.pipeline import Pipeline
 from txhound.settings import Settings
 from txhound.snapshots import read_snapshot, write_snapshot
 from txhound.stages import pack, unpack
 from txhound_services.ingest.destination import retrace
+from txhound_services.labels.relay import relabelings
 from txhound_services.streaming import metrics
 from txhound_services.streaming.messages import Message
 from txhound_services.streaming.raw import (
     SKIPPED,
     Blocks,
+    Labels,
     RawHeader,
     RawReader,
     Rejected,
@@ -57,7 +60,9 @@ class InProcess:
             self._log = self._open_log()
         except sqlite3.Error as error:
             raise InputError(f"cannot be used: {error}", self._log_path) from error
+        self._store_changed_at = 0
         self.checkpoint(final=True)
+        self._take_in_labels()
 
     def trail(self) -> Trail:
         return deepcopy(self._trail)
@@ -72,6 +77,9 @@ class InProcess:
             self._apply(Message(*row))
 
     def checkpoint(self, *, final: bool = False) -> None:
+        # Never before the first snapshot, which the log must follow.
+        if self._saved_offset is not None:
+            self._take_in_labels()
         is_due = final or time.monotonic() - self._saved_at > self._settings.snapshot_seconds
         if self._saved_offset == self._next_offset or not is_due:
             return
@@ -81,6 +89,13 @@ class InProcess:
             write_snapshot(file, self._pipeline.chain, {**self._pipeline.snapshot(), **position})
         self._change("DELETE FROM messages WHERE position < ?", [(self._next_offset,)])
         self._saved_offset, self._saved_at = self._next_offset, time.monotonic()
+
+    def _take_in_labels(self) -> None:
+        path = store_path(self._settings)
+        if path.exists() and (changed_at := path.stat().st_mtime_ns) != self._store_changed_at:
+            self._store_changed_at = changed_at
+            news = self._pipeline.rules.roster.news_among(stored_labels(self._settings))
+            self.deliver(list(relabelings(self._pipeline.chain, news)))
 
     def _restore(self) -> None:
         snapshot, pipeline = read_snapshot(self._path), self._pipeline
@@ -125,6 +140,9 @@ class InProcess:
                             to_ocsf(finding, detected_at_ms=now_ms(), replay=header.replay)
                         )
                     metrics.TRANSACTIONS.labels(chain).inc(len(records.transactions))
+                case Labels(labels):
+                    for finding in pipeline.relabel(labels):
+                        alerts.append(to_ocsf(finding, detected_at_ms=now_ms(), replay=False))
                 case Revert(block):
                     pipeline.rollback(block)
                 case Skip():

@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import TypeVar
 
+from txhound.chain.networks import Chain
 from txhound.labels.label import Label
 from txhound.labels.store import LabelStore
 from txhound.settings import Settings
 from txhound_services.labels.messages import LABEL_VERSION, encode_label, read_label
+from txhound_services.labels.relay import relay
 from txhound_services.streaming.broker import Broker
 from txhound_services.streaming.messages import BadMessageError
 from txhound_services.streaming.outages import InterruptedWaitError, OutageError, Patience
@@ -69,6 +71,8 @@ def _deliver(labels: list[Label], publisher: Publisher, patience: Patience) -> N
     limit = threading.Timer(_PATIENCE_SECONDS, patience.stopping.set)
     limit.start()
     try:
+        for chain in Chain:
+            relay(publisher, chain, labels)
         for label in labels:
             publisher.send(Topic.LABELS, _PARTITION, *encode_label(label), key=label.key)
         publisher.flush()

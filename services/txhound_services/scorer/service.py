@@ -53,7 +53,7 @@ class _Scoring(Handler):
         header = read_batch_header(message)
         send, partition = self._context.publisher.send, PARTITION_OF[header.chain]
         if not isinstance(header, Wallets):
-            send(Topic.SCORES, partition, header)
+            send(Topic.SCORES, partition, header, message.body)
             return
         try:
             due = Due.decode(message.body)

@@ -8,6 +8,7 @@ from txhound.bundles.manifest import Version
 from txhound.bundles.pin import Digest, Pin
 from txhound.chain.networks import Chain
 from txhound_services.streaming.messages import (
+    RULED_VERSION,
     BadMessageError,
     Header,
     Message,
@@ -63,6 +64,12 @@ class Reverted(Numbered, frozen=True, tag="revert"):
     block: Natural
 
 
+class Relabelled(Numbered, frozen=True, tag="labels", kw_only=True):
+    """Its body is labels, as a JSON array."""
+
+    format_version: int = RULED_VERSION
+
+
 class Gap(Numbered, frozen=True, tag="gap"):
     """Blocks that were not examined, or not wholly."""
 
@@ -77,7 +84,7 @@ class Gap(Numbered, frozen=True, tag="gap"):
         return cls(*span, lost.replay, reason, chain=lost.chain, sequence=lost.sequence)
 
 
-Batch: TypeAlias = Wallets | Reverted | Gap
+Batch: TypeAlias = Wallets | Reverted | Relabelled | Gap
 
 _HEADERS: msgspec.json.Decoder[Batch] = msgspec.json.Decoder(Batch)
 

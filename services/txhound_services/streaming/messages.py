@@ -7,10 +7,13 @@ import msgspec
 from msgspec import Meta, Struct
 
 from txhound.chain.networks import Chain
+from txhound.labels.label import Label
 
 FORMAT_VERSION = 1
 FOLLOWED_VERSION = 2
 """Of the messages about followed blocks and switches, which a version 1 reader would get wrong."""
+RULED_VERSION = 3
+"""Of the messages with labels or signals, which an earlier reader would silently drop."""
 HEADER_NAME = "txhound"
 
 Natural = Annotated[int, Meta(ge=0, le=2**62)]
@@ -48,8 +51,15 @@ def read_header(message: Message, decoder: msgspec.json.Decoder[_Header]) -> _He
         raise BadMessageError(f"it has no {HEADER_NAME} header")
     try:
         version = msgspec.json.decode(message.header, type=_Versioned).format_version
-        if version not in (FORMAT_VERSION, FOLLOWED_VERSION):
+        if version not in (FORMAT_VERSION, FOLLOWED_VERSION, RULED_VERSION):
             raise BadMessageError(f"its format, {version}, is not one that this txhound reads")
         return decoder.decode(message.header)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise BadMessageError(f"its header is invalid: {str(error)[:200]}") from error
+
+
+def read_labels(message: Message) -> list[Label]:
+    try:
+        return msgspec.json.decode(message.body, type=list[Label])
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise BadMessageError(f"its labels are invalid: {str(error)[:200]}") from error

@@ -16,13 +16,16 @@ from txhound.bundles.pin import Digest, Pin
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
+from txhound.labels.label import Label
 from txhound_services.streaming.messages import (
     FOLLOWED_VERSION,
+    RULED_VERSION,
     BadMessageError,
     Header,
     Message,
     Natural,
     read_header,
+    read_labels,
 )
 from txhound_services.streaming.topics import MOST_MESSAGE_BYTES
 
@@ -101,6 +104,17 @@ class Shadow(Header, frozen=True, tag="shadow", kw_only=True):
     request: _Request = ""
 
 
+class Relabel(Header, frozen=True, tag="labels", kw_only=True):
+    """Its body is labels, as a JSON array. They hold for all that follows in the log."""
+
+    format_version: int = RULED_VERSION
+
+
+@dataclass(frozen=True)
+class Labels:
+    labels: list[Label]
+
+
 @dataclass(frozen=True)
 class Blocks:
     header: Part
@@ -115,8 +129,8 @@ class Rejected:
     """The header of blocks that were thereby not read."""
 
 
-Entry: TypeAlias = Blocks | Revert | Skip | UseBundle | Shadow | Rejected
-RawHeader: TypeAlias = Part | Revert | Skip | UseBundle | Shadow
+Entry: TypeAlias = Blocks | Revert | Skip | UseBundle | Shadow | Labels | Rejected
+RawHeader: TypeAlias = Part | Revert | Skip | UseBundle | Shadow | Relabel
 
 _HEADERS: msgspec.json.Decoder[RawHeader] = msgspec.json.Decoder(RawHeader)
 
@@ -175,13 +189,14 @@ class RawReader:
             header = read_header(message, _HEADERS)
             if header.chain is not self._chain:
                 raise BadMessageError(f"it is of {header.chain}, in the partition of {self._chain}")
+            entry = Labels(read_labels(message)) if isinstance(header, Relabel) else header
         except BadMessageError as error:
             yield Rejected(message, str(error))
             return
-        if isinstance(header, Part):
-            yield from self._read_part(header, message)
+        if isinstance(entry, Part):
+            yield from self._read_part(entry, message)
         else:
-            yield header
+            yield entry
 
     def _read_part(self, header: Part, message: Message) -> Iterator[Entry]:
         if header.part == 0:

@@ -5,7 +5,7 @@ import itertools
 import structlog
 
 from txhound.labels.kinds import Kind
-from txhound.labels.label import standing
+from txhound.labels.label import lasting, standing
 from txhound.labels.store import LabelStore
 from txhound.settings import Settings
 from txhound_services.labels.topic import LabelsTopic
@@ -28,7 +28,7 @@ class StandingLabels:
             log.warning("passing over unreadable labels", first=self._topic.first_fault)
         if self._topic.received != self._received:
             self._received = self._topic.received
-            grouped = itertools.groupby(self._store.find(), key=lambda label: label.address)
+            grouped = itertools.groupby(lasting(self._store.find()), key=lambda it: it.address)
             kinds = ((address, standing(group, self._chain)) for address, group in grouped)
             self._labels = {a: k is Kind.FRAUD for a, k in kinds if k in (Kind.FRAUD, Kind.BENIGN)}
         return self._labels

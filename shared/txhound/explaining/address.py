@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from txhound.alerts.evidence import neighbours_of
-from txhound.alerts.finding import finding_uid
 from txhound.alerts.flag import WALLET_DETECTOR, Neighbour
 from txhound.chain.addresses import to_hex
 from txhound.chain.amounts import format_coins
 from txhound.chain.networks import NETWORKS, Chain
+from txhound.explaining.findings import CLEARED, RuleFinding, rule_findings, uid_of
 from txhound.explaining.token import TokenExplanation, explain_token
 from txhound.features.catalog import FEATURES, feature_matrix
 from txhound.features.layout import Records
@@ -44,6 +44,7 @@ class Explanation:
     finding_uid: str | None
     token: TokenExplanation | None
     """The contract model's view, if the address is a token. All else is the wallet model's."""
+    findings: list[RuleFinding]
     last_block: int | None = None
     score: float | None = None
     model_scores: dict[str, float] = field(default_factory=dict)
@@ -63,11 +64,11 @@ def explain(pipeline: Pipeline, address: bytes) -> Explanation:
     evicted_at = pipeline.features.evicted_at(address)
     if evicted_at is not None and status is not Status.EVICTED:
         summary += f" It was evicted at block {evicted_at}, and its history until then is lost."
-    uid = (
-        finding_uid(pipeline.chain, WALLET_DETECTOR, to_hex(address))
-        if status is Status.ALERTED
-        else None
-    )
+    findings = rule_findings(pipeline.alerter, address)
+    uid = uid_of(pipeline.alerter, address, WALLET_DETECTOR)
+    if findings and status is not Status.ALERTED:
+        status, uid = Status.ALERTED, findings[0].uid
+        summary = f"A rule names it as a suspect. For the wallet model: {summary}"
     manifest = pipeline.bundle.manifest
     explanation = Explanation(
         to_hex(address),
@@ -78,6 +79,7 @@ def explain(pipeline: Pipeline, address: bytes) -> Explanation:
         manifest.threshold,
         uid,
         token,
+        findings,
     )
     if score is None:
         return explanation
@@ -97,10 +99,10 @@ def explain(pipeline: Pipeline, address: bytes) -> Explanation:
 def _status(
     pipeline: Pipeline, address: bytes, wallet: Records, score: float | None
 ) -> tuple[Status, str]:
+    if pipeline.alerter.roster.is_cleared(address, now_ms() // 1000):
+        return Status.ALLOWED, CLEARED
     if raised := pipeline.alerter.wallets.get(address):
         return Status.ALERTED, raised.in_words()
-    if pipeline.alerter.roster.is_cleared(address, now_ms() // 1000):
-        return Status.ALLOWED, "It is on the allow-list, or is a burn or system address."
     if score is None:
         if (block := pipeline.features.evicted_at(address)) is not None:
             return Status.EVICTED, (

@@ -4,10 +4,8 @@ import math
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from txhound.alerts.finding import finding_uid
 from txhound.alerts.flag import CONTRACT_DETECTOR, RelatedContract
 from txhound.alerts.token_evidence import token_case
-from txhound.chain.addresses import to_hex
 from txhound.contracts.catalog import TOKEN_FEATURES, token_values
 from txhound.contracts.milestones import (
     LEAST_BLOCKS,
@@ -17,6 +15,7 @@ from txhound.contracts.milestones import (
     has_history,
 )
 from txhound.contracts.roles import Roles
+from txhound.explaining.findings import CLEARED, uid_of
 from txhound.labels.label import now_ms
 from txhound.pipeline import Pipeline
 from txhound.scoring.contract_scorer import ScoredTokens
@@ -60,10 +59,10 @@ def explain_token(pipeline: Pipeline, address: bytes) -> TokenExplanation | None
     if not (captured or raised or evicted_at is not None):
         return None
     scored, model = pipeline.contract_scorer.score(captured), pipeline.bundle.manifest.contracts
-    if raised:
+    if pipeline.alerter.roster.is_cleared(address, now_ms() // 1000):
+        status, summary = TokenStatus.ALLOWED, CLEARED
+    elif raised:
         status, summary = TokenStatus.ALERTED, raised.in_words()
-    elif pipeline.alerter.roster.is_cleared(address, now_ms() // 1000):
-        status, summary = TokenStatus.ALLOWED, "It is on the allow-list, or is a system address."
     elif model is None:
         status, summary = TokenStatus.NO_MODEL, "This bundle has no contract model."
     elif not scored:
@@ -71,7 +70,7 @@ def explain_token(pipeline: Pipeline, address: bytes) -> TokenExplanation | None
         summary = f"It was idle and was forgotten at block {evicted_at}. Raise max_contracts."
     else:
         status, summary = _why_not(scored, model.threshold)
-    uid = finding_uid(pipeline.chain, CONTRACT_DETECTOR, to_hex(address)) if raised else None
+    uid = uid_of(pipeline.alerter, address, CONTRACT_DETECTOR)
     explanation = TokenExplanation(status, summary, model.threshold if model else None, uid)
     if not scored:
         return explanation

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from txhound.chain.networks import Chain
 from txhound.labels.kinds import Kind
-from txhound.labels.label import Label, standing
+from txhound.labels.label import Label, lasting, standing
 from txhound.quoting import printable
 
 # Spreadsheets in much of the world split at semicolons, whatever the file meant.
@@ -24,7 +24,7 @@ def to_csv(
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(["address", "label", "sources", "name"])
     for address, group in itertools.groupby(labels, key=lambda label: label.address):
-        held = [label for label in group if not label.withdrawal and label.holds_on(chain)]
+        held = [label for label in lasting(group) if not label.withdrawal and label.holds_on(chain)]
         if (kind := standing(held, chain)) is None:
             continue
         counts[kind] += 1

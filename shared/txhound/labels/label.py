@@ -44,6 +44,9 @@ class Claim(Struct, frozen=True, kw_only=True):
     def key(self) -> str:
         return f"{self.scope}:{self.address}:{self.source}"
 
+    def holds_at(self, at_ms: int) -> bool:
+        return self.expires_at_ms is None or at_ms < self.expires_at_ms
+
     def holds_on(self, chain: Chain | None) -> bool:
         """For None, whether it holds on any."""
         return chain is None or self.chain in (None, chain)
@@ -88,6 +91,15 @@ def standing(labels: Iterable[Label], chain: Chain) -> Kind | None:
         return max(verdicts, key=lambda label: label.rank).kind
     said = {label.kind for label in held}
     return next((kind for kind in (Kind.FRAUD, Kind.SERVICE, Kind.BENIGN) if kind in said), None)
+
+
+def lasting(labels: Iterable[Label]) -> list[Label]:
+    """What may be trained on. A verdict that expires only silences alerts for a while."""
+    return [label for label in labels if label.expires_at_ms is None]
+
+
+def standing_now(labels: Iterable[Label], chain: Chain) -> Kind | None:
+    return standing((label for label in labels if label.holds_at(now_ms())), chain)
 
 
 def now_ms() -> int:

@@ -76,12 +76,8 @@ class Roster:
         return self._labels.get(bytes.fromhex(label.address[2:]), {})
 
     def _in_force(self, address: bytes, seconds: int) -> list[Label]:
-        return [
-            label
-            for label in self._labels[address].values()
-            if not label.withdrawal
-            and (label.expires_at_ms is None or seconds * 1000 < label.expires_at_ms)
-        ]
+        held = self._labels[address].values()
+        return [label for label in held if not label.withdrawal and label.holds_at(seconds * 1000)]
 
 
 def _outranks(label: Label, held: Label | None) -> bool:

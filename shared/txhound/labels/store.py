@@ -99,3 +99,8 @@ def store_path(settings: Settings) -> Path:
 def open_store(path: Path, *, create: bool = True) -> Iterator[LabelStore]:
     with open_database(path, _SCHEMA, create=create) as database:
         yield LabelStore(database)
+
+
+def stored_labels(settings: Settings) -> list[Label]:
+    with open_store(store_path(settings), create=False) as store:
+        return store.find()

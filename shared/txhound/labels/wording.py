@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from txhound.chain.networks import Chain
-from txhound.labels.label import Label, standing
+from txhound.labels.label import Label, standing_now
 from txhound.labels.screening import Screening
 from txhound.quoting import printable
 
@@ -13,11 +13,13 @@ def label_line(label: Label) -> str:
     kind = "withdrawn" if label.withdrawal else label.kind
     day = _time(label.changed_at_ms)[:10]
     words = printable(label.name or label.note)
+    if label.expires_at_ms:
+        words = f"(until {_time(label.expires_at_ms)}) {words}"
     return f"{label.address}  {kind:9} {label.scope:8} {day}  {label.source}  {words}".rstrip()
 
 
 def address_lines(address: str, labels: Sequence[Label]) -> Iterator[str]:
-    kinds = {chain: standing(labels, chain) or "no label" for chain in Chain}
+    kinds = {chain: standing_now(labels, chain) or "no label" for chain in Chain}
     if len(set(kinds.values())) == 1:
         yield f"{address}: {kinds[Chain.ETHEREUM]}"
     else:
@@ -32,6 +34,7 @@ def address_lines(address: str, labels: Sequence[Label]) -> Iterator[str]:
             "author": label.author,
             "note": label.note,
             "recorded": _time(label.recorded_at_ms),
+            "until": _time(label.expires_at_ms) if label.expires_at_ms else "",
         }
         if withdrawal := label.withdrawal:
             why = f"by {withdrawal.author}" if withdrawal.by_analyst else "as it left the list"
