@@ -25,7 +25,7 @@ processors:
       fields: [metadata.uid]
       target_field: "@metadata._id"
   - timestamp:
-      field: time
+      field: metadata.processed_time
       layouts: [UNIX_MS]
 
 output.elasticsearch:

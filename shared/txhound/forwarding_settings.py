@@ -34,11 +34,17 @@ class DestinationSettings(BaseModel):
     username: str | None = None
     index: str | None = Field(None, min_length=1)
     least_severity: Severity = Severity.MEDIUM
+    updates: Literal["all", "notable"] | None = None
     replays: bool = False
     since: AwareDatetime | None = None
     heartbeat_minutes: float = Field(0, ge=0)
     timeout_seconds: float = Field(10, gt=0, le=45)
     ca_file: Path | None = None
+
+    @property
+    def wants_every_update(self) -> bool:
+        """A campaign is updated in most blocks, which would bury all else in a chat."""
+        return self.updates == "all" if self.updates else self.kind != "slack"
 
     @field_validator("least_severity", mode="before")
     @classmethod

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.backtests.listed_payee import only_listed_payee
 from txhound.backtests.accusations import accusations
 from txhound.chain.addresses import to_hex
 from txhound_training.datasets.split import HOLDOUT, part_of
@@ -60,6 +61,27 @@ def test_labels_change_no_alert_even_when_they_are_in_the_store(
     assert suspects(cleared["together"]) == [0, fraud + benign, unlabelled]
 
 
+def test_a_rule_knows_only_the_known_lists_and_gets_no_credit_for_them(
+    backtest, txhound, simulation, tmp_path, monkeypatch
+):
+    only_listed_payee(monkeypatch)
+    frauds = [address for address, is_fraud in simulation.labels.items() if is_fraud]
+    everyone = a_list(tmp_path / "all.txt", frauds)
+    assert txhound("labels", "import", everyone, "--as", "fraud").code == 0
+
+    blind = figures(backtest("--json"))
+    ending = backtest(
+        "--json", "--known", a_list(tmp_path / "two.txt", frauds[:2]), "--as", "fraud"
+    )
+
+    told = figures(ending)
+    assert suspects(blind["detectors"]["listed-payee"]) == [0, 0, 0]
+    assert told["detectors"]["listed-payee"]["caught"] == 0
+    assert sum(suspects(told["detectors"]["listed-payee"])) > 0
+    assert (told["frauds"], told["labels_known"]) == (blind["frauds"] - 2, 2)
+    assert "with 2 fraud" in ending.err
+
+
 def test_lists_add_up_and_a_disputed_address_is_unlabelled(backtest, simulation, tmp_path):
     frauds = [address for address, is_fraud in simulation.labels.items() if is_fraud]
     (tmp_path / "ours.csv").write_text(f"address,label\n{to_hex(frauds[0])},benign\n")
@@ -90,6 +112,7 @@ def test_the_holdout_is_that_of_training(backtest, simulation):
         (["--labels", "other.txt"], "pass --as"),
         (["--labels", "other.txt", "--as", "fraud"], "none of the 1 labelled addresses appears"),
         (["--labels", "other.txt", "--as", "fraud", "--report", "other.txt"], "already an input"),
+        (["--labels", "other.txt", "--known", "other.txt", "--as", "fraud"], "none is left"),
         (["--attack"], "--backtest goes with none of"),
     ],
 )

@@ -55,7 +55,9 @@ def run(monkeypatch, fixed_bundle):
         )
 
     monkeypatch.setattr(backtesting, "replayed_now", dict)
-    pipeline = SimpleNamespace(chain=Chain.ETHEREUM, bundle=fixed_bundle, process=process)
+    pipeline = SimpleNamespace(
+        chain=Chain.ETHEREUM, bundle=fixed_bundle, process=process, relabel=lambda labels: []
+    )
 
     def run(labels=LABELS, rows=1000, holdout=None, **period):
         truth = {address(name): is_fraud for name, is_fraud in labels.items()}

@@ -5,6 +5,7 @@ import math
 
 import pytest
 
+from tests.backtests.listed_payee import only_listed_payee
 from tests.contracts.tokens import eager_for_tokens
 from tests.node.fake_node import FakeNode
 from tests.pipelines import a_pipeline, changed, findings_of
@@ -77,13 +78,31 @@ def test_a_scan_with_the_new_bundle_gets_the_budget(calibrate, txhound, history,
     wallet = result["models"]["wallet"]
     assert len(found) == wallet["findings"] == math.floor(1.5 * result["counted_days"])
     assert wallet["old_findings"] > wallet["findings"]
-    by_rules = {}
-    for alert in alerts:
-        if alert["is_alert"] and alert["finding_info"]["types"] != ["wallet-model"]:
-            by_rules.setdefault(alert["finding_info"]["uid"], alert["unmapped"]["block_number"])
-    assert result["rule_findings"] == sum(
-        block >= result["first_counted_block"] for block in by_rules.values()
-    )
+
+
+def test_rules_are_counted_apart_and_stored_labels_apply(
+    calibrate, txhound, history, fixed_bundle, busy, tmp_path, monkeypatch
+):
+    only_listed_payee(monkeypatch)
+    monkeypatch.setenv("TXHOUND_STATE_DIR", str(tmp_path / "state"))
+    listed = [to_hex(address) for address, is_fraud in busy.labels.items() if not is_fraud]
+    (tmp_path / "listed.txt").write_text("\n".join(listed))
+    txhound("labels", "import", tmp_path / "listed.txt", "--as", "fraud")
+    options = "--alerts-per-day", 1.5, "--json"
+
+    result = json.loads(calibrate(*options).out)
+    without = json.loads(calibrate(*options, "--no-labels", out="other").out)
+
+    blocks = {}
+    scan = txhound("scan", history, "--model", fixed_bundle.folder)
+    for alert in map(json.loads, scan.out.splitlines()):
+        if alert["is_alert"] and "listed-payee" in alert["finding_info"]["types"]:
+            blocks.setdefault(alert["finding_info"]["uid"], alert["unmapped"]["block_number"])
+    counted = sum(block >= result["first_counted_block"] for block in blocks.values())
+    assert 0 < counted < len(blocks)
+    assert (result["rule_findings"], without["rule_findings"]) == ({"listed-payee": counted}, {})
+    assert result["models"] == without["models"]
+    assert any("the rules alone pass" in caveat for caveat in result["caveats"])
 
 
 def test_tokens_share_the_budget(bundle, fixed_bundle):
@@ -119,7 +138,7 @@ def test_the_new_bundle_says_where_it_is_from_and_claims_no_more(
     vet(new)
     store = BundleStore(Settings(state_dir=tmp_path / "state"))
     store.publish(new)
-    assert Pin.of(store.fetch(manifest.version).manifest) == Pin.of(manifest)
+    assert store.get(Pin.of(manifest)).manifest == manifest
 
 
 def test_calibrating_again_prints_the_drift_and_remembers_the_trained_threshold(

@@ -18,13 +18,14 @@ from txhound.settings import Settings, load_settings
 
 ROOT = Path(__file__).parents[2]
 PASSWORD = "chosen-by-the-operator"
-STAGES = ("features", "scorer", "alerter", "graph", "trainer")
+STAGES = ("features", "scorer", "alerter", "graph", "forwarder", "trainer")
 LONG_RUNNING = ("kafka", "neo4j", "follow", *STAGES)
 
 
 def render(**variables):
     options = ["--env-file", ".env.example", "--file", "docker-compose.yml"]
-    options += ["--profile", "tools", "--profile", "follow", "--profile", "trainer"]
+    for profile in ("tools", "follow", "forwarder", "trainer"):
+        options += ["--profile", profile]
     return subprocess.run(
         [require_program("docker-compose"), *options, "config"],
         cwd=ROOT,
@@ -127,7 +128,7 @@ def test_data_and_state_are_on_named_volumes(services):
     log_folder = services["kafka"]["environment"]["KAFKA_LOG_DIRS"]
     assert mounts(services["kafka"]) == [f"kafka:{log_folder}:rw"]
     assert mounts(services["neo4j"]) == ["neo4j:/data:rw"]
-    for name in ("features", "scorer", "alerter"):
+    for name in ("features", "scorer", "alerter", "forwarder"):
         state_folder = services[name]["environment"]["TXHOUND_STATE_DIR"]
         assert mounts(services[name]) == [f"state:{state_folder}:rw"]
 

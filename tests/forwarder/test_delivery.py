@@ -191,9 +191,10 @@ def test_the_forwarders_own_notices_are_valid_ocsf():
     validate_ocsf(notices.refusal("live", alerts(12)).document)
 
 
-def test_each_receiver_gets_the_whole_alert_with_its_time_and_index(start):
+def test_each_receiver_gets_the_whole_alert_at_the_time_that_it_was_raised(start):
     webhook, splunk, elastic = map(start, (WebhookReceiver, SplunkReceiver, ElasticReceiver))
-    alert = an_alert("whole") | {"time": 1_704_153_600_250}
+    alert = an_alert("whole") | {"time": 1_600_000_000_000}
+    alert["metadata"]["processed_time"] = 1_704_153_600_250
 
     a_courier(webhook).deliver([Alert.of(alert)])
     a_courier(splunk, index="chain").deliver([Alert.of(alert)])

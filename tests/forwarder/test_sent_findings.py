@@ -1,3 +1,5 @@
+import sqlite3
+
 import pytest
 
 from txhound.errors import InputError
@@ -19,6 +21,13 @@ def test_the_findings_longest_silent_are_forgotten(tmp_path):
         sent.add({uid: offset})
 
     assert [uid for uid in "abc" if sent.was_sent_before(uid, 9)] == ["a", "c"]
+
+
+def test_a_file_of_a_later_version_is_refused(tmp_path):
+    sqlite3.connect(tmp_path / "sent").execute("PRAGMA user_version = 2")
+
+    with pytest.raises(InputError, match="format version 2"):
+        SentFindings(tmp_path / "sent", 2)
 
 
 def test_a_damaged_file_is_named(tmp_path):

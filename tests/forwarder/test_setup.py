@@ -110,11 +110,10 @@ def test_up_runs_the_forwarder_only_with_a_destination(txhound, start, destinati
 def test_compose_gives_the_destinations_to_the_forwarder_alone():
     tables = json.dumps({"chat": {"kind": "slack", "url": "https://chat.example/hunter2"}})
 
-    ending = render(NEO4J_PASSWORD="long enough", DESTINATIONS=tables, COMPOSE_PROFILES="forwarder")
+    ending = render(NEO4J_PASSWORD="long enough", DESTINATIONS=tables)
 
     services = yaml.safe_load(ending.stdout)["services"]
     assert [name for name, service in services.items() if "hunter2" in str(service)] == [
         "forwarder"
     ]
     assert services["forwarder"]["environment"]["TXHOUND_DESTINATIONS"] == tables
-    assert "/var/lib/txhound" in str(services["forwarder"]["volumes"])

@@ -47,6 +47,8 @@ def backtest_report(result: Backtest) -> Report:
         f"Labelled addresses that appear in the period: {result.frauds:,} fraud and "
         f"{result.benign:,} benign. Left out, as they do not: {result.labels_unseen:,}."
     )
+    if result.labels_known:
+        labelled += f" Left out, as they are on a --known list: {result.labels_known:,}."
     return Report(
         f"Backtest of bundle {result.bundle_version} on {addresses}",
         f"The period is {network.title} {result.period}. {warm_up} Brackets hold 95% intervals.",

@@ -41,14 +41,16 @@ def calibrate(
     device: options.DeviceOption = None,
     max_addresses: options.MaxAddresses = None,
     allow: options.AllowOption = None,
+    labels: options.LabelsOption = True,
     as_json: options.JsonOption = False,
     skip_bad_rows: options.SkipBadRows = False,
     config: options.ConfigOption = None,
 ) -> None:
-    """Set a bundle's thresholds to a budget of alerts, from your own blocks and no labels."""
+    """Set a bundle's thresholds to a budget of alerts, from your own unlabelled blocks."""
     from txhound.bundles.bundle import check_vacant, save_bundle
     from txhound.calibration.calibrator import Calibrator
     from txhound.calibration.wording import caveats, summary
+    from txhound.labels.store import stored_labels
     from txhound.scanning import Scan
     from txhound.settings import load_settings
     from txhound_services.cli.sources import choose_source
@@ -65,7 +67,14 @@ def calibrate(
         has_node_options=bool(node or traces),
         skip_bad_rows=skip_bad_rows,
     )
-    job = Scan(source, settings, chain=chain, first_block=from_block or 0, last_block=to_block)
+    job = Scan(
+        source,
+        settings,
+        chain=chain,
+        first_block=from_block or 0,
+        last_block=to_block,
+        labels=stored_labels(settings) if labels else (),
+    )
     calibrator = Calibrator(job.pipeline, budget, settings.max_addresses)
     with saying_notes(lambda: job.notes), progress_bars() as progress:
         bar = progress.add_task("Replaying", total=job.expected_rows)

@@ -96,6 +96,7 @@ def evaluate(
     since: backtests.Since = None,
     until: backtests.Until = None,
     holdout: backtests.Holdout = False,
+    known: backtests.KnownLists = None,
 ) -> None:
     """Measure a bundle on labelled wallets, or compare the models of token contracts.
 
@@ -109,7 +110,8 @@ def evaluate(
     from txhound.settings import load_settings
 
     settings = load_settings(config, model=model, device=device)
-    asked = backtests.BacktestOptions(labels, kind, from_block, to_block, since, until, holdout)
+    period = from_block, to_block, since, until
+    asked = backtests.BacktestOptions(labels, kind, *period, holdout, known)
     if backtest:
         if preset or attack or all_wallets or contracts or steps or loss:
             raise InputError(
@@ -127,7 +129,7 @@ def evaluate(
         )
         return
     if asked != backtests.BacktestOptions():
-        raise InputError("--labels, --as, --holdout and a period go with --backtest")
+        raise InputError("--labels, --known, --as, --holdout and a period go with --backtest")
     require_train_extra()
     from txhound.bundles.bundle import load_bundle
     from txhound_training.contracts.folders import token_folders

@@ -36,6 +36,10 @@ Lists = Annotated[
 ListKind = Annotated[
     Kind | None, _option("--as", "For lists that do not say what they are.", case_sensitive=False)
 ]
+KnownLists = Annotated[
+    list[Path] | None,
+    _option("--known", "A list that the rules may use; may be repeated.", metavar="FILE"),
+]
 FromBlock = Annotated[
     int | None,
     _option("--from-block", "The period's first. Earlier ones warm up.", min=0, metavar="N"),
@@ -59,6 +63,7 @@ class BacktestOptions:
     since: str | None = None
     until: str | None = None
     holdout: bool = False
+    known: Sequence[Path] | None = None
 
     def run(
         self,
@@ -73,9 +78,10 @@ class BacktestOptions:
     ) -> None:
         from txhound.backtests.backtest import backtest
         from txhound.backtests.period import Period
-        from txhound.backtests.truth import labels_on, own_lists, read_list
+        from txhound.backtests.truth import known_labels, labels_on, own_lists, read_lists
         from txhound.bundles.bundle import load_bundle
         from txhound.pipeline import Pipeline
+        from txhound.rules.registry import configured
         from txhound.sources.history import files_source
         from txhound_services.cli.backtest_tables import backtest_report, caveats
         from txhound_training.datasets.split import HOLDOUT, part_of
@@ -85,10 +91,11 @@ class BacktestOptions:
         check_range(self.from_block, self.to_block)
         period = Period.parsed(self.from_block, self.to_block, self.since, self.until)
         bundle, list_paths = load_bundle(settings.model), self.lists or own_lists(paths)
-        lists = [read_list(path, self.kind, skip_bad_rows=skip_bad_rows) for path in list_paths]
+        lists = read_lists(list_paths, self.kind, skip_bad_rows=skip_bad_rows)
+        known = read_lists(self.known or (), self.kind, skip_bad_rows=skip_bad_rows)
         with output_files(report) as (page,):
             source = files_source(paths, settings, skip_bad_rows=skip_bad_rows)(chain)
-            refuse_overlap(report, inputs=[*source.files, *list_paths])
+            refuse_overlap(report, inputs=[*source.files, *list_paths, *(self.known or ())])
             chain = chain or source.chain or Chain.ETHEREUM
             with saying_notes(lambda: source.notes):
                 result = backtest(
@@ -96,6 +103,8 @@ class BacktestOptions:
                     _with_progress(source, settings.batch_size, self.to_block),
                     labels_on(chain, lists, note),
                     period,
+                    rules=[rule.name for rule, _ in configured(settings.rules)],
+                    known=known_labels(known, note),
                     holdout=(lambda address: part_of(address) == HOLDOUT) if self.holdout else None,
                     seed=seed,
                 )

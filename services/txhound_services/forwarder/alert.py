@@ -1,11 +1,13 @@
 """An alert as the forwarder sees it: any OCSF finding, of which it needs only a few fields."""
 
+import hashlib
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
 import msgspec
 from msgspec import Meta, Struct
 
+from txhound.alerts.severity import Severity
 from txhound_services.streaming.messages import BadMessageError
 
 _CLOSE = 3
@@ -31,6 +33,7 @@ class _FindingInfo(Struct, frozen=True):
 class _Unmapped(Struct, frozen=True):
     replay: bool = False
     closure_reason: str = ""
+    stages: tuple[str, ...] = ()
 
 
 class Resource(Struct, frozen=True):
@@ -60,6 +63,20 @@ class Fields(Struct, frozen=True):
     @property
     def is_closure(self) -> bool:
         return self.activity_id == _CLOSE
+
+    @property
+    def raised_ms(self) -> int:
+        """When this revision was made. `time` is a block's, and a closure may come days later."""
+        return self.metadata.processed_time or self.time
+
+    @property
+    def gist(self) -> bytes:
+        """A revision is notable if this differs from that of the last one sent."""
+        # The first evidence is of the gravest lead, and the latest among equals: a new victim.
+        gravest = self.evidences[:1] if self.severity_id >= Severity.HIGH else ()
+        detectors = sorted(self.finding_info.types)
+        parts = self.is_closure, self.severity_id, detectors, self.unmapped.stages, gravest
+        return hashlib.blake2b(msgspec.json.encode(parts), digest_size=16).digest()
 
 
 @dataclass(frozen=True)

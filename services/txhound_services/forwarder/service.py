@@ -54,6 +54,7 @@ class _Forwarding(Handler):
         self._sent = SentFindings(folder / f"{context.service}.sqlite", settings.max_findings)
         self._unsent: list[tuple[Message, Alert]] = []
         self._first_offsets: dict[str, int] = {}
+        self._gists: dict[str, bytes] = {}
         self._delivered, self._skipped, self._refused = (
             metrics.FORWARDED.labels(endpoint.name, outcome)
             for outcome in ("delivered", "skipped", "refused")
@@ -61,11 +62,14 @@ class _Forwarding(Handler):
 
     def handle(self, message: Message) -> None:
         alert = Alert.decode(message.body)
-        if not (self._is_wanted(alert) or self._is_owed(alert, message.offset)):
+        is_due = self._is_wanted(alert) or self._is_owed(alert, message.offset)
+        if not (is_due and self._is_news(alert)):
             self._skipped.inc()
             return
         self._unsent.append((message, alert))
         self._first_offsets.setdefault(alert.finding_uid, message.offset)
+        if not self._endpoint.settings.wants_every_update:
+            self._gists[alert.finding_uid] = alert.fields.gist
         if len(self._unsent) >= self._endpoint.most_alerts:
             self._flush()
 
@@ -79,16 +83,23 @@ class _Forwarding(Handler):
 
     def _is_wanted(self, alert: Alert) -> bool:
         wishes, fields = self._endpoint.settings, alert.fields
-        raised_ms = fields.metadata.processed_time or fields.time
         return (
             fields.severity_id >= wishes.least_severity
             and (wishes.replays or not fields.unmapped.replay)
-            and (wishes.since is None or raised_ms >= wishes.since.timestamp() * 1000)
+            and (wishes.since is None or fields.raised_ms >= wishes.since.timestamp() * 1000)
         )
 
     def _is_owed(self, alert: Alert, offset: int) -> bool:
         uid = alert.finding_uid
         return uid in self._first_offsets or self._sent.was_sent_before(uid, offset)
+
+    def _is_news(self, alert: Alert) -> bool:
+        if self._endpoint.settings.wants_every_update:
+            return True
+        uid, gist = alert.finding_uid, alert.fields.gist
+        if uid in self._gists:
+            return self._gists[uid] != gist
+        return not self._sent.was_told(uid, gist)
 
     def _flush(self) -> None:
         if not self._unsent:
@@ -97,11 +108,11 @@ class _Forwarding(Handler):
         self._sent.add(self._first_offsets)
         refusals = self._courier.deliver([alert for _, alert in self._unsent])
         for position, cause in refusals.items():
-            message, reason = (
-                self._unsent[position][0],
-                f"{self._endpoint.name} refuses it: {cause}",
-            )
+            message, alert = self._unsent[position]
+            reason = f"{self._endpoint.name} refuses it: {cause}"
             self._context.reject(Topic.ALERTS, self._partition, message, reason)
+            self._gists.pop(alert.finding_uid, None)
+        self._sent.confirm(self._gists)
         self._refused.inc(len(refusals))
         self._delivered.inc(len(self._unsent) - len(refusals))
-        self._unsent, self._first_offsets = [], {}
+        self._unsent, self._first_offsets, self._gists = [], {}, {}

@@ -1,6 +1,6 @@
 """Runs the pipeline over a history, and keeps the score."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +11,13 @@ from txhound.backtests.accusations import accusations
 from txhound.backtests.figures import Figures, FirstAlert, figures_of
 from txhound.backtests.period import Period
 from txhound.backtests.sightings import Sightings
+from txhound.chain.addresses import parse_address
 from txhound.chain.clock import block_times, format_time
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 from txhound.drift.samples import models_of
 from txhound.errors import InputError
+from txhound.labels.label import Label
 from txhound.pipeline import Pipeline
 
 
@@ -44,6 +46,8 @@ class Backtest:
     benign: int
     """Both are labelled addresses that appear in the period."""
     labels_unseen: int
+    labels_known: int
+    """Left out, as the pipeline was told of these addresses."""
     together: Figures
     detectors: dict[str, Figures]
 
@@ -79,12 +83,25 @@ def backtest(
     labels: Mapping[bytes, bool],
     period: Period,
     *,
+    rules: Sequence[str] = (),
+    known: Sequence[Label] = (),
     holdout: Callable[[bytes], bool] | None = None,
     seed: int = 0,
 ) -> Backtest:
-    """With `holdout`, only those addresses are judged, labelled or not. All are replayed."""
-    is_judged = holdout or (lambda _: True)
+    """All addresses are replayed. Those in `known`, or outside `holdout`, are not judged.
+
+    The pipeline is given `known`, and never `labels`. `rules` get a row even if they are silent.
+    """
+    told = {parse_address(label.address) for label in known if label.holds_on(pipeline.chain)}
+
+    def is_judged(address: bytes) -> bool:
+        return address not in told and (holdout is None or holdout(address))
+
+    labels_known = len(told & labels.keys())
+    if labels_known == len(labels):
+        raise InputError("every labelled address is on a --known list, so none is left to judge")
     labels = {address: is_fraud for address, is_fraud in labels.items() if is_judged(address)}
+    pipeline.relabel(known)
     keeper = Scorekeeper(pipeline.chain, labels)
     _replay(pipeline, batches, period, keeper)
     seen, warm_up = keeper.sightings, keeper.stretches.get(False)
@@ -96,12 +113,10 @@ def backtest(
             f"none of the {len(labels):,} labelled addresses{' of the holdout' if holdout else ''} "
             f"appears in the period, {keeper.stretches[True]}"
         )
-    silent: dict[str, dict[bytes, FirstAlert]] = {
-        kind.detector: {} for kind in models_of(pipeline.bundle.manifest)
-    }
+    models = [kind.detector for kind in models_of(pipeline.bundle.manifest)]
     by_detector = {
-        detector: {suspect: first for suspect, first in alerts.items() if is_judged(suspect)}
-        for detector, alerts in sorted((silent | keeper.by_detector).items())
+        name: {a: first for a, first in keeper.by_detector.get(name, {}).items() if is_judged(a)}
+        for name in sorted({*models, *rules, *keeper.by_detector})
     }
     together: dict[bytes, FirstAlert] = {}
     for alerts in by_detector.values():
@@ -116,6 +131,7 @@ def backtest(
         frauds=frauds,
         benign=len(seen.in_period) - frauds,
         labels_unseen=len(labels) - len(seen.in_period),
+        labels_known=labels_known,
         together=figures_of(together, labels, seen, seed),
         detectors={name: figures_of(own, labels, seen, seed) for name, own in by_detector.items()},
     )

@@ -1,11 +1,13 @@
 """Watches a replay, and then makes the bundle that would have met a budget on it."""
 
 import math
+from collections import Counter
 
 import numpy as np
 from numpy.typing import NDArray
 
-from txhound.alerts.ocsf import replayed_now
+from txhound.alerts.finding import Finding
+from txhound.alerts.severity import Severity
 from txhound.bundles.bundle import Bundle
 from txhound.calibration.coverage import Coverage
 from txhound.calibration.results import USUAL_FLOOR, Budget, Calibration, ModelResult
@@ -27,7 +29,6 @@ LEAST_REFERENCE_SCORES = 200
 """With fewer, chance alone gives a PSI of over 0.05."""
 
 _WARM_UP_SHARE = 0.2
-_MODEL_DETECTORS = {kind.detector for kind in ModelKind}
 
 
 class Calibrator:
@@ -38,7 +39,8 @@ class Calibrator:
         self._models = models_of(pipeline.bundle.manifest)
         self._surveys = {k: Survey(k, model.feature_names) for k, model in self._models.items()}
         self._clock: list[tuple[NDArray[np.int64], NDArray[np.int64]]] = []
-        self._rule_findings: dict[str, int] = {}
+        self._rule_findings: dict[str, tuple[int, str]] = {}
+        """The block in which each was first a rule's, and that rule."""
 
     def add(self, batch: ChainBatch, outcome: Outcome) -> None:
         """Takes each batch, with what the pipeline made of it."""
@@ -53,10 +55,9 @@ class Calibrator:
             self._note(
                 ModelKind.CONTRACT, tokens.tokens, scored.scores.combined, tokens.can_alert()
             )
-        for alert in map(replayed_now, outcome.findings):
-            if alert["is_alert"] and set(alert["finding_info"]["types"]) - _MODEL_DETECTORS:
-                block = alert["unmapped"]["block_number"]
-                self._rule_findings.setdefault(alert["finding_info"]["uid"], block)
+        for finding in outcome.findings:
+            if finding.uid not in self._rule_findings and (rule := _rule_behind(finding)):
+                self._rule_findings[finding.uid] = finding.block_number, rule
 
     def finish(self) -> tuple[Bundle, Calibration]:
         """Raises InputError if the replay cannot tell how to meet the budget."""
@@ -67,6 +68,7 @@ class Calibrator:
         days, start = (coverage.seconds - warm_up) / DAY_SECONDS, coverage.block_at(warm_up)
         results = self._results(start, allowed)
         halfway = coverage.block_at((warm_up + coverage.seconds) / 2)
+        by_rule = Counter(rule for block, rule in self._rule_findings.values() if block >= start)
         calibration = Calibration(
             old_version=self._pipeline.bundle.manifest.version,
             chain=self._pipeline.chain,
@@ -87,7 +89,7 @@ class Calibrator:
                 self._surveys[kind].peaks(halfway).findings(result.threshold)
                 for kind, result in results.items()
             ),
-            rule_findings=sum(block >= start for block in self._rule_findings.values()),
+            rule_findings=dict(by_rule.most_common()),
         )
         if calibration.findings > allowed:
             raise InputError(
@@ -169,3 +171,12 @@ class Calibrator:
                 has_reference=is_enough,
             )
         return results
+
+
+def _rule_behind(finding: Finding) -> str | None:
+    """That of its gravest signal. None if it would not be open but for a model."""
+    if finding.turn.closes or not finding.signals:
+        return None
+    gravest = max(finding.signals, key=lambda signal: signal.severity)
+    is_mere_evidence = finding.flags and gravest.severity is Severity.INFORMATIONAL
+    return None if is_mere_evidence else gravest.detector

@@ -70,8 +70,8 @@ class Calibration:
     models: dict[str, ModelResult]
     findings_per_day: Estimate
     findings_in_second_half: int
-    rule_findings: int
-    """New ones after the warm-up. No threshold governs them."""
+    rule_findings: dict[str, int]
+    """New ones after the warm-up, by rule. No threshold governs them."""
 
     @property
     def findings(self) -> int:

@@ -37,9 +37,11 @@ def summary(calibration: Calibration) -> Iterator[str]:
         f"Models in all: {_daily(total.value)} a day (95%: {_daily(total.low)} to "
         f"{_daily(total.high)}), for a budget of {calibration.alerts_per_day:g}."
     )
+    by_rule = calibration.rule_findings
+    each = ", ".join(f"{rule} {_daily(count / days)}" for rule, count in by_rule.items())
     yield (
-        f"Rules, which no threshold governs: {calibration.rule_findings:,} findings, "
-        f"{_daily(calibration.rule_findings / days)} a day on top of that."
+        f"Rules, which no threshold governs: {_daily(sum(by_rule.values()) / days)} a day on top "
+        f"of that{f' ({each})' if each else ''}."
     )
     for kind, model in calibration.models.items():
         if model.score_psi is not None:
@@ -48,6 +50,12 @@ def summary(calibration: Calibration) -> Iterator[str]:
 
 def caveats(calibration: Calibration) -> Iterator[str]:
     yield from _on_the_replay(calibration)
+    days = calibration.counted_days
+    if sum(calibration.rule_findings.values()) > calibration.alerts_per_day * days:
+        yield (
+            "the rules alone pass the budget. Import a list of known services, change their "
+            "options, or raise a destination's least_severity"
+        )
     is_unspent = calibration.findings_per_day.value < _NEARLY_SPENT * calibration.alerts_per_day
     for kind, model in calibration.models.items():
         if not model.eligible:

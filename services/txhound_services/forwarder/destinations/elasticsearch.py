@@ -55,7 +55,7 @@ class Elasticsearch(Dialect):
     def post(self, alerts: Sequence[Alert]) -> Post:
         lines: list[dict[str, Any]] = []
         for alert in alerts:
-            time = _EPOCH + timedelta(milliseconds=alert.fields.time)
+            time = _EPOCH + timedelta(milliseconds=alert.fields.raised_ms)
             # A data stream takes only `create`, and only documents that have a @timestamp.
             lines.append({"create": {"_index": self._index, "_id": alert.uid}})
             lines.append({**alert.document, "@timestamp": time.isoformat(timespec="milliseconds")})

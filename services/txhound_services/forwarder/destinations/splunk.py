@@ -39,7 +39,7 @@ class Splunk(Dialect):
 
     def post(self, alerts: Sequence[Alert]) -> Post:
         events = [
-            {"time": alert.fields.time / 1000, **self._labels, "event": alert.document}
+            {"time": alert.fields.raised_ms / 1000, **self._labels, "event": alert.document}
             for alert in alerts
         ]
         return Post(self._url, self._headers, msgspec.json.Encoder().encode_lines(events))
