@@ -53,7 +53,7 @@ def traffic(tokens, transfers):
 
 
 def serve(records, bundle):
-    """Each batch's seconds, the most megabytes of arrays that scoring one took, and the scores made."""
+    """Each batch's seconds, the most megabytes of arrays that scoring one took, and the scores."""
     stage, scorer = TokenStage(max_contracts=50_000), ContractScorer(bundle)
     seconds, peak, scores = [], 0, 0
     for number, batch in enumerate(records.split(TRANSFERS_PER_BLOCK * BLOCKS_PER_BATCH)):

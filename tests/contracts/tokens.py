@@ -77,7 +77,7 @@ def features_of(chain, token="token"):
 
 
 def links_of(captured, row=0):
-    """The strongest first: each related token, its shared holders and if its creator is the same."""
+    """The strongest first: each related token, its shared holders, and if it shares its creator."""
     tokens = addresses_of(captured.graphs)
     links = captured.captures["links"][row].tolist()
     return [(tokens[graph], shared, same) for graph, shared, same, _ in links if graph != NO_GRAPH]
