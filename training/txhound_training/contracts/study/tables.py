@@ -7,12 +7,17 @@ from txhound.chain.networks import NETWORKS, Chain
 from txhound_training.contracts.study.ablation import ROWS
 from txhound_training.contracts.study.baselines import DOMINANT, TREES
 from txhound_training.contracts.study.results import CorpusResult, Outcome, Split, Study
+from txhound_training.contracts.study.served import NETWORK_ROW, SCORE_ROW, TREES_ROW
 from txhound_training.contracts.study.trials import Horizon
 from txhound_training.evaluation.metrics import Estimate
 from txhound_training.evaluation.report.blocks import Block, Caveat, Report, Section, Table
 from txhound_training.evaluation.report.plots import curve_pictures
 
-_IN_LEGEND = {DOMINANT: "DOMINANT"} | {row: variant.value for variant, row in ROWS.items()}
+_IN_LEGEND = {
+    DOMINANT: "DOMINANT",
+    **{row: variant.value for variant, row in ROWS.items()},
+    **{SCORE_ROW: "Served", TREES_ROW: "Its trees", NETWORK_ROW: "Its GNN"},
+}
 _PUBLISHED_ROWS = (DOMINANT, *ROWS.values())
 _PUBLISHED_ROC_AUC = {
     Chain.ETHEREUM: (0.771, 0.918, 0.927, 0.926),
