@@ -6,9 +6,26 @@ from typing import Any
 from pydantic import ValidationError
 
 from txhound.errors import InputError
+from txhound.rules.approval_drain.rule import ApprovalDrain
+from txhound.rules.control_change import ControlChange
+from txhound.rules.exposure import Exposure
+from txhound.rules.flash_loan.rule import FlashLoanExploit
+from txhound.rules.laundering.rule import Laundering
+from txhound.rules.mixer_funding import MixerFunding
+from txhound.rules.poisoning.rule import AddressPoisoning
+from txhound.rules.rug_pull.rule import RugPull
 from txhound.rules.rule import Options, Rule
 
-RULES: list[type[Rule[Any]]] = []
+RULES: list[type[Rule[Any]]] = [
+    AddressPoisoning,
+    Exposure,
+    MixerFunding,
+    ControlChange,
+    ApprovalDrain,
+    FlashLoanExploit,
+    RugPull,
+    Laundering,
+]
 
 
 def configured(tables: Mapping[str, Mapping[str, Any]]) -> list[tuple[type[Rule[Any]], Options]]:

@@ -208,7 +208,7 @@ def _search(
             walked += 1
             if is_same(peer, new.parties[1 - side]):
                 match.own[standing] = _older(match.own[standing], row)
-                is_recent |= (
+                is_recent |= bool(
                     own_side == side
                     and old.standings[SENDER] == new.standings[SENDER]
                     and old.standings[RECIPIENT] == new.standings[RECIPIENT]

@@ -44,6 +44,11 @@ class Encounter(NamedTuple):
 
 
 class Ledger:
+    _log: Records
+    _index: Index
+    _start: int
+    _end: int
+
     def __init__(self, limits: Limits, undo_blocks: int) -> None:
         self._limits, self._floor = limits, UndoFloor(undo_blocks)
         self._hold(np.zeros(0, DEALING), 0)
@@ -75,8 +80,8 @@ class Ledger:
         for move, side, standing, own, alike, crowd in zip(picked, *columns, strict=True):
             owner, peer = (move.sender, move.recipient)[:: 1 if side == SENDER else -1]
             now = Dealing(self._end, move.block, Standing(standing), peer, move.asset, move.value)
-            earlier = (dealings(rows, owner, move.block) for rows in (own, alike))
-            encounters.append(Encounter(move, owner, now, next(earlier), next(earlier), crowd))
+            with_peer, with_alike = (dealings(rows, owner, move.block) for rows in (own, alike))
+            encounters.append(Encounter(move, owner, now, with_peer, with_alike, crowd))
         return encounters
 
     def rollback(self, block: int) -> None:

@@ -13,7 +13,7 @@ from pydantic import Field
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import Evidence, Role, Signal, Stage
 from txhound.chain.addresses import to_hex
-from txhound.chain.assets import ASSETS, rough_dollars
+from txhound.chain.assets import ASSETS, asset_name, rough_dollars
 from txhound.features.layout import address_words
 from txhound.rules.blocks import Blocks
 from txhound.rules.moves import Move, Way
@@ -27,6 +27,8 @@ _MOST_EXPOSED = 200_000
 _SCALED_COPY = 0.01
 """A payment in of this share of the real one, or less, is dust however much it is worth."""
 _CENT = 0.01
+_MOST_GROUND_DIGITS = 24
+"""Nobody can find a key for more. Two payees that share more differ by a slip in typing."""
 
 # An account with many peers meets look-alikes by chance. These are the highest such chances at
 # which a move is reported. The more common such a move is in honest use, the lower.
@@ -72,12 +74,14 @@ class AddressPoisoning(Rule[PoisoningOptions]):
 
     def inspect(self, blocks: Blocks) -> Iterator[Signal]:
         for met in self._ledger.process(blocks):
-            if real := self._real_among(met):
+            is_baited = met.owner + met.dealing.peer in self._baits.keys
+            may_be_real = met.dealing.standing >= Standing.MONEY_IN and not is_baited
+            if real := self._real_among(met, may_be_real=may_be_real):
                 yield from self._judge(met, real)
-            elif met.dealing.standing >= Standing.MONEY_IN:
+            elif may_be_real:
                 yield from self._forerunners(met)
 
-    def _real_among(self, met: Encounter) -> Dealing | None:
+    def _real_among(self, met: Encounter, *, may_be_real: bool) -> Dealing | None:
         for it in met.alike:
             if it.standing <= Standing.CLAIMED or self._baits.get(met.owner + it.peer):
                 continue
@@ -85,7 +89,7 @@ class AddressPoisoning(Rule[PoisoningOptions]):
             # Anyone can have an address or a token exposed, which must not hide a real payment.
             if is_exposed and it.standing < Standing.MONEY_IN:
                 continue
-            if it.move and it.standing < Standing.MONEY_IN <= met.dealing.standing:
+            if may_be_real and it.move and it.standing < Standing.MONEY_IN:
                 continue
             return it
         return None
@@ -108,6 +112,8 @@ class AddressPoisoning(Rule[PoisoningOptions]):
             return
         is_real_asset = new.standing is Standing.PAID or new.asset == real.asset
         if move.sender == met.owner and move.value and is_real_asset:
+            if bait and self._is_return(move, bait) and new.amount != real.amount:
+                return
             if bait or not self._is_planted(met):
                 yield from self._payment(met, real, bait)
                 return
@@ -134,6 +140,13 @@ class AddressPoisoning(Rule[PoisoningOptions]):
         busy, other = self.origins.each_at([new.peer, real.peer], [new.block] * 2)
         is_senior = busy and busy.is_hub and not (other and other.first_time <= busy.first_time)
         return bool(is_senior) and met.move.sender == met.owner
+
+    def _is_return(self, move: Move, bait: Bait) -> bool:
+        """Some wallets send back what they did not expect."""
+        dust = bait.evidence.transfer
+        is_same_asset = bait.evidence.asset == asset_name(self.chain, move.asset)
+        is_back = dust.to_address == to_hex(move.sender)
+        return is_back and is_same_asset and dust.value_wei == move.value
 
     def _is_planted(self, met: Encounter) -> bool:
         """A crumb that leaves the victim without its signature."""
@@ -173,7 +186,7 @@ class AddressPoisoning(Rule[PoisoningOptions]):
         if is_counterfeit:
             self._counterfeits.put(move.asset, True, move.block)
         token, signer = move.asset if is_counterfeit else None, self._operator(met, real)
-        how = "A counterfeit token's log" if token else "Dust" if move.value else "An empty transfer"
+        how = "A counterfeit token" if token else "Dust" if move.value else "An empty transfer"
         yield self.signal(
             move,
             kind="bait",
@@ -212,7 +225,9 @@ class AddressPoisoning(Rule[PoisoningOptions]):
                 evidence=[evidence, *([bait.evidence] if bait else [])],
                 ties=[to_hex(peer)],
             )
-        elif chance <= _CHANCE_OF_TWINS and self._is_money(real) and self._is_money(met.dealing):
+        elif chance <= _CHANCE_OF_TWINS and digits <= _MOST_GROUND_DIGITS:
+            if not (self._is_money(real) and self._is_money(met.dealing)):
+                return
             yield self.signal(
                 move,
                 kind="twins",

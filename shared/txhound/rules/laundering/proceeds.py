@@ -1,0 +1,150 @@
+"""Follows what leaves the suspect of an exploitation, so that its incident gains the last stage."""
+
+from collections.abc import Iterator, Set
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from txhound.alerts.severity import Severity
+from txhound.alerts.signal import Role, Signal, Stage
+from txhound.chain.addresses import is_reserved, to_hex
+from txhound.chain.assets import asset_name
+from txhound.rules.blocks import Blocks
+from txhound.rules.laundering.options import LaunderingOptions
+from txhound.rules.moves import Move, as_bytes
+from txhound.rules.rule import Rule
+from txhound.rules.trails import DAY, Quota, role_of, signed_by_sender
+
+_UNLIMITED = 1e300
+_MOST_NOTED = 16
+
+
+@dataclass(frozen=True)
+class Loot:
+    thief: str
+    tie: str
+    detector: str
+    assets: tuple[str, ...]
+    """What was taken. These are followed even where their worth is not known."""
+    victims: tuple[str, ...]
+    since: int
+    hops: int = 0
+    dollars: float = _UNLIMITED
+    """What the address has yet to pass on."""
+
+
+class Proceeds:
+    def __init__(self, rule: Rule[LaunderingOptions]) -> None:
+        self._rule, self._options = rule, rule.options
+        self._quota = Quota(rule, "proceeds-quota", rule.options.signals_per_day)
+        self._held = rule.memory("loot", bytes, Loot)
+
+    def inspect(self, blocks: Blocks, deposits: Set[int]) -> Iterator[Signal]:
+        thefts = sorted(_thefts(blocks), key=lambda theft: theft[0])[::-1]
+        if not thefts and not len(self._held):
+            return
+        is_unpriced = np.isnan(blocks.dollars) & signed_by_sender(blocks)
+        is_followed = (blocks.dollars >= self._options.proceeds_dollars) | is_unpriced
+        rows, holders = np.flatnonzero(is_followed), self._held.keys
+        senders = as_bytes(blocks.moves["sender"][rows])
+        for row, sender in zip(rows.tolist(), senders, strict=True):
+            while thefts and thefts[-1][0] < row:
+                self._note(thefts.pop()[1])
+            if sender in holders:
+                dollars = float(np.nan_to_num(blocks.dollars[row]))
+                yield from self._follow(blocks, blocks.pick([row])[0], dollars, row in deposits)
+        for _, theft in reversed(thefts):
+            self._note(theft)
+
+    def _note(self, theft: Signal) -> None:
+        thief, *_ = theft.suspects
+        tie = theft.ties[0] if theft.ties else thief
+        for suspect in theft.suspects:
+            assets = [it.asset for it in theft.evidence]
+            victims = [address for address, role in theft.parties if role is Role.VICTIM]
+            if held := self._held.get(address := bytes.fromhex(suspect[2:])):
+                assets, victims = [*assets, *held.assets], [*victims, *held.victims]
+            noted = (tuple(dict.fromkeys(it))[:_MOST_NOTED] for it in (assets, victims))
+            loot = Loot(thief, tie, theft.detector, next(noted), next(noted), theft.block_timestamp)
+            self._held.put(address, loot, theft.block_number)
+
+    def _follow(
+        self, blocks: Blocks, move: Move, dollars: float, is_deposit: bool
+    ) -> Iterator[Signal]:
+        rule, loot = self._rule, self._held.get(move.sender)
+        if not loot or move.time > loot.since + self._options.proceeds_days * DAY:
+            self._held.forget(move.sender, move.block)
+            return
+        if not dollars and asset_name(rule.chain, move.asset) not in loot.assets:
+            return
+        if move.recipient == move.sender or is_reserved(move.recipient):
+            return
+        if loot.hops:
+            if loot.dollars - dollars >= self._options.proceeds_dollars:
+                self._held.put(
+                    move.sender, replace(loot, dollars=loot.dollars - dollars), move.block
+                )
+            elif dollars:
+                self._held.forget(move.sender, move.block)
+            if move.signer not in (None, move.sender) or role_of(rule, blocks, move, move.sender):
+                return
+        role = Role.CONTRACT if is_deposit else role_of(rule, blocks, move, move.recipient)
+        is_trade = not is_deposit and _is_trade(blocks, move, role)
+        if is_trade or to_hex(move.recipient) in loot.victims:
+            return
+        carried = min(dollars, loot.dollars) or _UNLIMITED
+        key = f"{'mixed' if is_deposit else 'moved'} by {loot.thief}"
+        if not self._quota.admits(key, move.block, move.time, dollars):
+            return
+        hops, held = loot.hops + 1, self._held.get(move.recipient)
+        if not role and hops < self._options.proceeds_hops and not (held and held.hops < hops):
+            carried = min(carried + (held.dollars if held else 0), _UNLIMITED)
+            passed = replace(loot, hops=hops, since=move.time, dollars=carried)
+            self._held.put(move.recipient, passed, move.block)
+        target = f"{'the mixer ' if is_deposit else ''}{to_hex(move.recipient)}"
+        thief = bytes.fromhex(loot.thief[2:])
+        yield rule.signal(
+            move,
+            kind="proceeds-mixed" if is_deposit else "proceeds",
+            stage=Stage.LAUNDERING,
+            severity=Severity.MEDIUM if is_deposit else Severity.LOW,
+            headline=f"Proceeds moved by {loot.thief}",
+            reason=f"{to_hex(move.sender)} sent {rule.amount(move.asset, move.value)} to {target}, "
+            f"at hop {hops} from {loot.thief}, a suspect of {loot.detector}.",
+            parties=[
+                *((thief, Role.SUSPECT), (move.sender, Role.SUSPECT)),
+                (move.recipient, role or Role.SUSPECT),
+            ],
+            evidence=[rule.cite(move, "mixer deposit" if is_deposit else "transfer")],
+            ties=[loot.tie],
+        )
+
+
+def _thefts(blocks: Blocks) -> Iterator[tuple[int, Signal]]:
+    """Each with the last row of its own transaction, or else of its block."""
+    thefts = [
+        signal
+        for signal in blocks.signals
+        if signal.stage is Stage.EXPLOITATION and signal.severity > Severity.INFORMATIONAL
+        if signal.suspects
+    ]
+    if not thefts:
+        return
+    numbers, last_rows, indexed = np.ascontiguousarray(blocks.moves["block"]), {}, -1
+    for theft in thefts:
+        start, end = np.searchsorted(numbers, [theft.block_number, theft.block_number + 1]).tolist()
+        if indexed != theft.block_number:
+            hashes = map(to_hex, as_bytes(blocks.moves["hash"][start:end]))
+            indexed, last_rows = (
+                theft.block_number,
+                dict(zip(hashes, range(start, end), strict=True)),
+            )
+        rows = [last_rows.get(it.transfer.transaction_hash or "", -1) for it in theft.evidence]
+        yield (last if (last := max(rows, default=-1)) >= 0 else end - 1), theft
+
+
+def _is_trade(blocks: Blocks, move: Move, role: Role | None) -> bool:
+    """A swap leaves the money with its sender, in another form."""
+    return role is not None and any(
+        it.recipient == move.sender and it.value for it in blocks.moves_beside(move)
+    )
