@@ -37,8 +37,8 @@ class Pipeline:
     ) -> None:
         self.chain = chain
         self.bundle = bundle
-        self.scorer = Scorer(bundle, settings.device)
-        self.contract_scorer = ContractScorer(bundle, settings.device)
+        self.scorer = Scorer(bundle, settings.device, settings.vram_megabytes)
+        self.contract_scorer = ContractScorer(bundle, settings.device, settings.vram_megabytes)
         self.tokens = TokenStage(max_contracts=settings.max_contracts, undo_blocks=undo_blocks)
         self.features = FeatureStage(
             chain, max_addresses=settings.max_addresses, undo_blocks=undo_blocks

@@ -19,7 +19,7 @@ from txhound.chain.addresses import parse_address
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.forwarding_settings import Destinations
-from txhound.scoring.device import Device
+from txhound.scoring.device import VRAM_MEGABYTES, Device
 
 _WEB_ADDRESS = r"^https?://[^\s/]+\S*$"
 
@@ -33,6 +33,7 @@ class Settings(BaseSettings):
 
     model: Path | None = None
     device: Device = Device.AUTO
+    vram_megabytes: int = Field(VRAM_MEGABYTES, ge=1)
     batch_size: int = Field(20_000, ge=1)
     max_addresses: int = Field(1_000_000, ge=1)
     max_contracts: int = Field(50_000, ge=0)

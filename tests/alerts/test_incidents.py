@@ -203,7 +203,7 @@ def test_wallets_that_one_account_funded_are_one_finding_unless_it_funds_many(
 ):
     chain = a_chain(block=1, time=1_500_000_000)
     for name in (*range(others), "first", "second"):
-        chain.pay("boss", name, 0.05)
+        chain.pay("boss", name, 0.05).pay(name, name, 0, nonce=0)
     for number, name in enumerate(("first", "second"), start=1):
         start = {"block": number * 1000, "time": 1_500_000_000 + number * DAY}
         for row in a_phishing_chain(20, name, **start).rows["transactions"]:

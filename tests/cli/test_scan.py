@@ -74,7 +74,7 @@ def test_scores_has_a_row_for_every_address_evicted_or_not(
 
     rows = rows_of(scores)
     assert (code, out) == (0, "")
-    assert scores.read_text().startswith("address,kind,score,flagged,xgboost,gcn,ppo\n")
+    assert scores.read_text().startswith("address,kind,score,flagged,xgboost,gcn,ppo,token_trees,")
     assert len(scores.read_text().splitlines()) == len(rows) + 1
     assert set(transactions["to_address"].drop_nulls()) <= rows.keys()
     assert all(0 <= float(row["score"]) <= 1 and row["kind"] == "wallet" for row in rows.values())
@@ -227,7 +227,7 @@ def test_token_transfers_alone_are_not_passed_off_as_clean(txhound, simulated_fo
     code, out, err = txhound("scan", simulated_folder / "token_transfers.parquet")
 
     assert (code, out) == (0, "")
-    assert "does not mean that these addresses are clean" in err
+    assert "does not mean that these wallets are clean" in err
 
 
 def test_the_report_holds_every_suspect(txhound, simulated_folder, tmp_path):

@@ -130,7 +130,7 @@ def test_alerts_on_wallets_and_tokens_come_in_block_order_at_any_batch_size(keen
         chain.later(600).pay(f"victim {victim}", "thief", 1 + victim)
     whole = findings_of(a_pipeline(eager(keen)), chain.records())
 
-    assert (whole[0].detector, whole[-1].detector) == ("contract-model", "wallet-model")
+    assert whole[0].detectors + whole[-1].detectors == ["contract-model", "wallet-model"]
     assert findings_of(a_pipeline(eager(keen)), chain.records(), rows=1) == whole
 
 
@@ -183,7 +183,7 @@ def test_scores_has_a_row_for_each_token_as_of_its_last_transfer(txhound, bundle
     }
     assert both["dlg_gnn"].is_between(0, 1).all()
     assert both["xgboost"].is_null().all()
-    assert "0 wallets and 1 tokens" in ending.err
+    assert "on 1 finding: 1 Low." in ending.err
 
 
 def test_explain_shows_a_tokens_related_tokens_in_text_and_json(txhound, tmp_path):

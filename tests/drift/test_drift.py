@@ -74,7 +74,7 @@ def gauges():
 def observe(gauges, bundle, due, chain=CHAIN):
     manifest = bundle.manifest
     loaded = Loaded(Pin.of(manifest), manifest, Scorer(bundle), ContractScorer(bundle))
-    gauges.observe(chain, loaded, due, loaded.judge(due))
+    gauges.observe(chain, loaded, due, *loaded.judge([due]))
 
 
 def exported(name="score", against="first-window", chain=CHAIN, kind="wallet", **feature):

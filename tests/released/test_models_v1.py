@@ -19,6 +19,7 @@ from txhound.sources.history import read_history
 from txhound.stages import unpack
 from txhound_services.alerter.service import ChainAlerts
 from txhound_services.features.service import ChainFeatures
+from txhound_services.labels.relay import LabelFeed
 from txhound_services.models.lineup import Lineup, Switch
 from txhound_services.models.notices import Notice, read_notice
 from txhound_services.streaming.batches import read_batch_header
@@ -38,7 +39,7 @@ def message(header, body=None):
 def restored(folder):
     context = SimpleNamespace(settings=Settings(max_addresses=8))
     bundles = SimpleNamespace(configured=load_bundle(V1 / "bundle"))
-    features = ChainFeatures(context, Chain.ETHEREUM, None, Pin("other"))
+    features = ChainFeatures(context, Chain.ETHEREUM, None, Pin("other"), LabelFeed())
     alerts = ChainAlerts(context, Chain.ETHEREUM, bundles)
     read_snapshot(folder / "features.npz").restore_into(features)
     read_snapshot(folder / "alerter.npz").restore_into(alerts)

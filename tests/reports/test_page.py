@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.findings import SUSPECT, TIMESTAMP, a_finding, a_hash, a_neighbour, an_address
+from tests.findings import SUSPECT, TIMESTAMP, a_finding, a_flag, a_hash, a_neighbour, an_address
 from txhound.alerts.flag import Activity
 from txhound.alerts.severity import Severity
 from txhound.chain.networks import Chain
@@ -14,7 +14,7 @@ A, B, C = (f"0x{digit * 40}" for digit in "abc")
 
 def three_findings():
     def finding(suspect, received, senders, hours, **changes):
-        activity = replace(a_finding().activity, received=received, distinct_senders=senders)
+        activity = replace(a_flag().activity, received=received, distinct_senders=senders)
         timestamp = TIMESTAMP + hours * 3600
         return a_finding(suspect=suspect, activity=activity, block_timestamp=timestamp, **changes)
 
@@ -38,7 +38,7 @@ def test_the_page_opens_on_the_summary_and_the_gravest_finding(open_report):
     assert texts(page, "#summary dd") == ["3", "3", "0", "1,234"]
     assert listed(page) == [B, A, C]
     assert texts(page, "#detail h2") == [B]
-    assert texts(page, "#reasons li") == list(a_finding().reasons)
+    assert texts(page, "#reasons li") == list(a_flag().reasons)
     assert texts(page, "#scores > *") == ["Score", "0.950", "xgboost", "0.984", "gcn", "0.931"]
     picture = page.locator("#picture svg").bounding_box()
     assert picture["y"] + picture["height"] < page.viewport_size["height"]

@@ -42,15 +42,15 @@ def test_related_tokens_are_drawn_by_weight_and_only_token_suspects_are_marked(o
 
 def test_one_address_can_be_a_wallet_and_a_token_and_the_filters_tell_them_apart(open_report):
     token = a_token_finding(suspect=SUSPECT)
-    busier = a_token_finding(score=0.8, activity=replace(token.activity, payments_in=900))
+    busier = a_token_finding(score=0.8, activity=replace(token.flag.activity, payments_in=900))
     page = open_report([token, busier, a_finding()])
     assert texts(page, "#summary dd")[0] == "2"
     assert texts(page, "#threshold") == ["Alerts from 0.900"]
     page.get_by_role("button", name="Volume").click()
     assert texts(page, "#alerts td:nth-child(4)") == ["12.5 ETH", "900 transfers", "37 transfers"]
-    page.select_option("#kind", label="Wallets (1)")
+    page.select_option("#kind", label="wallet-model (1)")
     assert (listed(page), page.locator(".kind").count()) == ([SUSPECT], 0)
-    page.select_option("#kind", label="Any kind")
+    page.select_option("#kind", label="Any detector")
     for query in (COUSIN, CREATOR):
         page.fill("#search", query)
         assert listed(page) == [RUG, SUSPECT]

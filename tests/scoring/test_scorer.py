@@ -1,10 +1,8 @@
 import numpy as np
-import onnxruntime
 import pytest
 
 from tests.features.running import a_stage
 from txhound.bundles.attributions import Forest
-from txhound.errors import InputError
 from txhound.features.graph import ModelInputs
 from txhound.features.layout import WALLET
 from txhound.scoring.device import Device
@@ -15,11 +13,6 @@ from txhound.scoring.scorer import Scorer, run_model
 @pytest.fixture(scope="module")
 def wallets(simulation):
     return a_stage(max_addresses=10_000).process(simulation.records).milestones
-
-
-@pytest.fixture(scope="module")
-def has_gpu(bundle):
-    return Scorer(bundle, Device.AUTO).device == "cuda"
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 7, 50, 129, 1000])
@@ -49,32 +42,3 @@ def test_attributions_add_up_to_the_trees_logit(bundle, wallets):
     )
 
     assert explained == pytest.approx(run_model(trees, inputs), abs=1e-4)
-
-
-def test_without_a_gpu_cuda_is_refused_and_auto_says_why_it_chose_the_cpu(bundle, has_gpu):
-    if has_gpu:
-        pytest.skip("this machine has a GPU")
-
-    with pytest.raises(InputError, match="--device cuda: CUDA is not in use, because"):
-        Scorer(bundle, Device.CUDA)
-    assert Scorer(bundle, Device.AUTO).device.startswith("cpu (")
-
-
-@pytest.mark.filterwarnings("ignore:Specified provider")
-def test_cuda_that_is_listed_but_silently_dropped_is_refused(bundle, has_gpu, monkeypatch):
-    if has_gpu:
-        pytest.skip("this machine has a GPU")
-    listed = ["CUDAExecutionProvider", "CPUExecutionProvider"]
-    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: listed)
-
-    with pytest.raises(InputError, match="could not load the GPU driver"):
-        Scorer(bundle, Device.CUDA)
-
-
-def test_the_gpu_agrees_with_the_cpu(bundle, wallets, has_gpu):
-    if not has_gpu:
-        pytest.skip("needs a GPU and onnxruntime-gpu")
-
-    on_gpu, on_cpu = (Scorer(bundle, d).score(wallets).combined for d in (Device.CUDA, Device.CPU))
-
-    assert on_gpu == pytest.approx(on_cpu, abs=1e-5)

@@ -30,7 +30,7 @@ def due(bundle):
 def judged(bundle, due):
     pipeline = a_pipeline(bundle)
     scorers = pipeline.scorer, pipeline.contract_scorer
-    return Loaded(Pin.of(bundle.manifest), bundle.manifest, *scorers).judge(due)
+    return Loaded(Pin.of(bundle.manifest), bundle.manifest, *scorers).judge([due])[0]
 
 
 def test_batches_fit_a_message_keep_the_order_of_blocks_and_end_at_a_switch(due):

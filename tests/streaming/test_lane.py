@@ -4,10 +4,12 @@ import json
 import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient
+from prometheus_client import REGISTRY
 
 from tests.chains import a_phishing_chain
 from tests.graph.graphs import hex_of
@@ -17,6 +19,7 @@ from tests.streaming.stack import Stack
 from txhound.bundles.bundle import save_bundle
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
+from txhound.simulator.chain import simulate
 from txhound_services.alerter.service import AlerterService
 from txhound_services.features.service import FeatureService
 from txhound_services.graph.service import GraphService
@@ -24,6 +27,7 @@ from txhound_services.graph.store import GraphStore
 from txhound_services.scorer.service import ScorerService
 from txhound_services.streaming import raw
 from txhound_services.streaming.batches import read_batch_header
+from txhound_services.streaming.bodies import Scored
 from txhound_services.streaming.connection import client_config
 from txhound_services.streaming.lane import Lane
 from txhound_services.streaming.messages import Message
@@ -42,7 +46,7 @@ def a_lane(stack, kind, topic=None, **settings):
 def feed(lane, messages):
     """In the order given, as if that were the partition's."""
     for message in messages:
-        assert lane.offer(Message(lane.next_offset, message.header, message.body), generation=1)
+        assert lane.offer(replace(message, offset=lane.next_offset), generation=1)
     with ThreadPoolExecutor(1) as writer:
         lane.checkpoint(writer, final=True)
 
@@ -61,6 +65,29 @@ def test_only_the_next_offset_is_ever_applied(stack):
 
     assert accepted == [True, False, True, True, True]
     assert (lane.next_offset, lane.safe_offset) == (3, 0)
+
+
+def test_a_scorer_that_is_behind_runs_the_models_less_often_to_the_same_scores(stack):
+    stack.send(simulate(seed=3, users=100, days=9, rugs=3, honest_tokens=3).records, rows=100)
+    feed(a_lane(stack, FeatureService), stack.messages(Topic.RAW))
+    batches, runs = stack.messages(Topic.FEATURES), []
+    batches[3] = replace(batches[3], body=b"damaged")
+
+    for is_latest in (True, False):
+        lane = a_lane(stack, ScorerService)
+        before = REGISTRY.get_sample_value("txhound_inference_seconds_count", {"model": "gcn"})
+        feed(lane, [replace(batch, is_latest=is_latest) for batch in batches])
+        after = REGISTRY.get_sample_value("txhound_inference_seconds_count", {"model": "gcn"})
+        runs.append(after - (before or 0))
+
+    def content(body):
+        scored = Scored.decode(body)
+        return scored.every.tobytes(), scored.every_token.tobytes(), len(scored.suspects)
+
+    scores = [(it.header, it.body and content(it.body)) for it in stack.messages(Topic.SCORES)]
+    assert sorted(scores[: len(batches)]) == sorted(scores[len(batches) :])
+    assert runs[1] < runs[0] / 3
+    assert len(stack.messages(Topic.DEAD_LETTERS)) == 2
 
 
 def test_scores_in_any_order_and_repeated_give_the_alerts_in_order_across_a_restart(

@@ -76,7 +76,7 @@ class ScanResults:
             f"Tracking {len(job.pipeline.features.wallets):,} addresses and "
             f"{len(job.pipeline.tokens.tokens):,} tokens; "
             f"evicted {self._evicted:,}. "
-            f"Raised {self._alerts:,} alerts on {len(self._open):,} findings"
+            f"Raised {_counted(self._alerts, 'alert')} on {_counted(len(self._open), 'finding')}"
             + (f": {severities}." if severities else ".")
         )
 
@@ -120,3 +120,7 @@ class ScanResults:
             simulated=False,
         )
         return render_report(summary, self._cases)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -3,7 +3,8 @@
 import threading
 import time
 from collections import OrderedDict
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,13 +13,15 @@ from numpy.typing import NDArray
 
 from txhound.bundles.manifest import Manifest
 from txhound.bundles.pin import Pin
+from txhound.contracts.captures import TokenCaptures
 from txhound.errors import InputError
-from txhound.features.layout import WALLET
-from txhound.scoring.contract_scorer import ContractScorer
-from txhound.scoring.device import Device
-from txhound.scoring.scorer import NO_EVIDENCE, Scorer
+from txhound.features.layout import WALLET, joined
+from txhound.scoring.contract_scorer import ContractScorer, ScoredTokens
+from txhound.scoring.scorer import NO_EVIDENCE, Scorer, Scores
+from txhound.settings import Settings
 from txhound_services.models.catalog import Catalog
 from txhound_services.models.notices import InForce
+from txhound_services.streaming import metrics
 from txhound_services.streaming.bodies import WALLETS_PER_BATCH, Due, Scored
 from txhound_services.streaming.bundles import NamedBundles
 from txhound_services.streaming.outages import OutageError
@@ -27,6 +30,7 @@ from txhound_services.streaming.outages import OutageError
 _MOST_LOADED = 10
 _RETRY_SECONDS = 60
 _RECONNECT_SECONDS = 3
+_KNOWN_MODELS = {"xgboost", "gcn", "ppo", "token_trees", "dlg_gnn_level1", "dlg_gnn"}
 
 log = structlog.get_logger()
 
@@ -47,11 +51,21 @@ class Loaded:
     scorer: Scorer
     contract_scorer: ContractScorer
 
-    def judge(self, due: Due) -> Verdicts:
+    def judge(self, dues: Sequence[Due]) -> list[Verdicts]:
+        """The models run once over them all."""
         try:
-            scores, tokens = self.scorer.score(due.wallets), self.contract_scorer.score(due.tokens)
+            scores = self.scorer.score(joined(due.wallets for due in dues))
+            tokens = self.contract_scorer.score(TokenCaptures.joined(due.tokens for due in dues))
         except Exception as error:  # ONNX Runtime's exceptions share no narrower base class.
             raise InputError(f"a model fails: {' '.join(str(error).split())[:300]}") from error
+        wallet_rows = _rows([len(due.wallets) for due in dues])
+        token_rows = _rows([len(due.tokens) for due in dues])
+        return [
+            self._verdicts(due, scores.take(own), tokens.take(held) if tokens else tokens)
+            for due, own, held in zip(dues, wallet_rows, token_rows, strict=True)
+        ]
+
+    def _verdicts(self, due: Due, scores: Scores, tokens: ScoredTokens) -> Verdicts:
         material = due.wallets["incoming"]["total"] >= self.manifest.least_received
         token_flags, unscored = self.contract_scorer.flags(tokens), len(due.tokens) - len(tokens)
         scored = Scored.of(due.wallets, scores, self.manifest.threshold)
@@ -69,8 +83,8 @@ class Loaded:
 class LoadedBundles:
     """One thread may load a bundle while another scores with the rest."""
 
-    def __init__(self, bundles: NamedBundles, device: Device) -> None:
-        self._bundles, self._device = bundles, device
+    def __init__(self, bundles: NamedBundles, settings: Settings) -> None:
+        self._bundles, self._device = bundles, (settings.device, settings.vram_megabytes)
         self._lock = threading.Lock()
         self._loaded: OrderedDict[Pin, Loaded] = OrderedDict()
         self._refused: dict[Pin, tuple[float, str]] = {}
@@ -120,8 +134,18 @@ class LoadedBundles:
 
     def _load(self, pin: Pin) -> Loaded:
         bundle = self._bundles.get(pin)
-        scorers = Scorer(bundle, self._device), ContractScorer(bundle, self._device)
+        scorers = Scorer(bundle, *self._device), ContractScorer(bundle, *self._device)
         loaded = Loaded(Pin.of(bundle.manifest), bundle.manifest, *scorers)
-        loaded.judge(Due(np.zeros(WALLETS_PER_BATCH, WALLET)))
+        loaded.judge([Due(np.zeros(WALLETS_PER_BATCH, WALLET))])
+        loaded.scorer.timer = loaded.contract_scorer.timer = _timed
         log.info("loaded bundle", bundle=pin.version, device=loaded.scorer.device)
         return loaded
+
+
+def _rows(sizes: list[int]) -> list[NDArray[np.int64]]:
+    return np.split(np.arange(sum(sizes)), np.cumsum(sizes[:-1], dtype=np.int64))
+
+
+def _timed(model: str) -> AbstractContextManager[object]:
+    """Names come from manifests, and labels must stay few."""
+    return metrics.INFERENCE.labels(model if model in _KNOWN_MODELS else "other").time()

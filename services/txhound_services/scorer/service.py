@@ -2,6 +2,9 @@
 
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 from msgspec.structs import replace
@@ -12,10 +15,11 @@ from txhound.errors import InputError
 from txhound.settings import Settings
 from txhound_services.models.catalog import Catalog
 from txhound_services.models.faults import Faults
+from txhound_services.scorer.devices import export_device
 from txhound_services.scorer.drift import DriftGauges
 from txhound_services.scorer.loaded import Loaded, LoadedBundles, Verdicts
 from txhound_services.streaming import metrics
-from txhound_services.streaming.batches import Gap, Tally, Wallets, read_batch_header
+from txhound_services.streaming.batches import Batch, Gap, Tally, Wallets, read_batch_header
 from txhound_services.streaming.bodies import Due
 from txhound_services.streaming.broker import Broker
 from txhound_services.streaming.bundles import NamedBundles
@@ -24,6 +28,7 @@ from txhound_services.streaming.service import Context, Handler, Service
 from txhound_services.streaming.topics import PARTITION_OF, Topic
 
 _GIVES_NAN = "a model gives NaN"
+_MOST_HELD_BYTES = 10_000_000
 
 
 class ScorerService(Service):
@@ -33,7 +38,9 @@ class ScorerService(Service):
 
     def __init__(self, settings: Settings) -> None:
         named = NamedBundles(settings, load_bundle(settings.model))
-        self._bundles = LoadedBundles(named, settings.device)
+        self._bundles = LoadedBundles(named, settings)
+        export_device(settings.device, self._bundles.configured.scorer.used)
+        self._scoring: _Scoring | None = None
         self._drift = DriftGauges(settings.drift_window_scores)
 
     def begin(self, context: Context) -> None:
@@ -41,39 +48,92 @@ class ScorerService(Service):
         threading.Thread(target=self._bundles.warm_up_ahead, args=[catalog], daemon=True).start()
 
     def open(self, context: Context, topic: Topic, partition: int) -> Handler:
-        return _Scoring(context, self._bundles, self._drift)
+        self._scoring = self._scoring or _Scoring(context, self._bundles, self._drift)
+        return _Partition(self._scoring, partition)
 
 
-class _Scoring(Handler):
+@dataclass(frozen=True)
+class _Job:
+    partition: int
+    message: Message
+    header: Wallets
+    due: Due
+
+
+class _Partition(Handler):
+    def __init__(self, scoring: "_Scoring", partition: int) -> None:
+        self._scoring, self._partition = scoring, partition
+
+    def handle(self, message: Message) -> None:
+        self._scoring.take(self._partition, message)
+
+    def tick(self) -> None:
+        self._scoring.flush()
+
+
+class _Scoring:
+    """While more messages wait, gathers them from all partitions into one run of the models."""
+
     def __init__(self, context: Context, bundles: LoadedBundles, drift: DriftGauges) -> None:
         self._context, self._bundles, self._faults = context, bundles, Faults(context)
         self._drift = drift
+        self._held: list[_Job] = []
 
-    def handle(self, message: Message) -> None:
+    def take(self, partition: int, message: Message) -> None:
         header = read_batch_header(message)
-        send, partition = self._context.publisher.send, PARTITION_OF[header.chain]
         if not isinstance(header, Wallets):
-            send(Topic.SCORES, partition, header, message.body)
-            return
-        try:
-            due = Due.decode(message.body)
-            used, verdicts = self._score(header, due)
-        except BadMessageError as error:
-            # The alerter waits for every number, so something must go on in its place.
-            send(Topic.SCORES, partition, Gap.in_place_of(header, str(error)))
-            raise
+            self._send(header, message.body)
+        else:
+            try:
+                self._held.append(_Job(partition, message, header, Due.decode(message.body)))
+            except BadMessageError as error:
+                self._give_up(partition, message, header, error)
+        if message.is_latest or sum(len(job.message.body) for job in self._held) > _MOST_HELD_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        held, self._held = self._held, []
+        for _, group in groupby(held, lambda job: (job.header.pin, job.header.fallback)):
+            jobs = list(group)
+            for job, scored in zip(jobs, self._score_together(jobs), strict=True):
+                try:
+                    self._pass_on(job, *(scored or self._score(job.header, job.due)))
+                except BadMessageError as error:
+                    self._give_up(job.partition, job.message, job.header, error)
+
+    def _pass_on(self, job: _Job, used: Loaded, verdicts: Verdicts) -> None:
+        header, due = job.header, job.due
         tally = self._compare(header.shadow, due, verdicts) if header.shadow else None
         header = replace(header, bundle=used.pin.version, digest=used.pin.digest, tally=tally)
-        send(Topic.SCORES, partition, header, verdicts.scored.encode())
+        self._send(header, verdicts.scored.encode())
         metrics.WALLETS_SCORED.labels(header.chain).inc(len(due.wallets))
         metrics.CONTRACTS_SCORED.labels(header.chain).inc(len(verdicts.scored.every_token))
         self._drift.observe(header.chain, used, due, verdicts)
+
+    def _give_up(
+        self, partition: int, message: Message, header: Wallets, error: BadMessageError
+    ) -> None:
+        # The alerter waits for every number, so something must go on in its place.
+        self._send(Gap.in_place_of(header, str(error)))
+        self._context.reject(Topic.FEATURES, partition, message, str(error))
+
+    def _send(self, header: Batch, body: bytes = b"") -> None:
+        self._context.publisher.send(Topic.SCORES, PARTITION_OF[header.chain], header, body)
+
+    def _score_together(self, jobs: list[_Job]) -> list[tuple[Loaded, Verdicts] | None]:
+        """None for a batch that must be tried by itself, where a fault is traced and reported."""
+        if len(jobs) > 1:
+            with suppress(InputError):
+                bundle = self._bundles.get(jobs[0].header.pin)
+                every = bundle.judge([job.due for job in jobs])
+                return [None if np.isnan(it.scores).any() else (bundle, it) for it in every]
+        return [None] * len(jobs)
 
     def _score(self, header: Wallets, due: Due) -> tuple[Loaded, Verdicts]:
         flawed = None
         for bundle in self._choices(header):
             try:
-                verdicts = bundle.judge(due)
+                (verdicts,) = bundle.judge([due])
             except InputError as error:
                 self._faults.report(bundle.pin.version, str(error))
                 continue
@@ -101,7 +161,7 @@ class _Scoring(Handler):
 
     def _compare(self, shadow: Pin, due: Due, active: Verdicts) -> Tally:
         try:
-            candidate = self._bundles.get(shadow).judge(due)
+            (candidate,) = self._bundles.get(shadow).judge([due])
             if np.isnan(candidate.scores).any():
                 raise InputError(_GIVES_NAN)
         except InputError as error:

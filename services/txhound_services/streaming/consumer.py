@@ -6,6 +6,7 @@ that it drops during a rebalance, even under `noack()`; either would commit past
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import faust
@@ -70,7 +71,8 @@ class GroupConsumer:
                 record = event.message
                 place = self._topics[record.topic], record.partition
                 message = Message.of(record.offset, record.headers, record.value)
-                await receive(place, message, record.generation_id)
+                is_latest = record.offset + 1 >= self._known_end(place)
+                await receive(place, replace(message, is_latest=is_latest), record.generation_id)
 
         self._app.agent(source, name=service)(forward)
 
@@ -117,6 +119,13 @@ class GroupConsumer:
     @property
     def _client(self) -> Any:
         return self._app.consumer._thread._consumer
+
+    def _known_end(self, place: Place) -> int:
+        """As of the latest fetch."""
+        try:
+            return int(self._client.highwater(self._partition(place)) or 0)
+        except (AssertionError, AttributeError):  # Its thread has just had it revoked.
+            return 0
 
     def _partition(self, place: Place) -> TopicPartition:
         return TopicPartition(place[0].of(self._stream), place[1])

@@ -28,6 +28,8 @@ class Message:
     offset: int
     header: bytes | None
     body: bytes
+    is_latest: bool = True
+    """False if its partition is known to hold a later one."""
 
     @classmethod
     def of(cls, offset: int, headers: Any, body: bytes | None) -> "Message":

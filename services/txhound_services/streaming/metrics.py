@@ -23,6 +23,15 @@ TRACKED_CONTRACTS = Gauge("txhound_tracked_contracts", "Tokens in the feature st
 EVICTIONS = Counter("txhound_evictions", "Wallets forgotten to make room", ["chain"])
 WALLETS_SCORED = Counter("txhound_wallets_scored", "Wallets scored", ["chain"])
 CONTRACTS_SCORED = Counter("txhound_contracts_scored", "Tokens scored", ["chain"])
+INFERENCE = Histogram(
+    "txhound_inference_seconds", "One run of a model", ["model"], buckets=(1e-4, 3e-4, *_SECONDS)
+)
+DEVICE = Gauge("txhound_device", "1 for the device that models run on", ["asked", "used"])
+CPU_FALLBACK = Gauge("txhound_cpu_fallback", "1 if CUDA was expected and is not in use", ["asked"])
+VRAM_TOTAL = Gauge("txhound_vram_total_bytes", "A GPU's memory", ["gpu"])
+VRAM_USED = Gauge("txhound_vram_used_bytes", "Of that, in use by any process", ["gpu"])
+VRAM_OWN = Gauge("txhound_vram_own_bytes", "Of that, in use by this process", ["gpu"])
+GPU_BUSY = Gauge("txhound_gpu_busy_ratio", "The share of time that it ran a kernel", ["gpu"])
 WAITING_BATCHES = Gauge(
     "txhound_waiting_batches", "Scored batches that wait for an earlier one", ["chain"]
 )

@@ -2,8 +2,9 @@
 
 import hashlib
 from collections import OrderedDict
+from contextlib import nullcontext
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +14,9 @@ from txhound.contracts.captures import TokenCaptures
 from txhound.contracts.layout import CAPTURE, MOST_RELATED, NO_GRAPH, TOKEN
 from txhound.contracts.tensors import GraphTensors, link_features
 from txhound.features.layout import Records
-from txhound.scoring.device import Device
-from txhound.scoring.runtime import open_sessions
-from txhound.scoring.scorer import Scores, blaming, runs
+from txhound.scoring.device import VRAM_MEGABYTES, Device
+from txhound.scoring.runtime import open_sessions, run
+from txhound.scoring.scorer import Scores, Timer, blaming, runs
 
 # Each bounds the tensors of one run, whatever the size of the batch.
 _GRAPHS_PER_RUN = 128
@@ -40,7 +41,10 @@ class ScoredTokens:
 class ContractScorer:
     """Its cache of embeddings goes by a graph's content, so it changes no result."""
 
-    def __init__(self, bundle: Bundle, device: Device = Device.CPU) -> None:
+    def __init__(
+        self, bundle: Bundle, device: Device = Device.CPU, vram_megabytes: int = VRAM_MEGABYTES
+    ) -> None:
+        self.timer: Timer = nullcontext
         self._model = model = bundle.manifest.contracts
         self._cache: OrderedDict[bytes, tuple[NDArray[np.float32], ...]] = OrderedDict()
         self._names = model.feature_names if model else []
@@ -48,7 +52,8 @@ class ContractScorer:
         if model:
             files = [model.encoder_file, *(entry.file for entry in model.models)]
             with blaming(bundle):
-                runtime = open_sessions([bundle.files[file] for file in files], device)
+                models = [bundle.files[file] for file in files]
+                runtime = open_sessions(models, device, vram_megabytes)
                 self._encoder, *self._sessions = runtime.sessions
                 blank = np.zeros(1, TOKEN)
                 blank["holder_count"] = 1
@@ -82,7 +87,8 @@ class ContractScorer:
                 "present": present,
             }
             for number, session in enumerate(self._sessions):
-                outputs = _run(session, feed)
+                with self.timer(self.model_names[number]):
+                    outputs = run(session, feed)
                 logits[number, rows] = outputs["logit"].ravel()
                 attention[rows] += outputs.get("attention", 0)
         return logits, attention
@@ -96,9 +102,10 @@ class ContractScorer:
         """Each graph's embedding, and its summary."""
         keys = [hashlib.sha256(row).digest() for row in graphs.view("u1").reshape(len(graphs), -1)]
         new = list({key: row for row, key in enumerate(keys) if key not in self._cache}.values())
-        for rows in (new[run] for run in runs(len(new), _GRAPHS_PER_RUN)):
+        for rows in (new[part] for part in runs(len(new), _GRAPHS_PER_RUN)):
             tensors = GraphTensors.of(graphs.take(rows), self._names)
-            embeddings = _run(self._encoder, tensors.arrays())["embedding"]
+            with self.timer("dlg_gnn_level1"):
+                embeddings = run(self._encoder, tensors.arrays())["embedding"]
             for row, embedding, summary in zip(rows, embeddings, tensors.summaries, strict=True):
                 self._cache[keys[row]] = embedding.copy(), summary.copy()
         self.graphs_encoded += len(new)
@@ -108,8 +115,3 @@ class ContractScorer:
         while len(self._cache) > _MOST_CACHED:
             self._cache.popitem(last=False)
         return columns
-
-
-def _run(session: Any, arrays: dict[str, NDArray[Any]]) -> dict[str, NDArray[np.float32]]:
-    outputs = session.run(None, {port.name: arrays[port.name] for port in session.get_inputs()})
-    return {port.name: value for port, value in zip(session.get_outputs(), outputs, strict=True)}

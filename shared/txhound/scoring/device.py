@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+VRAM_MEGABYTES = 512
+
 
 class Device(StrEnum):
     AUTO = "auto"

@@ -1,9 +1,9 @@
 """The scorer: wallet records in, calibrated probabilities out. It keeps no state."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,13 +13,16 @@ from txhound.bundles.manifest import ContractModel, Manifest
 from txhound.errors import InputError
 from txhound.features.graph import ModelInputs
 from txhound.features.layout import WALLET, Records
-from txhound.scoring.device import Device
-from txhound.scoring.runtime import Session, open_sessions
+from txhound.scoring.device import VRAM_MEGABYTES, Device
+from txhound.scoring.runtime import Session, open_sessions, run
 
 NO_EVIDENCE = 0.5
 """The score of an address that has done nothing: the even odds that scores are calibrated to."""
 
-_WALLETS_PER_RUN = 1024
+Timer: TypeAlias = Callable[[str], AbstractContextManager[object]]
+"""Is entered around each run of the model that it is given the name of."""
+
+_WALLETS_PER_RUN = {Device.CPU: 1024, Device.CUDA: 8192}
 
 
 @dataclass(frozen=True)
@@ -45,13 +48,19 @@ class Scores:
 
 
 class Scorer:
-    def __init__(self, bundle: Bundle, device: Device = Device.CPU) -> None:
+    def __init__(
+        self, bundle: Bundle, device: Device = Device.CPU, vram_megabytes: int = VRAM_MEGABYTES
+    ) -> None:
+        self.timer: Timer = nullcontext
         self._manifest = bundle.manifest
         self._feature_names = bundle.manifest.feature_names
         models = [bundle.files[model.file] for model in bundle.manifest.models]
         with blaming(bundle):
-            self._runtime = open_sessions(models, device)
-            self.score(np.zeros(1, WALLET))
+            self._runtime = open_sessions(models, device, vram_megabytes)
+            self.used = self._runtime.device
+            self._most = _WALLETS_PER_RUN[self.used]
+            # Too low a cap on VRAM must show now, and not in the first large batch.
+            self.score(np.zeros(self._most if self.used is Device.CUDA else 1, WALLET))
 
     @property
     def device(self) -> str:
@@ -61,16 +70,20 @@ class Scorer:
     def score(self, wallets: Records) -> Scores:
         logits = [
             self._logits(ModelInputs.of(wallets[rows], self._feature_names))
-            for rows in runs(len(wallets), _WALLETS_PER_RUN)
+            for rows in runs(len(wallets), self._most)
         ]
         return self._calibrated(logits, wallets["activity"] > 0)
 
     def score_inputs(self, inputs: ModelInputs, has_activity: NDArray[np.bool_]) -> Scores:
-        logits = [self._logits(inputs.take(rows)) for rows in runs(len(inputs), _WALLETS_PER_RUN)]
+        logits = [self._logits(inputs.take(rows)) for rows in runs(len(inputs), self._most)]
         return self._calibrated(logits, has_activity)
 
     def _logits(self, inputs: ModelInputs) -> NDArray[np.float64]:
-        return np.array([run_model(s, inputs) for s in self._runtime.sessions], np.float64)
+        logits = np.empty((len(self._manifest.models), len(inputs)))
+        for number, entry in enumerate(self._manifest.models):
+            with self.timer(entry.name):
+                logits[number] = run_model(self._runtime.sessions[number], inputs)
+        return logits
 
     def _calibrated(self, parts: list[NDArray[np.float64]], known: NDArray[np.bool_]) -> Scores:
         logits = np.hstack([np.empty((len(self._manifest.models), 0)), *parts])
@@ -95,9 +108,7 @@ def runs(rows: int, most: int) -> list[slice]:
 
 def run_model(session: Session, inputs: ModelInputs) -> NDArray[np.float32]:
     """One logit per wallet."""
-    arrays = inputs.arrays()
-    feed = {port.name: arrays[port.name] for port in session.get_inputs()}
-    return np.asarray(session.run(["logit"], feed)[0]).ravel()
+    return run(session, inputs.arrays())["logit"].ravel()
 
 
 def sigmoid(logits: NDArray[np.float64]) -> NDArray[np.float64]:
