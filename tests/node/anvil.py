@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
@@ -16,7 +17,13 @@ from tests.servers import require_program
 from tests.streaming.stack import wait_for
 from txhound.chain.addresses import to_hex
 
-PACKAGES = ["@foundry-rs/anvil@1.7.1", "@openzeppelin/contracts@4.9.6"]
+PACKAGES = [
+    "@foundry-rs/anvil@1.7.1",
+    "@openzeppelin/contracts@4.9.6",
+    "@uniswap/v2-core@1.0.1",
+    "@uniswap/v2-periphery@1.1.0-beta.0",
+    "solc@0.8.24",
+]
 
 
 def word(value):
@@ -89,6 +96,12 @@ def node_modules():
 
 @pytest.fixture
 def anvil(node_modules):
+    with running_anvil(node_modules) as node:
+        yield node
+
+
+@contextmanager
+def running_anvil(node_modules):
     (program,), port = node_modules.glob("@foundry-rs/anvil-*/bin/anvil"), free_port()
     options = ["--chain-id", "1", "--no-mining", "--auto-impersonate", "--silent"]
     with subprocess.Popen([program, "--host", HOST, "--port", str(port), *options]) as process:

@@ -1,0 +1,110 @@
+"""Who may spend whose tokens, as far as logs tell. Established spenders are left out."""
+
+from typing import NamedTuple, TypeAlias
+
+from txhound.chain.signatures import APPROVAL, APPROVAL_FOR_ALL, PERMIT2_APPROVAL, PERMIT2_PERMIT
+from txhound.memory import Memory
+from txhound.rules.blocks import Blocks, Log
+from txhound.rules.cast import DAY_SECONDS
+from txhound.rules.moves import Move
+from txhound.rules.rule import Context
+
+PERMIT2 = bytes.fromhex("000000000022d473030f116ddee9f6b43ac78ba3")
+_MOST_SPENDERS = 6
+
+
+class Grant(NamedTuple):
+    spender: bytes
+    keeper: bytes
+    """The contract that logged it: the token, or Permit2."""
+    units: int
+    """1 for NFTs. 0 takes an allowance back."""
+    hash: bytes | None
+    block: int
+    time: int
+    by_owner: bool
+    """The owner sent the transaction. Otherwise it is a permit, or a forgery."""
+
+
+Grants: TypeAlias = tuple[Grant, ...]
+
+
+class Approval(NamedTuple):
+    place: tuple[int, int, int]
+    block: int
+    hash: bytes | None
+    key: bytes
+    """The owner, then the token."""
+    grant: Grant
+
+
+class Allowances:
+    def __init__(self, context: Context, grants: Memory[bytes, Grants], new_days: float) -> None:
+        self._origins, self._roster = context.origins, context.roster
+        self._grants, self._new_seconds = grants, new_days * DAY_SECONDS
+
+    def worth_noting(self, blocks: Blocks) -> list[Approval]:
+        """Most approvals go to routers, and would crowd the others out of memory."""
+        if not len(blocks.batch.transactions):
+            return []
+        logs = blocks.logs(APPROVAL, APPROVAL_FOR_ALL, PERMIT2_APPROVAL, PERMIT2_PERMIT)
+        approvals = [approval for log in logs if (approval := _decoded(log))]
+        if not approvals:
+            return []
+        asked = {(it.grant.spender, it.block): it.grant.time for it in approvals}
+        origins = self._origins.each_at([it[0] for it in asked], [it[1] for it in asked])
+        established = {
+            key
+            for (key, now), origin in zip(asked.items(), origins, strict=True)
+            if origin and key[0] not in self._roster.accused
+            for is_new in [origin.creator and now - origin.first_time <= self._new_seconds]
+            if origin.is_hub or (origin.is_contract and not origin.is_plain and not is_new)
+        }
+        return [
+            approval
+            for approval in approvals
+            if (approval.grant.spender, approval.block) not in established
+            or not approval.grant.units
+        ]
+
+    def note(self, approval: Approval) -> None:
+        grant, held = approval.grant, self._grants.get(approval.key) or ()
+        others = [it for it in held if (it.spender, it.keeper) != (grant.spender, grant.keeper)]
+        is_known = len(others) < len(held)
+        # Many tokens log what is left of an allowance whenever some of it is spent.
+        if (is_known and not grant.by_owner) or not (is_known or grant.units):
+            return
+        # Anyone can log a permit, so permits never push out what the owner sent.
+        grants = sorted([grant, *others] if grant.units else others, key=lambda it: not it.by_owner)
+        if grants:
+            self._grants.put(approval.key, tuple(grants[:_MOST_SPENDERS]), grant.block)
+        else:
+            self._grants.forget(approval.key, grant.block)
+
+    def behind(self, move: Move) -> list[Grant]:
+        """A call to the token or Permit2 spends the signer's allowance, any other a contract's."""
+        grants = self._grants.get(move.sender + move.asset) or ()
+        if direct := [it for it in grants if (it.spender, it.keeper) == (move.signer, move.called)]:
+            return direct
+        if move.called in (move.asset, PERMIT2):
+            return []
+        by_code = (grant for grant in grants if grant.spender != move.signer)
+        return sorted(by_code, key=lambda grant: grant.spender != move.called)
+
+
+def _decoded(log: Log) -> Approval | None:
+    topics = log.topics
+    if len(topics) < 3 or log.signer is None:
+        return None
+    owner, token, spender, units = topics[1][12:], log.address, topics[2][12:], log.word(0)
+    if topics[0] in (PERMIT2_APPROVAL, PERMIT2_PERMIT):
+        if len(topics) < 4:
+            return None
+        token, spender = spender, topics[3][12:]
+    elif len(topics) == 4:
+        units = 1
+    by_owner = log.signer == owner
+    if owner in (token, log.called) or not any(spender) or not (units or by_owner):
+        return None
+    grant = Grant(spender, log.address, units, log.hash, log.block, log.time, by_owner)
+    return Approval(log.place, log.block, log.hash, owner + token, grant)

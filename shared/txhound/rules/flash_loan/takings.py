@@ -1,0 +1,89 @@
+"""Who ended one transaction with more, who with less, and which of them traded for it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from txhound.chain import signatures
+from txhound.chain.assets import NATIVE
+from txhound.rules.blocks import Log
+from txhound.rules.moves import Move, Way
+
+_SIGNED_SWAPS = signatures.V3_SWAP, signatures.PANCAKE_V3_SWAP
+_SWAPS = {
+    *_SIGNED_SWAPS,
+    *(signatures.SWAP, signatures.V4_SWAP, signatures.BALANCER_SWAP, signatures.CURVE_EXCHANGE),
+}
+
+
+class Takings:
+    """Amounts are in base units. NFTs are left out."""
+
+    def __init__(self, moves: Sequence[Move], logs: Sequence[Log]) -> None:
+        self.logs = [log for log in logs if log.topics]
+        wrapping = signatures.WRAPPED, signatures.UNWRAPPED
+        loggers = {log.address for log in self.logs if log.topics[0] in wrapping}
+        coins = [move for move in moves if move.asset == NATIVE and move.value]
+        # A coin and its wrapper count as one, or each unwrapping would look like a gain.
+        self._wrappers = loggers & {party for it in coins for party in (it.sender, it.recipient)}
+        self.moves = [
+            move
+            for move in moves
+            if move.value
+            and move.way is not Way.NFT
+            and (move.asset != NATIVE or self._wrappers.isdisjoint((move.sender, move.recipient)))
+        ]
+        self.net: defaultdict[bytes, Counter[bytes]] = defaultdict(Counter)
+        """By address, then by asset."""
+        for move in self.moves:
+            self.net[move.sender][self.counted_as(move.asset)] -= move.value
+            self.net[move.recipient][self.counted_as(move.asset)] += move.value
+        self.pools = {log.address for log in self.logs if log.topics[0] in _SWAPS}
+
+    def counted_as(self, asset: bytes) -> bytes:
+        return NATIVE if asset in self._wrappers else asset
+
+    def of(self, addresses: Iterable[bytes]) -> Counter[bytes]:
+        total = Counter[bytes]()
+        for address in addresses:
+            total.update(self.net.get(address, {}))
+        return total
+
+    def round_trips(self) -> set[bytes]:
+        """Pools that were pushed one way, and then at least half way back."""
+        paid_in: defaultdict[bytes, Counter[str]] = defaultdict(Counter)
+        for log in self.logs:
+            if log.topics[0] == signatures.SWAP:
+                gain = log.word(0) - log.word(2)
+                if gain * (log.word(1) - log.word(3)) >= 0:
+                    continue
+            elif log.topics[0] in _SIGNED_SWAPS:
+                gain = int.from_bytes(log.data[:32], signed=True)
+            else:
+                continue
+            paid_in[log.address]["in" if gain > 0 else "out"] += abs(gain)
+        return {
+            pool
+            for pool, ways in paid_in.items()
+            if 2 * min(ways["in"], ways["out"]) >= max(ways["in"], ways["out"]) > 0
+        }
+
+    def share_by_trades(self, asset: bytes, units: int, whole: Counter[bytes]) -> float | None:
+        """What share of `whole` the units are, at the rate of a pool that traded the two."""
+        for pool in sorted(self.pools):
+            for other, rate in self._rates(pool, asset):
+                if whole[other]:
+                    return units * rate / whole[other]
+        return None
+
+    def _rates(self, pool: bytes, asset: bytes) -> list[tuple[bytes, float]]:
+        volumes = self._volumes[pool]
+        return [(it, units / volumes[asset]) for it, units in volumes.items() if volumes[asset]]
+
+    @cached_property
+    def _volumes(self) -> defaultdict[bytes, Counter[bytes]]:
+        volumes: defaultdict[bytes, Counter[bytes]] = defaultdict(Counter)
+        for move in self.moves:
+            for party in (move.sender, move.recipient):
+                volumes[party][self.counted_as(move.asset)] += move.value
+        return volumes

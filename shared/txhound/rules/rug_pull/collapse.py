@@ -1,0 +1,97 @@
+"""One pool that one account emptied: which of its tokens was the money, and who that account is."""
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
+from typing import Self
+
+from txhound.alerts.severity import Severity
+from txhound.chain.signatures import BURN
+from txhound.rules.cast import Cast
+from txhound.rules.moves import Move
+from txhound.rules.rug_pull.book import Pool
+from txhound.rules.rug_pull.migration import Haul
+from txhound.rules.rug_pull.shifts import Shift
+
+_NEW_TOKEN_DAYS = 30
+
+
+def tokens_of(shift: Shift, pool: Pool, moves: Sequence[Move]) -> tuple[bytes, ...]:
+    """By side, or none. The moves are the pool's, which say more than a claim of PairCreated."""
+    moved = sorted({move.asset for move in moves} - {shift.log.address})
+    if len(moved) != 2:
+        return pool.tokens
+    amounts = {(move.asset, move.value) for move in moves}
+    straight, crossed = (
+        sum(
+            (token, abs(units)) in amounts for token, units in zip(order, shift.gained, strict=True)
+        )
+        for order in (moved, moved[::-1])
+    )
+    return tuple(moved[::-1] if crossed > straight else moved)
+
+
+@dataclass(frozen=True)
+class Collapse:
+    shift: Shift
+    pool: Pool
+    """As it was before the transaction."""
+    signer: bytes
+    cast: Cast
+    haul: Haul
+    money_side: int
+    was_minted: bool
+    """The signer minted the token, or had it minted."""
+    buyers: list[bytes]
+
+    @classmethod
+    def of(
+        cls,
+        shift: Shift,
+        pool: Pool,
+        signer: bytes,
+        cast: Cast,
+        *,
+        tokens: Sequence[bytes],
+        priced: Set[bytes],
+        minted: Set[bytes],
+    ) -> Self:
+        buyers = [[it for it in side if not cast.are_kin(it, signer)] for side in pool.buyers]
+
+        def likeness_to_a_project_token(side: int) -> tuple[float, ...]:
+            token, origin = tokens[side], cast[tokens[side]]
+            is_own = origin.creator is not None and origin.creator in (signer, pool.launcher)
+            was_sold = shift.gained[side] > 0 and token in minted
+            return token not in priced, is_own, was_sold, len(buyers[side]), origin.first_time
+
+        own = max((0, 1), key=likeness_to_a_project_token)
+        token, taken = tokens[own], [max(-units, 0) for units in shift.gained]
+        haul = Haul(token, taken[own], tokens[1 - own], taken[1 - own])
+        return cls(shift, pool, signer, cast, haul, 1 - own, token in minted, buyers[own])
+
+    @property
+    def is_removal(self) -> bool:
+        return BURN in self.shift.signatures
+
+    def standing(self) -> tuple[Severity, str] | None:
+        """How sure it is that the signer is an insider, and why. None for an outsider."""
+        pool, signer, cast, token = self.pool, self.signer, self.cast, self.haul.token
+        creator, is_launcher = cast[token].creator, signer == (pool.launcher or pool.opener)
+        is_launch_liquidity = pool.launch_share >= 0.5
+        # A provider that the creator once paid is still free to take its own liquidity back.
+        is_own_liquidity = self.is_removal and pool.launcher and not is_launch_liquidity
+        if signer == creator:
+            found = Severity.HIGH, "It deployed the token"
+        elif is_launcher:
+            is_new = cast.is_new_contract(token, _NEW_TOKEN_DAYS)
+            found = Severity.HIGH if is_new else Severity.MEDIUM, "It launched the pool"
+        elif creator and cast.parent(signer) == creator and not is_own_liquidity:
+            found = Severity.HIGH, "The token's deployer funded it"
+        elif self.is_removal and is_launch_liquidity:
+            found = Severity.MEDIUM, "The liquidity was that of the pool's launch"
+        elif not self.is_removal and self.was_minted:
+            return Severity.HIGH if self.buyers else Severity.LOW, "It sold newly minted tokens"
+        elif self.is_removal and self.buyers and not (pool.launcher or creator):
+            return Severity.MEDIUM, "Who launched the pool is not known"
+        else:
+            return None
+        return found if self.buyers else (Severity.LOW, found[1])

@@ -1,0 +1,157 @@
+"""A token's insider empties its pool: it takes the liquidity back, or sells what it made."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from pydantic import Field
+
+from txhound.alerts.signal import Role, Signal, Stage
+from txhound.chain.addresses import to_hex
+from txhound.chain.assets import ASSETS, rough_dollars
+from txhound.rules.blocks import Blocks
+from txhound.rules.cast import Cast
+from txhound.rules.moves import Move
+from txhound.rules.rug_pull.agenda import Agenda, Transaction, agendas_of, times_of
+from txhound.rules.rug_pull.book import Opening, Pool, PoolBook, Run
+from txhound.rules.rug_pull.collapse import Collapse, tokens_of
+from txhound.rules.rug_pull.migration import Haul, deposits_beside
+from txhound.rules.rug_pull.shifts import Shift, shifts_in
+from txhound.rules.rule import Context, Options, Rule
+
+_MOST_HELD = 16
+
+
+class RugPullOptions(Options):
+    collapse: float = Field(0.8, gt=0, le=1)
+    window_seconds: int = Field(86_400, ge=0)
+    least_dollars: float = Field(100, ge=0)
+    grace_seconds: int = Field(0, ge=0)
+    migration_seconds: int = Field(600, ge=0)
+
+
+class Held(NamedTuple):
+    signal: Signal
+    haul: Haul
+    due: int
+
+
+class RugPull(Rule[RugPullOptions]):
+    name = "rug-pull"
+    options_type = RugPullOptions
+
+    def __init__(self, context: Context, options: RugPullOptions) -> None:
+        super().__init__(context, options)
+        self._book = PoolBook(
+            self.memory("pools", bytes, Pool),
+            self.memory("openings", bytes, Opening),
+            self.memory("runs", bytes, Run),
+            options.window_seconds,
+        )
+        self._minters = self.memory("minters", bytes, bool)
+        self._held = self.memory("held", bytes, tuple[Held, ...])
+
+    def inspect(self, blocks: Blocks) -> Iterator[Signal]:
+        if not (len(blocks.batch.transactions) or self._held):
+            return
+        agendas = agendas_of(blocks)
+        may_hold = self._held or any(agenda.transactions for agenda in agendas.values())
+        times = times_of(blocks) if may_hold else {}
+        for block in sorted(times.keys() | agendas.keys()):
+            if agenda := agendas.get(block):
+                self._work_through(agenda, block)
+            if self._held:
+                yield from self._release(block, times.get(block, 0))
+
+    def _work_through(self, agenda: Agenda, block: int) -> None:
+        for mint in agenda.mints:
+            for party in dict.fromkeys(filter(None, (mint.signer, mint.recipient))):
+                self._minters.put(mint.asset + party, True, block)
+        for log in agenda.openings:
+            self._book.open(log)
+        for pool, side, buyer in agenda.purchases:
+            self._book.add_buyer(pool, side, buyer, block)
+        for transaction in agenda.transactions.values():
+            self._follow(transaction)
+
+    def _follow(self, transaction: Transaction) -> None:
+        log, blocks, signer = transaction.log, transaction.blocks, transaction.signer
+        held = before = self._held.get(signer) or ()
+        for shift in shifts_in(blocks.logs_beside(log)):
+            run = self._book.extend_run(shift, signer)
+            is_empty = run and not run.was_told and min(run.kept) <= 1 - self.options.collapse
+            if run and is_empty and len(held) < _MOST_HELD:
+                held += tuple(self._judge(shift, run, signer, transaction))
+            self._book.weigh(shift, signer)
+        if held:
+            deposits = deposits_beside(log, blocks, self._book)
+            held = tuple(it for it in held if not it.haul.is_put_back(self.chain, deposits))
+        if held != before:
+            self._hold(signer, held, log.block)
+
+    def _judge(self, shift: Shift, run: Run, signer: bytes, within: Transaction) -> Iterator[Held]:
+        log, options = shift.log, self.options
+        pool, moves = self._book[log.address], within.transfers[log.address]
+        tokens, priced = tokens_of(shift, pool, moves), ASSETS[self.chain].keys()
+        if not tokens or priced >= set(tokens):
+            return
+        cast = Cast(self.origins, log, [signer, *tokens, *pool.buyers[0], *pool.buyers[1]])
+        minted = {it for it in tokens if it in within.minted or it + signer in self._minters.keys}
+        case = Collapse.of(shift, pool, signer, cast, tokens=tokens, priced=priced, minted=minted)
+        haul, side = case.haul, case.money_side
+        left = max(
+            run.kept[side], (shift.before[side] + shift.gained[side]) / max(run.peak[side], 1)
+        )
+        dollars = rough_dollars(self.chain, haul.money, int(run.peak[side]))
+        if left > 1 - options.collapse or not haul.money_units:
+            return
+        if dollars is not None and dollars < options.least_dollars:
+            return
+        wait = options.grace_seconds if case.is_removal else 0
+        if case.is_removal and (successor := self._book.successor(log, signer, haul.token)):
+            if haul.is_put_back(
+                self.chain, dict(zip(successor.tokens, successor.seed, strict=False))
+            ):
+                return
+            wait = max(wait, options.migration_seconds)
+        if signal := self._signal_on(case, left, moves):
+            self._book.mark_told(log, signer, run)
+            yield Held(signal, haul, log.time + wait)
+
+    def _signal_on(self, case: Collapse, left: float, moves: list[Move]) -> Signal | None:
+        if not (standing := case.standing()):
+            return None
+        log, haul, signer = case.shift.log, case.haul, case.signer
+        how = "removing liquidity" if case.is_removal else "selling the token"
+        bought = "Others had bought it" if case.buyers else "Nobody else was seen to buy it"
+        cited = sorted(moves, key=lambda move: (move.asset != haul.money, -move.value))[:3]
+        taken = self.cite_event(log, "transfer", haul.money, log.address, signer, haul.money_units)
+        return self.signal(
+            log,
+            kind="liquidity" if case.is_removal else "dump",
+            stage=Stage.EXPLOITATION,
+            severity=standing[0],
+            headline=f"Rug pull of token {to_hex(haul.token)}",
+            reason=f"By {how}, {to_hex(signer)} took {1 - left:.0%} of the money in "
+            f"{to_hex(log.address)}, the pool of token {to_hex(haul.token)}. This transaction took "
+            f"{self.amount(haul.money, haul.money_units)}. {bought}. {standing[1]}.",
+            parties=[
+                (signer, Role.SUSPECT),
+                (haul.token, Role.CONTRACT),
+                (log.address, Role.CONTRACT),
+                *((buyer, Role.VICTIM) for buyer in case.buyers),
+            ],
+            evidence=[self.cite(move) for move in cited] or [taken],
+        )
+
+    def _release(self, block: int, now: int) -> Iterator[Signal]:
+        for signer, held in sorted(self._held.items(), key=lambda entry: entry[0]):
+            if due := [it.signal for it in held if it.due <= now]:
+                yield from (replace(it, block_number=block, block_timestamp=now) for it in due)
+                self._hold(signer, tuple(it for it in held if it.due > now), block)
+
+    def _hold(self, signer: bytes, held: tuple[Held, ...], block: int) -> None:
+        if held:
+            self._held.put(signer, held, block)
+        else:
+            self._held.forget(signer, block)
