@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test lint servers servers-stop bench bench-stream soak bundle constraints
+.PHONY: demo install test lint servers servers-stop bench bench-stream bench-more soak bundle constraints
 
 demo: .venv/.base
 	$(BIN)/txhound demo
@@ -26,17 +26,20 @@ servers-stop: .venv/.full
 # DATA is a folder of labelled folders: see docs/training.md.
 DATA ?= $(TXHOUND_TEST_DATA)
 
+# Snap ML is IBM's, under its own licence, and only this target installs it.
 bench: .venv/.full
-	$(BIN)/python -m tests.benchmarks.scan $(if $(DATA),"$(DATA)/etherscan-2022")
-	$(BIN)/python -m tests.benchmarks.contracts $(if $(DATA),"$(DATA)/etherscan-2022")
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps snapml==1.17.2
+	$(BIN)/python -m tests.benchmarks $(if $(DATA),--data "$(DATA)/etherscan-2022") $(PARTS)
+
+bench-stream: .venv/.full
+	$(BIN)/python -m tests.benchmarks $(if $(DATA),--data "$(DATA)/etherscan-2022") stream
+	$(BIN)/python -m tests.benchmarks.graph $(if $(DATA),"$(DATA)/xblock-2019")
+
+bench-more: .venv/.full
 	$(BIN)/python -m tests.benchmarks.contract_memory
 	$(BIN)/python -m tests.benchmarks.memory
 	$(BIN)/python -m tests.benchmarks.game $(if $(DATA),"$(DATA)/etherscan-2022")
 	$(if $(DATA),$(BIN)/python -m tests.benchmarks.decoding "$(DATA)/samples/rpc")
-
-bench-stream: .venv/.full
-	$(BIN)/python -m tests.benchmarks.stream $(if $(DATA),"$(DATA)/etherscan-2022")
-	$(BIN)/python -m tests.benchmarks.graph $(if $(DATA),"$(DATA)/xblock-2019")
 
 KILLS ?= 24
 

@@ -8,11 +8,13 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import polars as pl
 
-from tests.benchmarks.scan import TXHOUND, measure, simulated
+from tests.benchmarks.scan import simulated
+from tests.benchmarks.table import TXHOUND, run
 
 USERS = 20_000
 GROWTH = 8
@@ -46,6 +48,11 @@ def copied(simulation, folder, copies):
     return folder, int(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
+def inspected(folder):
+    started, megabytes = time.perf_counter(), run(TXHOUND, "inspect", folder)
+    return time.perf_counter() - started, megabytes
+
+
 def main():
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
@@ -55,7 +62,7 @@ def main():
         print("|--:|--:|--:|--:|--:|--:|")
         for memory_rows in (MEMORY_ROWS, 10**9):
             os.environ["TXHOUND_MEMORY_ROWS"] = str(memory_rows)
-            results = [measure(TXHOUND, "inspect", folder, repeats=1) for folder, _ in inputs]
+            results = [inspected(folder) for folder, _ in inputs]
             base_seconds, base_megabytes = results[0]
             for (_, rows), (seconds, megabytes) in zip(inputs, results, strict=True):
                 print(

@@ -1,6 +1,6 @@
 """Throughput and latency from the raw topic to the alert topic, beside a bare Faust consumer.
 
-Run it as `make bench-stream`. Kafka, the services and this program share the machine.
+Kafka, the services and this program share the machine.
 """
 
 import json
@@ -17,6 +17,7 @@ import psutil
 import pyarrow as pa
 
 from deploy.servers.kafka import Kafka
+from tests.benchmarks.table import Row
 from tests.pipelines import a_pipeline, findings_of
 from tests.streaming.stack import PIPELINE, Stack
 from txhound.bundles.bundle import load_bundle
@@ -137,28 +138,32 @@ def latency(folder, kafka, records):
     return [1000 * (at - sent_at[block]) for block, at in readable.items()], len(sent_at), snapshots
 
 
-def main(paths):
-    records = read_history(paths).records if paths else simulate(users=20_000, frauds=1500).records
-    print(f"{len(records.transactions):,} transactions, {'real' if paths else 'simulated'}")
+def rows(data):
+    records = read_history([data]).records if data else simulate(users=20_000, frauds=1500).records
+    title = data.name if data else "a simulated chain"
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         kafka = Kafka(folder / "kafka")
         kafka.start()
         try:
             bare = bare_faust_rate(folder / "bare", kafka, records)
-            print(f"Bare Faust consumer: {bare:,.0f} transactions a second", flush=True)
             rate, megabytes = throughput(folder / "throughput", kafka, records)
-            print(f"Raw topic to alert topic: {rate:,.0f} a second, {rate / bare:.1f} times that")
-            print(f"Resident MB at the end: {megabytes}", flush=True)
             waits, blocks, snapshots = latency(folder / "latency", kafka, records)
-            p50, p99, most = np.percentile(waits, [50, 99, 100])
-            print(
-                f"Block to alerts: p50 {p50:.0f} ms, p99 {p99:.0f} ms, most {most:.0f} ms, over "
-                f"the {len(waits)} of {blocks} blocks with alerts, and {snapshots} snapshots"
-            )
         finally:
             kafka.kill()
-
-
-if __name__ == "__main__":
-    main([Path(argument) for argument in sys.argv[1:]])
+    yield Row(
+        f"Raw topic to alert topic, {title}",
+        f"{rate:,.0f} transactions/s; {', '.join(f'{n} {mb:,} MB' for n, mb in megabytes.items())}",
+        f"{rate / bare:.0f} times a bare Faust consumer ({bare:,.0f})",
+        "4 times",
+        rate / bare >= 4,
+    )
+    p50, p99, most = np.percentile(waits, [50, 99, 100])
+    yield Row(
+        "A block produced to its last alert readable",
+        f"p99 {p99:.0f} ms",
+        f"median {p50:.0f}, most {most:.0f}, over the {len(waits)} of {blocks} blocks with "
+        f"alerts, with {snapshots} snapshots",
+        "100 ms",
+        p99 < 100,
+    )

@@ -74,7 +74,7 @@ class Fitted:
         taught = lessons.is_fraud[rows], lessons.weights[rows]
         return cls(
             TokenTrees.fit(graphs.summaries[examples.own], *taught, recipe.trees, recipe.seed),
-            fit(graphs, examples, *taught, _plan(recipe)),
+            fit(graphs, examples, *taught, plan_of(recipe)),
         )
 
     def logits(
@@ -107,5 +107,5 @@ class Learned:
         return cls(final, Logistic.fit(logits, lessons.is_fraud, lessons.weights), logits)
 
 
-def _plan(recipe: ContractRecipe) -> Plan:
+def plan_of(recipe: ContractRecipe) -> Plan:
     return Plan(hidden=16, dropout=0.4, eta=3e-3, steps=recipe.dlg_steps, seed=recipe.seed)

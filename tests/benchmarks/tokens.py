@@ -1,19 +1,12 @@
-"""What contracts cost in serving: python -m tests.benchmarks.contracts [FOLDER...]
+"""What tokens cost in serving, as there are more of them and as one is busy. All simulated."""
 
-The first table's tokens are simulated. The second scans each folder with and without contracts.
-"""
-
-import os
-import sys
-import tempfile
 import time
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from tests.benchmarks.scan import TXHOUND, measure, simulated
+from tests.benchmarks.table import Row
 from txhound.bundles.bundle import load_bundle
 from txhound.chain.records import TOKEN_TRANSFERS, ChainBatch
 from txhound.contracts.stage import TokenStage
@@ -71,29 +64,15 @@ def serve(records, bundle):
     return np.array(seconds), peak / 1e6, scores
 
 
-def main(folders):
-    bundle, rows = load_bundle(), TRANSFERS_PER_BLOCK * BLOCKS_PER_BATCH
+def rows(_):
+    bundle, size = load_bundle(), TRANSFERS_PER_BLOCK * BLOCKS_PER_BATCH
     TokenStage.warm_up()
-    print("| Tokens | Transfers | Scores | Per second | Slowest batch, ms | Scorer's arrays, MB |")
-    print("|--:|--:|--:|--:|--:|--:|")
     for tokens, transfers in ((1000, 30_000), (10_000, 300_000), (1, 10**6)):
         seconds, megabytes, scores = serve(traffic(tokens, transfers), bundle)
-        print(
-            f"| {tokens:,} | {transfers:,} | {scores:,} | {rows / seconds.mean():,.0f} "
-            f"| {seconds.max() * 1000:.0f} | {megabytes:.0f} |",
-            flush=True,
+        yield Row(
+            f"{tokens:,} simulated token{'s' * (tokens > 1)}, {transfers:,} transfers",
+            f"{size / seconds.mean():,.0f} transfers/s, {megabytes:.0f} MB of tensors",
+            f"{scores:,} scores; the slowest batch of {size:,} took {seconds.max() * 1000:.0f} ms",
+            "200 MB",
+            megabytes < 200,
         )
-    print("\n| Scan of | Without contracts, s | With, s | Speed kept |\n|---|--:|--:|--:|")
-    with tempfile.TemporaryDirectory() as scratch:
-        dense = simulated(Path(scratch) / "dense blocks, simulated", users=40_000)
-        for folder in [dense, *folders]:
-            seconds = {"0": [], "": []}
-            for most in [*seconds] * 3:
-                os.environ["TXHOUND_MAX_CONTRACTS"] = most
-                seconds[most].append(measure(TXHOUND, "scan", folder, repeats=1)[0])
-            off, on = map(np.median, seconds.values())
-            print(f"| {folder.name} | {off:.1f} | {on:.1f} | {off / on:.0%} |", flush=True)
-
-
-if __name__ == "__main__":
-    main([Path(argument) for argument in sys.argv[1:]])

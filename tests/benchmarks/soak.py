@@ -1,0 +1,73 @@
+"""Time and memory as a stream grows long: the whole pipeline, on simulated dense blocks."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from tests.benchmarks.dense import dense_blocks
+from tests.benchmarks.table import Row, timed
+from tests.pipelines import a_pipeline
+from txhound.bundles.bundle import load_bundle
+from txhound.snapshots import write_snapshot
+
+TRANSACTIONS = 10_000_000
+ADDRESSES = 1_000_000
+ETHEREUM_BLOCK_SECONDS = 12
+
+
+def rows(_):
+    pipeline, process = a_pipeline(load_bundle(), max_addresses=ADDRESSES), psutil.Process()
+    log = []
+    for batch in dense_blocks(TRANSACTIONS, rows=12_500 // 300 * 300):
+        started = time.perf_counter()
+        pipeline.process(batch)
+        size = process.memory_info().rss, len(pipeline.features.wallets)
+        log.append((len(batch.transactions), time.perf_counter() - started, *size))
+    # The first batch loads the kernels.
+    counts, seconds, resident, tracked = np.array(log[1:]).T
+    tenth = len(seconds) // 10
+    growth = seconds[: 10 * tenth].sum() / seconds[:tenth].sum()
+    yield Row(
+        "10 million simulated transactions, in memory to findings",
+        f"{counts.sum() / seconds.sum():,.0f} a second",
+        f"{growth:.1f} times as long as the first million",
+        "12 times",
+        growth <= 12,
+    )
+    full = np.argmax(tracked > 0.97 * ADDRESSES)
+    each = (resident[full] - resident[0]) / (tracked[full] - tracked[0])
+    yield Row(
+        "Resident memory for each tracked address, rules and tokens included",
+        f"{each:,.0f} bytes",
+        f"over the first {tracked[full]:,.0f}",
+        "1,500",
+        each <= 1500,
+    )
+    levels = [resident[n * tenth : (n + 1) * tenth].max() / 1e6 for n in (0, 5, 7, 9)]
+    yield Row(
+        "Resident memory after 1, 6, 8 and 10 million",
+        f"{', '.join(f'{level:,.0f}' for level in levels)} MB",
+        f"{levels[-1] / levels[-2] - 1:+.1%} over the last 2 million",
+        "level, within 3%",
+        levels[-1] / levels[-2] <= 1.03,
+    )
+    yield from snapshot(pipeline)
+
+
+def snapshot(pipeline):
+    started = time.perf_counter()
+    state = pipeline.snapshot()
+    pause = time.perf_counter() - started
+    with tempfile.TemporaryDirectory() as folder, (Path(folder) / "state.npz").open("wb") as file:
+        writing = timed(lambda: write_snapshot(file, pipeline.chain, state))
+        megabytes = file.tell() / 1e6
+    yield Row(
+        f"A snapshot of {len(pipeline.features.wallets):,} addresses holds up the stream",
+        f"{pause:.1f} s",
+        f"then {writing:.1f} s to write {megabytes:,.0f} MB, beside the stream",
+        f"{ETHEREUM_BLOCK_SECONDS} s",
+        pause < ETHEREUM_BLOCK_SECONDS,
+    )
