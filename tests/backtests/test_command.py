@@ -80,6 +80,7 @@ def test_a_rule_knows_only_the_known_lists_and_gets_no_credit_for_them(
     assert sum(suspects(told["detectors"]["listed-payee"])) > 0
     assert (told["frauds"], told["labels_known"]) == (blind["frauds"] - 2, 2)
     assert "with 2 fraud" in ending.err
+    assert "accused none: listed-payee." in backtest().out
 
 
 def test_lists_add_up_and_a_disputed_address_is_unlabelled(backtest, simulation, tmp_path):
@@ -94,10 +95,13 @@ def test_lists_add_up_and_a_disputed_address_is_unlabelled(backtest, simulation,
     assert "both fraud and benign count as unlabelled: 1" in ending.err
 
 
-def test_the_holdout_is_that_of_training(backtest, simulation):
-    result = figures(backtest("--json", "--holdout"))
+def test_the_holdout_is_that_of_training(backtest, simulation, tmp_path):
+    known = a_list(tmp_path / "known.txt", list(simulation.labels)[:50])
+    result = figures(backtest("--json", "--holdout", "--known", known, "--as", "service"))
     held = [address for address in simulation.labels if part_of(address) == HOLDOUT]
-    assert result["frauds"] + result["benign"] + result["labels_unseen"] == len(held)
+    assert sum(result[key] for key in ("frauds", "benign", "labels_unseen", "labels_known")) == len(
+        held
+    )
     assert not any("flatter" in caveat for caveat in result["caveats"])
 
 

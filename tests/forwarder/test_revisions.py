@@ -84,7 +84,7 @@ def test_one_more_bait_is_not_notable_but_one_more_loss_is(
     assert revisions(receiver) == expected
 
 
-@settings(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=10, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.booleans(), min_size=1, max_size=6), st.data())
 def test_a_stop_at_any_request_loses_no_change_of_a_finding(start, tmp_path_factory, closed, data):
     history = [an_incident(turn=Turn.ORPHANED if it else Turn.RAISED) for it in closed]

@@ -12,7 +12,12 @@ from txhound_training.evaluation.report.blocks import Caveat, Report, Section, T
 
 def backtest_report(result: Backtest) -> Report:
     network = NETWORKS[result.chain]
-    rows = {**result.detectors, "all together": result.together}
+    rows = {name: own for name, own in result.detectors.items() if not own.is_silent}
+    silent = ", ".join(name for name in result.detectors if name not in rows)
+    rows["all together"] = result.together
+    accused = "Addresses that were first accused in the period."
+    if silent:
+        accused += f" These detectors accused none: {silent}."
     warm_up = f"The warm-up is {result.warm_up}." if result.warm_up else "There is no warm-up."
 
     def table(columns: dict[str, Callable[[Figures], str]]) -> Table:
@@ -54,7 +59,7 @@ def backtest_report(result: Backtest) -> Report:
         f"The period is {network.title} {result.period}. {warm_up} Brackets hold 95% intervals.",
         [
             Section("Labels", [labelled, *map(Caveat, caveats(result))]),
-            Section("Suspects", ["Addresses that were first accused in the period.", precision]),
+            Section("Suspects", [accused, precision]),
             Section(
                 "Frauds caught",
                 ["Time counts from a fraud's first appearance in the history.", recall],

@@ -97,8 +97,8 @@ def backtest(
     def is_judged(address: bytes) -> bool:
         return address not in told and (holdout is None or holdout(address))
 
-    labels_known = len(told & labels.keys())
-    if labels_known == len(labels):
+    labels_known = sum(map(holdout or (lambda _: True), told & labels.keys()))
+    if told >= labels.keys():
         raise InputError("every labelled address is on a --known list, so none is left to judge")
     labels = {address: is_fraud for address, is_fraud in labels.items() if is_judged(address)}
     pipeline.relabel(known)

@@ -50,6 +50,10 @@ class Figures:
     all_coin_after_alert: Statistic | None
     """Of the native coin that all frauds took, the missed ones too."""
 
+    @property
+    def is_silent(self) -> bool:
+        return not (self.caught or self.least_precision)
+
 
 def figures_of(
     alerts: Mapping[bytes, FirstAlert], labels: Mapping[bytes, bool], seen: Sightings, seed: int
