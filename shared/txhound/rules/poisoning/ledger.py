@@ -13,7 +13,8 @@ from txhound.rules.poisoning import kernel
 from txhound.rules.poisoning.kernel import DEALING, NONE, SENDER, Index, Limits, Standing
 from txhound.stages import State, UndoFloor
 
-_CROWD_COUNTERS = 2**18
+_LEAST_COUNTERS = 2**18
+_ROWS_PER_COUNTER = 16
 _LEAST_ROWS = 1024
 
 
@@ -125,10 +126,11 @@ class Ledger:
         self._log = np.zeros(self._end + spare, DEALING)
         self._log.view(np.uint8)[: dealings.nbytes] = dealings.view(np.uint8)
         self._start = self._start_for(self._end)
+        counters = self._limits.capacity // _ROWS_PER_COUNTER
         self._index = Index(
             np.empty(len(self._log), kernel.LINK),
             np.full(kernel.CHAINS << len(self._log).bit_length(), NONE, np.int32),
-            np.zeros(_CROWD_COUNTERS, np.int32),
+            np.zeros(max(_LEAST_COUNTERS, 1 << counters.bit_length()), np.int32),
             np.uint64(secrets.randbits(64)),
         )
         kernel.link(self._log, self._index, 0, self._end)
