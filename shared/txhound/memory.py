@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from txhound.stages import BEFORE_GENESIS
+from txhound.stages import BEFORE_GENESIS, Usage
 
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
@@ -31,9 +31,13 @@ class Memory(Generic[_Key, _Value]):
         self._entries: dict[_Key, tuple[int, _Value]] = {}
         self._changes: deque[tuple[int, _Key, tuple[int, _Value] | None]] = deque()
         self._settled = BEFORE_GENESIS
+        self._evictions = 0
 
     def __len__(self) -> int:
         return len(self._entries)
+
+    def usage(self) -> Usage:
+        return Usage(len(self), self._capacity, self._evictions)
 
     @property
     def keys(self) -> KeysView[_Key]:
@@ -54,6 +58,7 @@ class Memory(Generic[_Key, _Value]):
             by_age = ((entry[0], old) for old, entry in self._entries.items())
             for _, oldest in heapq.nsmallest(surplus, by_age):
                 self.forget(oldest, block)
+            self._evictions += surplus
         if block > self._settled:
             self._changes.append((block, key, self._entries.get(key)))
         self._entries[key] = block, value

@@ -1,7 +1,7 @@
 """What every stateful stage offers to the runner that drives it."""
 
 from collections.abc import Mapping
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import msgspec
 import numpy as np
@@ -51,6 +51,14 @@ class UndoFloor:
 
     def restore(self, state: State) -> None:
         self.block = int(state["undo_floor"])
+
+
+class Usage(NamedTuple):
+    """Of one bounded part of the state. `evictions` counts from the start of the process."""
+
+    entries: int
+    capacity: int
+    evictions: int
 
 
 class Restorable(Protocol):

@@ -22,6 +22,7 @@ from txhound_services.alerter.shadow import ShadowWatch, Trial
 from txhound_services.alerter.waiting_room import WaitingRoom
 from txhound_services.models.faults import Faults
 from txhound_services.streaming import metrics
+from txhound_services.streaming.alert_meter import AlertMeter
 from txhound_services.streaming.batches import (
     Batch,
     Gap,
@@ -34,6 +35,7 @@ from txhound_services.streaming.bodies import Scored
 from txhound_services.streaming.bundles import NamedBundles
 from txhound_services.streaming.messages import BadMessageError, Message, read_labels
 from txhound_services.streaming.service import Context, Handler, Service, StatefulHandler
+from txhound_services.streaming.state_meter import StateMeter
 from txhound_services.streaming.topics import CHAIN_OF, PARTITION_OF, Topic
 
 # Scorers that run side by side finish out of order all the time.
@@ -65,6 +67,7 @@ class ChainAlerts(StatefulHandler):
         )
         self._sound = bundles.configured
         self._faults, self._shadow = Faults(context), ShadowWatch(context, chain)
+        self._alert_meter, self._state_meter = AlertMeter(chain), StateMeter(chain)
         self._waiting = WaitingRoom()
         self._next_sequence = 0
         self._advanced_at = time.monotonic()
@@ -89,9 +92,10 @@ class ChainAlerts(StatefulHandler):
 
     def tick(self) -> None:
         self._shadow.tick()
+        self._state_meter.count_findings(self._alerter)
 
     def snapshot(self) -> State:
-        state = prefixed("alerter", self._alerter.snapshot())
+        state = self._state_meter.weighed(prefixed("alerter", self._alerter.snapshot()))
         trial = pack(self._shadow.trial)
         return {**state, "next_sequence": np.array(self._next_sequence), "trial": trial}
 
@@ -104,7 +108,8 @@ class ChainAlerts(StatefulHandler):
         try:
             match header:
                 case Wallets():
-                    self._alert(header, Scored.decode(message.body))
+                    with metrics.STAGE.labels("alerter").time():
+                        self._alert(header, Scored.decode(message.body))
                 case Relabelled():
                     for finding in self._alerter.relabel(read_labels(message)):
                         self._send(to_ocsf(finding, detected_at_ms=now_ms(), replay=False))
@@ -136,7 +141,7 @@ class ChainAlerts(StatefulHandler):
             findings += self._alerter.settle()
         for finding in findings:
             self._send(to_ocsf(finding, detected_at_ms=now_ms(), replay=header.replay))
-        metrics.LATENCY.labels(self._chain).observe(max(now_ms() - header.sent_at_ms, 0) / 1000)
+        self._alert_meter.examined(header)
 
     def _switch(self, header: Wallets) -> None:
         try:
@@ -166,4 +171,4 @@ class ChainAlerts(StatefulHandler):
         finding, partition = alert["finding_info"], PARTITION_OF[self._chain]
         body = msgspec.json.encode(alert)
         self._context.publisher.send(Topic.ALERTS, partition, None, body, key=finding["uid"])
-        metrics.ALERTS.labels(self._chain, finding["types"][0]).inc()
+        self._alert_meter.sent(alert)

@@ -49,6 +49,9 @@ class ShadowWatch:
         self.trial: Trial | None = None
         self._announced: Trial | None = None
         self._announced_at = -math.inf
+        self._flags = {
+            by: metrics.SHADOW_FLAGS.labels(chain, by) for by in ("active", "candidate", "both")
+        }
 
     def add(self, header: Wallets) -> None:
         trial, tally = self.trial, header.tally
@@ -60,8 +63,8 @@ class ShadowWatch:
         trial = trial or Trial(header.bundle, header.shadow)
         self.trial = trial = replace(trial, tally=trial.tally + tally)
         metrics.SHADOW_SCORES.labels(self._chain).inc(tally.wallets)
-        for by in ("active", "candidate", "both"):
-            metrics.SHADOW_FLAGS.labels(self._chain, by).inc(getattr(tally, by))
+        for by, counter in self._flags.items():
+            counter.inc(getattr(tally, by))
         if not trial.promoted and has_earned_promotion(trial.tally, self._context.settings):
             self.trial = replace(trial, promoted=True)
             self._promote(trial, header)

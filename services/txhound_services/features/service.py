@@ -36,6 +36,7 @@ from txhound_services.streaming.raw import (
     UseBundle,
 )
 from txhound_services.streaming.service import Context, Handler, Service, StatefulHandler
+from txhound_services.streaming.state_meter import StateMeter
 from txhound_services.streaming.topics import CHAIN_OF, PARTITION_OF, Topic
 
 log = structlog.get_logger()
@@ -80,7 +81,10 @@ class ChainFeatures(StatefulHandler):
         self._rules = RuleStage(chain, settings, undo_blocks=settings.undo_blocks)
         self._switchboard = Switchboard(context, chain, bundles, configured)
         self._feed, self._labels_fed = feed, 0
+        self._meter = StateMeter(chain)
         self._next_sequence = 0
+        for counter in (metrics.TRANSACTIONS, metrics.EVICTIONS, metrics.REPEATED_RECORDS):
+            counter.labels(chain)
 
     def start(self) -> None:
         self._switchboard.start(self._stage.last_block + 1)
@@ -105,18 +109,20 @@ class ChainFeatures(StatefulHandler):
         fresh = self._feed.labels[self._labels_fed :]
         self._labels_fed += len(fresh)
         relay(self._context.publisher, self._chain, self._rules.roster.news_among(fresh))
+        self._meter.count_features(self._stage, self._tokens, self._rules)
 
     def oldest_needed(self) -> int | None:
         return self._reader.oldest_needed
 
     def snapshot(self) -> State:
-        return {
+        state = {
             **prefixed("features", self._stage.snapshot()),
             **prefixed(CONTRACTS, self._tokens.snapshot()),
             **prefixed(RULES, self._rules.snapshot()),
             "next_sequence": np.array(self._next_sequence),
             "lineup": pack(self._switchboard.lineup),
         }
+        return self._meter.weighed(state)
 
     def restore(self, state: State) -> None:
         self._stage.restore(unprefixed("features", state))
@@ -131,9 +137,12 @@ class ChainFeatures(StatefulHandler):
             records = records.after(self._stage.last_block)
             metrics.REPEATED_RECORDS.labels(chain).inc(blocks.records.rows - records.rows)
             log.warning("passing over applied blocks", chain=chain, block=source.first_block)
-        captures = self._stage.process(records, final=source.replay)
-        tokens = self._tokens.process(records, final=source.replay)
-        signals = self._rules.process(records, final=source.replay)
+        with metrics.STAGE.labels("wallets").time():
+            captures = self._stage.process(records, final=source.replay)
+        with metrics.STAGE.labels("tokens").time():
+            tokens = self._tokens.process(records, final=source.replay)
+        with metrics.STAGE.labels("rules").time():
+            signals = self._rules.process(records, final=source.replay)
         ancestry = descents(self._rules.origins, [captures.milestones, tokens.tokens])
         due = Due(captures.milestones, tokens, Ruled(signals, ancestry))
         span = source.first_block, source.last_block
@@ -152,6 +161,7 @@ class ChainFeatures(StatefulHandler):
                 digest=switch.bundle.digest,
                 fallback=switch.fallback,
                 shadow=lineup.candidate,
+                times=() if number < len(parts) else source.times,
                 chain=chain,
                 sequence=self._number(),
                 format_version=RULED_VERSION if part.ruled.signals else FORMAT_VERSION,

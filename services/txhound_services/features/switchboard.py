@@ -103,5 +103,8 @@ class Switchboard:
         if active != self._active:
             event = "switched bundle" if self._active else "using bundle"
             log.info(event, chain=self._chain, bundle=active)
+            if self._active:
+                metrics.BUNDLE.remove(self._chain, self._active)
+            metrics.BUNDLE.labels(self._chain, active).set(1)
         self._active = active
         announce(self._context.publisher, InForce(self._chain, self.lineup, active, at_ms=now_ms()))

@@ -65,6 +65,8 @@ class Following:
         self._has_warned_of_receipts = False
         self._highest_head = BEFORE_GENESIS
         self._head_moved_at = self._switched_at = time.monotonic()
+        for counter in (metrics.REORGS, metrics.ORPHANED_BLOCKS):
+            counter.labels(self._chain)
 
     def run(self) -> None:
         """Until the last block, or until told to stop. Waits out any outage of a node or Kafka."""
@@ -113,6 +115,7 @@ class Following:
             sent_at_ms=now_ms(),
             first_block=blocks[0].header.number,
             hashes=[block.header.hash for block in blocks],
+            times=[block.header.timestamp for block in blocks],
         )
         if self._recorder:
             self._recorder.add(blocks, settled=self._follower.trail.floor)
@@ -124,6 +127,8 @@ class Following:
         head = self._follower.head
         metrics.HEAD_BLOCK.labels(self._chain).set(head.number)
         metrics.HEAD_TIME.labels(self._chain).set(head.timestamp)
+        wait = head.timestamp - self._follower.confirmed.timestamp
+        metrics.CONFIRMATION_WAIT.labels(self._chain).set(max(wait, 0))
         if head.number > self._highest_head:
             self._highest_head = head.number
             self._head_moved_at = self._switched_at = time.monotonic()

@@ -27,6 +27,7 @@ from txhound.stages import pack, unpack
 from txhound_services.ingest.destination import retrace
 from txhound_services.labels.relay import relabelings
 from txhound_services.streaming import metrics
+from txhound_services.streaming.alert_meter import AlertMeter
 from txhound_services.streaming.messages import Message
 from txhound_services.streaming.raw import (
     SKIPPED,
@@ -38,6 +39,7 @@ from txhound_services.streaming.raw import (
     Revert,
     Skip,
 )
+from txhound_services.streaming.state_meter import StateMeter
 
 
 class InProcess:
@@ -49,6 +51,8 @@ class InProcess:
         self.name = str(path)
         self._pipeline, self._settings, self._path, self._alerts = pipeline, settings, path, alerts
         self._reader = RawReader(pipeline.chain)
+        self._alert_meter = AlertMeter(pipeline.chain)
+        self._state_meter = StateMeter(pipeline.chain)
         self._trail = Trail()
         self._next_offset = 0
         self._saved_offset: int | None = None
@@ -77,6 +81,9 @@ class InProcess:
             self._apply(Message(*row))
 
     def checkpoint(self, *, final: bool = False) -> None:
+        pipeline, meter = self._pipeline, self._state_meter
+        meter.count_features(pipeline.features, pipeline.tokens, pipeline.rules)
+        meter.count_findings(pipeline.alerter)
         # Never before the first snapshot, which the log must follow.
         if self._saved_offset is not None:
             self._take_in_labels()
@@ -85,8 +92,8 @@ class InProcess:
             return
         position = {"follow.trail": pack(self._trail), "follow.offset": np.array(self._next_offset)}
         remove_stale_drafts(self._path)
-        with atomic_write(self._path) as file:
-            write_snapshot(file, self._pipeline.chain, {**self._pipeline.snapshot(), **position})
+        with metrics.SNAPSHOT_PAUSE.time(), atomic_write(self._path) as file:
+            write_snapshot(file, pipeline.chain, {**meter.weighed(pipeline.snapshot()), **position})
         self._change("DELETE FROM messages WHERE position < ?", [(self._next_offset,)])
         self._saved_offset, self._saved_at = self._next_offset, time.monotonic()
 
@@ -132,14 +139,18 @@ class InProcess:
 
     def _apply(self, message: Message) -> None:
         pipeline, chain, alerts = self._pipeline, self._pipeline.chain, []
+        examined = None
         for entry in self._reader.read(message):
             match entry:
                 case Blocks(header, records):
-                    for finding in pipeline.process(records, final=header.replay).findings:
+                    with metrics.STAGE.labels("all").time():
+                        outcome, examined = pipeline.process(records, final=header.replay), header
+                    for finding in outcome.findings:
                         alerts.append(
                             to_ocsf(finding, detected_at_ms=now_ms(), replay=header.replay)
                         )
                     metrics.TRANSACTIONS.labels(chain).inc(len(records.transactions))
+                    metrics.LAST_BLOCK.labels(chain).set(header.last_block)
                 case Labels(labels):
                     for finding in pipeline.relabel(labels):
                         alerts.append(to_ocsf(finding, detected_at_ms=now_ms(), replay=False))
@@ -158,5 +169,7 @@ class InProcess:
         for alert in alerts:
             self._alerts.write(msgspec.json.encode(alert) + b"\n")
             self._alerts.flush()
-            metrics.ALERTS.labels(chain, alert["finding_info"]["types"][0]).inc()
+            self._alert_meter.sent(alert)
+        if examined:
+            self._alert_meter.examined(examined)
         self._next_offset = message.offset + 1

@@ -91,6 +91,7 @@ def _destination(plan: Plan, pool: NodePool, patience: Patience, stack: ExitStac
     from txhound.bundles.bundle import load_bundle
     from txhound.pipeline import Pipeline
     from txhound_services.ingest.in_process import InProcess
+    from txhound_services.scorer.devices import export_device, timed
 
     state = plan.state or folder / f"follow-{chain}.npz"
     stack.enter_context(_only_follower(state))
@@ -98,6 +99,9 @@ def _destination(plan: Plan, pool: NodePool, patience: Patience, stack: ExitStac
     bundle = load_bundle(settings.model)
     pipeline = Pipeline(chain, bundle, settings, undo_blocks=settings.undo_blocks)
     log.info("loaded bundle", bundle=bundle.manifest.version, device=pipeline.scorer.device)
+    export_device(settings.device, pipeline.scorer.used)
+    pipeline.scorer.timer = pipeline.contract_scorer.timer = timed
+    metrics.BUNDLE.labels(chain, bundle.manifest.version).set(1)
     return InProcess(pipeline, settings, state, alerts)
 
 

@@ -1,8 +1,8 @@
-"""Exports where this scorer's models run, and the memory of the GPUs that it can see."""
+"""Exports where this process's models run, how long they take, and the memory of its GPUs."""
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,13 @@ import pynvml
 from txhound.scoring.device import Device
 from txhound.scoring.runtime import has_cuda_build
 from txhound_services.streaming import metrics
+
+_KNOWN_MODELS = {"xgboost", "gcn", "ppo", "token_trees", "dlg_gnn_level1", "dlg_gnn"}
+
+
+def timed(model: str) -> AbstractContextManager[object]:
+    """Names come from manifests, and labels must stay few."""
+    return metrics.INFERENCE.labels(model if model in _KNOWN_MODELS else "other").time()
 
 
 def export_device(asked: Device, used: Device) -> None:

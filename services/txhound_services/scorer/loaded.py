@@ -4,7 +4,7 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,7 +21,7 @@ from txhound.scoring.scorer import NO_EVIDENCE, Scorer, Scores
 from txhound.settings import Settings
 from txhound_services.models.catalog import Catalog
 from txhound_services.models.notices import InForce
-from txhound_services.streaming import metrics
+from txhound_services.scorer.devices import timed
 from txhound_services.streaming.bodies import WALLETS_PER_BATCH, Due, Scored
 from txhound_services.streaming.bundles import NamedBundles
 from txhound_services.streaming.outages import OutageError
@@ -30,7 +30,6 @@ from txhound_services.streaming.outages import OutageError
 _MOST_LOADED = 10
 _RETRY_SECONDS = 60
 _RECONNECT_SECONDS = 3
-_KNOWN_MODELS = {"xgboost", "gcn", "ppo", "token_trees", "dlg_gnn_level1", "dlg_gnn"}
 
 log = structlog.get_logger()
 
@@ -137,15 +136,10 @@ class LoadedBundles:
         scorers = Scorer(bundle, *self._device), ContractScorer(bundle, *self._device)
         loaded = Loaded(Pin.of(bundle.manifest), bundle.manifest, *scorers)
         loaded.judge([Due(np.zeros(WALLETS_PER_BATCH, WALLET))])
-        loaded.scorer.timer = loaded.contract_scorer.timer = _timed
+        loaded.scorer.timer = loaded.contract_scorer.timer = timed
         log.info("loaded bundle", bundle=pin.version, device=loaded.scorer.device)
         return loaded
 
 
 def _rows(sizes: list[int]) -> list[NDArray[np.int64]]:
     return np.split(np.arange(sum(sizes)), np.cumsum(sizes[:-1], dtype=np.int64))
-
-
-def _timed(model: str) -> AbstractContextManager[object]:
-    """Names come from manifests, and labels must stay few."""
-    return metrics.INFERENCE.labels(model if model in _KNOWN_MODELS else "other").time()

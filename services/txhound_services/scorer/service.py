@@ -95,11 +95,12 @@ class _Scoring:
         held, self._held = self._held, []
         for _, group in groupby(held, lambda job: (job.header.pin, job.header.fallback)):
             jobs = list(group)
-            for job, scored in zip(jobs, self._score_together(jobs), strict=True):
-                try:
-                    self._pass_on(job, *(scored or self._score(job.header, job.due)))
-                except BadMessageError as error:
-                    self._give_up(job.partition, job.message, job.header, error)
+            with metrics.STAGE.labels("scorer").time():
+                for job, scored in zip(jobs, self._score_together(jobs), strict=True):
+                    try:
+                        self._pass_on(job, *(scored or self._score(job.header, job.due)))
+                    except BadMessageError as error:
+                        self._give_up(job.partition, job.message, job.header, error)
 
     def _pass_on(self, job: _Job, used: Loaded, verdicts: Verdicts) -> None:
         header, due = job.header, job.due

@@ -54,6 +54,8 @@ class Wallets(Numbered, frozen=True, tag="wallets"):
     shadow: Pin | None = None
     tally: Tally | None = None
     """The scorer's comparison with `shadow`."""
+    times: tuple[Natural, ...] = ()
+    """Of the followed blocks that this batch completes."""
 
     @property
     def pin(self) -> Pin:

@@ -14,6 +14,8 @@ from txhound.errors import InputError
 from txhound.settings import Settings
 from txhound_services.streaming import metrics
 
+_PORT_STEP, _USUAL_PORTS = 10, 6
+
 log = structlog.get_logger()
 
 
@@ -36,6 +38,11 @@ class Health:
         if self._good_at and time.monotonic() - self._good_at <= self._stall_seconds:
             return None
         return self._outage() or self._trouble or "the processing loop is stuck"
+
+
+def usual_ports(first: int) -> range:
+    """Further processes of a service take the next that is free, where Prometheus finds them."""
+    return range(first, first + _PORT_STEP * _USUAL_PORTS, _PORT_STEP)
 
 
 def serve_http(health: Health | Sequence[Health], settings: Settings, usual_port: int) -> None:
@@ -64,8 +71,8 @@ def serve_http(health: Health | Sequence[Health], settings: Settings, usual_port
                 self.send_error(HTTPStatus.NOT_FOUND)
 
     host = settings.metrics_host
-    # A second scorer or stream on the machine finds the usual port taken, and takes a free one.
-    ports = [usual_port, 0] if settings.metrics_port is None else [settings.metrics_port]
+    chosen = settings.metrics_port
+    ports = [*usual_ports(usual_port), 0] if chosen is None else [chosen]
     for port in ports:
         try:
             server = ThreadingHTTPServer((host, port), Routes)

@@ -35,6 +35,7 @@ class Lane:
         self._may_miss_expired = service.may_miss_expired
         has_owner = not topic.is_by_chain or partition in CHAIN_OF
         self.handler = service.open(context, topic, partition) if has_owner else Idle()
+        metrics.DEAD_LETTERS.labels(topic)
         self._checked_generation: int | None = None
         self._saving: Future[int] | None = None
         self._saved_at = time.monotonic()

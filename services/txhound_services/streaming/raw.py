@@ -46,6 +46,8 @@ class Part(Header, frozen=True, tag="blocks"):
     parts: Annotated[int, Meta(ge=1, le=MOST_PARTS)]
     hashes: tuple[str, ...] = ()
     """Of the last blocks, in order, if they came from a node. Such blocks may have no records."""
+    times: tuple[Natural, ...] = ()
+    """Of those same blocks, in Unix seconds. Only metrics use them."""
 
 
 class Revert(Header, frozen=True, tag="revert"):
@@ -143,6 +145,7 @@ def encode_blocks(
     sent_at_ms: int,
     first_block: int | None = None,
     hashes: Sequence[str] = (),
+    times: Sequence[int] = (),
 ) -> list[tuple[Part, bytes]]:
     """Blocks from a node have a hash each, from `first_block` on."""
     if first_block is None:
@@ -163,8 +166,14 @@ def encode_blocks(
         first_block, last_block, replay, sent_at_ms, zlib.crc32(body), 0, len(starts), chain=chain
     )
     if hashes:
-        kept = tuple(hashes[-1:] if replay else hashes)
-        header = msgspec.structs.replace(header, hashes=kept, format_version=FOLLOWED_VERSION)
+        kept = slice(-1 if replay else 0, None)
+        header = msgspec.structs.replace(
+            header,
+            hashes=tuple(hashes[kept]),
+            # A node may give any number, and no block must be refused for the sake of a metric.
+            times=tuple(min(time, 2**32) for time in times[kept]),
+            format_version=FOLLOWED_VERSION,
+        )
     return [
         (msgspec.structs.replace(header, part=part), body[start : start + MOST_MESSAGE_BYTES])
         for part, start in enumerate(starts)

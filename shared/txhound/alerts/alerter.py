@@ -21,7 +21,7 @@ from txhound.memory import Memory
 from txhound.rules.ancestry import Ancestry
 from txhound.scoring.contract_scorer import ScoredTokens
 from txhound.scoring.scorer import Scores
-from txhound.stages import State, UndoFloor, prefixed, unprefixed
+from txhound.stages import State, UndoFloor, Usage, prefixed, unprefixed
 
 
 class Alerter:
@@ -111,6 +111,9 @@ class Alerter:
         """The open ones that accuse it. Their revisions are not filled in."""
         findings = map(self._finding, self._casebook.accusing([suspect]))
         return [finding for finding in findings if finding and suspect in finding.suspects]
+
+    def usage(self) -> dict[str, Usage]:
+        return {name: memory.usage() for name, memory in self._memories.items()}
 
     def rollback(self, block: int) -> None:
         self._floor.check(block)

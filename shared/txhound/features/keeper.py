@@ -11,7 +11,7 @@ from txhound.features.evictions import EvictionLog, idlest
 from txhound.features.journal import Journal, Undo
 from txhound.features.layout import Records, address_words, joined
 from txhound.features.table import Addresses, RecordTable
-from txhound.stages import BEFORE_GENESIS, State, UndoFloor
+from txhound.stages import BEFORE_GENESIS, State, UndoFloor, Usage
 
 EVENTS_PER_CALL = 16_384
 """Bounds the scratch space of one kernel call, whatever the size of the batch."""
@@ -31,7 +31,11 @@ class RecordKeeper(ABC, Generic[_Table, _Captured]):
         self._journal = Journal()
         self._evictions = EvictionLog(capacity=4 * capacity)
         self._floor = UndoFloor(undo_blocks)
+        self._evicted_in_all = 0
         self.last_block = BEFORE_GENESIS
+
+    def usage(self) -> Usage:
+        return Usage(len(self._table), self._capacity, self._evicted_in_all)
 
     def lookup(self, address: bytes) -> Records:
         """A copy of the address's record, or an empty array when it is not tracked."""
@@ -118,4 +122,5 @@ class RecordKeeper(ABC, Generic[_Table, _Captured]):
         if len(evicted):
             self._table.remove(evicted["address"])
             self._evictions.add(evicted, int(events[done - 1]["block"]))
+            self._evicted_in_all += len(evicted)
         return done, captured, evicted

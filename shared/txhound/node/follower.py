@@ -48,7 +48,7 @@ class Follower:
         self._pool, self.trail, self._last_block = pool, trail, last_block
         self._fetch = partial(fetch_blocks, pool, with_replies=with_replies)
         self._reach = pool.settings.undo_blocks
-        self.head, goal = self._look()
+        goal = self._look()
         if trail.last_block == BEFORE_GENESIS:
             trail.last_block = (goal.number if first_block is None else first_block) - 1
             if self.is_done:
@@ -63,7 +63,7 @@ class Follower:
     def poll(self) -> Iterator[Advance | Fork]:
         """Catches up once. After UnavailableError it can be called again, and loses nothing."""
         trail = self.trail
-        self.head, goal = self._look()
+        goal = self._look()
         if goal.number <= trail.last_block:
             is_fork = trail.contradicts(goal.number, goal.hash)
             self._shorter_polls = self._shorter_polls + 1 if is_fork else 0
@@ -85,8 +85,10 @@ class Follower:
                     return
                 yield from self._advance(batch)
 
-    def _look(self) -> tuple[Header, Header]:
-        return self._pool.ask(partial(get_tips, depth=self._pool.settings.confirmations))
+    def _look(self) -> Header:
+        depth = self._pool.settings.confirmations
+        self.head, self.confirmed = self._pool.ask(partial(get_tips, depth=depth))
+        return self.confirmed
 
     def _header(self, which: int | str) -> Header:
         return self._pool.ask(partial(get_header, which=which))

@@ -13,6 +13,7 @@ from txhound.alerts.incident import KEPT_SIGNALS
 from txhound.alerts.signal import Role, Signal
 from txhound.chain.networks import Chain
 from txhound.chain.records import TRANSACTIONS, ChainBatch
+from txhound.features.keeper import RecordKeeper
 from txhound.features.layout import address_words
 from txhound.labels.roster import Roster
 from txhound.memory import Memory
@@ -22,7 +23,7 @@ from txhound.rules.origins.keeper import Origins
 from txhound.rules.registry import configured
 from txhound.rules.rule import Context
 from txhound.settings import Settings
-from txhound.stages import BEFORE_GENESIS, State, Stateful, UndoFloor, prefixed, unprefixed
+from txhound.stages import BEFORE_GENESIS, State, Stateful, UndoFloor, Usage, prefixed, unprefixed
 
 _BY_BLOCK = attrgetter("block_number")
 
@@ -63,6 +64,10 @@ class RuleStage:
             if found := list(rule.inspect(blocks)):
                 blocks.signals = sorted([*blocks.signals, *found], key=_BY_BLOCK)
         return list(_groups(self._tied(blocks.signals)))
+
+    def usage(self) -> dict[str, Usage]:
+        tables = {n: it.usage() for n, it in self._tables.items() if isinstance(it, RecordKeeper)}
+        return tables | {name: memory.usage() for name, memory in self.memories.items()}
 
     def rollback(self, block: int) -> None:
         self._floor.check(block)
