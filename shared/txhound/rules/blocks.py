@@ -1,6 +1,5 @@
 """What a rule is shown: some whole blocks, in forms that let it pass over most of them quickly."""
 
-from collections import defaultdict
 from functools import cached_property
 from typing import NamedTuple
 
@@ -30,7 +29,7 @@ class Blocks:
         self.moves, self.log_table = moves_of(batch, chain), LogTable(batch)
         self.signals: list[Signal] = []
         """What the rules that are registered earlier found in these blocks, in block order."""
-        self._by_transaction: tuple[int, dict[bytes | None, list[Move]]] = -1, {}
+        self._by_transaction: dict[tuple[int, bytes], list[Move]] = {}
 
     @cached_property
     def senders(self) -> list[bytes]:
@@ -57,13 +56,14 @@ class Blocks:
         return unpacked(self.moves[rows]) if len(rows) else []
 
     def moves_beside(self, event: Move | Log) -> list[Move]:
-        """All of the same transaction, or none if it has no hash. Ask in block order."""
-        if self._by_transaction[0] != event.block:
-            start, end = np.searchsorted(self._block_numbers, [event.block, event.block + 1])
-            self._by_transaction = event.block, defaultdict(list)
-            for move in unpacked(self.moves[start:end]):
-                self._by_transaction[1][move.hash].append(move)
-        return self._by_transaction[1].get(event.hash, []) if event.hash else []
+        """All of the same transaction, or none if it has no hash."""
+        if not event.hash:
+            return []
+        if (key := (event.block, event.hash)) not in self._by_transaction:
+            start, end = self._block_numbers.searchsorted([event.block, event.block + 1])
+            (rows,) = (self._hash_heads[start:end] == np.frombuffer(event.hash, "<u8")[0]).nonzero()
+            self._by_transaction[key] = [it for it in self.pick(rows + start) if it.hash == key[1]]
+        return self._by_transaction[key]
 
     def logs(self, *signatures: bytes) -> list[Log]:
         """Those whose first topic is one of these, in the order of the chain."""
@@ -84,6 +84,10 @@ class Blocks:
         hashes = byte_matrix(transactions["transaction_hash"]).view("V32").ravel().tolist()
         keys = zip(transactions["block_number"].to_numpy().tolist(), hashes, strict=True)
         return dict(zip(keys, range(len(hashes)), strict=True))
+
+    @cached_property
+    def _hash_heads(self) -> NDArray[np.uint64]:
+        return np.ascontiguousarray(self.moves["hash"][:, 0])
 
     @cached_property
     def _block_numbers(self) -> NDArray[np.int64]:

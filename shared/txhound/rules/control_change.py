@@ -74,7 +74,7 @@ class ControlChange(Rule[ControlChangeOptions]):
         first = changes[0].log
         contract, signer = first.address, first.signer
         gainers = [change.gainer for change in changes if change.gainer]
-        losers = [change.loser for change in changes if change.loser]
+        losers = dict.fromkeys(change.loser for change in changes if change.loser)
         cast = Cast(self.origins, first, [contract, signer, *gainers])
         creator = cast[contract].creator
         if creator and (creator, None, cast[contract].first_time) == (

@@ -68,9 +68,9 @@ class LogTable:
             rows = rows[self.array["end"][rows] - self.array["start"][rows] >= 32 * words]
         return np.asarray(rows)
 
-    def at(self, rows: Rows | list[int] | slice) -> list[Log]:
+    def at(self, rows: Rows | list[int]) -> list[Log]:
         """Each costs about two microseconds."""
-        if not isinstance(rows, slice) and not len(rows):
+        if not len(rows):
             return []
         data = self._data[1].data
         return [
@@ -94,6 +94,11 @@ class LogTable:
         content, width = self._data[1], 32 * words
         windows = np.ndarray((len(content) - width + 1, width), np.uint8, content, strides=(1, 1))
         return base_units(windows[self.array["start"][rows]].reshape(-1, 32)).reshape(-1, words)
+
+    def parties(self, rows: Rows, topic: int) -> NDArray[np.void]:
+        """The address in that topic of each."""
+        words = np.ascontiguousarray(self.array[f"topic{topic}"][rows])
+        return words.view([("padding", "V12"), ("address", "V20")])["address"]
 
     def of_transaction(self, block: int, hashed: bytes | None) -> list[Log]:
         if not (hashed and len(self._logs)):

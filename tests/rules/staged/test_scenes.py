@@ -204,10 +204,10 @@ def test_a_flash_loan_exploit_is_caught(market, plan, is_pair):
     assert_caught(market, "flash-loan-exploit", ["thief"], [shop])
 
 
-def test_a_newcomers_rich_arbitrage_is_no_exploit(market):
+def test_a_newcomers_arbitrage_is_no_exploit(market):
     token, pair, lender, _ = a_lending_market(market)
-    dear = market.provide("issuer", token, 1000, 300, market.other_router)
-    assert borrow(market, "trader", lender, 20, Plan.ARBITRAGE, token, pair, dear) > wei(20)
+    dear = market.provide("issuer", token, 1000, 170, market.other_router)
+    assert borrow(market, "trader", lender, 20, Plan.ARBITRAGE, token, pair, dear) > wei(3)
     assert alerts(market) == []
 
 

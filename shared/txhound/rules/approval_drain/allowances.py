@@ -2,10 +2,13 @@
 
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from txhound.chain.signatures import APPROVAL, APPROVAL_FOR_ALL, PERMIT2_APPROVAL, PERMIT2_PERMIT
 from txhound.memory import Memory
 from txhound.rules.blocks import Blocks, Log
 from txhound.rules.cast import DAY_SECONDS
+from txhound.rules.log_table import LogTable
 from txhound.rules.moves import Move
 from txhound.rules.rule import Context
 
@@ -47,7 +50,7 @@ class Allowances:
         """Most approvals go to routers, and would crowd the others out of memory."""
         if not len(blocks.batch.transactions):
             return []
-        logs = blocks.logs(APPROVAL, APPROVAL_FOR_ALL, PERMIT2_APPROVAL, PERMIT2_PERMIT)
+        logs = _deliberate(blocks.log_table)
         approvals = [approval for log in logs if (approval := _decoded(log))]
         if not approvals:
             return []
@@ -92,6 +95,18 @@ class Allowances:
         return sorted(by_code, key=lambda grant: grant.spender != move.called)
 
 
+def _deliberate(table: LogTable) -> list[Log]:
+    """Leaves out what a token logs of an owner's own swap, and contracts' approvals of others."""
+    rows = table.rows(APPROVAL, APPROVAL_FOR_ALL, PERMIT2_APPROVAL, PERMIT2_PERMIT)
+    if not len(rows):
+        return []
+    owners = table.parties(rows, 1)
+    signers, called, keepers = (table.array[it][rows] for it in ("signer", "called", "address"))
+    is_called = owners == called
+    by_owner, by_permit = (called == keepers) | is_called, (owners != keepers) & ~is_called
+    return table.at(rows[np.where(owners == signers, by_owner, by_permit)])
+
+
 def _decoded(log: Log) -> Approval | None:
     topics = log.topics
     if len(topics) < 3 or log.signer is None:
@@ -104,7 +119,7 @@ def _decoded(log: Log) -> Approval | None:
     elif len(topics) == 4:
         units = 1
     by_owner = log.signer == owner
-    if owner in (token, log.called) or not any(spender) or not (units or by_owner):
+    if not any(spender) or not (by_owner or units):
         return None
     grant = Grant(spender, log.address, units, log.hash, log.block, log.time, by_owner)
     return Approval(log.place, log.block, log.hash, owner + token, grant)

@@ -70,7 +70,10 @@ class ApprovalDrain(Rule[ApprovalDrainOptions]):
             return []
         moves = blocks.moves
         senders, signers = (moves[name].view("V20")[:, 0] for name in ("sender", "signer"))
-        (rows,) = ((moves["way"] >= Way.TOKEN) & (senders != signers)).nonzero()
+        has_value = (moves["way"] == Way.NFT) | (
+            (moves["way"] == Way.TOKEN) & (moves["amount"] > 0)
+        )
+        (rows,) = (has_value & (senders != signers)).nonzero()
         columns = (as_bytes(moves[name][rows]) for name in ("sender", "asset", "called"))
         held, priced = self._grants.keys, ASSETS[self.chain]
         wanted = [
@@ -84,7 +87,6 @@ class ApprovalDrain(Rule[ApprovalDrainOptions]):
             move
             for move in blocks.pick(rows[np.array(wanted, bool)])
             if move.signer
-            and (move.value or move.way is Way.NFT)
             and move.sender not in (move.recipient, move.called, move.asset)
             and not (is_reserved(move.sender) or is_reserved(move.recipient))
         ]
@@ -96,6 +98,9 @@ class ApprovalDrain(Rule[ApprovalDrainOptions]):
         first = next(iter(pulls.values()))[0]
         moves = [move for own in pulls.values() for move in own]
         spenders = [grant.spender for move in moves for grant in self._allowances.behind(move)]
+        is_direct = any(move.called in (move.asset, PERMIT2) for move in moves)
+        if not (spenders or (is_direct and blocks.call_of(first).selector in _SPENDING_CALLS)):
+            return
         parties = [party for move in moves for party in (move.sender, move.recipient, move.asset)]
         cast = Cast(self.origins, first, [first.signer, *spenders, *parties])
         selector = blocks.call_of(first).selector

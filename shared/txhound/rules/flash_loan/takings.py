@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from itertools import permutations
 
 from txhound.chain import signatures
 from txhound.chain.assets import NATIVE
@@ -38,6 +38,7 @@ class Takings:
         for move in self.moves:
             self.net[move.sender][self.counted_as(move.asset)] -= move.value
             self.net[move.recipient][self.counted_as(move.asset)] += move.value
+        self._count_untraced_wrapping()
         self.pools = {log.address for log in self.logs if log.topics[0] in _SWAPS}
 
     def counted_as(self, asset: bytes) -> bytes:
@@ -68,22 +69,30 @@ class Takings:
             if 2 * min(ways["in"], ways["out"]) >= max(ways["in"], ways["out"]) > 0
         }
 
-    def share_by_trades(self, asset: bytes, units: int, whole: Counter[bytes]) -> float | None:
-        """What share of `whole` the units are, at the rate of a pool that traded the two."""
-        for pool in sorted(self.pools):
-            for other, rate in self._rates(pool, asset):
-                if whole[other]:
-                    return units * rate / whole[other]
-        return None
-
-    def _rates(self, pool: bytes, asset: bytes) -> list[tuple[bytes, float]]:
-        volumes = self._volumes[pool]
-        return [(it, units / volumes[asset]) for it, units in volumes.items() if volumes[asset]]
-
-    @cached_property
-    def _volumes(self) -> defaultdict[bytes, Counter[bytes]]:
+    def unit_shares(self, whole: Counter[bytes]) -> dict[bytes, float]:
+        """What share of `whole` one unit is: of its own assets, and of those traded for them."""
         volumes: defaultdict[bytes, Counter[bytes]] = defaultdict(Counter)
         for move in self.moves:
-            for party in (move.sender, move.recipient):
-                volumes[party][self.counted_as(move.asset)] += move.value
-        return volumes
+            for pool in self.pools & {move.sender, move.recipient}:
+                volumes[pool][self.counted_as(move.asset)] += move.value
+        own, traded = {asset: 1 / units for asset, units in whole.items()}, {}
+        for volume in volumes.values():
+            for asset, other in permutations(volume if len(volume) == 2 else (), 2):
+                if other in own:
+                    traded[asset] = own[other] * volume[other] / volume[asset]
+        return traded | own
+
+    def _count_untraced_wrapping(self) -> None:
+        """Coins that no trace shows still came or went. Those unwrapped at the end are kept."""
+        last_paid = {move.recipient: move.place for move in self.moves}
+        issued = {it.asset for it in self.moves if not (any(it.sender) and any(it.recipient))}
+        wrappers = {move.asset for move in self.moves} - issued - self._wrappers
+        for log in self.logs:
+            if log.address in wrappers and len(log.topics) == 2:
+                holder = log.party(1)
+                if log.topics[0] == signatures.WRAPPED:
+                    self.net[holder][log.address] += log.word(0)
+                elif log.topics[0] == signatures.UNWRAPPED and log.place < last_paid.get(
+                    holder, ()
+                ):
+                    self.net[holder][log.address] -= log.word(0)

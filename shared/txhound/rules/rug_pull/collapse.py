@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from txhound.alerts.severity import Severity
+from txhound.alerts.signal import Stage
 from txhound.chain.signatures import BURN
 from txhound.rules.cast import Cast
 from txhound.rules.moves import Move
@@ -13,6 +14,12 @@ from txhound.rules.rug_pull.migration import Haul
 from txhound.rules.rug_pull.shifts import Shift
 
 _NEW_TOKEN_DAYS = 30
+
+
+class Charge(NamedTuple):
+    severity: Severity
+    stage: Stage | None
+    why: str
 
 
 def tokens_of(shift: Shift, pool: Pool, moves: Sequence[Move]) -> tuple[bytes, ...]:
@@ -72,26 +79,33 @@ class Collapse:
     def is_removal(self) -> bool:
         return BURN in self.shift.signatures
 
-    def standing(self) -> tuple[Severity, str] | None:
-        """How sure it is that the signer is an insider, and why. None for an outsider."""
+    def charge(self) -> Charge | None:
+        """None for an outsider."""
+        if insider := self._as_insider():
+            severity, why = insider
+            return Charge(severity if self.buyers else Severity.LOW, Stage.EXPLOITATION, why)
+        is_unknown = not (self.pool.launcher or self.cast[self.haul.token].creator)
+        if self.is_removal and is_unknown:
+            # It may be an old pool's last provider, whose next payment is no laundering.
+            severity = Severity.MEDIUM if self.buyers else Severity.LOW
+            return Charge(severity, None, "Who launched the pool is not known")
+        return None
+
+    def _as_insider(self) -> tuple[Severity, str] | None:
         pool, signer, cast, token = self.pool, self.signer, self.cast, self.haul.token
-        creator, is_launcher = cast[token].creator, signer == (pool.launcher or pool.opener)
-        is_launch_liquidity = pool.launch_share >= 0.5
-        # A provider that the creator once paid is still free to take its own liquidity back.
-        is_own_liquidity = self.is_removal and pool.launcher and not is_launch_liquidity
+        creator, is_launch_liquidity = cast[token].creator, pool.launch_share >= 0.5
         if signer == creator:
-            found = Severity.HIGH, "It deployed the token"
-        elif is_launcher:
+            return Severity.HIGH, "It deployed the token"
+        if not self.is_removal and self.was_minted:
+            return Severity.HIGH, "It sold newly minted tokens"
+        if signer == (pool.launcher or pool.opener):
             is_new = cast.is_new_contract(token, _NEW_TOKEN_DAYS)
-            found = Severity.HIGH if is_new else Severity.MEDIUM, "It launched the pool"
-        elif creator and cast.parent(signer) == creator and not is_own_liquidity:
-            found = Severity.HIGH, "The token's deployer funded it"
-        elif self.is_removal and is_launch_liquidity:
-            found = Severity.MEDIUM, "The liquidity was that of the pool's launch"
-        elif not self.is_removal and self.was_minted:
-            return Severity.HIGH if self.buyers else Severity.LOW, "It sold newly minted tokens"
-        elif self.is_removal and self.buyers and not (pool.launcher or creator):
-            return Severity.MEDIUM, "Who launched the pool is not known"
-        else:
+            return Severity.HIGH if is_new else Severity.MEDIUM, "It launched the pool"
+        # A provider that the deployer once paid is still free to take its own liquidity back.
+        if self.is_removal and pool.launcher and not is_launch_liquidity:
             return None
-        return found if self.buyers else (Severity.LOW, found[1])
+        if creator and cast.parent(signer) == creator:
+            return Severity.HIGH, "The token's deployer funded it"
+        if self.is_removal and is_launch_liquidity:
+            return Severity.MEDIUM, "The liquidity was that of the pool's launch"
+        return None

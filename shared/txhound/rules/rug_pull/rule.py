@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pydantic import Field
 
-from txhound.alerts.signal import Role, Signal, Stage
+from txhound.alerts.signal import Role, Signal
 from txhound.chain.addresses import to_hex
 from txhound.chain.assets import ASSETS, rough_dollars
 from txhound.rules.blocks import Blocks
@@ -119,7 +119,7 @@ class RugPull(Rule[RugPullOptions]):
             yield Held(signal, haul, log.time + wait)
 
     def _signal_on(self, case: Collapse, left: float, moves: list[Move]) -> Signal | None:
-        if not (standing := case.standing()):
+        if not (charge := case.charge()):
             return None
         log, haul, signer = case.shift.log, case.haul, case.signer
         how = "removing liquidity" if case.is_removal else "selling the token"
@@ -129,12 +129,12 @@ class RugPull(Rule[RugPullOptions]):
         return self.signal(
             log,
             kind="liquidity" if case.is_removal else "dump",
-            stage=Stage.EXPLOITATION,
-            severity=standing[0],
+            stage=charge.stage,
+            severity=charge.severity,
             headline=f"Rug pull of token {to_hex(haul.token)}",
             reason=f"By {how}, {to_hex(signer)} took {1 - left:.0%} of the money in "
             f"{to_hex(log.address)}, the pool of token {to_hex(haul.token)}. This transaction took "
-            f"{self.amount(haul.money, haul.money_units)}. {bought}. {standing[1]}.",
+            f"{self.amount(haul.money, haul.money_units)}. {bought}. {charge.why}.",
             parties=[
                 (signer, Role.SUSPECT),
                 (haul.token, Role.CONTRACT),
