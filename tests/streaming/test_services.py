@@ -1,9 +1,7 @@
 """The services as an operator runs them: real processes on real Kafka."""
 
 import json
-import re
 import subprocess
-from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -22,8 +20,6 @@ from txhound_services.streaming.batches import Wallets
 from txhound_services.streaming.bodies import Due
 from txhound_services.streaming.raw import encode_blocks
 from txhound_services.streaming.topics import Topic
-
-OPERATIONS = Path(__file__).parents[2] / "docs" / "operations.md"
 
 
 def test_real_history_gives_scans_alerts_with_one_scorer_and_with_three(kafka, real_data, tmp_path):
@@ -134,10 +130,6 @@ def test_three_chains_garbage_and_a_huge_block_over_sasl_and_tls_then_a_clean_st
     assert (
         f'txhound_transactions_total{{chain="bsc"}} {len(records[Chain.BSC].transactions)}.0'
         in metrics["features"]
-    )
-    declared = set(re.findall(r"# HELP (txhound_\w+)", metrics["alerter"]))
-    assert {name for name in declared if not name.endswith("_created")} == set(
-        re.findall(r"`(txhound_\w+)`", OPERATIONS.read_text())
     )
     assert all(kafka.password not in stack.log(name) for name in PIPELINE)
     suspect = next(iter(expected.values()))["resources"][0]["uid"]

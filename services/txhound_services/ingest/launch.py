@@ -48,6 +48,8 @@ class Plan:
 def run_follow(plan: Plan, settings: Settings) -> None:
     patience = Patience()
     pool = NodePool(settings, plan.chain, stopping=patience.stopping, on_failure=_note_failure)
+    for node in pool.names:
+        metrics.NODE_FAILURES.labels(node)
     with ExitStack() as stack:
         destination = _destination(plan, pool, patience, stack)
         recorder = Recorder(plan.recording, pool.chain) if plan.recording else None
