@@ -1,4 +1,4 @@
-# Kafka, Neo4j and txhound's services on one host. See docs/deployment.md.
+# Kafka, Neo4j, Prometheus, Grafana and txhound's services on one host. See docs/deployment.md.
 
 x-long-running: &long-running
   restart: unless-stopped
@@ -105,6 +105,57 @@ services:
       retries: 5
       start_period: 90s
 
+  prometheus:
+    <<: *long-running
+    image: prom/prometheus:v3.5.1
+    command:
+      - --config.file=/etc/prometheus/txhound/compose.yml
+      - --storage.tsdb.path=/prometheus
+    ports:
+      - 127.0.0.1:9090:9090
+    volumes:
+      - prometheus:/prometheus
+      - ./deploy/prometheus:/etc/prometheus/txhound:ro
+    healthcheck:
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
+      interval: 20s
+      timeout: 10s
+      retries: 5
+      start_period: 60s
+
+  grafana:
+    <<: *long-running
+    image: grafana/grafana:12.3.1
+    # With no password Grafana would take "admin". The other services must not need one.
+    entrypoint:
+      - sh
+      - -c
+      - ': "$${GF_SECURITY_ADMIN_PASSWORD:?set GRAFANA_PASSWORD in .env}"; exec /run.sh'
+    environment:
+      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:-}
+      GF_AUTH_ANONYMOUS_ENABLED: "false"
+      GF_USERS_ALLOW_SIGN_UP: "false"
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+      GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
+      GF_NEWS_NEWS_FEED_ENABLED: "false"
+      GF_PLUGINS_PREINSTALL_DISABLED: "true"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/txhound/dashboards/pipeline.json
+      GF_PATHS_PROVISIONING: /etc/grafana/txhound/provisioning
+      DASHBOARDS_DIR: /etc/grafana/txhound/dashboards
+      PROMETHEUS_URL: http://prometheus:9090
+    ports:
+      - 127.0.0.1:3000:3000
+    volumes:
+      - grafana:/var/lib/grafana
+      - ./deploy/grafana:/etc/grafana/txhound:ro
+    healthcheck:
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:3000/api/health"]
+      interval: 20s
+      timeout: 10s
+      retries: 5
+      start_period: 60s
+
   features:
     <<: *service
     command: [serve, features]
@@ -112,6 +163,24 @@ services:
   scorer:
     <<: *service
     command: [serve, scorer]
+
+  scorer-gpu:
+    <<: *service
+    profiles: [gpu]
+    command: [serve, scorer, --device, cuda]
+    build:
+      context: .
+      dockerfile: deploy/Dockerfile
+      args:
+        DEVICE: cuda
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - driver: nvidia
+              count: 1
+              # compute brings the driver's CUDA library, and utility brings NVML.
+              capabilities: [gpu, compute, utility]
 
   alerter:
     <<: *service
@@ -175,4 +244,6 @@ services:
 volumes:
   kafka:
   neo4j:
+  prometheus:
+  grafana:
   state:

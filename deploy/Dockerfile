@@ -16,6 +16,15 @@ ARG PACKAGE=.
 RUN --mount=type=cache,target=/root/.cache/pip \
     python -m venv /opt/txhound \
     && /opt/txhound/bin/pip install --constraint constraints.txt "$PACKAGE"
+# The GPU build has the same import name. Its extras bring CUDA, cuDNN and with that cuBLAS, so
+# only the driver's own libraries come from the host.
+ARG DEVICE=cpu
+RUN --mount=type=cache,target=/root/.cache/pip \
+    if [ "$DEVICE" = cuda ]; then \
+        version=$(sed -n 's/^onnxruntime==\([^ ]*\).*/\1/p' constraints.txt) \
+        && pip uninstall --yes onnxruntime \
+        && pip install --constraint constraints.txt "onnxruntime-gpu[cuda,cudnn]==$version"; \
+    fi
 
 FROM base
 RUN groupadd --gid 10001 txhound \

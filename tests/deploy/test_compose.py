@@ -19,12 +19,12 @@ from txhound.settings import Settings, load_settings
 ROOT = Path(__file__).parents[2]
 PASSWORD = "chosen-by-the-operator"
 STAGES = ("features", "scorer", "alerter", "graph", "forwarder", "trainer")
-LONG_RUNNING = ("kafka", "neo4j", "follow", *STAGES)
+LONG_RUNNING = ("kafka", "neo4j", "prometheus", "grafana", "follow", "scorer-gpu", *STAGES)
 
 
 def render(**variables):
     options = ["--env-file", ".env.example", "--file", "docker-compose.yml"]
-    for profile in ("tools", "follow", "forwarder", "trainer"):
+    for profile in ("tools", "follow", "forwarder", "trainer", "gpu"):
         options += ["--profile", profile]
     return subprocess.run(
         [require_program("docker-compose"), *options, "config"],
@@ -72,6 +72,8 @@ def test_only_the_servers_publish_ports_and_only_on_loopback(services):
     assert {name: ports(service) for name, service in services.items() if ports(service)} == {
         "kafka": ["127.0.0.1:9092:9092"],
         "neo4j": ["127.0.0.1:7474:7474", "127.0.0.1:7687:7687"],
+        "prometheus": ["127.0.0.1:9090:9090"],
+        "grafana": ["127.0.0.1:3000:3000"],
     }
 
 
@@ -115,9 +117,84 @@ def test_the_password_reaches_only_neo4j_and_its_clients(services):
 def test_only_the_trainer_gets_the_train_extra_and_it_runs_on_request(services):
     arguments = {n: s["build"]["args"] for n, s in services.items() if "args" in s.get("build", {})}
 
-    assert arguments == {"trainer": {"PACKAGE": ".[train]"}}
+    assert arguments == {"trainer": {"PACKAGE": ".[train]"}, "scorer-gpu": {"DEVICE": "cuda"}}
     assert services["trainer"]["profiles"] == ["trainer"]
     assert "state:/var/lib/txhound:rw" in mounts(services["trainer"])
+
+
+def test_the_gpu_scorer_runs_on_request_insists_on_cuda_and_gets_nvml(services):
+    scorer = services["scorer-gpu"]
+    (device,) = scorer["deploy"]["resources"]["reservations"]["devices"]
+
+    assert scorer["profiles"] == ["gpu"]
+    assert scorer["command"] == ["serve", "scorer", "--device", "cuda"]
+    assert set(device["capabilities"]) == {"gpu", "compute", "utility"}
+    assert all(scorer[key] == services["scorer"][key] for key in ("environment", "volumes"))
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_only_the_gpu_image_swaps_onnx_runtime_and_keeps_its_version(device):
+    steps = (ROOT / "deploy/Dockerfile").read_text()
+    step = re.search(r'^ +if \[ "\$DEVICE".*?^ +fi$', steps, re.M | re.S)[0]
+    (pin,) = re.findall(r"^onnxruntime(==\S+)", (ROOT / "constraints.txt").read_text(), re.M)
+
+    script = f'DEVICE={device}; pip() {{ echo "$@"; }}; {step}'
+    calls = subprocess.check_output(["sh", "-c", script], cwd=ROOT, text=True).splitlines()
+
+    swap = [
+        "uninstall --yes onnxruntime",
+        f"install --constraint constraints.txt onnxruntime-gpu[cuda,cudnn]{pin}",
+    ]
+    assert calls == (swap if device == "cuda" else [])
+
+
+def on_host(service, path):
+    """The file in the repository that a container sees at `path`."""
+    (mount,) = (it.split(":") for it in mounts(service) if it.endswith(":ro"))
+    return mount[0] / Path(path).relative_to(mount[1])
+
+
+def test_prometheus_looks_up_every_service_that_has_metrics(services):
+    path = services["prometheus"]["command"][0].removeprefix("--config.file=")
+    (job,) = yaml.safe_load(on_host(services["prometheus"], path).read_text())["scrape_configs"]
+    (lookup,), (naming,) = job["dns_sd_configs"], job["relabel_configs"]
+    ports = {n: s.get("environment", {}).get("TXHOUND_METRICS_PORT") for n, s in services.items()}
+
+    assert dict.fromkeys(lookup["names"], str(lookup["port"])) == {
+        name: port for name, port in ports.items() if port
+    }
+    named = {re.fullmatch(naming["regex"], name)[1] for name in lookup["names"]}
+    assert named == {"follow", *STAGES}
+
+
+def test_grafana_finds_its_files_and_admits_nobody_unasked(services):
+    grafana = services["grafana"]
+    variables = grafana["environment"]
+    provisioning = on_host(grafana, variables["GF_PATHS_PROVISIONING"])
+    used = re.findall(r": \$(\w+)", "".join(p.read_text() for p in provisioning.glob("*/*.yml")))
+
+    assert sorted(used) == ["DASHBOARDS_DIR", "PROMETHEUS_URL"]
+    assert variables["PROMETHEUS_URL"] == "http://prometheus:9090"
+    assert len(list(on_host(grafana, variables["DASHBOARDS_DIR"]).glob("*.json"))) == 3
+    assert on_host(grafana, variables["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"]).is_file()
+    assert variables["GF_AUTH_ANONYMOUS_ENABLED"] == variables["GF_USERS_ALLOW_SIGN_UP"] == "false"
+
+
+@pytest.mark.parametrize("password", ["", "for-grafana-alone"])
+def test_grafana_starts_only_with_a_password_that_no_other_service_gets(password):
+    ending = render(NEO4J_PASSWORD=PASSWORD, GRAFANA_PASSWORD=password)
+    services = yaml.safe_load(ending.stdout)["services"]
+    grafana = services.pop("grafana")
+    *shell, script = grafana["entrypoint"]
+    script = script.replace("$$", "$").replace("exec /run.sh", "echo started")
+
+    ending = subprocess.run(
+        [*shell, script], env=grafana["environment"], capture_output=True, text=True
+    )
+
+    assert (ending.stdout == "started\n") == bool(password)
+    assert ("set GRAFANA_PASSWORD" in ending.stderr) != bool(password)
+    assert "for-grafana-alone" not in str(services)
 
 
 def test_nothing_ties_the_scorer_to_one_container(services):
@@ -139,7 +216,7 @@ def test_tools_run_on_request_and_cannot_change_the_data(services):
     assert f"{ROOT / 'data'}:/data:ro" in mounts(services["tools"])
 
 
-@pytest.mark.parametrize("name", [*STAGES, "tools"])
+@pytest.mark.parametrize("name", [*STAGES, "scorer-gpu", "tools"])
 def test_txhound_runs_without_root_or_capabilities(services, name):
     last_stage = (ROOT / services[name]["build"]["dockerfile"]).read_text().split("\nFROM ")[-1]
 
