@@ -38,9 +38,10 @@ def increase(by: str, counter: str, over: str = "$__interval") -> str:
 
 
 def quantiles(by: str, histogram: str, only: str = "", *shares: float) -> dict[str, str]:
+    """Without the series that had no event, whose quantile is NaN."""
     buckets = rate(f"le, {by}", f"{histogram}_bucket{only}")
     return {
-        f"{{{{{by}}}}} p{share * 100:.0f}": f"histogram_quantile({share}, {buckets})"
+        f"{{{{{by}}}}} p{share * 100:.0f}": f"histogram_quantile({share}, {buckets}) > 0"
         for share in shares or (0.5, 0.99)
     }
 

@@ -44,7 +44,13 @@ def counts(title: str, about: str, queries: Queries, colours: Mapping[str, str] 
 def stat(title: str, about: str, unit: str, queries: Queries, **limits: float) -> Json:
     """The value now: a series that has ended shows no old value."""
     panel = _panel("stat", title, about, unit, queries, limits)
-    panel["fieldConfig"]["defaults"]["decimals"] = 1 if unit == "s" else 0
+    defaults = panel["fieldConfig"]["defaults"]
+    defaults["decimals"] = 1 if unit == "s" else 0
+    # "No data" takes the first step's colour, and must not look like good news.
+    defaults["thresholds"]["steps"][:1] = [
+        {"color": "gray", "value": None},
+        {"color": "green", "value": 0},
+    ]
     panel["options"] = {
         "reduceOptions": _LATEST,
         "textMode": "value_and_name" if any(queries) else "value",

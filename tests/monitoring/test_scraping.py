@@ -37,7 +37,7 @@ def samples(stack, name, metric, **labels):
 
 def without_data(prometheus):
     def has_data(legend, query):
-        # In a container NVML may not know the process, and on the CPU it has no VRAM.
+        # These scorers run on the CPU, so their own VRAM is NaN.
         is_number = math.isfinite if "vram_own" not in query else lambda _: True
         named = set(re.findall(r"{{(\w+)}}", legend))
         return any(is_number(v) and named <= set(labels) for labels, v in prometheus.query(query))
