@@ -1,7 +1,11 @@
 """Runs the stages in one process: features and rules, then the scorer, then the alerter."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
 
 from txhound.alerts.alerter import Alerter
 from txhound.alerts.finding import Finding
@@ -20,6 +24,11 @@ from txhound.scoring.contract_scorer import ContractScorer
 from txhound.scoring.scorer import Scorer
 from txhound.settings import Settings
 from txhound.stages import CONTRACTS, RULES, State, Stateful, prefixed, unprefixed
+
+_Result = TypeVar("_Result")
+
+# In less, the two threads would mostly wait for each other's Python.
+_LEAST_ROWS_FOR_A_THREAD = 3000
 
 
 @dataclass(frozen=True)
@@ -60,13 +69,14 @@ class Pipeline:
 
     def process(self, batch: ChainBatch, *, final: bool = False) -> Outcome:
         """The first batch after a rollback is taken as all that replaces the orphaned blocks."""
-        captures = self.features.process(batch, final=final)
-        flagger, due = self.alerter.flagger, captures.milestones
-        wallets = due.compress(flagger.are_material(due))
-        tokens = self.tokens.process(batch, final=final)
-        scored = self.contract_scorer.score(tokens.take(tokens.can_alert()))
-        flagged = scored.take(self.contract_scorer.flags(scored))
-        signals, scores = self.rules.process(batch, final=final), self.scorer.score(wallets)
+        with beside(batch, partial(self.rules.process, batch, final=final)) as ruled:
+            captures = self.features.process(batch, final=final)
+            flagger, due = self.alerter.flagger, captures.milestones
+            wallets = due.compress(flagger.are_material(due))
+            tokens = self.tokens.process(batch, final=final)
+            scored = self.contract_scorer.score(tokens.take(tokens.can_alert()))
+            flagged = scored.take(self.contract_scorer.flags(scored))
+            scores, signals = self.scorer.score(wallets), ruled()
         suspects = wallets.compress(scores.combined >= flagger.manifest.threshold)
         findings = self.alerter.process(
             wallets,
@@ -95,3 +105,13 @@ class Pipeline:
     def restore(self, state: State) -> None:
         for name, stage in self._stages.items():
             stage.restore(unprefixed(name, state))
+
+
+@contextmanager
+def beside(batch: ChainBatch, work: Callable[[], _Result]) -> Iterator[Callable[[], _Result]]:
+    """Gives a way to get the result. The work on a large batch starts now, on another core."""
+    if batch.rows < _LEAST_ROWS_FOR_A_THREAD:
+        yield work
+        return
+    with ThreadPoolExecutor(1) as thread:
+        yield thread.submit(work).result

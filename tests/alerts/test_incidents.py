@@ -252,3 +252,14 @@ def test_after_a_reorg_and_a_restart_the_open_findings_are_those_of_the_final_ch
     for uid in {finding.uid for finding in sent}:
         revisions = [finding.revision for finding in sent if finding.uid == uid]
         assert revisions == list(range(1, len(revisions) + 1))
+
+
+def test_withdrawing_the_label_that_a_finding_rests_on_closes_it(fixed_bundle):
+    pipeline, label = a_pipeline(fixed_bundle), a_label(an_address("listed"))
+    pipeline.relabel([label])
+    (raised,) = findings_of(pipeline, a_chain().pay("listed", "mule", 5).records())
+
+    withdrawal = {"withdrawal": Withdrawal(by_analyst=True), "decided_at_ms": 9}
+    (closed,) = pipeline.relabel([msgspec.structs.replace(label, **withdrawal)])
+
+    assert (raised.detectors, closed.uid, closed.turn) == (["exposure"], raised.uid, Turn.CLEARED)

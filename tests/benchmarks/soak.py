@@ -24,7 +24,7 @@ def rows(_):
     for batch in dense_blocks(TRANSACTIONS, rows=12_500 // 300 * 300):
         started = time.perf_counter()
         pipeline.process(batch)
-        size = process.memory_info().rss, len(pipeline.features.wallets)
+        size = process.memory_info().rss, pipeline.features.tracked
         log.append((len(batch.transactions), time.perf_counter() - started, *size))
     # The first batch loads the kernels.
     counts, seconds, resident, tracked = np.array(log[1:]).T
@@ -65,7 +65,7 @@ def snapshot(pipeline):
         writing = timed(lambda: write_snapshot(file, pipeline.chain, state))
         megabytes = file.tell() / 1e6
     yield Row(
-        f"A snapshot of {len(pipeline.features.wallets):,} addresses holds up the stream",
+        f"A snapshot of {pipeline.features.tracked:,} addresses holds up the stream",
         f"{pause:.1f} s",
         f"then {writing:.1f} s to write {megabytes:,.0f} MB, beside the stream",
         f"{ETHEREUM_BLOCK_SECONDS} s",

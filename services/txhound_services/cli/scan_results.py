@@ -73,7 +73,7 @@ class ScanResults:
             f"Scanned {job.scanned.transactions:,} transactions and "
             f"{job.scanned.token_transfers:,} token transfers "
             f"in {seconds:.1f} s; skipped {job.source.skipped:,} rows. "
-            f"Tracking {len(job.pipeline.features.wallets):,} addresses and "
+            f"Tracking {job.pipeline.features.tracked:,} addresses and "
             f"{len(job.pipeline.tokens.tokens):,} tokens; "
             f"evicted {self._evicted:,}. "
             f"Raised {_counted(self._alerts, 'alert')} on {_counted(len(self._open), 'finding')}"

@@ -170,7 +170,7 @@ class ChainFeatures(StatefulHandler):
         self._switchboard.reached(max(self._stage.last_block, source.last_block) + 1)
         metrics.TRANSACTIONS.labels(chain).inc(len(records.transactions))
         metrics.EVICTIONS.labels(chain).inc(len(captures.evicted))
-        metrics.TRACKED_ADDRESSES.labels(chain).set(len(self._stage.wallets))
+        metrics.TRACKED_ADDRESSES.labels(chain).set(self._stage.tracked)
         metrics.TRACKED_CONTRACTS.labels(chain).set(len(self._tokens.tokens))
         metrics.LAST_BLOCK.labels(chain).set(max(self._stage.last_block, source.last_block))
 

@@ -97,6 +97,9 @@ class Incident:
 
 
 def stands(lead: Lead, roster: Roster, seconds: int) -> bool:
+    listed = lead.listed if isinstance(lead, Signal) else None
+    if listed and roster.is_delisted(bytes.fromhex(listed[2:])):
+        return False
     return not any(roster.is_cleared(bytes.fromhex(it[2:]), seconds) for it in lead.suspects)
 
 

@@ -55,6 +55,8 @@ class Signal:
     block_timestamp: int
     ties: tuple[str, ...]
     """Whatever shares one of these is in the same finding. The first makes a new finding's id."""
+    listed: str | None = None
+    """The suspect on whose fraud label it rests. It falls with that label."""
 
     @property
     def subject(self) -> str:

@@ -11,7 +11,7 @@ _MOST_REASONS = 100
 _REASONS_DESCRIBED = 8
 _PREFACES = {
     Turn.ORPHANED: "Closed: a reorg removed the blocks that raised this finding.",
-    Turn.CLEARED: "Closed: a verdict or a list has cleared its suspect.",
+    Turn.CLEARED: "Closed: its suspect was cleared, or the label that it rested on was withdrawn.",
     Turn.MERGED: "Closed: it is now part of finding {}.",
     Turn.RESTATED: "A reorg removed the blocks of the last update. The finding stands as before.",
     Turn.RELABELLED: "A label on one of its suspects has changed.",

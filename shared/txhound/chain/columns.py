@@ -1,5 +1,7 @@
 """Arrow columns of fixed-width bytes as numpy arrays."""
 
+from functools import reduce
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,7 +18,9 @@ def byte_matrix(column: pa.ChunkedArray) -> NDArray[np.uint8]:
     width = column.type.byte_width
     if len(column) == 0:
         return np.empty((0, width), np.uint8)
-    values = pc.fill_null(column, pa.scalar(bytes(width), column.type)).combine_chunks()
+    if column.null_count:
+        column = pc.fill_null(column, pa.scalar(bytes(width), column.type))
+    values = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     flat = np.frombuffer(values.buffers()[1], np.uint8, len(values) * width, values.offset * width)
     return flat.reshape(-1, width)
 
@@ -42,4 +46,9 @@ def _weighed(amounts: NDArray[np.uint8], limb_weights: list[float]) -> NDArray[n
 def exceeds(amounts_wei: NDArray[np.uint8], limit_wei: int) -> NDArray[np.bool_]:
     """An exact comparison of rows of big-endian uint256 with a limit below 2**64."""
     limbs = amounts_wei.view(">u8")
-    return np.asarray(limbs[:, :3].any(axis=1) | (limbs[:, 3] > limit_wei))
+    return np.asarray(((limbs[:, 0] | limbs[:, 1] | limbs[:, 2]) > 0) | (limbs[:, 3] > limit_wei))
+
+
+def is_nonzero(words: NDArray[np.unsignedinteger]) -> NDArray[np.bool_]:
+    """For each row. Several times faster than `any` along a short axis."""
+    return np.asarray(reduce(np.bitwise_or, words.T) > 0)

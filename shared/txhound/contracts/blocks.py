@@ -7,13 +7,13 @@ from numpy.typing import NDArray
 
 from txhound.contracts.behaviour import count, enter_block, move
 from txhound.contracts.graph import copy_words, lightest_holder, place_of, vacate
-from txhound.contracts.holdings import leave, sit, strongest_links
+from txhound.contracts.holdings import Heads, leave, sit, strongest_links
 from txhound.contracts.layout import MOST_RELATED, NO_GRAPH, PLACES
 from txhound.contracts.milestones import reach_milestone
 from txhound.contracts.moves import settle
-from txhound.features.compiled import compiled
+from txhound.features.compiled import allocating, compiled
 from txhound.features.layout import Record, Records
-from txhound.features.table import Addresses, Index, find_or_add
+from txhound.features.table import Addresses, Index, find_or_add, size_of
 
 
 class Tray(NamedTuple):
@@ -27,12 +27,12 @@ class Tray(NamedTuple):
     """How many captures and how many graphs it holds."""
 
 
-@compiled
+@allocating
 def apply_blocks(
     transfers: Records,
     storage: Records,
     index: Index,
-    heads: Index,
+    heads: Heads,
     salt: Addresses,
     seats: Records,
     most_tokens: int,
@@ -47,7 +47,7 @@ def apply_blocks(
     rows, is_latest = np.empty(len(transfers), np.int64), np.empty(len(transfers), np.bool_)
     came, went = np.empty(PLACES), np.empty(PLACES)
     done = 0
-    while done < len(transfers) and (done == 0 or len(index) <= most_tokens):
+    while done < len(transfers) and (done == 0 or size_of(index) <= most_tokens):
         block, active = transfers[done]["block"], 0
         while done < len(transfers) and transfers[done]["block"] == block:
             end = done + 1
@@ -67,18 +67,18 @@ def apply_blocks(
     return done
 
 
-@compiled
+@allocating
 def capture_rows(storage: Records, seats: Records, rows: NDArray[np.int64], tray: Tray) -> None:
     for row in rows:
         _capture(storage, seats, row, np.False_, tray)
 
 
-@compiled
+@allocating
 def _apply(
     token: Record,
     row: int,
     transfers: Records,
-    heads: Index,
+    heads: Heads,
     salt: Addresses,
     seats: Records,
     came: NDArray[np.float64],
@@ -105,13 +105,13 @@ def _apply(
     token.blocks += 1
 
 
-@compiled
+@allocating
 def _admit(
     token: Record,
     row: int,
     wallet: Addresses,
     spared: int,
-    heads: Index,
+    heads: Heads,
     salt: Addresses,
     seats: Records,
 ) -> int:
@@ -129,7 +129,7 @@ def _admit(
     return place
 
 
-@compiled
+@allocating
 def _capture(storage: Records, seats: Records, row: int, is_due: np.bool_, tray: Tray) -> None:
     capture: Record = tray.captures[tray.sizes[0]]
     tray.sizes[0] += 1

@@ -4,13 +4,17 @@ It follows from the token records alone, so it needs no snapshot or undo journal
 wallet's seats form a doubly linked list, where a seat is `row * PLACES + place`.
 """
 
+from typing import Any, TypeAlias
+
 import numpy as np
+from numba import types
+from numba.typed import Dict
 from numpy.typing import NDArray
 
 from txhound.contracts.layout import MOST_RELATED, PLACES, VOID
-from txhound.features.compiled import compiled
+from txhound.features.compiled import allocating, compiled
 from txhound.features.layout import Record, Records
-from txhound.features.table import Addresses, Index, find, key_of
+from txhound.features.table import Addresses
 
 MOST_HOLDINGS = 16
 """A wallet in more graphs is a hub, such as a router or a bot, and links nothing."""
@@ -19,34 +23,56 @@ SEAT = np.dtype([("next", "i4"), ("previous", "i4")])
 
 _NONE = -1
 _SAME_CREATOR = 1000
+_KEY = types.UniTuple(types.int64, 5)
+
+Heads: TypeAlias = Any
+"""A numba dictionary from a wallet to the first of its seats."""
+
+
+# The dictionary is only ever touched from cached kernels: using its methods from Python would
+# compile them anew in every process.
+@allocating
+def new_heads() -> Heads:
+    return Dict.empty(_KEY, types.int64)
 
 
 @compiled
-def sit(heads: Index, salt: Addresses, seats: Records, wallet: Addresses, seat: int) -> None:
-    head = find(heads, salt, wallet)
+def _key_of(salt: Addresses, address: Addresses) -> tuple[np.int64, ...]:
+    return (
+        np.int64(address[0] ^ salt[0]),
+        np.int64(address[1] ^ salt[1]),
+        np.int64(address[2] ^ salt[2]),
+        np.int64(address[3] ^ salt[3]),
+        np.int64(address[4] ^ salt[4]),
+    )
+
+
+@allocating
+def sit(heads: Heads, salt: Addresses, seats: Records, wallet: Addresses, seat: int) -> None:
+    head = int(heads.get(_key_of(salt, wallet), _NONE))
     seats[seat]["next"], seats[seat]["previous"] = head, _NONE
     if head != _NONE:
         seats[head]["previous"] = seat
-    heads[key_of(salt, wallet)] = seat
+    heads[_key_of(salt, wallet)] = seat
 
 
-@compiled
-def leave(heads: Index, salt: Addresses, seats: Records, wallet: Addresses, seat: int) -> None:
+@allocating
+def leave(heads: Heads, salt: Addresses, seats: Records, wallet: Addresses, seat: int) -> None:
     after, before = seats[seat]["next"], seats[seat]["previous"]
     if after != _NONE:
         seats[after]["previous"] = before
     if before != _NONE:
         seats[before]["next"] = after
     elif after != _NONE:
-        heads[key_of(salt, wallet)] = after
+        heads[_key_of(salt, wallet)] = after
     else:
-        del heads[key_of(salt, wallet)]
+        del heads[_key_of(salt, wallet)]
 
 
-@compiled
+@allocating
 def reseat(
     storage: Records,
-    heads: Index,
+    heads: Heads,
     salt: Addresses,
     seats: Records,
     rows: NDArray[np.int64],
@@ -62,7 +88,7 @@ def reseat(
                 leave(heads, salt, seats, token.holders[place].address, row * PLACES + place)
 
 
-@compiled
+@allocating
 def strongest_links(
     storage: Records, seats: Records, row: int
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:

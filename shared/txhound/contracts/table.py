@@ -3,16 +3,16 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from txhound.contracts.holdings import SEAT, reseat
+from txhound.contracts.holdings import SEAT, new_heads, reseat
 from txhound.contracts.layout import PLACES, TOKEN
 from txhound.features.layout import Records
-from txhound.features.table import Addresses, RecordTable, new_index
+from txhound.features.table import Addresses, RecordTable
 
 
 class TokenTable(RecordTable):
     def __init__(self, expected: int) -> None:
         super().__init__(expected, TOKEN)
-        self.heads = new_index()
+        self.heads = new_heads()
         self.seats: Records = np.zeros(expected * PLACES, SEAT)
 
     def reserve(self, more: int) -> None:

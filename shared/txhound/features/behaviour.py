@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from txhound.features.compiled import compiled
 from txhound.features.events import Kind
 from txhound.features.layout import Record
@@ -14,6 +16,8 @@ ROUND_DIGITS = 2
 MOST_DIGITS = 9
 # What floating point may leave of a balance that was spent exactly.
 _ROUNDING_COINS = 1e-9
+_MOST_EXPONENT = 30
+_POWERS_OF_TEN = np.array([10.0**n for n in range(-_MOST_EXPONENT, _MOST_EXPONENT + 1)])
 
 
 @compiled
@@ -24,7 +28,7 @@ def note_activity(wallet: Record, event: Record) -> None:
         wallet.sessions = 1
     else:
         interval = _seconds_between(wallet.last_time, event.time)
-        _add_sample(wallet.log_interval, math.log1p(interval), wallet.activity)
+        _add_sample(wallet.log_interval, log1p(interval), wallet.activity)
         wallet.longest_interval = max(wallet.longest_interval, interval)
         wallet.last_interval = interval
         wallet.sessions += interval > DAY_SECONDS
@@ -47,7 +51,7 @@ def note_signed(wallet: Record, event: Record) -> None:
 
 
 @compiled
-def note_payment_in(wallet: Record, event: Record) -> None:
+def note_payment_in(wallet: Record, event: Record, digits: int) -> None:
     pause = _seconds_between(wallet.incoming.last_time, wallet.last_time)
     wallet.hour_load = wallet.hour_load * math.exp(-pause / HOUR_SECONDS) + 1
     wallet.hour_peak = max(wallet.hour_peak, wallet.hour_load)
@@ -58,11 +62,12 @@ def note_payment_in(wallet: Record, event: Record) -> None:
     wallet.run_in += 1
     wallet.longest_run_in = max(wallet.longest_run_in, wallet.run_in)
     wallet.calls_in += event.is_call
-    _add_payment(wallet, wallet.incoming, wallet.outgoing, event.amount, fingerprint(event.actor))
+    peer = fingerprint(event.actor)
+    _add_payment(wallet, wallet.incoming, wallet.outgoing, event.amount, digits, peer)
 
 
 @compiled
-def note_payment_out(wallet: Record, event: Record) -> None:
+def note_payment_out(wallet: Record, event: Record, digits: int) -> None:
     if wallet.balance > _ROUNDING_COINS:
         covered = min(event.amount, wallet.balance)
         delay = _seconds_between(wallet.incoming.last_time, wallet.last_time)
@@ -73,31 +78,41 @@ def note_payment_out(wallet: Record, event: Record) -> None:
         wallet.balance -= covered
         if wallet.run_in > 0:
             wallet.turns += 1
-            _add_sample(wallet.log_turn_delay, math.log1p(delay), wallet.turns)
+            _add_sample(wallet.log_turn_delay, log1p(delay), wallet.turns)
     wallet.run_in = 0
-    _add_payment(wallet, wallet.outgoing, wallet.incoming, event.amount, fingerprint(event.target))
+    peer = fingerprint(event.target)
+    _add_payment(wallet, wallet.outgoing, wallet.incoming, event.amount, digits, peer)
+
+
+@compiled
+def log1p(value: float) -> float:
+    """Several times faster than `math.log1p`, and as exact as single precision can hold."""
+    return math.log(1.0 + value)
 
 
 @compiled
 def significant_digits(amount: float) -> int:
     """Of an amount as a person would type it: 2 for 1.5 and for 2500."""
-    scaled = amount / 10.0 ** math.floor(math.log10(amount))
+    exponent = min(max(math.floor(math.log10(amount)), -_MOST_EXPONENT), _MOST_EXPONENT)
+    scaled = amount / _POWERS_OF_TEN[exponent + _MOST_EXPONENT]
     for digits in range(1, MOST_DIGITS):
-        if abs(scaled - round(scaled)) < 1e-13 * scaled:
+        if abs(scaled - np.rint(scaled)) < 1e-13 * scaled:
             return digits
         scaled *= 10
     return MOST_DIGITS
 
 
 @compiled
-def _add_payment(wallet: Record, flow: Record, opposite: Record, amount: float, peer: int) -> None:
+def _add_payment(
+    wallet: Record, flow: Record, opposite: Record, amount: float, digits: int, peer: int
+) -> None:
     if flow.count == 0:
         flow.first_time = wallet.last_time
         flow.first_amount = amount
         flow.smallest = amount
     else:
         interval = _seconds_between(flow.last_time, wallet.last_time)
-        _add_sample(flow.log_interval, math.log1p(interval), flow.count)
+        _add_sample(flow.log_interval, log1p(interval), flow.count)
         flow.repeated_amounts += abs(amount - flow.last_amount) <= 0.01 * amount
     flow.count += 1
     flow.total += amount
@@ -106,7 +121,6 @@ def _add_payment(wallet: Record, flow: Record, opposite: Record, amount: float, 
     flow.largest = max(flow.largest, amount)
     flow.smallest = min(flow.smallest, amount)
     _add_sample(flow.log_amount, math.log(amount), flow.count)
-    digits = significant_digits(amount)
     flow.digits += digits
     flow.round_amounts += digits <= ROUND_DIGITS
     if add_peer(flow, peer) and remembers(opposite, peer):

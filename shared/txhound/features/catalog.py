@@ -1,6 +1,7 @@
 """Every wallet feature, declared once. None depends on a date, a block number or an identity."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,7 +43,7 @@ def _age(wallets: Records) -> Column:
 
 
 def _top_share(wallets: Records, paid: str, total: Column) -> Column:
-    return np.minimum(ratio(wallets["neighbours"][paid].max(axis=1), total), 1)
+    return np.minimum(ratio(reduce(np.maximum, wallets["neighbours"][paid].T), total), 1)
 
 
 # fmt: off

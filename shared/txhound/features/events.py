@@ -5,13 +5,14 @@ log a transfer in its name. So a wallet is changed only by what it signed and by
 """
 
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from txhound.chain.columns import byte_matrix, coins, exceeds
+from txhound.chain.columns import byte_matrix, coins, exceeds, is_nonzero
 from txhound.chain.networks import NETWORKS, Chain
 from txhound.chain.records import ChainBatch
 from txhound.features.layout import ADDRESS, WORD, Records, joined
@@ -57,24 +58,37 @@ EVENT = np.dtype(
 def wallet_events(batch: ChainBatch, chain: Chain) -> Records:
     """The batch as events, by block and then by transaction."""
     dust_wei = NETWORKS[chain].dust_wei
-    transactions = batch.transactions.filter(signed_by_users(batch.transactions, chain))
-    events = joined(
-        [
-            _transactions(transactions, dust_wei),
-            _events(_deployments(transactions), Kind.DEPLOYED, "contract_address"),
-            _internal_payments(batch.internal_transfers, dust_wei),
-            *_own_token_transfers(batch.token_transfers, transactions),
-            _events(batch.logs, Kind.LOGGED, "address"),
-            _events(batch.token_transfers, Kind.LOGGED, "token_address"),
-        ],
-        EVENT,
-    )
-    return events.take(np.lexsort((events["position"], events["block"])))
+    transactions = rows_where(batch.transactions, signed_by_users(batch.transactions, chain))
+    parts = [_transactions(transactions, dust_wei)]
+    if transactions["to_address"].null_count:
+        parts.append(_events(_deployments(transactions), Kind.DEPLOYED, "contract_address"))
+    if len(batch.internal_transfers):
+        parts.append(_internal_payments(batch.internal_transfers, dust_wei))
+    if len(batch.token_transfers):
+        parts += _own_token_transfers(batch.token_transfers, transactions)
+    for logged, emitter in ((batch.logs, "address"), (batch.token_transfers, "token_address")):
+        if len(logged):
+            parts.append(_events(logged, Kind.LOGGED, emitter))
+    return in_chain_order(parts)
+
+
+def in_chain_order(parts: list[Records]) -> Records:
+    """By `block` and `position`, and then in the order given."""
+    parts = [part for part in parts if len(part)] or parts[:1]
+    records = joined(parts, parts[0].dtype) if len(parts) > 1 else parts[0]
+    blocks, positions = records["block"].copy(), records["position"].copy()
+    if len(parts) == 1 and np.all((blocks[1:] > blocks[:-1]) | (positions[1:] >= positions[:-1])):
+        return records
+    return records.take(np.lexsort((positions, blocks)))
+
+
+def rows_where(table: pa.Table, is_wanted: NDArray[np.bool_]) -> pa.Table:
+    return table if is_wanted.all() else table.filter(is_wanted)
 
 
 def signed_by_users(transactions: pa.Table, chain: Chain) -> NDArray[np.bool_]:
     """Leaves out genesis allocations and the system transactions of Polygon and BSC."""
-    by_user = np.asarray(byte_matrix(transactions["from_address"]).any(axis=1))
+    by_user = is_nonzero(byte_matrix(transactions["from_address"]).view("<u4"))
     if chain is Chain.BSC:
         recipients = transactions["to_address"]
         to_system = pc.is_in(recipients, pa.array(_BSC_SYSTEM_CONTRACTS, recipients.type))
@@ -86,9 +100,11 @@ def _transactions(table: pa.Table, dust_wei: int) -> Records:
     events, to_another, above_dust = _transfers(table, Kind.EMPTY, dust_wei)
     events["gas_used"] = numbers_of(table["gas_used"], 0)
     events["is_call"] = numbers_of(pc.binary_length(table["selector"]), 0) >= 4
-    events["kind"][to_another & (events["amount"] > 0)] = Kind.DUST
-    events["kind"][to_another & above_dust] = Kind.PAYMENT
-    events["kind"][flags_of(pc.invert(table["succeeded"]))] = Kind.FAILURE
+    kinds = np.full(len(events), Kind.EMPTY, np.uint8)
+    kinds[to_another & (events["amount"] > 0)] = Kind.DUST
+    kinds[to_another & above_dust] = Kind.PAYMENT
+    kinds[flags_of(pc.invert(table["succeeded"]))] = Kind.FAILURE
+    events["kind"] = kinds
     return events
 
 
@@ -143,8 +159,12 @@ def _events(table: pa.Table, kind: Kind, actor: str) -> Records:
 
 
 def flags_of(column: pa.ChunkedArray) -> NDArray[np.bool_]:
-    return np.array(pc.fill_null(column, False).to_numpy(), np.bool_)
+    return np.array(_filled(column, False), np.bool_)
 
 
 def numbers_of(column: pa.ChunkedArray, unknown: int) -> NDArray[np.integer]:
-    return np.asarray(pc.fill_null(column, unknown).to_numpy())
+    return _filled(column, unknown)
+
+
+def _filled(column: pa.ChunkedArray, unknown: int) -> NDArray[Any]:
+    return np.asarray((pc.fill_null(column, unknown) if column.null_count else column).to_numpy())

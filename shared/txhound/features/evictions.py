@@ -5,6 +5,7 @@ from collections import deque
 import numpy as np
 
 from txhound.features.layout import ADDRESS, Records, address_words
+from txhound.features.table import RecordTable
 from txhound.stages import State
 
 # Making room for many records at once spreads the cost of searching the table.
@@ -13,17 +14,17 @@ _SPARE_SHARE = 64
 _ENTRY = np.dtype([("address", ADDRESS), ("block", "i8")])
 
 
-def idlest(records: Records, capacity: int) -> Records:
+def idlest(table: RecordTable, capacity: int) -> Records:
     """Copies of the records that have been idle longest, if there are too many in all."""
-    if len(records) <= capacity:
-        return records[:0].copy()
-    surplus = len(records) - capacity + capacity // _SPARE_SHARE
-    last_blocks = np.ascontiguousarray(records["last_block"])
+    if len(table) <= capacity:
+        return np.empty(0, table.storage.dtype)
+    surplus, rows = len(table) - capacity + capacity // _SPARE_SHARE, table.rows
+    last_blocks = table.storage["last_block"][rows]
     cutoff = np.partition(last_blocks, surplus - 1)[surplus - 1]
-    rows = np.flatnonzero(last_blocks <= cutoff)
+    rows, last_blocks = rows[last_blocks <= cutoff], last_blocks[last_blocks <= cutoff]
     # Ties go by address, since the order of rows differs after a restore or a rollback.
-    order = np.lexsort((*records["address"][rows].T, last_blocks[rows]))
-    return records.take(rows[order[:surplus]])
+    order = np.lexsort((*table.storage["address"][rows].T, last_blocks))
+    return table.take(rows[order[:surplus]])
 
 
 class EvictionLog:

@@ -13,7 +13,7 @@ from txhound.features.layout import Records, address_words, joined
 from txhound.features.table import Addresses, RecordTable
 from txhound.stages import BEFORE_GENESIS, State, UndoFloor, Usage
 
-EVENTS_PER_CALL = 16_384
+EVENTS_PER_CALL = 32_768
 """Bounds the scratch space of one kernel call, whatever the size of the batch."""
 
 _Table = TypeVar("_Table", bound=RecordTable)
@@ -37,10 +37,14 @@ class RecordKeeper(ABC, Generic[_Table, _Captured]):
     def usage(self) -> Usage:
         return Usage(len(self._table), self._capacity, self._evicted_in_all)
 
+    @property
+    def tracked(self) -> int:
+        return len(self._table)
+
     def lookup(self, address: bytes) -> Records:
         """A copy of the address's record, or an empty array when it is not tracked."""
         rows = self._table.rows_of(address_words([address]))
-        return self._table.storage[rows[rows >= 0]]
+        return self._table.take(rows[rows >= 0])
 
     def evicted_at(self, address: bytes) -> int | None:
         """The block that last evicted the address, if that is still remembered."""
@@ -55,7 +59,7 @@ class RecordKeeper(ABC, Generic[_Table, _Captured]):
     def snapshot(self) -> State:
         dtype = self._table.storage.dtype
         return {
-            self._STORED_AS: joined([self._table.records], dtype),
+            self._STORED_AS: self._table.copy_all(),
             "last_block": np.array(self.last_block),
             **self._floor.snapshot(),
             **self._evictions.snapshot(),
@@ -110,7 +114,7 @@ class RecordKeeper(ABC, Generic[_Table, _Captured]):
     def _apply_undoably(self, block_events: Records) -> tuple[int, _Captured, Records]:
         addresses = self._touched_by(block_events)
         rows = self._table.rows_of(addresses)
-        before = self._table.storage.take(np.unique(rows[rows >= 0]))
+        before = self._table.take(np.unique(rows[rows >= 0]))
         done, captured, evicted = self._apply(block_events)
         overwritten = joined([evicted, before], before.dtype)
         self._journal.add(Undo(int(block_events[0]["block"]), overwritten, addresses[rows < 0]))
@@ -118,7 +122,7 @@ class RecordKeeper(ABC, Generic[_Table, _Captured]):
 
     def _apply(self, events: Records) -> tuple[int, _Captured, Records]:
         done, captured = self._fold(events)
-        evicted = idlest(self._table.records, self._capacity)
+        evicted = idlest(self._table, self._capacity)
         if len(evicted):
             self._table.remove(evicted["address"])
             self._evictions.add(evicted, int(events[done - 1]["block"]))

@@ -5,11 +5,10 @@ they were at the latest payment between the two. That is all a two-layer GCN nee
 first aggregation is linear; and a wallet's graph changes only when the wallet itself is active.
 """
 
-import math
-
 import numpy as np
 from numpy.typing import NDArray
 
+from txhound.features.behaviour import log1p
 from txhound.features.compiled import compiled
 from txhound.features.layout import FANOUT, PROFILE, Record
 
@@ -95,14 +94,14 @@ def _write_profile(wallet: Record, profile: NDArray[np.float32]) -> None:
     sending_seconds = float(wallet.last_signed_time - wallet.first_signed_time)
     mean_sent = _mean(wallet.outgoing.total, wallet.outgoing.count)
     mean_in = _mean(wallet.incoming.total, wallet.incoming.count)
-    profile[_MEAN_SENT] = math.log1p(mean_sent / COIN_RESOLUTION)
-    profile[_MEAN_GAS] = math.log1p(_mean(wallet.gas_total, wallet.gas_reports))
-    profile[_MEAN_SEND_INTERVAL] = math.log1p(_mean(sending_seconds, wallet.signed - 1.0))
-    profile[_TRANSACTIONS_SENT] = math.log1p(wallet.signed)
-    profile[_PAYMENTS_IN] = math.log1p(wallet.incoming.count)
-    profile[_MEAN_IN] = math.log1p(mean_in / COIN_RESOLUTION)
-    profile[_DISTINCT_SENDERS] = math.log1p(wallet.incoming.peers)
-    profile[_DISTINCT_RECIPIENTS] = math.log1p(wallet.outgoing.peers)
+    profile[_MEAN_SENT] = log1p(mean_sent / COIN_RESOLUTION)
+    profile[_MEAN_GAS] = log1p(_mean(wallet.gas_total, wallet.gas_reports))
+    profile[_MEAN_SEND_INTERVAL] = log1p(_mean(sending_seconds, wallet.signed - 1.0))
+    profile[_TRANSACTIONS_SENT] = log1p(wallet.signed)
+    profile[_PAYMENTS_IN] = log1p(wallet.incoming.count)
+    profile[_MEAN_IN] = log1p(mean_in / COIN_RESOLUTION)
+    profile[_DISTINCT_SENDERS] = log1p(wallet.incoming.peers)
+    profile[_DISTINCT_RECIPIENTS] = log1p(wallet.outgoing.peers)
 
 
 @compiled
@@ -112,7 +111,8 @@ def _write_second_hop(peer: Record, entry: Record) -> None:
         listed_volume += peer.neighbours[place].paid_in + peer.neighbours[place].paid_out
     entry.second_hop_weight = listed_volume / (peer.incoming.total + peer.outgoing.total)
     second_hop = entry.second_hop
-    second_hop[:] = 0
+    for i in range(len(PROFILE)):
+        second_hop[i] = 0
     for place in range(peer.neighbour_count):
         further = peer.neighbours[place]
         share = (further.paid_in + further.paid_out) / listed_volume

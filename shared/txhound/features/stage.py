@@ -10,7 +10,8 @@ from txhound.features.blocks import apply_blocks
 from txhound.features.events import EVENT, wallet_events
 from txhound.features.keeper import EVENTS_PER_CALL, RecordKeeper
 from txhound.features.layout import WALLET, Records, joined
-from txhound.features.table import Addresses, RecordTable
+from txhound.features.table import Addresses
+from txhound.features.wallets import WalletTable, words_of
 from txhound.stages import BEFORE_GENESIS
 
 # The table is laid out in advance up to this size, and grows by copying beyond it.
@@ -25,12 +26,13 @@ class Captures:
     evicted: Records
 
 
-class FeatureStage(RecordKeeper[RecordTable, Records]):
+class FeatureStage(RecordKeeper[WalletTable, Records]):
     _STORED_AS = "wallets"
 
     def __init__(self, chain: Chain, *, max_addresses: int, undo_blocks: int = 0) -> None:
         super().__init__(max_addresses, undo_blocks)
         self._chain = chain
+        self._scratch: Records = np.empty(0, WALLET)
 
     @classmethod
     def warm_up(cls) -> None:
@@ -43,16 +45,18 @@ class FeatureStage(RecordKeeper[RecordTable, Records]):
 
     @property
     def wallets(self) -> Records:
-        """Every tracked wallet, in no order. A view, valid until the stage next changes."""
+        """A copy of every tracked wallet, in no order."""
         return self._table.records
 
     def process(self, batch: ChainBatch, *, final: bool = False) -> Captures:
         """Applies whole blocks that follow those already applied. `final` ones cannot be undone."""
         calls = list(self._advance(batch, wallet_events(batch, self._chain), final=final))
+        if len(calls) == 1:
+            return Captures(*calls[0])
         return Captures(joined(due for due, _ in calls), joined(gone for _, gone in calls))
 
-    def _empty_table(self) -> RecordTable:
-        return RecordTable(min(self._capacity, _MOST_PREALLOCATED) + 4 * EVENTS_PER_CALL)
+    def _empty_table(self) -> WalletTable:
+        return WalletTable(min(self._capacity, _MOST_PREALLOCATED) + 4 * EVENTS_PER_CALL)
 
     def _touched_by(self, events: Records) -> Addresses:
         return np.concatenate([events["actor"], events["target"]])
@@ -60,8 +64,10 @@ class FeatureStage(RecordKeeper[RecordTable, Records]):
     def _fold(self, events: Records) -> tuple[int, Records]:
         table, room = self._table, 2 * len(events)
         table.reserve(room)
-        touched, milestones = np.empty(room, np.int64), np.empty(room, WALLET)
+        if room > len(self._scratch):
+            self._scratch = np.empty(2 * room, WALLET)
+        touched, milestones = np.empty(room, np.int64), self._scratch
         done, captured = apply_blocks(
-            events, table.storage, table.index, table.salt, self._capacity, touched, milestones
+            events, table.arena, self._capacity, touched, words_of(milestones)
         )
         return done, joined([milestones[:captured]])

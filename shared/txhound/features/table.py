@@ -1,22 +1,25 @@
 """Records, packed at the front of one array and found by address."""
 
 import secrets
-from typing import Any, TypeAlias
 
 import numpy as np
-from numba import types
-from numba.typed import Dict
 from numpy.typing import NDArray
 
 from txhound.features.compiled import compiled
-from txhound.features.layout import ADDRESS, WALLET, Records
+from txhound.features.index import (
+    Addresses,
+    Index,
+    drop,
+    enter,
+    repoint,
+    row_at,
+    size_of,
+    slot_of,
+    with_room,
+)
+from txhound.features.layout import ADDRESS, WALLET, Records, joined
 
-Index: TypeAlias = Any
-"""A numba dictionary from an address to its row."""
-
-Addresses: TypeAlias = NDArray[np.uint32]
-
-_KEY = types.UniTuple(types.int64, 5)
+__all__ = ["Addresses", "Index", "RecordTable", "find_or_add", "size_of"]
 
 
 class RecordTable:
@@ -25,20 +28,31 @@ class RecordTable:
     def __init__(self, expected: int, dtype: np.dtype[np.void] = WALLET) -> None:
         # The system commits zeroed pages only as they are written to.
         self.storage: Records = np.zeros(expected, dtype)
-        self.index = new_index()
+        self.index = with_room(None, 0)
         # Without a secret, an attacker could pay addresses chosen to collide in the index.
         self.salt: Addresses = np.frombuffer(bytearray(secrets.token_bytes(20)), ADDRESS)[0]
 
     def __len__(self) -> int:
-        return _size(self.index)
+        return int(self.index[-1])
 
     @property
     def records(self) -> Records:
-        """A view, valid until the table next changes."""
+        """Valid until the table next changes."""
         return self.storage[: len(self)]
 
+    @property
+    def rows(self) -> NDArray[np.int64]:
+        return np.arange(len(self))
+
+    def take(self, rows: NDArray[np.int64]) -> Records:
+        return self.storage.take(rows)
+
+    def copy_all(self) -> Records:
+        return joined([self.records], self.storage.dtype)
+
     def reserve(self, more: int) -> None:
-        needed = len(self) + more
+        """Call before a kernel may add that many. It may replace `storage` and `index`."""
+        self.index, needed = with_room(self.index, more), len(self) + more
         if needed > len(self.storage):
             larger = np.zeros(max(needed, len(self.storage) * 2), self.storage.dtype)
             larger[: len(self)] = self.records
@@ -46,7 +60,9 @@ class RecordTable:
 
     def rows_of(self, addresses: Addresses) -> NDArray[np.int64]:
         """-1 for an address that is not tracked."""
-        return _find_all(self.index, self.salt, np.ascontiguousarray(addresses))
+        rows = np.empty(len(addresses), np.int64)
+        _find_all(self.storage, self.index, self.salt, np.ascontiguousarray(addresses), rows)
+        return rows
 
     def put(self, records: Records) -> None:
         """Adds or overwrites."""
@@ -60,52 +76,20 @@ class RecordTable:
 
 
 @compiled
-def find(index: Index, salt: Addresses, address: Addresses) -> int:
-    return int(index.get(key_of(salt, address), -1))
-
-
-@compiled
 def find_or_add(storage: Records, index: Index, salt: Addresses, address: Addresses) -> int:
     """The caller has reserved room. Rows past the last record are always blank."""
-    row = find(index, salt, address)
-    if row < 0:
-        row = len(index)
-        index[key_of(salt, address)] = row
-        stored = storage[row]["address"]
-        for i in range(len(address)):
-            stored[i] = address[i]
-    return row
+    slot = slot_of(storage, index, salt, address)
+    if not index[slot]:
+        enter(storage, index, salt, address, slot, size_of(index))
+    return row_at(index, slot)
 
 
 @compiled
-def key_of(salt: Addresses, address: Addresses) -> tuple[np.int64, ...]:
-    return (
-        np.int64(address[0] ^ salt[0]),
-        np.int64(address[1] ^ salt[1]),
-        np.int64(address[2] ^ salt[2]),
-        np.int64(address[3] ^ salt[3]),
-        np.int64(address[4] ^ salt[4]),
-    )
-
-
-# The dictionary is only ever touched from cached kernels: using its methods from Python would
-# compile them anew in every process.
-@compiled
-def new_index() -> Index:
-    return Dict.empty(_KEY, types.int64)
-
-
-@compiled
-def _size(index: Index) -> int:
-    return len(index)
-
-
-@compiled
-def _find_all(index: Index, salt: Addresses, addresses: Addresses) -> NDArray[np.int64]:
-    rows = np.empty(len(addresses), np.int64)
+def _find_all(
+    storage: Records, index: Index, salt: Addresses, addresses: Addresses, rows: NDArray[np.int64]
+) -> None:
     for i in range(len(addresses)):
-        rows[i] = find(index, salt, addresses[i])
-    return rows
+        rows[i] = row_at(index, slot_of(storage, index, salt, addresses[i]))
 
 
 @compiled
@@ -119,11 +103,12 @@ def _remove_all(
     storage: Records, index: Index, salt: Addresses, addresses: Addresses, blank: Records
 ) -> None:
     for i in range(len(addresses)):
-        row = find(index, salt, addresses[i])
+        slot = slot_of(storage, index, salt, addresses[i])
+        row = row_at(index, slot)
         if row >= 0:
-            del index[key_of(salt, addresses[i])]
-            last = len(index)
+            drop(index, slot)
+            last = size_of(index)
             if row != last:
+                repoint(index, slot_of(storage, index, salt, storage[last]["address"]), row)
                 storage[row] = storage[last]
-                index[key_of(salt, storage[row]["address"])] = row
             storage[last] = blank[0]

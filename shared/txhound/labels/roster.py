@@ -55,6 +55,10 @@ class Roster:
         """Whether it must not be named as a suspect."""
         return self.standing(address, seconds) in (Kind.BENIGN, Kind.SERVICE)
 
+    def is_delisted(self, address: bytes) -> bool:
+        """It has labels, or has had some, and none that is left says fraud."""
+        return address in self._labels and address not in self.accused
+
     def is_service(self, address: bytes, seconds: int) -> bool:
         return self.standing(address, seconds) is Kind.SERVICE
 

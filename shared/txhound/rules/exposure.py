@@ -60,9 +60,9 @@ class Exposure(Rule[ExposureOptions]):
                 # Anyone can make a token and spray it, so only a known asset carries a taint.
                 taint = self._taint_of(move) if is_from else None
                 if taint and dollars:
-                    yield from self._outflow(blocks, move, taint, dollars)
+                    yield from map(_on_its_listing, self._outflow(blocks, move, taint, dollars))
                 elif not taint and self.roster.listings(recipient, move.time):
-                    yield from self._payment(blocks, move, dollars)
+                    yield from map(_on_its_listing, self._payment(blocks, move, dollars))
 
     def _taint_of(self, move: Move) -> Taint | None:
         if self.roster.listings(move.sender, move.time):
@@ -148,3 +148,7 @@ class Exposure(Rule[ExposureOptions]):
     def _listing(self, listed: bytes, seconds: int) -> str:
         sources = list(dict.fromkeys(it.source for it in self.roster.listings(listed, seconds)))
         return f"{to_hex(listed)}, listed as a fraud by {', '.join(sources[:_MOST_LISTS_NAMED])}"
+
+
+def _on_its_listing(signal: Signal) -> Signal:
+    return replace(signal, listed=signal.subject)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from txhound.chain.columns import base_units, byte_matrix
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
-from txhound.features.events import LAST_IN_BLOCK, flags_of, numbers_of, signed_by_users
+from txhound.features.events import LAST_IN_BLOCK, flags_of, numbers_of, rows_where, signed_by_users
 from txhound.features.layout import ADDRESS, WORD, Records, joined
 
 UNKNOWN_NONCE = -1
@@ -74,7 +74,7 @@ def moves_of(batch: ChainBatch, chain: Chain) -> Records:
     """In the order of the chain. Within a transaction, coins come before tokens."""
     transactions = batch.transactions
     succeeded = ~flags_of(pc.invert(transactions["succeeded"]))
-    signed = transactions.filter(signed_by_users(transactions, chain) & succeeded)
+    signed = rows_where(transactions, signed_by_users(transactions, chain) & succeeded)
     target = pc.coalesce(signed["to_address"], signed["contract_address"])
     top = _moves(signed, target, signed)
     top["nonce"] = np.where(

@@ -13,10 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from txhound.chain.networks import Chain
-from txhound.features.blocks import apply_event
-from txhound.features.compiled import compiled
+from txhound.features import blocks
+from txhound.features.compiled import allocating, compiled
 from txhound.features.events import Kind, wallet_events
-from txhound.features.layout import ADDRESS, WALLET, Records, address_words, joined
+from txhound.features.index import row_at, slot_of
+from txhound.features.layout import ADDRESS, WALLET, Record, Records, address_words, joined
 from txhound.features.neighbours import place_of
 from txhound.features.table import Addresses, Index, RecordTable, find_or_add
 from txhound_training.datasets.examples import ABOUT, Label
@@ -98,7 +99,7 @@ class Histories:
         return deeds
 
 
-@compiled
+@allocating
 def _starts(ordered: NDArray[np.int32], wanted: NDArray[np.intp]) -> NDArray[np.intp]:
     # numpy would first copy the whole strided column.
     return np.searchsorted(ordered, wanted)
@@ -112,6 +113,7 @@ def _of_part(folder: LabelledFolder, number: int, part: int, chain: Chain) -> Hi
     deeds, sources, pairs = _deeds(events, is_payment, frauds)
 
     table = RecordTable(2 * len(events))
+    table.reserve(2 * len(events))
     copies = np.zeros(len(deeds), WALLET)
     copied = _copy_peers(
         events, deeds, sources, pairs, copies, table.storage, table.index, table.salt
@@ -154,7 +156,7 @@ def _positions(addresses: Addresses, among: list[bytes]) -> NDArray[np.int64]:
     return table.rows_of(addresses)
 
 
-@compiled
+@allocating
 def _copy_peers(
     events: Records,
     deeds: Records,
@@ -167,17 +169,16 @@ def _copy_peers(
 ) -> int:
     """Only a peer among the wallet's largest is copied, as the models see no other."""
     known_activity = np.zeros(len(deeds), np.int64)
-    touched, before = np.empty(2, np.int64), np.empty(2, copies.dtype)
+    before = np.empty(2, copies.dtype)
     done = copied = 0
     for position in range(len(events)):
         event, first = events[position], done
         while done < len(deeds) and sources[done] == position:
             done += 1
-        is_payment = event.kind == Kind.PAYMENT.value or event.kind == Kind.INTERNAL_PAYMENT.value
-        last = done if is_payment else first
+        last = done if blocks.is_payment(event) else first
         for i in range(first, last):
             before[i - first] = storage[find_or_add(storage, index, salt, deeds[i].peer)]
-        apply_event(event, storage, index, salt, touched, 0)
+        _apply(event, storage, index, salt)
         for i in range(first, last):
             deed, activity = deeds[i], before[i - first].activity
             own = event.actor if deed.role == Role.ACTOR.value else event.target
@@ -190,3 +191,20 @@ def _copy_peers(
                 deed.copy, copied, is_stale = copied, copied + 1, False
             known_activity[pairs[i]] = -1 if is_stale else activity + 1
     return copied
+
+
+@compiled
+def _apply(event: Record, storage: Records, index: Index, salt: Addresses) -> None:
+    """As the feature stage does, on whole records."""
+    if event.kind == Kind.LOGGED.value:
+        row = row_at(index, slot_of(storage, index, salt, event.actor))
+        if row >= 0:
+            storage[row]["ran_code"] = 1
+        return
+    actor = storage[find_or_add(storage, index, salt, event.actor)]
+    blocks.enter_block(actor, event.block)
+    blocks.act(actor, event)
+    if blocks.is_payment(event):
+        payee = storage[find_or_add(storage, index, salt, event.target)]
+        blocks.enter_block(payee, event.block)
+        blocks.be_paid(payee, actor, event)

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from txhound.features.blocks import act, be_paid, enter_block
-from txhound.features.compiled import compiled
+from txhound.features.compiled import allocating
 from txhound.features.events import EVENT, Kind
 from txhound.features.layout import WALLET, Records, address_words
 from txhound.features.milestones import reach_milestone
@@ -42,7 +42,7 @@ def _play(
     return states, captures[:captured], owners[:captured]
 
 
-@compiled
+@allocating
 def _apply_deeds(
     deeds: Records,
     peers: Records,

@@ -9,7 +9,7 @@ import numpy as np
 
 from txhound.features.compiled import compiled
 from txhound.features.layout import ADDRESS, Record, Records
-from txhound.features.table import Addresses, Index, find_or_add
+from txhound.features.table import Addresses, Index, find_or_add, size_of
 
 _LEAST_SHARE, _WHOLE_SHARE, _MOST_SHARE = 0.5, 0.97, 1.05
 _MOST_OTHER_MOVES = 3
@@ -81,7 +81,7 @@ def follow_blocks(
     found = 0
     for done in range(len(events)):
         event: Record = events[done]
-        if done and event.block != events[done - 1]["block"] and len(index) > capacity:
+        if done and event.block != events[done - 1]["block"] and size_of(index) > capacity:
             return done, found
         sender: Record = storage[find_or_add(storage, index, salt, event.sender)]
         recipient: Record = storage[find_or_add(storage, index, salt, event.recipient)]
@@ -144,4 +144,7 @@ def _copy(source: Addresses, target: Addresses) -> None:
 
 @compiled
 def _is_same(one: Addresses, other: Addresses) -> bool:
-    return bool((one == other).all())
+    difference = 0
+    for i in range(len(one)):
+        difference |= one[i] ^ other[i]
+    return difference == 0

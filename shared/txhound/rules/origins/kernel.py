@@ -10,7 +10,7 @@ import numpy as np
 
 from txhound.features.compiled import compiled
 from txhound.features.layout import ADDRESS, Record, Records
-from txhound.features.table import Addresses, Index, find_or_add
+from txhound.features.table import Addresses, Index, find_or_add, size_of
 
 HUB_TRANSFERS = 500
 """Transactions signed, by the nonce or by count, or payments received."""
@@ -66,7 +66,7 @@ def apply_blocks(
     """Stops after the first block that leaves the table over capacity, and says how many events."""
     for done in range(len(events)):
         event: Record = events[done]
-        if done and event.block != events[done - 1]["block"] and len(index) > capacity:
+        if done and event.block != events[done - 1]["block"] and size_of(index) > capacity:
             return done
         actor: Record = storage[find_or_add(storage, index, salt, event.actor)]
         _meet(actor, event)
