@@ -245,5 +245,7 @@ def test_the_demo_says_that_it_is_simulated_and_writes_its_report(txhound, tmp_p
 
     assert code == 0
     assert "simulated role: phishing-collector" in out
+    assert "Critical  address-poisoning, laundering" in out
+    assert len(re.findall(r"Low +address-poisoning", out)) == 2, "one campaign for each poisoner"
     assert "simulated" in err
     assert "imulated" in (tmp_path / "txhound-demo.html").read_text(encoding="utf-8")

@@ -20,7 +20,7 @@ def demo(
     seed: Annotated[int, typer.Option(min=0, help="Another seed gives another chain.")] = 0,
 ) -> None:
     """Scan a simulated chain with planted attacks, and write the report."""
-    say("Scanning a simulated chain. The first run also compiles the feature kernels.")
+    say("Scanning a simulated chain. The first run also compiles, for about a minute.")
     from txhound.bundles.bundle import load_bundle
     from txhound.chain.addresses import parse_address
     from txhound.pipeline import Pipeline
@@ -34,7 +34,7 @@ def demo(
         assert file is not None
         settings = load_settings()
         bundle = load_bundle(settings.model)
-        simulation = simulate(seed=seed, rugs=_RUGS, honest_tokens=_HONEST_TOKENS)
+        simulation = simulate(seed=seed, rugs=_RUGS, honest_tokens=_HONEST_TOKENS, mistakes=1)
         contracts = bundle.manifest.contracts if settings.max_contracts else None
         pipeline = Pipeline(Chain.ETHEREUM, bundle, settings)
         cases = Cases(pipeline.process(simulation.records).findings)
@@ -58,7 +58,7 @@ def demo(
             (tokens if flag.token else wallets).add(parse_address(flag.suspect))
         for suspect in finding.suspects[:1]:
             role = simulation.roles[parse_address(suspect)]
-            what = f"{finding.severity.name.title():8}  {', '.join(finding.detectors):17}"
+            what = f"{finding.severity.name.title():8}  {', '.join(finding.detectors):29}"
             typer.echo(f"{suspect}  {what}  simulated role: {role}")
     say(_tally(wallets, simulation.labels, "phishing wallets", "addresses"))
     rugs = _tally(tokens, simulation.token_labels, "rug pulls", "tokens")

@@ -44,6 +44,7 @@ def simulate(
     actions_per_user: float = 10,
     rugs: int = 0,
     honest_tokens: int = 0,
+    mistakes: int = 0,
 ) -> Simulation:
     """The same arguments give the same records.
 
@@ -52,10 +53,17 @@ def simulate(
     """
     if users < 1 or days <= 0 or actions_per_user <= 0:
         raise InputError("a simulation needs users, days and actions per user above zero")
-    if min(frauds, poisoners, rugs, honest_tokens) < 0:
+    if min(frauds, poisoners, rugs, honest_tokens, mistakes) < 0:
         raise InputError("a simulation cannot have fewer than zero frauds, poisoners or tokens")
     scenario = Scenario(
-        users, days * DAY_SECONDS, frauds, poisoners, actions_per_user, rugs, honest_tokens
+        users,
+        days * DAY_SECONDS,
+        frauds,
+        poisoners,
+        actions_per_user,
+        rugs,
+        honest_tokens,
+        mistakes,
     )
     world = World(scenario, seed)
     for populate in _CAST:

@@ -28,6 +28,8 @@ class Scenario:
     actions_per_user: float
     rugs: int
     honest_tokens: int
+    mistakes: int
+    """Victims of each poisoner who pay a look-alike."""
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,9 @@ function incidentSections(finding) {
 
 function partiesByRole({ parties, watched }) {
   const having = (role) => parties.filter(([, roles]) => roles.includes(role)).map(([it]) => it);
+  // In full: a look-alike differs only in the middle.
+  const whole = (address) => explorerLink("address", address, address);
   return [...ROLES.map((role) => [role, having(role)]), ["watched", watched]]
     .filter(([, addresses]) => addresses.length)
-    .flatMap(([role, addresses]) => [html("dt", {}, role), html("dd", {}, ...addresses.map(linked))]);
+    .flatMap(([role, addresses]) => [html("dt", {}, role), html("dd", {}, ...addresses.map(whole))]);
 }

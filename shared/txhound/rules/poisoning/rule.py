@@ -186,6 +186,7 @@ class AddressPoisoning(Rule[PoisoningOptions]):
         if is_counterfeit:
             self._counterfeits.put(move.asset, True, move.block)
         token, signer = move.asset if is_counterfeit else None, self._operator(met, real)
+        campaign = signer, token, new.peer, move.hash, self._funder(met)
         how = "A counterfeit token" if token else "Dust" if move.value else "An empty transfer"
         yield self.signal(
             move,
@@ -198,7 +199,7 @@ class AddressPoisoning(Rule[PoisoningOptions]):
             parties=[*_parties(met, real), (signer, Role.SUSPECT), (token, Role.CONTRACT)],
             evidence=[evidence],
             # Not bare addresses, or a victim's loss would be buried in the campaign's finding.
-            ties=[f"bait:{to_hex(it)}" for it in (signer, token, new.peer, move.hash) if it],
+            ties=[f"bait:{to_hex(it)}" for it in campaign if it],
         )
 
     def _payment(self, met: Encounter, real: Dealing, bait: Bait | None) -> Iterator[Signal]:
@@ -245,6 +246,13 @@ class AddressPoisoning(Rule[PoisoningOptions]):
         if move.signer in (None, met.owner, real.peer) or move.called in _ENTRY_POINTS:
             return None
         return None if self.roster.is_cleared(move.signer or b"", move.time) else move.signer
+
+    def _funder(self, met: Encounter) -> bytes | None:
+        """A look-alike that sends its own dust needs gas, and one account hands that out."""
+        move, look_alike = met.move, met.dealing.peer
+        origin = self.origins.at(look_alike, move.block) if move.signer == look_alike else None
+        funder = origin.funder if origin else None
+        return None if funder is None or self.roster.is_cleared(funder, move.time) else funder
 
     def _is_money(self, dealing: Dealing) -> bool:
         dollars = self._dollars(dealing)
