@@ -12,7 +12,7 @@ from txhound_services.cli.calibrate import calibrate
 from txhound_services.cli.console import say
 from txhound_services.cli.demo import demo
 from txhound_services.cli.download import download
-from txhound_services.cli.evaluate import evaluate
+from txhound_services.cli.evaluate.command import evaluate
 from txhound_services.cli.explain import explain
 from txhound_services.cli.follow import follow
 from txhound_services.cli.inspect import inspect

@@ -52,21 +52,15 @@ def calibrate(
     from txhound.calibration.wording import caveats, summary
     from txhound.labels.store import stored_labels
     from txhound.scanning import Scan
-    from txhound.settings import load_settings
-    from txhound_services.cli.sources import choose_source
+    from txhound_services.cli.sources import SourceOptions
 
     budget = Budget(alerts_per_day, contract_share, floor, warm_up_hours)
     check_vacant(out)
-    flags = {"model": model, "device": device, "max_addresses": max_addresses, "traces": traces}
-    settings = load_settings(config, allow=allow or None, node=node or None, **flags)
-    source = choose_source(
-        paths or [],
-        settings,
-        from_block,
-        to_block,
-        has_node_options=bool(node or traces),
-        skip_bad_rows=skip_bad_rows,
+    reading = SourceOptions(paths, node, traces, from_block, to_block, skip_bad_rows)
+    settings = reading.settings(
+        config, model=model, device=device, max_addresses=max_addresses, allow=allow or None
     )
+    source = reading.source(settings)
     job = Scan(
         source,
         settings,

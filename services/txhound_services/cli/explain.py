@@ -21,7 +21,7 @@ def explain(
     address: Annotated[str, typer.Argument(metavar="ADDRESS", help="The address to explain.")],
     paths: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[PATH]...", help="Chain history. Not needed with --state."),
+        typer.Argument(metavar="PATH", help="Chain history. Not needed with --state."),
     ] = None,
     state: options.StateOption = None,
     as_json: options.JsonOption = False,

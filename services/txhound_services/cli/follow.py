@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound_services.cli import options
 
@@ -13,7 +14,10 @@ _File = Path | None
 
 def follow(
     node: options.NodeOption = None,
-    chain: options.ChainOption = None,
+    chain: Annotated[
+        Chain | None,
+        typer.Option(case_sensitive=False, help="The chain to expect. Default: the node's."),
+    ] = None,
     confirmations: Annotated[
         str | None,
         typer.Option(metavar="N|finalized", help="How far to stay behind the head. Default: 0."),

@@ -18,8 +18,9 @@ if TYPE_CHECKING:
 
 models = typer.Typer()
 
-_Version = Annotated[str, typer.Argument(metavar="VERSION")]
-_AnyVersion = Annotated[str | None, typer.Argument(metavar="[VERSION]")]
+_VERSION = typer.Argument(metavar="VERSION", help="As `txhound models list` shows it.")
+_Version = Annotated[str, _VERSION]
+_AnyVersion = Annotated[str | None, _VERSION]
 _Chain = Annotated[Chain | None, typer.Option(case_sensitive=False, help="Only on this chain.")]
 _Wait = Annotated[
     float, typer.Option(min=0, metavar="SECONDS", help="For the feature service's answer.")

@@ -1,4 +1,4 @@
-"""A source's notes on standard error."""
+"""Notes on standard error."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -6,13 +6,17 @@ from contextlib import contextmanager
 from txhound_services.cli.console import say
 
 
+def note(text: str) -> None:
+    say(text if text.startswith("warning: ") else f"note: {text}")
+
+
 @contextmanager
 def saying_notes(notes: Callable[[], Sequence[str]]) -> Iterator[None]:
-    """Says the notes before the block, and after it those that reading has added."""
+    """Says a source's notes before the block, and after it those that reading has added."""
     said = list(notes())
-    for note in said:
-        say(f"note: {note}")
+    for text in said:
+        note(text)
     yield
-    for note in notes():
-        if note not in said:
-            say(f"note: {note}")
+    for text in notes():
+        if text not in said:
+            note(text)

@@ -11,11 +11,13 @@ from txhound.scoring.device import Device
 
 Paths = Annotated[
     list[Path],
-    typer.Argument(metavar="PATH...", help="Files or folders of chain history, in any order."),
+    typer.Argument(metavar="PATH", help="Files or folders of chain history, in any order."),
 ]
 PathsOrNode = Annotated[
     list[Path] | None,
-    typer.Argument(metavar="[PATH]...", help="Files or folders of chain history. None: a node."),
+    typer.Argument(
+        metavar="PATH", help="Files or folders of chain history, unless a node is read."
+    ),
 ]
 FromBlock = Annotated[
     int | None, typer.Option("--from-block", min=0, metavar="N", help="The first block to read.")

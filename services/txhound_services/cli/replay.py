@@ -26,19 +26,12 @@ def replay(
     """Send chain history to a stream's raw topic. Run it again to resume."""
     if speed is not None and not speed >= 0.001:
         raise InputError("--speed must be at least 0.001")
-    from txhound.settings import load_settings
     from txhound_services.cli.replaying import replay_source
-    from txhound_services.cli.sources import choose_source
+    from txhound_services.cli.sources import SourceOptions
     from txhound_services.streaming.logs import configure_logs
 
-    settings = load_settings(config, stream=stream, node=node or None, traces=traces)
+    reading = SourceOptions(paths, node, traces, from_block, to_block, skip_bad_rows)
+    settings = reading.settings(config, stream=stream)
     configure_logs(settings.log_level, service="replay", stream=settings.stream)
-    source = choose_source(
-        paths or [],
-        settings,
-        from_block,
-        to_block,
-        has_node_options=bool(node or traces),
-        skip_bad_rows=skip_bad_rows,
-    )
+    source = reading.source(settings)
     replay_source(source(chain), settings, chain, from_block or 0, to_block, speed)

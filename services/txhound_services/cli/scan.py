@@ -47,12 +47,12 @@ def scan(
     started = time.perf_counter()
     from txhound.labels.store import stored_labels
     from txhound.scanning import Scan
-    from txhound.settings import load_settings
     from txhound.snapshots import write_snapshot
     from txhound_services.cli.scan_results import ScanResults
-    from txhound_services.cli.sources import choose_source
+    from txhound_services.cli.sources import SourceOptions
 
-    settings = load_settings(
+    reading = SourceOptions(paths, node, traces, from_block, to_block, skip_bad_rows)
+    settings = reading.settings(
         config,
         model=model,
         device=device,
@@ -60,17 +60,8 @@ def scan(
         max_addresses=max_addresses,
         allow=allow or None,
         watch=watch or None,
-        node=node or None,
-        traces=traces,
     )
-    source = choose_source(
-        paths or [],
-        settings,
-        from_block,
-        to_block,
-        has_node_options=bool(node or traces),
-        skip_bad_rows=skip_bad_rows,
-    )
+    source = reading.source(settings)
     with output_files(alerts, scores, report, save_state) as files:
         alerts_file, scores_file, report_file, state_file = files
         job = Scan(

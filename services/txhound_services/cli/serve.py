@@ -94,7 +94,7 @@ def up(
 
 def send_test(
     names: Annotated[
-        list[str] | None, typer.Argument(metavar="[DESTINATION]...", help="Default: all of them.")
+        list[str] | None, typer.Argument(metavar="DESTINATION", help="Default: all of them.")
     ] = None,
     stream: options.StreamOption = None,
     config: options.ConfigOption = None,

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from txhound.chain.addresses import parse_address, to_hex
+from txhound.chain.networks import Chain
 from txhound_services.cli import options
 from txhound_services.cli.console import say
 from txhound_services.cli.outputs import output_files, refuse_overlap
@@ -40,7 +41,10 @@ def trace(
     hub_degree: HubDegree = 500,
     page: Page = None,
     as_json: options.JsonOption = False,
-    chain: options.ChainOption = None,
+    chain: Annotated[
+        Chain | None,
+        typer.Option(case_sensitive=False, help="Default: the first chain that has the address."),
+    ] = None,
     stream: options.StreamOption = None,
     config: options.ConfigOption = None,
 ) -> None:

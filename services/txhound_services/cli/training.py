@@ -9,13 +9,14 @@ import typer
 from txhound.chain.networks import Chain
 from txhound_services.cli import options
 from txhound_services.cli.console import progress_bars, say
+from txhound_services.cli.notes import note
 from txhound_training.extra import require_train_extra
 from txhound_training.recipe import ContractRecipe, Recipe
 
 Folders = Annotated[
     list[Path],
     typer.Argument(
-        metavar="FOLDER...",
+        metavar="FOLDER",
         help="Folders with a labels.csv or XBlock's layout, or a folder of those.",
     ),
 ]
@@ -127,7 +128,3 @@ def train(
 def _show(name: str, figures: Mapping[str, float]) -> None:
     shown = [key for key in figures if key.endswith(("roc_auc", "ever_flagged"))]
     say(f"{name}, out of fold: " + ", ".join(f"{key} {figures[key]:.4f}" for key in shown))
-
-
-def note(text: str) -> None:
-    say(f"note: {text}")

@@ -1,28 +1,23 @@
 """`txhound evaluate`, which needs the `train` extra for all but a backtest."""
 
-from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import msgspec
 import typer
 
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
-from txhound_services.cli import evaluate_backtest as backtests
 from txhound_services.cli import options
-from txhound_services.cli.console import progress_bars
+from txhound_services.cli.evaluate import backtest as backtests
+from txhound_services.cli.evaluate import wallets
+from txhound_services.cli.notes import note
 from txhound_services.cli.outputs import output_files, refuse_overlap
-from txhound_services.cli.training import Folders, Seed, note
+from txhound_services.cli.training import Folders, Seed
 from txhound_training.contracts.study.options import PASSES, LossName, Options
 from txhound_training.extra import require_train_extra
 from txhound_training.recipe import ATTACK_STEPS
-
-if TYPE_CHECKING:
-    from txhound.bundles.bundle import Bundle
-    from txhound_training.datasets.folders import LabelledFolder
-    from txhound_training.evaluation.report.blocks import Report
 
 _SEEDS = 3
 
@@ -153,7 +148,7 @@ def evaluate(
         if contracts or all(folder.is_of_tokens for folder in every):
             if preset or all_wallets or attack:
                 raise InputError("--preset, --all-wallets and --attack need folders of wallets")
-            from txhound_services.cli.evaluate_contracts import ContractEvaluation
+            from txhound_services.cli.evaluate.contracts import ContractEvaluation
 
             chosen = Options(seed, steps, loss or LossName.BCE, model=settings.model)
             evaluation = ContractEvaluation(settings, chosen, illustrated)
@@ -166,11 +161,11 @@ def evaluate(
             raise InputError("--steps, --loss and --device are for contracts: add --contracts")
         elif bundle and attack:
             labelled = wallet_folders(every, note)
-            figures, written = _attack(
+            figures, written = wallets.under_attack(
                 bundle, labelled, chain, seed, fraudster_steps, all_wallets=all_wallets
             )
         elif bundle:
-            figures, written = _test_bundle(
+            figures, written = wallets.of_bundle(
                 bundle,
                 wallet_folders(every, note),
                 chain,
@@ -181,7 +176,7 @@ def evaluate(
             )
         else:
             runs = range(seed, seed + (seeds or _SEEDS))
-            figures, written = _run_paper(
+            figures, written = wallets.of_paper(
                 wallet_folders(every, note), runs, illustrated=illustrated
             )
         typer.echo(
@@ -189,66 +184,3 @@ def evaluate(
         )
         if page:
             page.write(to_html(written))
-
-
-def _test_bundle(
-    bundle: "Bundle",
-    folders: Sequence["LabelledFolder"],
-    chain: Chain,
-    seed: int,
-    *,
-    all_wallets: bool,
-    across: bool,
-    illustrated: bool,
-) -> tuple[object, "Report"]:
-    from txhound_training.evaluation.evaluate import evaluate as evaluate_bundle
-    from txhound_training.evaluation.tables import bundle_report
-
-    with progress_bars() as progress:
-        evaluation = evaluate_bundle(
-            bundle,
-            folders,
-            chain,
-            progress,
-            all_wallets=all_wallets,
-            across_folders=across,
-            with_curves=illustrated,
-            seed=seed,
-        )
-    return evaluation, bundle_report(evaluation)
-
-
-def _attack(
-    bundle: "Bundle",
-    folders: Sequence["LabelledFolder"],
-    chain: Chain,
-    seed: int,
-    steps: int,
-    *,
-    all_wallets: bool,
-) -> tuple[object, "Report"]:
-    from txhound_training.datasets.split import HOLDOUT, PARTS
-    from txhound_training.evaluation.evasion import measure_evasion
-    from txhound_training.evaluation.evasion_tables import evasion_report
-
-    parts = PARTS if all_wallets else (HOLDOUT,)
-    with progress_bars() as progress:
-        evasion = measure_evasion(
-            bundle, folders, chain, progress, fraudster_steps=steps, seed=seed, parts=parts
-        )
-    return evasion, evasion_report(evasion)
-
-
-def _run_paper(
-    folders: Sequence["LabelledFolder"], seeds: Sequence[int], *, illustrated: bool
-) -> tuple[object, "Report"]:
-    from txhound_training.paper.compare import compare
-    from txhound_training.paper.figures import illustrated_report
-    from txhound_training.paper.preset import PAPER
-    from txhound_training.paper.tables import comparison_report
-
-    with progress_bars() as progress:
-        comparison, exhibits = compare(folders, PAPER, seeds, progress)
-    if illustrated:
-        return comparison, illustrated_report(comparison, exhibits)
-    return comparison, comparison_report(comparison)

@@ -11,10 +11,9 @@ import typer
 from txhound.chain.networks import Chain
 from txhound.labels.kinds import Kind
 from txhound_services.cli.console import progress_bars
-from txhound_services.cli.notes import saying_notes
+from txhound_services.cli.notes import note, saying_notes
 from txhound_services.cli.options import check_range
 from txhound_services.cli.outputs import output_files, refuse_overlap
-from txhound_services.cli.training import note
 
 if TYPE_CHECKING:
     from txhound.chain.records import ChainBatch
@@ -83,7 +82,7 @@ class BacktestOptions:
         from txhound.pipeline import Pipeline
         from txhound.rules.registry import configured
         from txhound.sources.history import files_source
-        from txhound_services.cli.backtest_tables import backtest_report, caveats
+        from txhound_services.cli.evaluate.backtest_tables import backtest_report, caveats
         from txhound_training.datasets.split import HOLDOUT, part_of
         from txhound_training.evaluation.report.blocks import to_markdown
         from txhound_training.evaluation.report.page import to_html

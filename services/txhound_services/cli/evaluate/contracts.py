@@ -10,7 +10,7 @@ from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.settings import Settings
 from txhound_services.cli.console import progress_bars
-from txhound_services.cli.training import note
+from txhound_services.cli.notes import note
 from txhound_training.contracts.folders import TokenFolder
 from txhound_training.contracts.study.corpus import Corpus, folder_corpus
 from txhound_training.contracts.study.gog.reader import open_download

@@ -1,0 +1,1 @@
+"""`txhound evaluate`: its options are in `command`, and each kind of evaluation has a module."""
