@@ -13,6 +13,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def gist(error: object) -> str:
+    """A library's error on one short line, as it may repeat the whole of its input."""
+    return printable(" ".join(str(error).split())[:_LONGEST_QUOTE])
+
+
 def without_secrets(text: str, *secrets: str) -> str:
     """For an error that may repeat the request. It is cut last, so no half of a key is left."""
     forms = {form for s in secrets for form in (s, quote(s, safe=""), quote_plus(s), repr(s)[1:-1])}

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from txhound.alerts.severity import Severity
+from txhound.quoting import gist
 from txhound_services.streaming.messages import BadMessageError
 
 _CLOSE = 3
@@ -94,7 +95,7 @@ class Alert:
         try:
             return cls.of(msgspec.json.decode(body, type=dict[str, Any]))
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
-            raise BadMessageError(f"it is not an alert: {str(error)[:200]}") from error
+            raise BadMessageError(f"it is not an alert: {gist(error)}") from error
 
     @property
     def uid(self) -> str:

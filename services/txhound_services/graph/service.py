@@ -15,6 +15,7 @@ import msgspec
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
+from txhound.quoting import gist
 from txhound.settings import Settings
 from txhound.stages import BEFORE_GENESIS
 from txhound_services.graph.alerts import latest_by_chain
@@ -126,7 +127,7 @@ class _Alerts(_Writer):
             alert = msgspec.json.decode(message.body, type=dict[str, Any])
             latest_by_chain([alert])
         except (InputError, ValueError, msgspec.DecodeError, RecursionError) as error:
-            raise BadMessageError(f"it is not an alert: {str(error)[:200]}") from error
+            raise BadMessageError(f"it is not an alert: {gist(error)}") from error
         self._unwritten.append(alert)
         if len(self._unwritten) >= _ALERTS_PER_WRITE:
             self.tick()

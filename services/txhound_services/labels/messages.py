@@ -6,6 +6,7 @@ import msgspec
 
 from txhound.chain.networks import Chain
 from txhound.labels.label import Label
+from txhound.quoting import gist
 from txhound_services.streaming.messages import BadMessageError, Message, read_header
 
 LABEL_VERSION = 1
@@ -34,4 +35,4 @@ def read_label(message: Message) -> Label:
     try:
         return _LABEL.decode(message.body)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
-        raise BadMessageError(f"its label is invalid: {str(error)[:200]}") from error
+        raise BadMessageError(f"its label is invalid: {gist(error)}") from error

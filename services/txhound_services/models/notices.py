@@ -8,6 +8,7 @@ from msgspec import Struct
 from txhound.bundles.manifest import Version
 from txhound.bundles.pin import Pin
 from txhound.chain.networks import Chain
+from txhound.quoting import gist
 from txhound_services.models.lineup import Lineup
 from txhound_services.streaming.batches import Tally
 from txhound_services.streaming.messages import BadMessageError, Message, Natural, read_header
@@ -128,4 +129,4 @@ def read_notice(message: Message) -> Notice:
     try:
         return _NOTICE.decode(message.body)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
-        raise BadMessageError(f"its notice is invalid: {str(error)[:200]}") from error
+        raise BadMessageError(f"its notice is invalid: {gist(error)}") from error

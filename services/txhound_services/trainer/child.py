@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from txhound.bundles.bundle import Bundle, save_bundle
+from txhound.quoting import gist
 from txhound.settings import Settings
 from txhound_training.trainer.job import CURRENT_BUNDLE, JOB_FILE, RESULT_FILE, Job, Result
 
@@ -68,5 +69,5 @@ class Child:
         self._process.communicate()
         if status is None:
             return f"it was stopped after {self._hours:g} hours"
-        last_line = self._log.read_text(errors="replace").strip().rpartition("\n")[2][:300]
+        last_line = gist(self._log.read_text(errors="replace").strip().rpartition("\n")[2])
         return f"it ended with status {status}. The last line of {self._log} is: {last_line}"
