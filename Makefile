@@ -17,10 +17,10 @@ lint: .venv/.full
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-servers: .venv/.full
+servers: .venv/.servers
 	$(BIN)/python -m deploy.servers start
 
-servers-stop: .venv/.full
+servers-stop: .venv/.servers
 	$(BIN)/python -m deploy.servers stop
 
 # DATA is a folder of labelled folders: see docs/training.md.
@@ -64,9 +64,13 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable .
 	touch $@
 
+.venv/.servers: .venv/.base
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt psutil
+	touch $@
+
 # uv installs torch minutes faster than pip does.
 .venv/.full: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
 		--constraint constraints.txt --editable '.[train,dev]'
-	touch $@ .venv/.base
+	touch $@ .venv/.base .venv/.servers
