@@ -121,7 +121,7 @@ def test_the_docket_stays_within_its_capacity(bundle, simulation):
 
     findings = findings_of(pipeline, simulation.records)
 
-    assert len({finding.flag.suspect for finding in findings}) > 2
+    assert len({finding.flag.suspect for finding in findings if finding.flag}) > 2
     assert len(pipeline.alerter.wallets) == 2
 
 

@@ -29,9 +29,13 @@ def signals_of(records, detector=None, **options):
     return [it for it in run(a_stage(**options), records) if detector in (None, it.detector)]
 
 
+def a_quiet_pipeline(**options):
+    return a_pipeline(changed(load_bundle(_BUNDLE), least_received=1e30), **options)
+
+
 def findings_of(records, labels=(), **options):
     """Every revision, with the models silent."""
-    pipeline = a_pipeline(changed(load_bundle(_BUNDLE), least_received=1e30), **options)
+    pipeline = a_quiet_pipeline(**options)
     pipeline.relabel(labels)
     return pipeline.process(records).findings
 

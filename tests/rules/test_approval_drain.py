@@ -1,8 +1,9 @@
 import pytest
 
 from tests.chains import DAY
+from tests.labels.addresses import a_label
 from tests.rules.events import USDT, WETH, EventChain, hexes, with_role
-from tests.rules.running import assert_invariant, findings_of, signals_of
+from tests.rules.running import a_quiet_pipeline, assert_invariant, findings_of, signals_of
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import Role
 from txhound.chain.signatures import APPROVAL, APPROVAL_FOR_ALL, PERMIT2_PERMIT
@@ -74,6 +75,35 @@ def test_a_new_contract_drains_and_a_stranger_running_it_is_less_sure():
     assert_drain(through_a_contract(signer="keeper"), Severity.MEDIUM, ["keeper"])
 
 
+def through_an_unseen_contract(*recipients):
+    chain = approved("tool", USDT).call("thief", "tool").token("owner", "tool", SUM, USDT)
+    for recipient, units in recipients:
+        chain.token("tool", recipient, units, USDT)
+    return chain
+
+
+@pytest.mark.parametrize("recipients", [[], [("thief", SUM)]])
+def test_a_contract_whose_creation_was_not_seen_is_told_once_and_never_pages(recipients):
+    chain = through_an_unseen_contract(*recipients)
+    chain.call("claimant", "tool").token("owner", "claimant", SUM, USDT)
+    assert assert_drain(chain, Severity.MEDIUM).stage is None
+
+
+def test_a_known_tokens_log_is_believed_whatever_was_called():
+    assert_drain(approved(token=USDT).call("thief", USDT).token("owner", "thief", SUM, USDT))
+
+
+def test_clearing_a_receiver_afterwards_leaves_the_drain_open():
+    pipeline = a_quiet_pipeline()
+    (before,) = pipeline.process(take(approved(), to="fund").records()).findings
+    assert set(before.suspects) == hexes("thief", "fund")
+    (after,) = pipeline.relabel([a_label(*hexes("fund"), "benign", "verdict")])
+    assert (after.turn.closes, after.severity) == (False, Severity.HIGH)
+    assert set(after.suspects) == hexes("thief")
+    (closure,) = pipeline.relabel([a_label(*hexes("thief"), "benign", "verdict")])
+    assert closure.turn.closes
+
+
 def test_dust_in_return_excuses_nothing():
     assert_drain(
         through_a_contract(USDT).token("tool", "owner", 1, WETH).token("tool", "owner", 1, USDT)
@@ -89,6 +119,7 @@ INNOCENT = {
     "an old contract": lambda: through_a_contract(days=8),
     "a swap": lambda: through_a_contract().token("pool", "owner", 1, "other"),
     "a sale for coins": lambda: through_a_contract().internal("tool", "owner", 2),
+    "a relayer's fee": lambda: through_an_unseen_contract(("shop", SUM * 9 // 10), ("thief", 9)),
     "a busy relayer": lambda: take(approved(), nonce=9000),
     "a sweep": lambda: take(approved(chain=EventChain().call("thief", "owner", coins=0.1))),
     "a small sum": lambda: take(approved(token=USDT), USDT, units=10**6),

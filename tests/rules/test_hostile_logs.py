@@ -8,6 +8,7 @@ from tests.rules.events import NOBODY, EventChain, hexes
 from tests.rules.running import a_stage, run
 from txhound.chain import mixers, signatures
 from txhound.chain.records import LOGS, ChainBatch
+from txhound.rules.blocks import Blocks
 from txhound.rules.log_table import LogTable
 
 TOPICS = [it for name, it in vars(signatures).items() if name.isupper()] + [mixers.WITHDRAWAL_TOPIC]
@@ -48,6 +49,22 @@ def test_hostile_logs_stop_nothing_and_name_only_signers(records):
     assert run(a_stage(**settings), records, rows=1) == signals
     accused = {it for signal in signals if signal.detector in LOG_RULES for it in signal.suspects}
     assert accused <= hexes(*SIGNERS)
+
+
+def test_a_thiefs_transaction_of_many_transfers_is_not_searched_for_each(monkeypatch):
+    searched, moves_beside = [], Blocks.moves_beside
+
+    def counted(blocks, event):
+        searched.append(len(moves := moves_beside(blocks, event)))
+        return moves
+
+    monkeypatch.setattr(Blocks, "moves_beside", counted)
+    chain = EventChain().call("ann", "one").log("one", signatures.APPROVAL, ["ann", "ben"], [9])
+    chain.call("ben", "one", "23b872dd").token("ann", "ben", 9, "one").call("ben", "one")
+    for payee in range(300):
+        chain.token("ben", f"payee {payee}", 1, "one")
+    assert "proceeds" in {signal.kind for signal in run(a_stage(), chain.records())}
+    assert sum(searched) < 1000
 
 
 @given(hostile_chains(), st.integers(0, 20))

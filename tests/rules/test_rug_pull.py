@@ -1,8 +1,16 @@
 import pytest
 
 from tests.chains import DAY, address, wei
+from tests.ocsf_schema import validate_ocsf
 from tests.rules.events import WETH, EventChain, hexes, with_role
-from tests.rules.running import assert_invariant, signals_of
+from tests.rules.running import (
+    a_quiet_pipeline,
+    assert_invariant,
+    findings_of,
+    signals_of,
+    still_open,
+)
+from txhound.alerts.ocsf import replayed_now
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import Role, Stage
 from txhound.chain.signatures import BURN, MINT, PAIR_CREATED, SWAP, SYNC
@@ -137,6 +145,39 @@ def test_a_grace_period_waits_for_most_of_the_money_to_return(coins, count):
     found = assert_invariant(pool.chain.records(), rules={"rug-pull": {"grace_seconds": 300}})
     blocks = [signal.block_number for signal in found if signal.detector == "rug-pull"]
     assert blocks == [pool.chain.block - 1] * count
+
+
+def test_a_migration_in_a_later_block_closes_the_finding_and_ends_the_trail():
+    pool = a_launch().remove("founder")
+    pool.chain.call("founder", "designer", coins=1)
+    Pool(pool.chain, "next").open("founder").provide("founder", 11)
+    migrated = pool.chain.block
+    pool.chain.call("founder", "auditor", coins=1).call("designer", "landlord", coins=0.5)
+    records = pool.chain.records()
+    assert_invariant(records)
+    *_, closure = findings = findings_of(records)
+    assert findings[0].severity is Severity.HIGH
+    assert (still_open(findings), closure.block_number) == ([], migrated)
+    validate_ocsf(alert := replayed_now(closure))
+    assert alert["unmapped"]["closure_reason"] == "withdrawn"
+
+
+def test_a_reorg_of_the_migration_reopens_the_finding():
+    pool = a_launch().remove("founder")
+    removed, pipeline = pool.chain.block, a_quiet_pipeline(undo_blocks=64)
+    Pool(pool.chain, "next").provide("founder", 11)
+    assert still_open(pipeline.process(pool.chain.records()).findings) == []
+    pipeline.rollback(removed)
+    assert [it.severity for it in still_open(pipeline.alerter.settle())] == [Severity.HIGH]
+
+
+@pytest.mark.parametrize(
+    ("token", "coins", "seconds"), [("next scam", 11, 0), ("token", 1, 0), ("token", 11, 601)]
+)
+def test_another_token_too_little_or_too_late_takes_nothing_back(token, coins, seconds):
+    pool = a_launch().remove("founder")
+    Pool(pool.chain.later(seconds), "next", token).open("founder").provide("founder", coins)
+    assert len(still_open(findings_of(pool.chain.records()))) == 1
 
 
 def test_opening_another_pool_only_delays_the_alert():

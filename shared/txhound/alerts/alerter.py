@@ -149,11 +149,20 @@ class Alerter:
                 findings += self._dispatch.issue(finding, Turn.RAISED)
                 if incident.alerted_block is None:
                     incident = replace(incident, alerted_block=block)
+            elif causes := [it for it in incident.signals if it.withdraws and it in leads]:
+                findings += self._withdraw(incident.uid, causes)
             self._casebook.keep(incident, block)
         for uid, absorbed in filing.absorbed.items():
             if before := self._finding(absorbed):
                 findings += self._dispatch.issue(before, Turn.MERGED, self._casebook.heir(uid))
         return findings
+
+    def _withdraw(self, uid: str, causes: Sequence[Signal]) -> list[Finding]:
+        told = self._casebook.get(uid)
+        if not (before := told and self._finding(told)):
+            return []
+        closure = replace(before, signals=(*before.signals, *causes))
+        return self._dispatch.issue(closure, Turn.WITHDRAWN)
 
     def _finding(self, incident: Incident) -> Finding | None:
         return incident.finding(self._chain, self.roster)

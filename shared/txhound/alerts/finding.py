@@ -36,11 +36,13 @@ class Turn(StrEnum):
     ORPHANED = "reorg"
     CLEARED = "verdict"
     MERGED = "merged"
+    WITHDRAWN = "withdrawn"
+    """Later blocks showed that it was innocent."""
 
     @property
     def closes(self) -> bool:
         """Its value is then the closure's reason."""
-        return self in (Turn.ORPHANED, Turn.CLEARED, Turn.MERGED)
+        return self in (Turn.ORPHANED, Turn.CLEARED, Turn.MERGED, Turn.WITHDRAWN)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from txhound.alerts.finding import Finding, Lead
 from txhound.alerts.flag import Flag
 from txhound.alerts.grading import grade, involved
 from txhound.alerts.severity import Severity
-from txhound.alerts.signal import Signal
+from txhound.alerts.signal import Role, Signal, Stage
 from txhound.chain.networks import Chain
 from txhound.labels.roster import Roster
 
@@ -55,6 +55,8 @@ class Incident:
         flags = sorted([*self.flags, *(it for it in leads if isinstance(it, Flag))], key=_BY_BLOCK)
         latest = {(flag.detector, flag.suspect): flag for flag in flags}
         signals = [*self.signals, *(it for it in leads if isinstance(it, Signal))]
+        if any(isinstance(it, Signal) and it.withdraws for it in leads):
+            signals = _less_withdrawn(signals)
         return replace(
             self,
             flags=tuple(sorted(latest.values(), key=_BY_BLOCK)),
@@ -83,7 +85,9 @@ class Incident:
         """Less whatever accuses a cleared address. None if the rest is not worth an alert."""
         now = max((lead.block_timestamp for lead in self.leads), default=0)
         flags = tuple(flag for flag in self.flags if stands(flag, roster, now))
-        signals = tuple(signal for signal in self.signals if stands(signal, roster, now))
+        signals = tuple(
+            _less_cleared(it, roster, now) for it in self.signals if stands(it, roster, now)
+        )
         if not (flags or signals):
             return None
         leads: tuple[Lead, ...] = (*flags, *signals) if roster.watched else ()
@@ -100,7 +104,27 @@ def stands(lead: Lead, roster: Roster, seconds: int) -> bool:
     listed = lead.listed if isinstance(lead, Signal) else None
     if listed and roster.is_delisted(bytes.fromhex(listed[2:])):
         return False
-    return not any(roster.is_cleared(bytes.fromhex(it[2:]), seconds) for it in lead.suspects)
+    # A theft is no less one for having paid someone who is innocent.
+    is_theft = isinstance(lead, Signal) and lead.stage is Stage.EXPLOITATION
+    accused = lead.suspects[:1] if is_theft else lead.suspects
+    return not any(roster.is_cleared(bytes.fromhex(it[2:]), seconds) for it in accused)
+
+
+def _less_cleared(signal: Signal, roster: Roster, seconds: int) -> Signal:
+    if signal.stage is not Stage.EXPLOITATION:
+        return signal
+    cleared = [it for it in signal.suspects if roster.is_cleared(bytes.fromhex(it[2:]), seconds)]
+    parties = (it for it in signal.parties if it[1] is not Role.SUSPECT or it[0] not in cleared)
+    return replace(signal, parties=tuple(parties)) if cleared else signal
+
+
+def _less_withdrawn(signals: list[Signal]) -> list[Signal]:
+    """Once no theft is left, nothing that was moved is proceeds."""
+    withdrawn = {(it.detector, (it.withdraws,)) for it in signals if it.withdraws}
+    left = [it for it in signals if (it.detector, it.evidence[:1]) not in withdrawn]
+    if any(it.stage is Stage.EXPLOITATION for it in left):
+        return left
+    return [it for it in left if not it.kind.startswith("proceeds")]
 
 
 def _sort(signal: Signal) -> tuple[object, ...]:

@@ -57,6 +57,8 @@ class Signal:
     """Whatever shares one of these is in the same finding. The first makes a new finding's id."""
     listed: str | None = None
     """The suspect on whose fraud label it rests. It falls with that label."""
+    withdraws: Evidence | None = None
+    """It takes back the earlier signal of its detector that cited this first."""
 
     @property
     def subject(self) -> str:

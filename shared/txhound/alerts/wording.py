@@ -13,6 +13,7 @@ _PREFACES = {
     Turn.ORPHANED: "Closed: a reorg removed the blocks that raised this finding.",
     Turn.CLEARED: "Closed: its suspect was cleared, or the label that it rested on was withdrawn.",
     Turn.MERGED: "Closed: it is now part of finding {}.",
+    Turn.WITHDRAWN: "Closed: a later transaction showed that this was no attack.",
     Turn.RESTATED: "A reorg removed the blocks of the last update. The finding stands as before.",
     Turn.RELABELLED: "A label on one of its suspects has changed.",
     Turn.REOPENED: "Reopened, after it had been closed.",

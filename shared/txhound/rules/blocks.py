@@ -23,6 +23,13 @@ class Call(NamedTuple):
     selector: bytes | None
 
 
+class Parties(NamedTuple):
+    """Of one transaction's moves."""
+
+    senders: set[bytes]
+    paid: set[bytes]
+
+
 class Blocks:
     def __init__(self, batch: ChainBatch, chain: Chain, *, final: bool) -> None:
         self.batch, self._chain, self.final = batch, chain, final
@@ -30,6 +37,7 @@ class Blocks:
         self.signals: list[Signal] = []
         """What the rules that are registered earlier found in these blocks, in block order."""
         self._by_transaction: dict[tuple[int, bytes], list[Move]] = {}
+        self._parties: dict[tuple[int, bytes | None], Parties] = {}
 
     @cached_property
     def senders(self) -> list[bytes]:
@@ -64,6 +72,14 @@ class Blocks:
             (rows,) = (self._hash_heads[start:end] == np.frombuffer(event.hash, "<u8")[0]).nonzero()
             self._by_transaction[key] = [it for it in self.pick(rows + start) if it.hash == key[1]]
         return self._by_transaction[key]
+
+    def parties_beside(self, event: Move | Log) -> Parties:
+        """Found once, since a transaction may have thousands of moves that each ask."""
+        if (key := (event.block, event.hash)) not in self._parties:
+            moves = self.moves_beside(event)
+            paid = {move.recipient for move in moves if move.value}
+            self._parties[key] = Parties({move.sender for move in moves}, paid)
+        return self._parties[key]
 
     def logs(self, *signatures: bytes) -> list[Log]:
         """Those whose first topic is one of these, in the order of the chain."""

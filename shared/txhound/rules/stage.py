@@ -88,7 +88,8 @@ class RuleStage:
         for name, table in self._tables.items():
             table.restore(unprefixed(name, state))
         for name, memory in self.memories.items():
-            memory.load(state[name])
+            if name in state:
+                memory.load(state[name])
 
     def _tied(self, signals: list[Signal]) -> Iterator[Signal]:
         """Ties a signal that has no ties of its own to its suspects and their ancestors."""

@@ -59,8 +59,7 @@ def role_of(rule: Rule[Any], blocks: Blocks, move: Move, party: bytes) -> Role |
         return Role.CONTRACT
     if party == move.recipient:
         # Only code can pass on within the transaction that pays it, or log a token's moves for it.
-        beside = blocks.moves_beside(move)
-        is_called = party == move.called and len(beside) > 1
-        if move.way is Way.CREATION or is_called or any(it.sender == party for it in beside):
+        is_called = party == move.called and len(blocks.moves_beside(move)) > 1
+        if move.way is Way.CREATION or is_called or party in blocks.parties_beside(move).senders:
             return Role.CONTRACT
     return None

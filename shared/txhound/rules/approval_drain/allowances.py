@@ -84,6 +84,10 @@ class Allowances:
         else:
             self._grants.forget(approval.key, grant.block)
 
+    def use_up(self, move: Move, grant: Grant) -> None:
+        revoked = grant._replace(units=0, block=move.block, by_owner=True)
+        self.note(Approval(move.place, move.block, move.hash, move.sender + move.asset, revoked))
+
     def behind(self, move: Move) -> list[Grant]:
         """A call to the token or Permit2 spends the signer's allowance, any other a contract's."""
         grants = self._grants.get(move.sender + move.asset) or ()

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import TypeAlias
 
@@ -117,10 +118,23 @@ class ApprovalDrain(Rule[ApprovalDrainOptions]):
             received[move.recipient].append(move)
         if self._is_trade(beside, blocks.logs_beside(first)):
             return
+        net = _net(beside)
         for owner, spent in taken.items():
             is_repaid = self._is_repaid([move for move, _ in spent], received[owner])
-            if not (is_repaid or _is_relayed_payment(spent, logged)):
+            if is_repaid or _is_relayed_payment(spent, logged):
+                continue
+            if not self._is_of_unknown_origin(*spent[0], cast):
                 yield from self._report(spent, cast)
+            elif _is_kept(spent, net):
+                # It may be a claim on an airdrop's treasury. So it pages nobody, and is told once.
+                for signal in self._report(spent, cast):
+                    self._allowances.use_up(*spent[0])
+                    yield replace(signal, stage=None)
+
+    def _is_of_unknown_origin(self, move: Move, grant: Grant, cast: Cast) -> bool:
+        """A contract that a factory made, or that was made before the stream began."""
+        is_unknown = grant.spender != move.signer and not cast[grant.spender].creator
+        return is_unknown and not self.roster.listings(grant.spender, move.time)
 
     def _grant_spent(self, move: Move, selector: bytes | None, cast: Cast) -> Grant | None:
         """The allowance behind a move, if its spender is neither established nor the owner's."""
@@ -138,11 +152,15 @@ class ApprovalDrain(Rule[ApprovalDrainOptions]):
         for grant in grants:
             spender = grant.spender
             if spender == signer:
-                was_spent = not selector or selector in _SPENDING_CALLS
+                # Only an unknown token would log a transfer that its caller did not ask for.
+                is_known = move.asset in ASSETS[self.chain]
+                was_spent = is_known or not selector or selector in _SPENDING_CALLS
                 is_suspect = was_spent and not cast[signer].is_hub
             else:
                 was_spent = spender == move.called or cast[spender].creator == signer
-                is_suspect = was_spent and cast.is_new_contract(spender, days)
+                is_quiet = not (cast[spender].is_hub or cast[signer].is_hub)
+                is_unseen = grant.by_owner and is_quiet and not cast[spender].creator
+                is_suspect = was_spent and (cast.is_new_contract(spender, days) or is_unseen)
             if was_spent and self.roster.listings(spender, move.time):
                 return grant
             # An exchange pays for the gas of its deposit addresses, then sweeps them.
@@ -249,6 +267,26 @@ class ApprovalDrain(Rule[ApprovalDrainOptions]):
             f"{to_hex(moves[0].recipient)}, and the owner got nothing back. "
             f"It had approved {holder}, {to_hex(grant.spender)}, {when}."
         )
+
+
+def _units(move: Move) -> int:
+    return 1 if move.way is Way.NFT else move.value
+
+
+def _net(moves: Sequence[Move]) -> Counter[tuple[bytes | None, bytes]]:
+    """By address and asset."""
+    net = Counter[tuple[bytes | None, bytes]]()
+    for move in moves:
+        net[move.sender, move.asset] -= _units(move)
+        net[move.recipient, move.asset] += _units(move)
+    return net
+
+
+def _is_kept(spent: Sequence[tuple[Move, Grant]], net: Counter[tuple[bytes | None, bytes]]) -> bool:
+    """The sender and the spender are left with most of it, as a relayer and a router are not."""
+    first, grant = spent[0]
+    total = sum(_units(move) for move, _ in spent if move.asset == first.asset)
+    return 2 * (net[first.signer, first.asset] + net[grant.spender, first.asset]) > total
 
 
 def _is_relayed_payment(spent: Sequence[tuple[Move, Grant]], logged: set[Permit]) -> bool:

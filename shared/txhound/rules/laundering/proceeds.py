@@ -30,7 +30,7 @@ class Loot:
     since: int
     hops: int = 0
     dollars: float = _UNLIMITED
-    """What the address has yet to pass on."""
+    """What the address has yet to pass on. 0 on a thief whose theft was withdrawn."""
 
 
 class Proceeds:
@@ -58,6 +58,9 @@ class Proceeds:
 
     def _note(self, theft: Signal) -> None:
         thief, *_ = theft.suspects
+        if theft.withdraws:
+            self._unmark(bytes.fromhex(thief[2:]), theft)
+            return
         tie = theft.ties[0] if theft.ties else thief
         for suspect in theft.suspects:
             assets = [it.asset for it in theft.evidence]
@@ -68,12 +71,22 @@ class Proceeds:
             loot = Loot(thief, tie, theft.detector, next(noted), next(noted), theft.block_timestamp)
             self._held.put(address, loot, theft.block_number)
 
+    def _unmark(self, thief: bytes, withdrawal: Signal) -> None:
+        if (loot := self._held.get(thief)) and loot.detector == withdrawal.detector:
+            self._held.put(thief, replace(loot, dollars=0), withdrawal.block_number)
+
+    def _is_over(self, loot: Loot, now: int) -> bool:
+        root = self._held.get(bytes.fromhex(loot.thief[2:]))
+        is_withdrawn = root is not None and not root.dollars
+        return is_withdrawn or now > loot.since + self._options.proceeds_days * DAY
+
     def _follow(
         self, blocks: Blocks, move: Move, dollars: float, is_deposit: bool
     ) -> Iterator[Signal]:
         rule, loot = self._rule, self._held.get(move.sender)
-        if not loot or move.time > loot.since + self._options.proceeds_days * DAY:
-            self._held.forget(move.sender, move.block)
+        if not loot or self._is_over(loot, move.time):
+            if loot and loot.dollars:
+                self._held.forget(move.sender, move.block)
             return
         if not dollars and asset_name(rule.chain, move.asset) not in loot.assets:
             return
@@ -121,11 +134,15 @@ class Proceeds:
 
 
 def _thefts(blocks: Blocks) -> Iterator[tuple[int, Signal]]:
-    """Each with the last row of its own transaction, or else of its block."""
+    """Each with the last row of its own transaction, or else of its block.
+
+    A withdrawal comes before its block, so that the migration itself is no proceeds.
+    """
     thefts = [
         signal
         for signal in blocks.signals
-        if signal.stage is Stage.EXPLOITATION and signal.severity > Severity.INFORMATIONAL
+        if signal.withdraws
+        or (signal.stage is Stage.EXPLOITATION and signal.severity > Severity.INFORMATIONAL)
         if signal.suspects
     ]
     if not thefts:
@@ -133,6 +150,9 @@ def _thefts(blocks: Blocks) -> Iterator[tuple[int, Signal]]:
     numbers, last_rows, indexed = np.ascontiguousarray(blocks.moves["block"]), {}, -1
     for theft in thefts:
         start, end = np.searchsorted(numbers, [theft.block_number, theft.block_number + 1]).tolist()
+        if theft.withdraws:
+            yield start - 1, theft
+            continue
         if indexed != theft.block_number:
             hashes = map(to_hex, as_bytes(blocks.moves["hash"][start:end]))
             indexed, last_rows = (
@@ -145,6 +165,4 @@ def _thefts(blocks: Blocks) -> Iterator[tuple[int, Signal]]:
 
 def _is_trade(blocks: Blocks, move: Move, role: Role | None) -> bool:
     """A swap leaves the money with its sender, in another form."""
-    return role is not None and any(
-        it.recipient == move.sender and it.value for it in blocks.moves_beside(move)
-    )
+    return role is not None and move.sender in blocks.parties_beside(move).paid

@@ -1,14 +1,16 @@
 """A token's insider empties its pool: it takes the liquidity back, or sells what it made."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 from pydantic import Field
 
+from txhound.alerts.severity import Severity
 from txhound.alerts.signal import Role, Signal
 from txhound.chain.addresses import to_hex
 from txhound.chain.assets import ASSETS, rough_dollars
+from txhound.memory import Memory
 from txhound.rules.blocks import Blocks
 from txhound.rules.cast import Cast
 from txhound.rules.moves import Move
@@ -50,6 +52,8 @@ class RugPull(Rule[RugPullOptions]):
         )
         self._minters = self.memory("minters", bytes, bool)
         self._held = self.memory("held", bytes, tuple[Held, ...])
+        self._told = self.memory("told", bytes, tuple[Held, ...])
+        """Removals that were reported. Each is taken back if it proves a migration before `due`."""
 
     def inspect(self, blocks: Blocks) -> Iterator[Signal]:
         if not (len(blocks.batch.transactions) or self._held):
@@ -59,11 +63,11 @@ class RugPull(Rule[RugPullOptions]):
         times = times_of(blocks) if may_hold else {}
         for block in sorted(times.keys() | agendas.keys()):
             if agenda := agendas.get(block):
-                self._work_through(agenda, block)
+                yield from self._work_through(agenda, block)
             if self._held:
                 yield from self._release(block, times.get(block, 0))
 
-    def _work_through(self, agenda: Agenda, block: int) -> None:
+    def _work_through(self, agenda: Agenda, block: int) -> Iterator[Signal]:
         for mint in agenda.mints:
             for party in dict.fromkeys(filter(None, (mint.signer, mint.recipient))):
                 self._minters.put(mint.asset + party, True, block)
@@ -72,9 +76,9 @@ class RugPull(Rule[RugPullOptions]):
         for pool, side, buyer in agenda.purchases:
             self._book.add_buyer(pool, side, buyer, block)
         for transaction in agenda.transactions.values():
-            self._follow(transaction)
+            yield from self._follow(transaction)
 
-    def _follow(self, transaction: Transaction) -> None:
+    def _follow(self, transaction: Transaction) -> Iterator[Signal]:
         log, blocks, signer = transaction.log, transaction.blocks, transaction.signer
         held = before = self._held.get(signer) or ()
         for shift in shifts_in(blocks.logs_beside(log)):
@@ -83,11 +87,37 @@ class RugPull(Rule[RugPullOptions]):
             if run and is_empty and len(held) < _MOST_HELD:
                 held += tuple(self._judge(shift, run, signer, transaction))
             self._book.weigh(shift, signer)
-        if held:
+        if held or signer in self._told.keys:
             deposits = deposits_beside(log, blocks, self._book)
+            yield from self._withdraw(transaction, deposits)
             held = tuple(it for it in held if not it.haul.is_put_back(self.chain, deposits))
         if held != before:
-            self._hold(signer, held, log.block)
+            _keep(self._held, signer, held, log.block)
+
+    def _withdraw(self, within: Transaction, deposits: Mapping[bytes, float]) -> Iterator[Signal]:
+        log, signer, left = within.log, within.signer, []
+        told = self._told.get(signer) or ()
+        for pull in (it for it in told if log.time <= it.due):
+            haul = pull.haul
+            # The same token must go back: a thief's takings often seed its next token's pool.
+            if not (deposits.get(haul.token) and haul.is_put_back(self.chain, deposits)):
+                left.append(pull)
+                continue
+            units = int(deposits[haul.token])
+            signal = self.signal(
+                log,
+                kind="migration",
+                stage=None,
+                severity=Severity.INFORMATIONAL,
+                headline=f"Liquidity of token {to_hex(haul.token)} put back",
+                reason=f"In block {log.block}, {to_hex(signer)} put the liquidity that it had "
+                f"removed back into a pool of token {to_hex(haul.token)}.",
+                parties=[(signer, Role.SUSPECT), (haul.token, Role.CONTRACT)],
+                evidence=[self.cite_event(log, "deposit", haul.token, signer, log.address, units)],
+            )
+            yield replace(signal, withdraws=pull.signal.evidence[0])
+        if len(left) < len(told):
+            _keep(self._told, signer, tuple(left), log.block)
 
     def _judge(self, shift: Shift, run: Run, signer: bytes, within: Transaction) -> Iterator[Held]:
         log, options = shift.log, self.options
@@ -146,12 +176,20 @@ class RugPull(Rule[RugPullOptions]):
 
     def _release(self, block: int, now: int) -> Iterator[Signal]:
         for signer, held in sorted(self._held.items(), key=lambda entry: entry[0]):
-            if due := [it.signal for it in held if it.due <= now]:
-                yield from (replace(it, block_number=block, block_timestamp=now) for it in due)
-                self._hold(signer, tuple(it for it in held if it.due > now), block)
+            if not (due := [it for it in held if it.due <= now]):
+                continue
+            yield from (replace(it.signal, block_number=block, block_timestamp=now) for it in due)
+            _keep(self._held, signer, tuple(it for it in held if it.due > now), block)
+            until = now + self.options.migration_seconds
+            if removals := [it._replace(due=until) for it in due if it.signal.kind == "liquidity"]:
+                told = (*(self._told.get(signer) or ()), *removals)
+                _keep(self._told, signer, told[-_MOST_HELD:], block)
 
-    def _hold(self, signer: bytes, held: tuple[Held, ...], block: int) -> None:
-        if held:
-            self._held.put(signer, held, block)
-        else:
-            self._held.forget(signer, block)
+
+def _keep(
+    memory: Memory[bytes, tuple[Held, ...]], signer: bytes, held: tuple[Held, ...], block: int
+) -> None:
+    if held:
+        memory.put(signer, held, block)
+    else:
+        memory.forget(signer, block)
