@@ -10,7 +10,8 @@ from txhound.chain.addresses import parse_address
 from txhound.chain.networks import NETWORKS
 from txhound.errors import InputError
 from txhound_services.cli import options
-from txhound_services.cli.console import progress_bars, say
+from txhound_services.cli.console import progress_bars
+from txhound_services.cli.notes import note
 
 if TYPE_CHECKING:
     from txhound.explaining.address import Explanation
@@ -54,8 +55,8 @@ def explain(
     source = files_source(paths or [], settings, skip_bad_rows=skip_bad_rows)
     stored = stored_labels(settings) if labels else ()
     job = Scan(source, settings, chain=chain, state=state, labels=stored)
-    for note in job.notes:
-        say(f"note: {note}")
+    for text in job.notes:
+        note(text)
     with progress_bars() as progress:
         bar = progress.add_task("Scanning", total=job.expected_rows)
         for batch, _ in job.run():
