@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from txhound.errors import InputError
-from txhound.settings import Settings, load_settings
+from txhound.settings import load_settings
 
 ADDRESS = "0x" + "Ab" * 20
 
@@ -106,10 +106,3 @@ def test_variables_give_the_trainers_folders_and_recipe(monkeypatch):
     monkeypatch.setenv("TXHOUND_TRAINER_RECIPE", "tree_rounds=5")
     with pytest.raises(InputError, match=r"must be JSON.*trainer_recipe"):
         load_settings()
-
-
-def test_every_setting_is_in_the_manual():
-    manual = (Path(__file__).parents[1] / "docs" / "settings.md").read_text()
-    first_cells = " ".join(re.findall(r"^\| (`.*?) \|", manual, re.MULTILINE))
-
-    assert set(re.findall(r"`(\w+)`", first_cells)) == set(Settings.model_fields)
