@@ -26,7 +26,7 @@ few = settings(max_examples=12)
 def expected(bundle, simulation):
     pipeline = a_pipeline(bundle)
     findings = findings_of(pipeline, simulation.records)
-    assert len({finding.flag.suspect for finding in findings}) >= 4
+    assert len({flag.suspect for finding in findings for flag in finding.flags}) >= 4
     return findings, scores_of(pipeline)
 
 

@@ -25,7 +25,13 @@ def test_the_shipped_bundle_is_small_and_holds_no_address_or_path():
 
     assert sum(map(len, files.values())) < 10_000_000
     models = {"xgboost.onnx", "gcn.onnx", "ppo.onnx"}
-    assert files.keys() == {"manifest.json", "attributions.npz", *models}
+    tokens = (
+        "token_trees.onnx",
+        "token_attributions.npz",
+        "dlg_gnn_level1.onnx",
+        "dlg_gnn_level2.onnx",
+    )
+    assert files.keys() == {"manifest.json", "attributions.npz", *models, *tokens}
     for content in files.values():
         assert not re.search(rb"0x[0-9a-fA-F]{40}|site-packages|txhound_training", content)
 

@@ -28,8 +28,14 @@ def suspects_of(alerts):
     return {alert["resources"][0]["uid"] for alert in alerts}
 
 
-def rows_of(path):
-    return {row["address"]: row for row in csv.DictReader(io.StringIO(path.read_text()))}
+def accused_by(detector, alerts):
+    named = (resource for alert in alerts for resource in alert["resources"])
+    return {resource["uid"] for resource in named if detector in resource["data"]["detectors"]}
+
+
+def rows_of(path, kind="wallet"):
+    rows = csv.DictReader(io.StringIO(path.read_text()))
+    return {row["address"]: row for row in rows if row["kind"] == kind}
 
 
 @pytest.fixture
@@ -49,7 +55,8 @@ def test_alerts_go_to_standard_output_as_valid_ocsf(txhound, simulated_folder, s
     assert len({alert["metadata"]["uid"] for alert in alerts}) == len(alerts)
     assert all(alert["unmapped"]["replay"] for alert in alerts)
     assert "device c" in err
-    assert f"Raised {len(alerts)} alerts on {len(suspects_of(alerts))} findings" in err
+    is_open = {alert["finding_info"]["uid"]: alert["is_alert"] for alert in alerts}
+    assert f"Raised {len(alerts)} alerts on {sum(is_open.values())} findings" in err
 
 
 def test_the_python_api_gives_the_commands_alerts(txhound, simulated_folder):
@@ -75,12 +82,12 @@ def test_scores_has_a_row_for_every_address_evicted_or_not(
     rows = rows_of(scores)
     assert (code, out) == (0, "")
     assert scores.read_text().startswith("address,kind,score,flagged,xgboost,gcn,ppo,token_trees,")
-    assert len(scores.read_text().splitlines()) == len(rows) + 1
+    assert len(scores.read_text().splitlines()) == len(rows) + len(rows_of(scores, "contract")) + 1
     assert set(transactions["to_address"].drop_nulls()) <= rows.keys()
-    assert all(0 <= float(row["score"]) <= 1 and row["kind"] == "wallet" for row in rows.values())
+    assert all(0 <= float(row["score"]) <= 1 for row in rows.values())
     assert all(rows[sender]["score"] != "0.500000" for sender in transactions["from_address"])
     flagged = {address for address, row in rows.items() if row["flagged"] == "true"}
-    assert flagged == suspects_of(alerts_in(alerts.read_text()))
+    assert flagged == accused_by("wallet-model", alerts_in(alerts.read_text()))
 
 
 def test_input_larger_than_memory_gives_the_same_outputs(
@@ -226,7 +233,7 @@ def test_an_output_never_replaces_an_input(txhound, transactions, tmp_path):
 def test_token_transfers_alone_are_not_passed_off_as_clean(txhound, simulated_folder):
     code, out, err = txhound("scan", simulated_folder / "token_transfers.parquet")
 
-    assert (code, out) == (0, "")
+    assert (code, accused_by("wallet-model", alerts_in(out))) == (0, set())
     assert "does not mean that these wallets are clean" in err
 
 

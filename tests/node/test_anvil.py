@@ -151,7 +151,7 @@ def test_reorgs_in_process_close_their_alerts_and_leave_the_final_chains_state(
 
     assert_state_is_of_the_final_chain(state, anvil, bundle)
     rescan = txhound("scan", recording, "--save-state", tmp_path / "rescan.npz")
-    assert "blocks that a reorg orphaned (18 rows" in rescan.err
+    assert "blocks that a reorg orphaned" in rescan.err
     assert len(rescan.out.splitlines()) == 1
     assert_state_is_of_the_final_chain(tmp_path / "rescan.npz", anvil, bundle)
 

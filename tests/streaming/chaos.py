@@ -10,6 +10,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
+
 from deploy.servers.kafka import Kafka
 from deploy.servers.neo4j import Neo4j
 from tests.features.running import state_of
@@ -22,7 +24,9 @@ from txhound.features.layout import addresses_of
 from txhound.simulator.chain import simulate
 from txhound.snapshots import read_snapshot
 from txhound.sources.history import read_history
+from txhound_services.graph.scores import token_scores_in
 from txhound_services.graph.store import GraphStore
+from txhound_services.streaming.bodies import Scored
 
 SERVICES = [*PIPELINE, "graph"]
 
@@ -74,10 +78,12 @@ def run(folder, kafka, neo4j, records, *, kills, seed=0, say=print):
     )
     assert list(alerts.items()) == list(expected.items())
     assert state_of(restored.features) == state_of(reference.features)
+    assert restored.rules.usage()["origins"].entries == reference.rules.usage()["origins"].entries
     assert counts == _graph_without_faults(Stack(folder / "sound", kafka, neo4j), records, expected)
     return {
         "faults": dict(Counter(steps)),
         "alerts": len(alerts),
+        "detectors": sorted({it for a in alerts.values() for it in a["finding_info"]["types"]}),
         "repeats": len(delivered) - len(alerts),
         "wallets": len(restored.features.wallets),
         "graph": counts,
@@ -126,6 +132,10 @@ def _graph_without_faults(stack, records, alerts):
     store.write_scores(
         Chain.ETHEREUM, 0, addresses_of(wallets), wallets["last_block"].tolist(), scores, "any"
     )
+    tokens = pipeline.contract_scorer.score(pipeline.tokens.process(records))
+    nothing = Scored.of(wallets[:0], pipeline.scorer.score(wallets[:0]), threshold=1)
+    every = nothing.with_tokens(tokens, np.zeros(len(tokens), np.bool_)).every_token
+    store.write_token_scores(Chain.ETHEREUM, 0, token_scores_in(every), "any")
     store.write_alerts(list(alerts.values()))
     store.close()
     return _graph_counts(stack)

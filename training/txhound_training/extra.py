@@ -22,5 +22,5 @@ def require_train_extra() -> None:
         if find_spec(module) is None:
             raise InputError(
                 f"this command needs the train extra, and {module} is missing. "
-                "In a checkout, run: make install"
+                "Run `make install` in a checkout, or: pip install '/path/to/txhound[train]'"
             )

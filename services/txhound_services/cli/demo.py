@@ -10,7 +10,7 @@ from txhound.chain.networks import Chain
 from txhound_services.cli.console import say
 from txhound_services.cli.outputs import output_files
 
-_RUGS = _HONEST_TOKENS = 6
+_RUGS = _HONEST_TOKENS = 20
 
 
 def demo(

@@ -16,6 +16,7 @@ from txhound.bundles.pin import Pin
 from txhound.contracts.captures import TokenCaptures
 from txhound.errors import InputError
 from txhound.features.layout import WALLET, joined
+from txhound.quoting import gist
 from txhound.scoring.contract_scorer import ContractScorer, ScoredTokens
 from txhound.scoring.scorer import NO_EVIDENCE, Scorer, Scores
 from txhound.settings import Settings
@@ -56,7 +57,7 @@ class Loaded:
             scores = self.scorer.score(joined(due.wallets for due in dues))
             tokens = self.contract_scorer.score(TokenCaptures.joined(due.tokens for due in dues))
         except Exception as error:  # ONNX Runtime's exceptions share no narrower base class.
-            raise InputError(f"a model fails: {' '.join(str(error).split())[:300]}") from error
+            raise InputError(f"a model fails: {gist(error)}") from error
         wallet_rows = _rows([len(due.wallets) for due in dues])
         token_rows = _rows([len(due.tokens) for due in dues])
         return [

@@ -19,6 +19,7 @@ from txhound.alerts.signal import Signal
 from txhound.contracts.captures import TokenCaptures
 from txhound.contracts.layout import CAPTURE, MOST_RELATED, TOKEN
 from txhound.features.layout import WALLET, Records, addresses_of
+from txhound.quoting import gist
 from txhound.rules.ancestry import DESCENT
 from txhound.scoring.contract_scorer import ScoredTokens
 from txhound.scoring.scorer import Scores
@@ -56,7 +57,7 @@ class Ruled:
         try:
             signals = _SIGNALS.decode(_array(arrays, "signals", _BYTES).tobytes())
         except (ValueError, msgspec.DecodeError) as error:
-            raise BadMessageError(f"its signals are invalid: {str(error)[:200]}") from error
+            raise BadMessageError(f"its signals are invalid: {gist(error)}") from error
         return cls(signals, _array(arrays, "descents", DESCENT))
 
 
@@ -161,7 +162,7 @@ def _unpack(body: bytes) -> _Arrays:
     try:
         return dict(np.lib.npyio.NpzFile(io.BytesIO(body), allow_pickle=False))
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
-        raise BadMessageError(f"its body is damaged: {str(error)[:200]}") from error
+        raise BadMessageError(f"its body is damaged: {gist(error)}") from error
 
 
 def _array(arrays: _Arrays, name: str, dtype: np.dtype[Any], axes: int = 1) -> NDArray[Any]:

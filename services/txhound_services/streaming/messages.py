@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from txhound.chain.networks import Chain
 from txhound.labels.label import Label
+from txhound.quoting import gist
 
 FORMAT_VERSION = 1
 FOLLOWED_VERSION = 2
@@ -57,11 +58,11 @@ def read_header(message: Message, decoder: msgspec.json.Decoder[_Header]) -> _He
             raise BadMessageError(f"its format, {version}, is not one that this txhound reads")
         return decoder.decode(message.header)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
-        raise BadMessageError(f"its header is invalid: {str(error)[:200]}") from error
+        raise BadMessageError(f"its header is invalid: {gist(error)}") from error
 
 
 def read_labels(message: Message) -> list[Label]:
     try:
         return msgspec.json.decode(message.body, type=list[Label])
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
-        raise BadMessageError(f"its labels are invalid: {str(error)[:200]}") from error
+        raise BadMessageError(f"its labels are invalid: {gist(error)}") from error

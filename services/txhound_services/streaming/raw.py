@@ -17,6 +17,7 @@ from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
 from txhound.labels.label import Label
+from txhound.quoting import gist
 from txhound_services.streaming.messages import (
     FOLLOWED_VERSION,
     RULED_VERSION,
@@ -241,7 +242,7 @@ def _decode(header: Part, body: bytes) -> ChainBatch:
             _check_rows(table)
             tables.append(table)
     except (pa.ArrowException, OSError) as error:
-        raise BadMessageError(f"its body is not Arrow IPC: {str(error)[:200]}") from error
+        raise BadMessageError(f"its body is not Arrow IPC: {gist(error)}") from error
     records = ChainBatch(*tables)
     span = header.first_block, header.last_block
     if header.hashes:

@@ -1,13 +1,13 @@
 """Each finding as the page's script takes it: the latest revision, with amounts put in words."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from txhound.alerts.finding import Finding
+from txhound.alerts.finding import Finding, Turn
 from txhound.alerts.flag import Flag, TokenCase, Transfer
 from txhound.alerts.ocsf import evidence_of
-from txhound.alerts.signal import Evidence
+from txhound.alerts.signal import Evidence, Role
 from txhound.alerts.wording import text_of
 from txhound.chain.addresses import parse_address
 from txhound.chain.amounts import format_coins, format_wei
@@ -23,6 +23,8 @@ _LARGEST_AMOUNT = 10**30
 class Case:
     latest: Finding
     first_alert_timestamp: int
+    parties: dict[str, list[Role]] = field(default_factory=dict)
+    """With those of the observations that the latest revision no longer has room for."""
 
     @property
     def score(self) -> float:
@@ -41,6 +43,12 @@ class Cases:
         for finding in findings:
             case = self._cases.setdefault(finding.uid, Case(finding, finding.block_timestamp))
             self._cases[finding.uid] = replace(case, latest=finding)
+            if finding.turn in (Turn.RELABELLED, Turn.RESTATED):
+                case.parties.clear()
+            case.parties.update(finding.parties)
+            if heir := self._cases.get(finding.merged_into or ""):
+                for address, roles in case.parties.items():
+                    heir.parties.setdefault(address, roles)
             if finding.turn.closes:
                 del self._cases[finding.uid]
 
@@ -60,12 +68,12 @@ def case_data(case: Case) -> dict[str, Any]:
         "firstAlert": case.first_alert_timestamp,
         "lastAlert": finding.block_timestamp,
         "firstSeen": finding.first_timestamp,
-        **(_flag_data(flag, finding) if flag and len(finding.leads) == 1 else _incident(finding)),
+        **(_flag_data(flag, finding) if flag and len(finding.leads) == 1 else _incident(case)),
     }
 
 
-def _incident(finding: Finding) -> dict[str, Any]:
-    text = text_of(finding)
+def _incident(case: Case) -> dict[str, Any]:
+    finding, text = case.latest, text_of(case.latest)
     cited = sorted(evidence_of(finding), key=lambda evidence: evidence.transfer.block_number)
     return {
         "reasons": text.reasons,
@@ -74,7 +82,7 @@ def _incident(finding: Finding) -> dict[str, Any]:
         "incident": {
             "title": text.title,
             "stages": finding.stages,
-            "parties": list(finding.parties.items()),
+            "parties": list(case.parties.items()),
             "watched": finding.watched,
             "omitted": finding.omitted,
         },

@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from txhound.alerts.flag import CONTRACT_DETECTOR, WALLET_DETECTOR
 from txhound.alerts.severity import Severity
+from txhound.alerts.signal import Role
 from txhound.chain.networks import NETWORKS
 from txhound.reports.cases import Cases, case_data
 from txhound.reports.summary import ScanSummary
@@ -26,6 +27,7 @@ def render_report(summary: ScanSummary, findings: Cases) -> str:
     script = "\n".join(map(_asset, _SCRIPTS))
     alert_times = [case.first_alert_timestamp for case in cases]
     severities = sorted({case.latest.severity for case in cases}, reverse=True)
+    suspects = {a for case in cases for a, roles in case.parties.items() if Role.SUSPECT in roles}
     detectors = Counter(detector for case in cases for detector in case.latest.detectors)
     # Simulated addresses and hashes are on no explorer.
     links = (
@@ -43,7 +45,7 @@ def render_report(summary: ScanSummary, findings: Cases) -> str:
         .render(
             summary=summary,
             network=network,
-            suspects=len({suspect for case in cases for suspect in case.latest.suspects}),
+            suspects=len(suspects),
             detectors=detectors,
             only_wallets=detectors.keys() <= {WALLET_DETECTOR},
             severities=severities,

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 from txhound.errors import InputError
+from txhound.quoting import gist
 from txhound.scoring.device import VRAM_MEGABYTES, Device
 
 # ONNX Runtime reads this as it is imported.
@@ -109,7 +110,7 @@ def _open_on_cuda(models: list[bytes], vram_megabytes: int) -> list[Session]:
 
 def _in_words(error: Exception) -> str:
     cap = f", with vram_megabytes at {_arena_megabytes}" if _arena_megabytes else ""
-    return f"{cap}: {' '.join(str(error).split())[:300]}"
+    return f"{cap}: {gist(error)}"
 
 
 def _start_cuda(model: bytes, megabytes: int) -> None:

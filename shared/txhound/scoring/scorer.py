@@ -13,6 +13,7 @@ from txhound.bundles.manifest import ContractModel, Manifest
 from txhound.errors import InputError
 from txhound.features.graph import ModelInputs
 from txhound.features.layout import WALLET, Records
+from txhound.quoting import gist
 from txhound.scoring.device import VRAM_MEGABYTES, Device
 from txhound.scoring.runtime import Session, open_sessions, run
 
@@ -98,7 +99,7 @@ def blaming(bundle: Bundle, failure: str = "a model fails") -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # ONNX Runtime's exceptions share no narrower base class.
-        cause = " ".join(str(error).split())[:300]
+        cause = gist(error)
         raise InputError(f"damaged bundle: {failure}: {cause}", bundle.folder) from error
 
 
