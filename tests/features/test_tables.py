@@ -44,11 +44,11 @@ def test_a_table_holds_what_was_put_and_not_removed(kind, steps, seed):
     assert found.tolist() == [it in expected for it in EVERYONE]
 
 
-def test_wallets_that_come_and_go_take_the_room_that_others_left():
+def test_wallets_that_come_and_go_take_the_room_that_others_of_any_size_left():
     rng, table, last_rows = np.random.default_rng(0), WalletTable(4), []
     for start in range(0, len(EVERYONE), 100):
         records = wallets(rng, EVERYONE[start : start + 100])
-        records["neighbour_count"] = np.arange(100) % (FANOUT + 1)
+        records["neighbour_count"] = FANOUT - start // 300
         table.put(records)
         last_rows.append(table.rows.max())
         table.remove(records["address"])

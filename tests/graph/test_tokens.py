@@ -158,7 +158,9 @@ def test_an_alert_makes_contracts_of_its_tokens_until_a_revision_drops_them(grap
     graph.store.revert_scores(ETHEREUM, 2, 999)
     assert kind(graph, "rug") == kind(graph, "twin") == "Contract"
 
-    graph.store.write_alerts([alert_of(a_token_finding(revision=2, token=TokenCase((), ())))])
+    graph.store.write_alerts(
+        [alert_of(replace(RUG, revision=2, flags=(replace(RUG.flag, token=TokenCase((), ())),)))]
+    )
     assert (kind(graph, "rug"), kind(graph, "twin")) == ("Contract", None)
 
 

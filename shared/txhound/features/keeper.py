@@ -24,12 +24,14 @@ class RecordKeeper(ABC, Generic[_Table, _Captured]):
     """Keeps at most `capacity` records between blocks, and can undo `undo_blocks` blocks."""
 
     _STORED_AS: ClassVar[str]
+    _EVICTIONS_KEPT: ClassVar[int] = 4
+    """For `evicted_at`, as a multiple of the capacity."""
 
     def __init__(self, capacity: int, undo_blocks: int) -> None:
         self._capacity = capacity
         self._table = self._empty_table()
         self._journal = Journal()
-        self._evictions = EvictionLog(capacity=4 * capacity)
+        self._evictions = EvictionLog(capacity=self._EVICTIONS_KEPT * capacity)
         self._floor = UndoFloor(undo_blocks)
         self._evicted_in_all = 0
         self.last_block = BEFORE_GENESIS

@@ -31,14 +31,15 @@ from txhound.features.table import RecordTable
 _STEP = 2
 _WHOLE, _NEIGHBOUR = WALLET.itemsize // 8, NEIGHBOUR.itemsize // 8
 _NONE = -1
-_END = 0
+_END, _VACATED = 0, FANOUT + 1
+_MOST_VACATED_SHARE = 1 / 16
 
 
 class Arena(NamedTuple):
     storage: Records
     words: NDArray[np.int64]
     free: NDArray[np.int64]
-    """The first row never used; then, by number of places, the head of a list of vacated rows."""
+    """The first unused row; a list of vacated rows for each number of places; their words."""
     slots: Index
     salt: Addresses
 
@@ -46,7 +47,7 @@ class Arena(NamedTuple):
 class WalletTable(RecordTable):
     def __init__(self, expected: int) -> None:
         super().__init__(0)
-        self._free = np.array([0, *[_NONE] * FANOUT], np.int64)
+        self._free = np.array([0, *[_NONE] * FANOUT, 0], np.int64)
         self._hold(np.zeros((expected + 1) * _WHOLE, np.int64))
 
     @property
@@ -83,6 +84,9 @@ class WalletTable(RecordTable):
 
     def remove(self, addresses: Addresses) -> None:
         _remove_all(self.arena, np.ascontiguousarray(addresses))
+        # A gap suits one size of record, and the mix of sizes drifts.
+        if self._free[_VACATED] > _MOST_VACATED_SHARE * self._free[_END] * _STEP:
+            _close_gaps(self.arena, self.rows)
 
     def _hold(self, words: NDArray[np.int64]) -> None:
         self._words = words
@@ -145,6 +149,7 @@ def _claim(arena: Arena, places: int) -> int:
         arena.free[_END] += _length(places) // _STEP
         return row
     arena.free[places] = arena.words[row * _STEP]
+    arena.free[_VACATED] -= _length(places)
     for i in range(_length(places)):
         arena.words[row * _STEP + i] = 0
     return row
@@ -154,6 +159,26 @@ def _claim(arena: Arena, places: int) -> int:
 def _vacate(arena: Arena, row: int) -> None:
     places = _places(arena.storage[row]["neighbour_count"])
     arena.words[row * _STEP], arena.free[places] = arena.free[places], row
+    arena.free[_VACATED] += _length(places)
+
+
+@compiled
+def _close_gaps(arena: Arena, rows: NDArray[np.int64]) -> None:
+    """Slides every record to the front. `rows` are in order."""
+    end = 0
+    for row in rows:
+        wallet = arena.storage[row]
+        length = _length(_places(wallet["neighbour_count"]))
+        slot = slot_of(arena.storage, arena.slots, arena.salt, wallet["address"])
+        for i in range(length):
+            arena.words[end + i] = arena.words[row * _STEP + i]
+        repoint(arena.slots, slot, end // _STEP)
+        end += length
+    for i in range(end, arena.free[_END] * _STEP):
+        arena.words[i] = 0
+    arena.free[_END], arena.free[_VACATED] = end // _STEP, 0
+    for places in range(1, FANOUT + 1):
+        arena.free[places] = _NONE
 
 
 @compiled

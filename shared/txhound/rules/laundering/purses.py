@@ -16,6 +16,7 @@ _MOST_PREALLOCATED = 1_000_000
 
 class Purses(RecordKeeper[RecordTable, Records]):
     _STORED_AS = "purses"
+    _EVICTIONS_KEPT = 0
 
     def __init__(self, capacity: int, undo_blocks: int, windows: Windows) -> None:
         super().__init__(capacity, undo_blocks)

@@ -10,7 +10,7 @@ from txhound.chain.columns import byte_matrix
 from txhound.chain.networks import NETWORKS, Chain
 from txhound.chain.records import ChainBatch
 from txhound.features.keeper import EVENTS_PER_CALL, RecordKeeper
-from txhound.features.layout import Records, address_words, addresses_of, joined
+from txhound.features.layout import Records, address_words, joined
 from txhound.features.table import Addresses, RecordTable
 from txhound.rules.moves import Way, as_bytes
 from txhound.rules.origins.kernel import EVENT, ORIGIN, Act, apply_blocks
@@ -35,20 +35,44 @@ class Origin(NamedTuple):
     creator: bytes | None
 
 
+class _Evicted:
+    """The records that the latest batch evicted, each with the block that did."""
+
+    def __init__(self, rounds: list[tuple[int, Records]]) -> None:
+        self._records = joined((records for _, records in rounds), ORIGIN)
+        self._blocks = np.repeat([block for block, _ in rounds], [len(it) for _, it in rounds] or 0)
+        keys = _keys(self._records["address"])
+        self._order = np.argsort(keys, kind="stable")
+        self._keys = keys[self._order]
+
+    def put_back(self, records: Records, addresses: Addresses, blocks: NDArray[np.int64]) -> None:
+        """Where an address was evicted at or after its block, the first such record counts."""
+        if not len(self._keys):
+            return
+        keys = _keys(addresses)
+        starts, ends = self._keys.searchsorted(keys), self._keys.searchsorted(keys, "right")
+        for row in np.flatnonzero(starts < ends).tolist():
+            own = self._order[starts[row] : ends[row]]
+            if (first := self._blocks[own].searchsorted(blocks[row])) < len(own):
+                records[row] = self._records[own[first]]
+
+
+def _keys(addresses: Addresses) -> NDArray[np.bytes_]:
+    return np.ascontiguousarray(addresses).view("S20").ravel()
+
+
 class Origins(RecordKeeper[RecordTable, int]):
     _STORED_AS = "origins"
+    _EVICTIONS_KEPT = 0
 
     def __init__(self, chain: Chain, capacity: int, undo_blocks: int) -> None:
         super().__init__(capacity, undo_blocks)
         self._dust_wei = NETWORKS[chain].dust_wei
-        self._evicted: dict[bytes, list[tuple[int, Records]]] = {}
-        """Records that the latest batch evicted, each with the block that did."""
+        self._evicted = _Evicted([])
 
     def process(self, batch: ChainBatch, moves: Records, *, final: bool) -> None:
-        self._evicted = {}
-        for block, evicted in self._advance(batch, self._events(batch, moves), final=final):
-            for row, address in enumerate(addresses_of(evicted)):
-                self._evicted.setdefault(address, []).append((block, evicted[row : row + 1]))
+        calls = self._advance(batch, self._events(batch, moves), final=final)
+        self._evicted = _Evicted([(block, records) for block, records in calls if len(records)])
 
     def at(self, address: bytes, block: int) -> Origin | None:
         """None if it was not known then. The block must be of the latest batch."""
@@ -86,10 +110,7 @@ class Origins(RecordKeeper[RecordTable, int]):
         self._table.reserve(1)
         rows = self._table.rows_of(addresses)
         records = self._table.storage.take(np.where(rows < 0, len(self._table), rows))
-        for row, address in enumerate(as_bytes(addresses) if self._evicted else ()):
-            for block, record in reversed(self._evicted.get(address, ())):
-                if block >= blocks[row]:
-                    records[row] = record[0]
+        self._evicted.put_back(records, addresses, blocks)
         return records
 
     def _empty_table(self) -> RecordTable:
