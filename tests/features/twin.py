@@ -129,6 +129,7 @@ def features(wallet):
     runs_in = [length for kind, length in runs if kind == "in"]
     open_run = runs[-1][1] if runs and runs[-1][0] == "in" else 0
     day_burst = _burst(ins, DAY)
+    age, sessions = acts[-1].time - acts[0].time, 1 + sum(gap > DAY for gap in _gaps(acts))
     return {
         "mean_sent": _over(total_out, len(outs)),
         "mean_gas": _mean([a.gas for a in signed if a.gas]),
@@ -149,11 +150,20 @@ def features(wallet):
             max((e.paid_out for e in wallet.neighbours), default=0), total_out
         ),
         "mean_in": _over(total_in, len(ins)),
-        "typical_in": math.exp(_mean([math.log(a.coins) for a in ins])),
         "consolidation": _over(_over(total_out, len(outs)), _over(total_in, len(ins))),
         "first_turn_delay": outs[0].time - acts[0].time if outs else NAN,
-        "age": acts[-1].time - acts[0].time,
-        "sessions": 1 + sum(gap > DAY for gap in _gaps(acts)),
+        "age": age,
+        "sessions": sessions,
+        "senders_per_session": len(senders) / sessions,
+        "senders_per_day": len(senders) / (1 + age / DAY),
+        "senders_per_transaction": len(senders) / (1 + len(signed)),
+        "in_per_sender": _over(total_in, len(senders)),
+        "in_per_session": total_in / sessions,
+        "in_per_activity": total_in / len(acts),
+        "out_per_recipient": _over(total_out, len(recipients)),
+        "round_payments_in": sum(_digits(a) <= 2 for a in ins),
+        "time_since_paid": acts[-1].time - ins[-1].time if ins else NAN,
+        "empty_transactions": sum(a.kind == "empty" for a in signed),
         "longest_interval": max(_gaps(acts), default=NAN),
         "last_interval": _gaps(acts)[-1] if len(acts) > 1 else NAN,
         "hour_burst": _burst(ins, HOUR),
@@ -173,11 +183,13 @@ def features(wallet):
 
 def _flow(payments, side):
     amounts = [a.coins for a in payments]
-    digits = [min(len(Decimal(a.wei).normalize().as_tuple().digits), 9) for a in payments]
+    digits = [_digits(a) for a in payments]
     named = {
         "payments": len(payments),
         "total": sum(amounts),
         "first": amounts[0] if amounts else NAN,
+        "last": amounts[-1] if amounts else NAN,
+        "typical": math.exp(_mean([math.log(amount) for amount in amounts])),
         "largest": max(amounts, default=NAN),
         "smallest": min(amounts, default=NAN),
         "spread": _spread([math.log(amount) for amount in amounts]),
@@ -186,6 +198,10 @@ def _flow(payments, side):
         "repeat_share": _mean([abs(b - a) <= 0.01 * b for a, b in pairwise(amounts)]),
     }
     return {name + side: value for name, value in named.items()} | _rhythm(payments, side)
+
+
+def _digits(payment):
+    return min(len(Decimal(payment.wei).normalize().as_tuple().digits), 9)
 
 
 def _rhythm(acts, side):

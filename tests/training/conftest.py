@@ -13,7 +13,7 @@ QUICK = Recipe(
     gcn_steps=40,
     self_play_rounds=1,
     fraudster_steps=1,
-    detector_steps=8000,
+    detector_steps=24_000,
     gan_steps=10,
 )
 

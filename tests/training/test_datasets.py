@@ -1,22 +1,25 @@
 import shutil
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from rich.progress import Progress
 
-from tests.chains import address
+from tests.chains import DAY, a_chain, address
 from tests.features.running import a_stage
 from tests.sources.exports import a_transaction, write
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.features.catalog import FEATURES, feature_matrix
 from txhound.features.layout import addresses_of
+from txhound_training.datasets.examples import ABOUT, Examples
 from txhound_training.datasets.folders import read_folders
 from txhound_training.datasets.labels import read_labels
 from txhound_training.datasets.replay import replay_folders
 from txhound_training.datasets.split import PARTS, part_of
-from txhound_training.datasets.weights import example_weights
+from txhound_training.datasets.views import View
+from txhound_training.datasets.weights import NEWEST_BOOST, example_weights, focused
 
 A, B = "0x" + "ab" * 20, "0x" + "cd" * 20
 
@@ -142,3 +145,54 @@ def test_classes_weigh_the_same_and_a_busy_wallet_no_more_than_a_quiet_one(folde
     assert weights[fraud].sum() == pytest.approx(weights[~fraud].sum())
     per_wallet = np.bincount(examples.wallet_numbers(), weights)[examples.wallet_numbers()]
     assert per_wallet[fraud] == pytest.approx(per_wallet[fraud][0])
+
+
+@pytest.mark.parametrize(("newest_wallets", "ratio"), [(1, NEWEST_BOOST / 256**0.75), (81, 1)])
+def test_the_newest_folder_is_weighed_up_but_not_past_half(newest_wallets, ratio):
+    rows = [
+        (address(f"{folder} {label} {n}"), folder, 1, label, 5, 9, True)
+        for folder, wallets in enumerate([256, newest_wallets])
+        for label in (0, 1)
+        for n in range(wallets)
+    ]
+    examples = Examples(None, np.array(rows, ABOUT))
+
+    older, newest = np.bincount(examples.about["folder"], example_weights(examples, 1))
+
+    assert newest / older == pytest.approx(ratio)
+
+
+def test_a_wallets_weight_goes_to_the_milestone_where_it_could_soonest_alert():
+    moments = [("ann", 0.1, False), ("ann", 2, False), ("ann", 3, False), ("ann", 3, True)]
+    moments += [("bob", 0.1, False), ("bob", 0.2, False)]
+    rows = [(address(name), 0, 1, 1, 5, received, is_last) for name, received, is_last in moments]
+    logits = np.array([9.0, 5, -5, 0, 1, 1])
+
+    weights = focused(Examples(None, np.array(rows, ABOUT)), np.ones(6), logits, least_received=1)
+
+    assert weights == pytest.approx([0, 3, 0, 1, 1, 1], abs=1e-3)
+
+
+def test_joined_midway_a_wallet_keeps_an_unbroken_end_of_its_history():
+    chain, wallets = a_chain().pay("bystander", "other", 1), [address(n) for n in range(30)]
+    for day in range(20):
+        for number in range(30):
+            chain.pay(f"payer {day}", number, day + 1)
+        chain.later(DAY)
+    stage = a_stage(max_addresses=1000)
+
+    stage.process(View.MIDWAY.of(chain.records(), wallets))
+
+    incoming = np.concatenate([stage.lookup(wallet) for wallet in wallets])["incoming"]
+    assert 4 <= incoming["count"].min() < 8 < 12 < incoming["count"].max() <= 16
+    assert (incoming["first_amount"] == 21 - incoming["count"]).all()
+    assert (incoming["last_amount"] == 20).all()
+    assert len(stage.lookup(address("bystander"))) == 1
+
+
+def test_masked_columns_leave_the_payments_and_nothing_that_a_source_may_lack(folders):
+    masked = replace(folders[0], records=View.MASKED.of(folders[0].records, []))
+
+    assert (len(folders[0].extras), masked.extras) == (3, set())
+    assert masked.records.transactions["nonce"].null_count == len(folders[0].records.transactions)
+    assert masked.records.transactions["value"] == folders[0].records.transactions["value"]

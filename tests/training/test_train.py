@@ -10,15 +10,15 @@ from rich.progress import Progress
 
 from tests.pipelines import a_pipeline, findings_of, scores_of
 from tests.training.conftest import QUICK, quick_bundle
-from txhound.bundles.bundle import save_bundle
+from txhound.bundles.bundle import load_bundle, save_bundle, with_contracts_of
 from txhound.chain.addresses import parse_address
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
+from txhound_training.curriculum import usable_features
 from txhound_training.datasets.labels import read_labels
 from txhound_training.datasets.split import HOLDOUT, part_of
 from txhound_training.evaluation.evaluate import evaluate
-from txhound_training.train import usable_features
 
 
 def measured(bundle, folders, **options):
@@ -28,10 +28,8 @@ def measured(bundle, folders, **options):
 def test_each_model_learns_the_simulated_task_and_dates_do_not(trained, folders):
     by_model = measured(trained, folders, across_folders=False).pooled.whole_history
 
-    assert (
-        min(by_model[name]["roc_auc"].value for name in ("xgboost", "gcn", "ppo", "combined"))
-        > 0.95
-    )
+    aucs = {name: by_model[name]["roc_auc"].value for name in ("xgboost", "gcn", "ppo", "combined")}
+    assert min(aucs.values()) > 0.95, aucs
     assert by_model["date only"]["roc_auc"].value < by_model["combined"]["roc_auc"].value
 
 
@@ -47,7 +45,8 @@ def test_a_column_that_one_folder_lacks_is_left_out(trained, folders):
 def test_evaluate_reports_what_a_scan_does(trained, folders):
     folder = folders[0]
     pipeline = a_pipeline(trained)
-    flagged = {parse_address(f.suspect) for f in findings_of(pipeline, folder.records)}
+    findings = findings_of(pipeline, folder.records)
+    flagged = {parse_address(flag.suspect) for f in findings for flag in f.flags}
     scores = scores_of(pipeline)
     frauds = [address for address, is_fraud in folder.labels.items() if is_fraud]
 
@@ -85,9 +84,14 @@ def test_the_command_makes_the_same_bundle_whatever_the_holdouts_labels_are(
     code, _, err = txhound("train", flipped / "second", flipped / "first", "--out", out, *quick)
 
     assert code == 0
-    assert f"Wrote bundle {trained.manifest.version}" in err
-    alert = json.loads(txhound("scan", labelled_root / "first", "--model", out).out.splitlines()[0])
-    assert alert["finding_info"]["analytic"]["version"] == trained.manifest.version
+    made, wanted = load_bundle(out).manifest, with_contracts_of(load_bundle(), trained).manifest
+    # The provenance counts the labels, and the version is a digest of that too.
+    for name in ("sha256", "features", "models", "intercept", "threshold"):
+        assert getattr(made, name) == getattr(wanted, name)
+    version = made.version
+    assert f"Wrote bundle {version}" in err
+    alerts = txhound("scan", labelled_root / "first", "--model", out).out.splitlines()
+    assert version in {json.loads(a)["finding_info"]["analytic"].get("version") for a in alerts}
     assert "already exists" in txhound("train", labelled_root, "--out", out).err
 
 
@@ -103,5 +107,6 @@ def test_evaluate_prints_every_view_beside_the_date_baseline(
     for heading in ("## first", "## second", "pooled", "Across folders", "After 5 transactions"):
         assert heading in out
     assert out.count("| date only") == 7
+    assert out.count("| joined midway") == out.count("| columns masked") == 3
     estimate = json.loads(as_json.out)["folders"][0]["first_transactions"]["gcn"]["pr_auc"]
     assert estimate["low"] <= estimate["value"] <= estimate["high"]

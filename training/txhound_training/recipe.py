@@ -11,9 +11,9 @@ class Recipe:
     seed: int = 0
     tree_rounds: int = 500
     gcn_steps: int = 2000
-    false_positive_budget: float = 0.005
+    false_positive_budget: float = 0.0175
     """The share of any folder's benign wallets that may ever be flagged."""
-    least_received: float = 2.0
+    least_received: float = 0.5
     """Coins. A wallet that has taken in less raises no alert, whatever its score."""
     self_play_rounds: int = 6
     """Each adds a fraudster to the pool. With 0, nothing is hardened."""

@@ -21,25 +21,19 @@ from txhound.bundles.manifest import (
     ModelEntry,
 )
 from txhound.chain.networks import Chain
-from txhound.errors import InputError
-from txhound.features.catalog import DEFINITIONS_VERSION, FEATURES
-from txhound.features.definition import Extra
+from txhound.features.catalog import DEFINITIONS_VERSION
 from txhound.scoring.scorer import NO_EVIDENCE
 from txhound_training.calibration import Logistic, alert_threshold
+from txhound_training.curriculum import Curriculum
 from txhound_training.datasets.examples import Examples, Label
 from txhound_training.datasets.folders import LabelledFolder
-from txhound_training.datasets.replay import replay_folders
 from txhound_training.datasets.split import FOLDS
-from txhound_training.datasets.weights import example_weights
+from txhound_training.datasets.views import View
 from txhound_training.evaluation.metrics import measure
 from txhound_training.export import checked_export
-from txhound_training.game.histories import Histories
-from txhound_training.game.self_play import SelfPlay
 from txhound_training.game.synthetic import LEAST_COVERAGE
 from txhound_training.models.gcn_export import gcn_to_onnx, network_to_onnx
 from txhound_training.recipe import Recipe
-
-LEAST_WALLETS_PER_CLASS = 20
 
 
 def train(
@@ -50,27 +44,14 @@ def train(
     note: Callable[[str], None],
 ) -> Bundle:
     """Never sees the holdout. Calibration, stacking and the threshold use out-of-fold scores."""
-    names = usable_features(folders, note)
-    replayed = replay_folders(folders, chain, FOLDS, names, progress)
-    examples = replayed.examples
-    known = examples.about["activity"] > 0
-    _require_both_classes(examples.take(known))
-    weights = np.zeros(len(examples))
-    weights[known] = example_weights(examples.take(known))
-
-    play = SelfPlay.begin(examples, weights, Histories.of(folders, chain, FOLDS), names, recipe)
-    for _ in progress.track(range(recipe.self_play_rounds), description="Self-play"):
-        play = play.after_round(FOLDS)
-
+    curriculum = Curriculum.of(folders, chain, recipe, progress, note)
+    play, whole = curriculum.play, curriculum.rows[View.WHOLE]
+    names, examples = play.casting.feature_names, play.clean.take(whole)
+    logits = play.out_of_fold(progress)
     lessons, lesson_weights = play.lessons()
-    logits = np.empty((len(lessons), 3))
-    for fold in progress.track(FOLDS, description="Cross-validating"):
-        asked = lessons.about["part"] == fold
-        others = [part for part in FOLDS if part != fold]
-        logits[asked] = play.fit(others).logits(lessons.inputs.take(asked))
     stack = Logistic.fit(logits, lessons.is_fraud, lesson_weights)
-    scores = np.where(known, stack.probabilities(logits[: len(examples)]), NO_EVIDENCE)
-    unlabelled = replayed.unlabelled_wallets.sum(axis=1).tolist()
+    scores = np.where(examples.about["activity"], stack.probabilities(logits[whole]), NO_EVIDENCE)
+    unlabelled = curriculum.unlabelled_wallets.sum(axis=1).tolist()
     peaks = examples.peaks(scores, recipe.least_received)
     threshold = alert_threshold(examples, peaks, unlabelled, recipe.false_positive_budget)
 
@@ -102,7 +83,7 @@ def train(
         format_version=FORMAT_VERSION,
         version=hashlib.sha256(identity).hexdigest()[:12],
         feature_definitions=DEFINITIONS_VERSION,
-        features=_describe_features(examples, weights, names),
+        features=_describe_features(examples, names),
         models=tuple(models),
         intercept=stack.intercept,
         threshold=threshold,
@@ -119,29 +100,9 @@ def train(
     return Bundle(manifest, files)
 
 
-def usable_features(folders: Sequence[LabelledFolder], note: Callable[[str], None]) -> list[str]:
-    """Those that every folder can supply. Any other would tell a model the folder."""
-    shared = set(Extra).intersection(*(folder.extras for folder in folders))
-    for extra in Extra:
-        if extra not in shared:
-            note(f"features of {extra} are not used, as not every folder has that data")
-    return [name for name, f in FEATURES.items() if f.needs is None or f.needs in shared]
-
-
-def _require_both_classes(examples: Examples) -> None:
-    for label in (Label.FRAUD, Label.BENIGN):
-        wallets = np.unique(examples.about[["address", "part"]][examples.about["label"] == label])
-        if len(wallets) < LEAST_WALLETS_PER_CLASS or len(np.unique(wallets["part"])) < 2:
-            raise InputError(
-                f"only {len(wallets)} {label.name.lower()} wallets outside the holdout have any "
-                f"activity; training needs at least {LEAST_WALLETS_PER_CLASS} of each class"
-            )
-
-
-def _describe_features(
-    examples: Examples, weights: NDArray[np.float64], names: Sequence[str]
-) -> tuple[FeatureEntry, ...]:
-    benign = (examples.about["label"] == Label.BENIGN) & examples.about["is_last"] & (weights > 0)
+def _describe_features(examples: Examples, names: Sequence[str]) -> tuple[FeatureEntry, ...]:
+    about = examples.about
+    benign = (about["label"] == Label.BENIGN) & about["is_last"] & (about["activity"] > 0)
     entries = []
     for name, column in zip(names, examples.inputs.features[benign].T, strict=True):
         defined = column[~np.isnan(column)]

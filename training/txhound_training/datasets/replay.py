@@ -17,6 +17,7 @@ from txhound.features.stage import FeatureStage
 from txhound_training.datasets.examples import ABOUT, Examples, Label
 from txhound_training.datasets.folders import LabelledFolder
 from txhound_training.datasets.split import PARTS, part_of
+from txhound_training.datasets.views import View
 
 _BATCH_ROWS = 50_000
 
@@ -34,12 +35,14 @@ def replay_folders(
     parts: Sequence[int],
     feature_names: Sequence[str],
     progress: Progress,
+    view: View = View.WHOLE,
 ) -> Replayed:
     """The wallets in `parts` at each milestone, and labelled ones at their last activity too.
 
     Each part is replayed without the histories of the other parts' labelled wallets. A crawl
     holds whole histories for labelled wallets only, so leaving them in would tell the graph model
-    which neighbours have labels. Unlabelled wallets come from a replay of the whole folder.
+    which neighbours have labels. Unlabelled wallets come from a replay of the whole folder,
+    and only in the whole view.
     """
     pieces, unlabelled_wallets = [], []
     labelled_anywhere = {a for folder in folders for a in (*folder.labels, *folder.disputed)}
@@ -47,11 +50,14 @@ def replay_folders(
         for part in parts:
             wallets = {address for address in folder.labels if part_of(address) == part}
             stage = _stage(folder.records, chain)
-            records = part_history(folder, wallets)
+            records = view.of(part_history(folder, wallets), sorted(wallets))
             for milestones in _milestones(stage, records, wallets.__contains__):
                 pieces.append(_examples(milestones, folder, number, feature_names, is_last=False))
             last = _last_states(stage, sorted(wallets))
             pieces.append(_examples(last, folder, number, feature_names, is_last=True))
+        if view is not View.WHOLE:
+            unlabelled_wallets.append([0] * len(PARTS))
+            continue
 
         def is_background(address: bytes) -> bool:
             return address not in labelled_anywhere and part_of(address) in parts

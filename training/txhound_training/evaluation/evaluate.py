@@ -1,12 +1,15 @@
 """Scores labelled wallets with a bundle, through the production feature stage and scorer."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 from rich.progress import Progress
 
 from txhound.bundles.bundle import Bundle
+from txhound.bundles.manifest import Manifest
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.scoring.scorer import NO_EVIDENCE, Scorer
@@ -14,13 +17,35 @@ from txhound_training.datasets.examples import Examples, Label
 from txhound_training.datasets.folders import LabelledFolder
 from txhound_training.datasets.replay import replay_folders
 from txhound_training.datasets.split import HOLDOUT, PARTS
+from txhound_training.datasets.views import View
 from txhound_training.evaluation.cross_set import cross_set_results
 from txhound_training.evaluation.date_baseline import date_scores
+from txhound_training.evaluation.headline import headline
 from txhound_training.evaluation.metrics import Estimate, measure, proportion
 from txhound_training.evaluation.report.curves import Curves
-from txhound_training.evaluation.results import Evaluation, FolderResult
+from txhound_training.evaluation.results import Evaluation, FolderResult, Headline
 
 FIRST_TRANSACTIONS = 5
+
+
+@dataclass(frozen=True)
+class _Ends:
+    """Labelled wallets at their last activity."""
+
+    about: NDArray[np.void]
+    scores: NDArray[np.float64]
+    flagged: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, examples: Examples, scores: NDArray[np.float64], manifest: Manifest) -> Self:
+        flagged = examples.peaks(scores, manifest.least_received) >= manifest.threshold
+        last = examples.about["is_last"]
+        return cls(examples.about[last], scores[last], flagged[last])
+
+    def headline(self, folders: list[int], seed: int) -> Headline:
+        rows = np.isin(self.about["folder"], folders)
+        is_fraud = self.about["label"][rows] == Label.FRAUD
+        return headline(is_fraud, self.scores[rows], self.flagged[rows], seed)
 
 
 def evaluate(
@@ -44,13 +69,20 @@ def evaluate(
     if not examples.is_labelled.any():
         raise InputError("no labelled wallet is in the holdout: see --all-wallets")
 
-    scores = Scorer(bundle).score_inputs(examples.inputs, examples.about["activity"] > 0)
+    scorer = Scorer(bundle)
+    scores = scorer.score_inputs(examples.inputs, examples.about["activity"] > 0)
     by_model = {"combined": scores.combined, **scores.by_model}
     whole = by_model | {"date only": _dates(examples, folders, with_last_date=True)}
     early = {model: _early(examples, values) for model, values in by_model.items()}
     early["date only"] = _dates(examples, folders, with_last_date=False)
     flagged = examples.peaks(scores.combined, manifest.least_received) >= manifest.threshold
     unlabelled = replayed.unlabelled_wallets[:, tested_parts].sum(axis=1)
+    ends = {View.WHOLE: _Ends.of(examples, scores.combined, manifest)}
+    for view in (View.MIDWAY, View.MASKED):
+        names = manifest.feature_names
+        seen = replay_folders(folders, chain, tested_parts, names, progress, view).examples
+        combined = scorer.score_inputs(seen.inputs, seen.about["activity"] > 0).combined
+        ends[view] = _Ends.of(seen, combined, manifest)
 
     def result(name: str, numbers: list[int]) -> FolderResult:
         rows = np.isin(examples.about["folder"], numbers)
@@ -65,6 +97,7 @@ def evaluate(
             first_transactions={m: measure(is_fraud, s[last], seed) for m, s in early.items()},
             ever_flagged=_shares(examples.take(rows), flagged[rows], unlabelled[numbers].sum()),
             curves={m: Curves.of(is_fraud, s[last]) for m, s in drawn.items()},
+            views={view.value: each.headline(numbers, seed) for view, each in ends.items()},
         )
 
     numbers = list(range(len(folders)))

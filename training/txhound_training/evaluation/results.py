@@ -9,6 +9,15 @@ Metrics = dict[str, Estimate]
 
 
 @dataclass(frozen=True)
+class Headline:
+    """None where the wallets of a class are lacking."""
+
+    roc_auc: Estimate | None
+    fraud_flagged: Estimate | None
+    benign_flagged: Estimate | None
+
+
+@dataclass(frozen=True)
 class FolderResult:
     name: str
     fraud_wallets: int
@@ -20,6 +29,8 @@ class FolderResult:
     """By class: the share that passed the alert threshold at any milestone."""
     curves: dict[str, Curves]
     """By model, as of last activity. Empty unless they were asked for."""
+    views: dict[str, Headline]
+    """Of the combined score, on whole histories and on impaired ones."""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from txhound_training.evaluation.evaluate import FIRST_TRANSACTIONS
-from txhound_training.evaluation.metrics import DECISION_SCORE, Estimate
+from txhound_training.evaluation.headline import as_number, as_percent, headline_table
+from txhound_training.evaluation.metrics import DECISION_SCORE
 from txhound_training.evaluation.report.blocks import (
     Block,
     Caveat,
@@ -48,10 +49,10 @@ def bundle_report(evaluation: Evaluation) -> Report:
 def _across_folders(evaluation: Evaluation) -> Section:
     names = [folder.name for folder in evaluation.folders]
     rows = [
-        [t.trained_on, *(_cell(t.tested_on[name].get("roc_auc")) for name in names)]
+        [t.trained_on, *(as_number(t.tested_on[name].get("roc_auc")) for name in names)]
         for t in evaluation.across_folders
     ]
-    dates = [_cell(f.whole_history["date only"].get("roc_auc")) for f in evaluation.folders]
+    dates = [as_number(f.whole_history["date only"].get("roc_auc")) for f in evaluation.folders]
     return Section(
         "Across folders: ROC-AUC on the holdout of trees fitted afresh",
         [Table(["Trained on", *names], [*rows, ["date only, within each", *dates]])],
@@ -63,14 +64,15 @@ def _folder(folder: FolderResult) -> Iterator[Block]:
         yield _models("At last activity", folder.whole_history)
         yield _models(f"After {FIRST_TRANSACTIONS} transactions", folder.first_transactions)
         classes = [
-            [c, *(_cell(combined[f"{c}_{m}"]) for m in _PER_CLASS)] for c in ("fraud", "benign")
+            [c, *(as_number(combined[f"{c}_{m}"]) for m in _PER_CLASS)] for c in ("fraud", "benign")
         ]
         yield Table(["Combined, by class", *_PER_CLASS.values()], classes)
         yield from _verdicts(folder.whole_history)
     else:
         yield "Ranking metrics need wallets of both classes."
-    shares = [[label, _percent(share)] for label, share in folder.ever_flagged.items()]
+    shares = [[label, as_percent(share)] for label, share in folder.ever_flagged.items()]
     yield Table(["Wallets", "Ever flagged"], shares)
+    yield headline_table(folder.views)
 
 
 def _verdicts(by_model: dict[str, Metrics]) -> Iterator[Block]:
@@ -84,13 +86,7 @@ def _verdicts(by_model: dict[str, Metrics]) -> Iterator[Block]:
 
 
 def _models(title: str, by_model: dict[str, Metrics]) -> Table:
-    rows = [[name, *(_cell(metrics[m]) for m in _RANKING)] for name, metrics in by_model.items()]
+    rows = [
+        [name, *(as_number(metrics[m]) for m in _RANKING)] for name, metrics in by_model.items()
+    ]
     return Table([title, *_RANKING.values()], rows)
-
-
-def _cell(estimate: Estimate | None) -> str:
-    return f"{estimate.value:.3f} [{estimate.low:.3f}, {estimate.high:.3f}]" if estimate else "-"
-
-
-def _percent(estimate: Estimate | None) -> str:
-    return f"{estimate.value:.2%} [{estimate.low:.2%}, {estimate.high:.2%}]" if estimate else "-"

@@ -7,10 +7,12 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from rich.progress import Progress
 
 from txhound.features.graph import ModelInputs
 from txhound_training.calibration import Logistic
 from txhound_training.datasets.examples import Examples, Label
+from txhound_training.datasets.split import FOLDS
 from txhound_training.evaluation.metrics import FALSE_POSITIVE_RATE
 from txhound_training.game.attacks import at_a_late_milestone, at_the_end, hardest_found
 from txhound_training.game.detector import fit_detector
@@ -23,7 +25,7 @@ from txhound_training.models.ppo import PpoDetector
 from txhound_training.models.trees import Trees
 from txhound_training.recipe import Recipe
 
-ATTACKED_SHARE = 0.3
+ATTACKED_SHARE = 0.2
 """Of a fraud wallet's weight, which its rewritten histories share."""
 
 # The detectors of a round are thrown away, and weaker ones have much the same blind spots.
@@ -85,7 +87,7 @@ class SelfPlay:
         examples, weights = self.lessons()
         taught = np.isin(examples.about["part"], parts) & (weights > 0)
         examples, weights = examples.take(taught), weights[taught]
-        trees = Trees.fit(examples, weights, recipe.tree_rounds, recipe.seed)
+        trees = Trees.fit(examples, weights, recipe.tree_rounds, recipe.seed, names)
         gcn = Gcn.fit(examples, weights, names, recipe.gcn_steps, recipe.seed)
         synthetic = synthetic_frauds(examples, weights, names, recipe.gan_steps, recipe.seed)
         is_dealt = np.isin(self.casting.histories.about["part"], parts)
@@ -100,6 +102,16 @@ class SelfPlay:
             recipe.seed,
         )
         return Detectors(trees, gcn, ppo, synthetic.coverage)
+
+    def out_of_fold(self, progress: Progress) -> NDArray[np.float64]:
+        """The logits of each lesson, by detectors that never saw its wallet."""
+        lessons, _ = self.lessons()
+        logits = np.empty((len(lessons), 3))
+        for fold in progress.track(FOLDS, description="Cross-validating"):
+            asked = lessons.about["part"] == fold
+            others = [part for part in FOLDS if part != fold]
+            logits[asked] = self.fit(others).logits(lessons.inputs.take(asked))
+        return logits
 
     def after_round(self, parts: Sequence[int]) -> Self:
         recipe = self.recipe

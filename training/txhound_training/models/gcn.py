@@ -22,6 +22,8 @@ from txhound_training.datasets.examples import Examples
 
 HIDDEN = 128
 DROPOUT = 0.2
+NOISE = 0.15
+"""In standard deviations, added to a wallet's own features in training."""
 LEARNING_RATE = 0.01
 WEIGHT_DECAY = 0.05
 BATCH_WALLETS = 256
@@ -80,9 +82,10 @@ class Network(nn.Module):
         wallets = len(features)
         listed = neighbour_weight > 0
         profiles = torch.cat([neighbour_profile[listed], second_hop_profile[listed]])
-        nodes = torch.cat(
-            [self.scaling.root(features), self.scaling.profile(profiles) @ self.scaling.placement]
-        )
+        own = self.scaling.root(features)
+        if self.training:
+            own = own + NOISE * torch.randn_like(own)
+        nodes = torch.cat([own, self.scaling.profile(profiles) @ self.scaling.placement])
         roots = torch.arange(wallets, device=features.device)[:, None].expand(wallets, FANOUT)[
             listed
         ]

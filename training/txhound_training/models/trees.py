@@ -1,6 +1,7 @@
 """Gradient-boosted trees on a wallet's own features."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,14 +14,36 @@ from txhound.features.graph import ModelInputs
 from txhound_training.datasets.examples import Examples
 from txhound_training.models.forest_export import exactly_summable, forest_to_onnx
 
+_BINS = 64
 _PARAMETERS = {
     "objective": "binary:logistic",
     "base_score": 0.5,
     "eta": 0.05,
-    "max_depth": 8,
-    "min_child_weight": 0.5,
+    "max_bin": _BINS,
+    "min_child_weight": 1.0,
     "subsample": 0.8,
-    "colsample_bytree": 0.3,
+    "colsample_bytree": 0.15,
+}
+# All else equal, more of these may only raise a score, or only lower it. The few recent frauds
+# could otherwise be fitted by bends that no other wallet shares.
+_RAISING = {
+    "consolidation",
+    "distinct_senders",
+    "new_sender_share",
+    "round_payments_in",
+    "senders_per_day",
+    "senders_per_recipient",
+    "senders_per_session",
+    "senders_per_transaction",
+    "sweep_share",
+}
+_LOWERING = {
+    "dust_share",
+    "empty_share",
+    "empty_transactions",
+    "sessions",
+    "transactions_sent",
+    "two_way_peers",
 }
 # Lighter examples are thinned out and the survivors given this weight: the fit is the same in
 # expectation, and several times quicker.
@@ -32,14 +55,26 @@ class Trees:
     booster: xgboost.Booster
 
     @classmethod
-    def fit(cls, examples: Examples, weights: NDArray[np.float64], rounds: int, seed: int) -> Self:
+    def fit(
+        cls,
+        examples: Examples,
+        weights: NDArray[np.float64],
+        rounds: int,
+        seed: int,
+        feature_names: Sequence[str] = (),
+        depth: int = 8,
+    ) -> Self:
         kept = np.random.default_rng(seed).random(len(weights)) < weights / _LEAST_WEIGHT
         matrix = xgboost.QuantileDMatrix(
             examples.inputs.features[kept],
             examples.is_fraud[kept],
             weight=np.maximum(weights[kept], _LEAST_WEIGHT),
+            max_bin=_BINS,
         )
-        return cls(xgboost.train({**_PARAMETERS, "seed": seed}, matrix, rounds))
+        parameters = {**_PARAMETERS, "max_depth": depth, "seed": seed}
+        if directions := tuple((n in _RAISING) - (n in _LOWERING) for n in feature_names):
+            parameters["monotone_constraints"] = directions
+        return cls(xgboost.train(parameters, matrix, rounds))
 
     def logits(self, inputs: ModelInputs) -> NDArray[np.float64]:
         margins = self.booster.inplace_predict(inputs.features, predict_type="margin")

@@ -11,12 +11,13 @@ from rich.progress import Progress
 from txhound.bundles.bundle import Bundle, with_contracts_of
 from txhound.chain.networks import Chain
 from txhound.scoring.scorer import Scorer
+from txhound_training.curriculum import LEAST_WALLETS_PER_CLASS
 from txhound_training.datasets.folders import LabelledFolder
 from txhound_training.datasets.replay import replay_folders
 from txhound_training.datasets.split import HOLDOUT, PARTS
 from txhound_training.evaluation.evasion import measure_evasion
 from txhound_training.recipe import ATTACK_STEPS
-from txhound_training.train import LEAST_WALLETS_PER_CLASS, train
+from txhound_training.train import train
 from txhound_training.trainer import gate
 from txhound_training.trainer.job import Job, Outcome, recipe_with, within_budget_of
 from txhound_training.trainer.material import shortage

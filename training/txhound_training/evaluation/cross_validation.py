@@ -1,0 +1,138 @@
+"""Repeated cross-validation of all that `train` does for wallets, outside the holdout.
+
+Run as `python -m txhound_training.evaluation.cross_validation FOLDER...`.
+"""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, fields, replace
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+from numpy.typing import NDArray
+from rich.progress import Progress
+
+from txhound.chain.networks import Chain
+from txhound.errors import InputError
+from txhound.scoring.scorer import NO_EVIDENCE
+from txhound_training.calibration import Logistic, alert_threshold
+from txhound_training.curriculum import Curriculum
+from txhound_training.datasets.examples import Examples
+from txhound_training.datasets.folders import read_folders
+from txhound_training.datasets.split import FOLDS
+from txhound_training.datasets.views import View
+from txhound_training.evaluation.headline import headline, headline_table
+from txhound_training.evaluation.metrics import Estimate
+from txhound_training.evaluation.report.blocks import Report, Section, to_markdown
+from txhound_training.evaluation.results import Headline
+from txhound_training.game.self_play import SelfPlay
+from txhound_training.recipe import Recipe
+
+Figures = list[dict[str, Headline]]
+"""For each folder, by view."""
+
+
+def repeats(curriculum: Curriculum, count: int, progress: Progress) -> Iterator[Figures]:
+    """The first is on the folds that `train` uses, and each other on folds dealt afresh."""
+    for repeat in range(count):
+        play = dealt_afresh(curriculum.play, repeat) if repeat else curriculum.play
+        yield judged(replace(curriculum, play=play), play.out_of_fold(progress))
+
+
+def dealt_afresh(play: SelfPlay, salt: int) -> SelfPlay:
+    """A wallet's views and the attacks on it stay together, in every folder."""
+
+    def dealt(about: NDArray[np.void]) -> NDArray[np.void]:
+        addresses, rows = np.unique(about["address"], return_inverse=True)
+        draws = [hashlib.sha256(b"%d:%s" % (salt, a)).digest()[0] for a in addresses.tolist()]
+        about = about.copy()
+        about["part"] = np.take(FOLDS, draws, mode="wrap")[rows]
+        return about
+
+    clean, *attacks = (Examples(e.inputs, dealt(e.about)) for e in (play.clean, *play.attacks))
+    histories = replace(play.casting.histories, about=dealt(play.casting.histories.about))
+    casting = replace(play.casting, histories=histories)
+    return replace(play, clean=clean, attacks=tuple(attacks), casting=casting)
+
+
+def judged(curriculum: Curriculum, logits: NDArray[np.float64]) -> Figures:
+    """Each fold meets a combination and a threshold that were set on the other folds."""
+    play, recipe = curriculum.play, curriculum.play.recipe
+    lessons, weights = play.lessons()
+    views = {view: play.clean.take(rows) for view, rows in curriculum.rows.items()}
+    scores, flagged = np.empty(len(play.clean)), np.empty(len(play.clean), np.bool_)
+    for fold in FOLDS:
+        taught = lessons.about["part"] != fold
+        stack = Logistic.fit(logits[taught], lessons.is_fraud[taught], weights[taught])
+        combined = np.where(lessons.about["activity"], stack.probabilities(logits), NO_EVIDENCE)
+        peaks = {
+            view: views[view].peaks(combined[rows], recipe.least_received)
+            for view, rows in curriculum.rows.items()
+        }
+        others = taught[curriculum.rows[View.WHOLE]]
+        threshold = alert_threshold(
+            views[View.WHOLE].take(others),
+            peaks[View.WHOLE][others],
+            np.delete(curriculum.unlabelled_wallets, fold, axis=1).sum(axis=1).tolist(),
+            recipe.false_positive_budget,
+        )
+        for view, rows in curriculum.rows.items():
+            own = ~taught[rows]
+            scores[rows[own]] = combined[rows[own]]
+            flagged[rows[own]] = peaks[view][own] >= threshold
+
+    def of(folder: int, view: View) -> Headline:
+        about = views[view].about
+        rows = curriculum.rows[view][about["is_last"] & (about["folder"] == folder)]
+        return headline(play.clean.is_fraud[rows], scores[rows], flagged[rows], recipe.seed)
+
+    folders = range(len(curriculum.unlabelled_wallets))
+    return [{view.value: of(folder, view) for view in views} for folder in folders]
+
+
+def report(names: Sequence[str], each: Sequence[Figures]) -> Report:
+    sections = []
+    for name, runs in zip(names, zip(*each, strict=True), strict=True):
+        means = {view: _mean([run[view] for run in runs]) for view in runs[0]}
+        singly = {f"whole, repeat {n}": run[View.WHOLE] for n, run in enumerate(runs, start=1)}
+        sections.append(Section(name, [headline_table(means | singly)]))
+    return Report(
+        f"{len(FOLDS)}-fold cross-validation outside the holdout, {len(each)} times",
+        "Figures and their 95% intervals are means over the repeats. Repeats test the same "
+        "wallets, so they steady a figure but do not narrow its interval.",
+        sections,
+    )
+
+
+def _mean(runs: Sequence[Headline]) -> Headline:
+    def of(name: str) -> Estimate | None:
+        estimates = [astuple(e) for run in runs if (e := getattr(run, name))]
+        return Estimate(*np.mean(estimates, axis=0).tolist()) if estimates else None
+
+    return Headline(*(of(field.name) for field in fields(Headline)))
+
+
+def _command(
+    paths: Annotated[list[Path], typer.Argument(metavar="FOLDER...")],
+    count: Annotated[int, typer.Option("--repeats", min=1)] = 3,
+    chain: Chain = Chain.ETHEREUM,
+) -> None:
+    """Cross-validate the default recipe for wallets, and print the figures with intervals."""
+
+    def note(text: str) -> None:
+        typer.echo(f"note: {text}", err=True)
+
+    progress = Progress(disable=True)
+    try:
+        folders = read_folders(paths, chain, skip_bad_rows=False, note=note)
+        curriculum = Curriculum.of(folders, chain, Recipe(), progress, note)
+    except InputError as error:
+        raise SystemExit(f"error: {error}") from error
+    each = list(repeats(curriculum, count, progress))
+    typer.echo(to_markdown(report([folder.name for folder in folders], each)))
+
+
+if __name__ == "__main__":
+    typer.run(_command)
