@@ -1,4 +1,4 @@
-"""Figures with 95% intervals, where scipy may not be installed."""
+"""Figures with 95% intervals."""
 
 import math
 from dataclasses import dataclass

@@ -16,6 +16,7 @@ from rich.progress import Progress
 
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
+from txhound.estimates import Estimate
 from txhound.scoring.scorer import NO_EVIDENCE
 from txhound_training.calibration import Logistic, alert_threshold
 from txhound_training.curriculum import Curriculum
@@ -24,7 +25,6 @@ from txhound_training.datasets.folders import read_folders
 from txhound_training.datasets.split import FOLDS
 from txhound_training.datasets.views import View
 from txhound_training.evaluation.headline import headline, headline_table
-from txhound_training.evaluation.metrics import Estimate
 from txhound_training.evaluation.report.blocks import Report, Section, to_markdown
 from txhound_training.evaluation.results import Headline
 from txhound_training.game.self_play import SelfPlay

@@ -12,6 +12,7 @@ from txhound.bundles.bundle import Bundle
 from txhound.bundles.manifest import Manifest
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
+from txhound.estimates import Estimate, proportion
 from txhound.scoring.scorer import NO_EVIDENCE, Scorer
 from txhound_training.datasets.examples import Examples, Label
 from txhound_training.datasets.folders import LabelledFolder
@@ -21,7 +22,7 @@ from txhound_training.datasets.views import View
 from txhound_training.evaluation.cross_set import cross_set_results
 from txhound_training.evaluation.date_baseline import date_scores
 from txhound_training.evaluation.headline import headline
-from txhound_training.evaluation.metrics import Estimate, measure, proportion
+from txhound_training.evaluation.metrics import measure
 from txhound_training.evaluation.report.curves import Curves
 from txhound_training.evaluation.results import Evaluation, FolderResult, Headline
 

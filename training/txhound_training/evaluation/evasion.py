@@ -12,13 +12,14 @@ from scipy.special import logit
 from txhound.bundles.bundle import Bundle
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
+from txhound.estimates import Estimate, proportion
 from txhound.features.graph import ModelInputs
 from txhound.scoring.scorer import Scorer
 from txhound_training.datasets.examples import Examples, Label
 from txhound_training.datasets.folders import LabelledFolder
 from txhound_training.datasets.replay import replay_folders
 from txhound_training.datasets.split import HOLDOUT
-from txhound_training.evaluation.metrics import FALSE_POSITIVE_RATE, Estimate, proportion
+from txhound_training.evaluation.metrics import FALSE_POSITIVE_RATE
 from txhound_training.game.env import Casting
 from txhound_training.game.fraudster import Fraudster, Player, random_moves
 from txhound_training.game.histories import Histories

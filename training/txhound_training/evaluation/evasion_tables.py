@@ -1,7 +1,7 @@
 """An attack's results in words and tables."""
 
+from txhound.estimates import Estimate
 from txhound_training.evaluation.evasion import Evasion, Recalls
-from txhound_training.evaluation.metrics import Estimate
 from txhound_training.evaluation.report.blocks import Report, Section, Table
 
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from txhound_training.evaluation.metrics import Estimate, measure, proportion
+from txhound.estimates import Estimate, proportion
+from txhound_training.evaluation.metrics import measure
 from txhound_training.evaluation.report.blocks import Table
 from txhound_training.evaluation.results import Headline
 

@@ -1,30 +1,15 @@
 """Classification metrics, each with a 95% interval."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import binomtest
+
+from txhound.estimates import Estimate
 
 RESAMPLES = 500
 FALSE_POSITIVE_RATE = 0.01
 DECISION_SCORE = 0.5
-
-
-@dataclass(frozen=True)
-class Estimate:
-    value: float
-    low: float
-    high: float
-
-
-def proportion(count: int, total: int) -> Estimate | None:
-    """With Wilson's interval, which still has a width at 0 and at 1."""
-    if total == 0:
-        return None
-    interval = binomtest(count, total).proportion_ci(method="wilson")
-    return Estimate(count / total, float(interval.low), float(interval.high))
 
 
 def measure(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from txhound_training.evaluation.metrics import Estimate
+from txhound.estimates import Estimate
 from txhound_training.evaluation.report.curves import Curves
 
 Metrics = dict[str, Estimate]

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from txhound.chain.networks import Chain
+from txhound.estimates import Estimate
 from txhound_training.contracts.study.options import LossName
 from txhound_training.contracts.study.trials import Horizon
-from txhound_training.evaluation.metrics import Estimate, measure
+from txhound_training.evaluation.metrics import measure
 from txhound_training.evaluation.report.curves import Curves
 
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from txhound.chain.networks import NETWORKS, Chain
+from txhound.estimates import Estimate
 from txhound_training.contracts.study.ablation import ROWS
 from txhound_training.contracts.study.baselines import DOMINANT, TREES
 from txhound_training.contracts.study.results import CorpusResult, Outcome, Split, Study
 from txhound_training.contracts.study.served import NETWORK_ROW, SCORE_ROW, TREES_ROW
 from txhound_training.contracts.study.trials import Horizon
-from txhound_training.evaluation.metrics import Estimate
 from txhound_training.evaluation.report.blocks import Block, Caveat, Report, Section, Table
 from txhound_training.evaluation.report.plots import curve_pictures
 
