@@ -52,8 +52,8 @@ def test_each_kind_of_closure_follows_its_finding_below_the_least_severity(start
 
     forward(a_forwarder(receiver, tmp_path, least_severity="high")[0], history)
 
-    assert revisions(receiver) == [2, 3, 4, 5, 6, 7]
-    for reason in ("reorg", "verdict", "merged"):
+    assert revisions(receiver) == list(range(2, 10))
+    for reason in ("reorg", "verdict", "merged", "withdrawn"):
         said = f"Closed ({reason})" if kind is SlackReceiver else f'"closure_reason":"{reason}"'
         assert any(said.encode() in request.body for request in receiver.requests)
 

@@ -57,7 +57,10 @@ def test_following_scanning_the_node_and_scanning_the_recording_give_the_same_al
     followed = alerts_in(follow("--from-block", 0, "--record", "blocks.jsonl"))
 
     (tmp_path / "blocks.gz").write_bytes(gzip.compress((tmp_path / "blocks.jsonl").read_bytes()))
-    assert followed
+    assert followed[0]["unmapped"]["replay"]
+    for alert in followed:
+        # Blocks near the head are live to `follow`, and history to `scan`.
+        alert["unmapped"]["replay"] = True
     for source in (["--from-block", 0], ["blocks.jsonl"], ["blocks.gz"]):
         assert alerts_in(txhound("scan", *source)) == followed
     first = followed[0]["unmapped"]["block_number"]

@@ -16,6 +16,7 @@ from txhound.bundles.bundle import save_bundle
 from txhound.bundles.store import BundleStore
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
+from txhound.labels.store import stored_labels
 from txhound.scoring.scorer import Scorer
 from txhound.settings import Settings
 from txhound.simulator.chain import simulate
@@ -130,18 +131,16 @@ def test_labels_go_in_a_bundle_comes_out_and_the_scorers_swap_under_load_and_bac
         assert len(stack.messages(Topic.DEAD_LETTERS)) == 1
 
     assert [switch.bundle.version for switch in lineup.switches] == ["weak", version, "weak"]
-    everything, pipeline, expected = (
-        ChainBatch.joined([history.records, later]),
-        a_pipeline(weak),
-        [],
-    )
+    pipeline = a_pipeline(weak)
+    expected = findings_of(pipeline, history.records)
+    expected += pipeline.relabel(stored_labels(stack.settings))
     ends = [switch.from_block - 1 for switch in lineup.switches[1:]]
     for switch, end in zip(lineup.switches, [*ends, None], strict=True):
         used = BundleStore(stack.settings).get(switch.bundle)
         pipeline.scorer = Scorer(used)
         pipeline.alerter.use(used)
-        expected += (found := findings_of(pipeline, everything.between(switch.from_block, end)))
-        assert found
+        expected += (found := findings_of(pipeline, later.between(switch.from_block, end)))
+        assert found or switch is lineup.switches[0]
     assert [(a["finding_info"]["uid"], version_of(a)) for a in alerts.values()] == [
         (finding.uid, finding.bundle_version) for finding in expected
     ]
