@@ -19,11 +19,11 @@ TRIAL_EDGES = 60_000
 PATTERNS = "fan", "degree", "scatter-gather", "temp-cycle", "lc-cycle"
 
 
-def ours(batches):
-    """From Arrow records to the features of each wallet that is due a score."""
+def ours(batches, names):
+    """From Arrow records to these features of each wallet that is due a score."""
     stage = FeatureStage(Chain.ETHEREUM, max_addresses=1_000_000)
     for batch in batches:
-        feature_matrix(stage.process(batch).milestones, list(FEATURES))
+        feature_matrix(stage.process(batch).milestones, names)
 
 
 def edges_of(transactions):
@@ -51,12 +51,14 @@ def compare(title, transactions):
     edges, batches = edges_of(transactions), list(ChainBatch(transactions).split(20_000))
     settings = itertools.product((1, 2), (200, 2000, 20_000), (3600, 480 * 3600))
     fastest = min(settings, key=lambda it: timed(partial(theirs, edges[-TRIAL_EDGES:], *it)))
-    own, other = in_turns(partial(ours, batches), partial(theirs, edges, *fastest))
+    works = partial(ours, batches, list(FEATURES)), partial(ours, batches, [])
+    own, stage, other = in_turns(*works, partial(theirs, edges, *fastest))
     count = theirs(edges[:10], *fastest)
     return Row(
         f"Wallet features, {title}",
         f"{len(edges) / own:,.0f} edges/s, {len(FEATURES)} features",
-        f"{other / own:.1f} times Snap ML ({len(edges) / other:,.0f} edges/s, {count} features)",
+        f"{other / own:.1f} times Snap ML ({len(edges) / other:,.0f} edges/s, {count} features); "
+        f"{other / stage:.1f} without the scorer's step from records to features",
         "3 times",
         other / own >= 3 and len(FEATURES) >= count,
     )
