@@ -137,8 +137,14 @@ def address_words(addresses: list[bytes]) -> NDArray[np.uint32]:
 
 
 def addresses_of(records: Records) -> list[bytes]:
-    addresses: list[bytes] = np.ascontiguousarray(records["address"]).view("V20").ravel().tolist()
-    return addresses
+    return as_bytes(records["address"])
+
+
+def as_bytes(column: NDArray[np.unsignedinteger]) -> list[bytes]:
+    """A column of addresses or words."""
+    width = column.shape[1] * column.itemsize
+    values: list[bytes] = np.ascontiguousarray(column).view(f"V{width}").ravel().tolist()
+    return values
 
 
 def joined(parts: Iterable[Records], dtype: np.dtype[np.void] = WALLET) -> Records:

@@ -49,7 +49,7 @@ def _enter(wallet: Record, peer: Record, event: Record, gain: float) -> int:
         if place < 0:
             return -1
         fresh = wallet.neighbours[place]
-        _copy(peer.address, fresh.address)
+        copy_words(peer.address, fresh.address)
         fresh.paid_in = fresh.paid_out = fresh.evidence_amount = 0.0
     entry = wallet.neighbours[place]
     entry.paid_in += max(gain, 0.0)
@@ -58,8 +58,8 @@ def _enter(wallet: Record, peer: Record, event: Record, gain: float) -> int:
         entry.evidence_amount = gain
         entry.evidence_block = event.block
         entry.evidence_time = event.time
-        _copy(event.hash, entry.evidence_hash)
-        _copy(event.wei, entry.evidence_wei)
+        copy_words(event.hash, entry.evidence_hash)
+        copy_words(event.wei, entry.evidence_wei)
     return place
 
 
@@ -126,7 +126,7 @@ def _mean(total: float, count: float) -> float:
 
 
 @compiled
-def _copy(source: NDArray[np.generic], target: NDArray[np.generic]) -> None:
+def copy_words(source: NDArray[np.generic], target: NDArray[np.generic]) -> None:
     # Several times faster than slice assignment, which checks for overlap.
     for i in range(len(source)):
         target[i] = source[i]

@@ -6,9 +6,8 @@ from typing import Self
 import numpy as np
 
 from txhound.chain.addresses import to_hex
-from txhound.features.layout import ADDRESS, Records, addresses_of, joined
+from txhound.features.layout import ADDRESS, Records, addresses_of, as_bytes, joined
 from txhound.labels.roster import Roster
-from txhound.rules.moves import as_bytes
 from txhound.rules.origins.keeper import Origins
 
 GENERATIONS = 2

@@ -11,9 +11,10 @@ from txhound.chain.assets import ASSETS
 from txhound.chain.columns import byte_matrix
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
+from txhound.features.layout import as_bytes
 from txhound.rules.log_table import Log as Log
 from txhound.rules.log_table import LogTable
-from txhound.rules.moves import Move, Way, as_bytes, moves_of, unpacked
+from txhound.rules.moves import Move, Way, moves_of, unpacked
 
 
 class Call(NamedTuple):

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable
 
+from txhound.chain.clock import DAY_SECONDS
 from txhound.rules.blocks import Log
 from txhound.rules.moves import Move
 from txhound.rules.origins.keeper import Origin, Origins
-
-DAY_SECONDS = 86_400
 
 
 class Cast:

@@ -9,10 +9,12 @@ from pydantic import Field
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import Role, Signal
 from txhound.chain.addresses import is_reserved, to_hex
+from txhound.chain.clock import DAY_SECONDS
+from txhound.features.layout import as_bytes
 from txhound.rules.blocks import Blocks
-from txhound.rules.moves import Move, as_bytes
+from txhound.rules.moves import Move
 from txhound.rules.rule import Context, Options, Rule
-from txhound.rules.trails import DAY, Quota, role_of, signed_by_sender
+from txhound.rules.trails import Quota, role_of, signed_by_sender
 
 _MOST_LISTS_NAMED = 3
 
@@ -68,7 +70,7 @@ class Exposure(Rule[ExposureOptions]):
         if self.roster.listings(move.sender, move.time):
             return Taint(to_hex(move.sender), 0, move.time, float("inf"))
         taint = self._taints.get(move.sender)
-        if not taint or move.time > taint.since + self.options.memory_days * DAY:
+        if not taint or move.time > taint.since + self.options.memory_days * DAY_SECONDS:
             return None
         return taint if self.roster.listings(bytes.fromhex(taint.source[2:]), move.time) else None
 

@@ -11,10 +11,11 @@ from txhound.alerts.severity import Severity
 from txhound.alerts.signal import Evidence, Role, Signal, Stage
 from txhound.chain.addresses import to_hex
 from txhound.chain.assets import NATIVE, asset_name
+from txhound.chain.clock import DAY_SECONDS
 from txhound.chain.mixers import POOLS, WITHDRAWAL_TOPIC
 from txhound.chain.networks import NETWORKS
 from txhound.rules.blocks import Blocks, Log
-from txhound.rules.cast import DAY_SECONDS, Cast
+from txhound.rules.cast import Cast
 from txhound.rules.moves import Move, Way
 from txhound.rules.rule import Context, Options, Rule
 

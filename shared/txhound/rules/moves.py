@@ -11,8 +11,15 @@ from numpy.typing import NDArray
 from txhound.chain.columns import base_units, byte_matrix
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
-from txhound.features.events import LAST_IN_BLOCK, flags_of, numbers_of, rows_where, signed_by_users
-from txhound.features.layout import ADDRESS, WORD, Records, joined
+from txhound.features.events import (
+    LAST_IN_BLOCK,
+    flags_of,
+    in_chain_order,
+    numbers_of,
+    rows_where,
+    signed_by_users,
+)
+from txhound.features.layout import ADDRESS, WORD, Records, as_bytes
 
 UNKNOWN_NONCE = -1
 
@@ -91,10 +98,7 @@ def moves_of(batch: ChainBatch, chain: Chain) -> Records:
         tokens["log_index"] = numbers_of(logged["log_index"], 0)
         tokens["way"] = np.where(flags_of(logged["is_nft"]), Way.NFT, Way.TOKEN)
         parts.append(tokens)
-    if len(parts) == 1:
-        return top
-    moves = joined(parts, MOVE)
-    return moves.take(np.lexsort((moves["position"], moves["block"])))
+    return top if len(parts) == 1 else in_chain_order(parts)
 
 
 def transactions_of(table: pa.Table, transactions: pa.Table) -> pa.Table:
@@ -110,13 +114,6 @@ def transactions_of(table: pa.Table, transactions: pa.Table) -> pa.Table:
 def positions_of(table: pa.Table, transactions: pa.Table) -> NDArray[np.integer]:
     index = pc.coalesce(table["transaction_index"], transactions["transaction_index"])
     return numbers_of(index, LAST_IN_BLOCK)
-
-
-def as_bytes(column: NDArray[np.unsignedinteger]) -> list[bytes]:
-    """A column of addresses or words."""
-    width = column.shape[1] * column.itemsize
-    values: list[bytes] = np.ascontiguousarray(column).view(f"V{width}").ravel().tolist()
-    return values
 
 
 def unpacked(moves: Records) -> list[Move]:

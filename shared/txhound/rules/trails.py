@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from txhound.alerts.signal import Role
+from txhound.chain.clock import DAY_SECONDS
 from txhound.chain.mixers import POOLS, ROUTERS
 from txhound.rules.blocks import Blocks
 from txhound.rules.moves import Move, Way
 from txhound.rules.rule import Rule
-
-DAY = 86_400
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Quota:
 
     def admits(self, key: str, block: int, seconds: int, dollars: float) -> bool:
         day = self._days.get(key)
-        if not day or seconds >= day.since + DAY:
+        if not day or seconds >= day.since + DAY_SECONDS:
             day = _Day(seconds, 0, 0)
         if day.signals >= self._per_day and dollars <= 2 * day.largest:
             return False

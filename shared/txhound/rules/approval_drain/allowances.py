@@ -4,10 +4,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from txhound.chain.clock import DAY_SECONDS
 from txhound.chain.signatures import APPROVAL, APPROVAL_FOR_ALL, PERMIT2_APPROVAL, PERMIT2_PERMIT
 from txhound.memory import Memory
 from txhound.rules.blocks import Blocks, Log
-from txhound.rules.cast import DAY_SECONDS
 from txhound.rules.log_table import LogTable
 from txhound.rules.moves import Move
 from txhound.rules.rule import Context

@@ -15,10 +15,11 @@ from txhound.chain.addresses import is_reserved, to_hex
 from txhound.chain.assets import ASSETS, NATIVE, rough_dollars
 from txhound.chain.networks import NETWORKS
 from txhound.chain.signatures import UNWRAPPED
+from txhound.features.layout import as_bytes
 from txhound.rules.approval_drain.allowances import PERMIT2, Allowances, Approval, Grant, Grants
 from txhound.rules.blocks import Blocks, Log
 from txhound.rules.cast import Cast
-from txhound.rules.moves import Move, Way, as_bytes
+from txhound.rules.moves import Move, Way
 from txhound.rules.rule import Context, Options, Rule
 
 # transferFrom, ERC-721's two safeTransferFroms, then Permit2's transferFrom and

@@ -7,8 +7,9 @@ from txhound.alerts.signal import Role, Signal, Stage
 from txhound.chain import signatures
 from txhound.chain.addresses import is_reserved, to_hex
 from txhound.chain.assets import ASSETS
+from txhound.chain.clock import DAY_SECONDS
 from txhound.rules.blocks import Blocks, Log
-from txhound.rules.cast import DAY_SECONDS, Cast
+from txhound.rules.cast import Cast
 from txhound.rules.flash_loan.harm import Reckoning
 from txhound.rules.flash_loan.options import FlashLoanExploitOptions
 from txhound.rules.flash_loan.takings import Takings

@@ -9,6 +9,7 @@ import numpy as np
 
 from txhound.features.compiled import compiled
 from txhound.features.layout import ADDRESS, Record, Records
+from txhound.features.neighbours import copy_words
 from txhound.features.table import Addresses, Index, find_or_add, size_of
 
 _LEAST_SHARE, _WHOLE_SHARE, _MOST_SHARE = 0.5, 0.97, 1.05
@@ -90,15 +91,15 @@ def follow_blocks(
             step: Record = steps[found]
             step.row, step.hops, step.peels = event.row, recipient.hops, recipient.peels
             step.gathered = recipient.gathered
-            _copy(sender.payer, step.payer)
-            _copy(sender.source, step.source)
+            copy_words(sender.payer, step.payer)
+            copy_words(sender.source, step.source)
             # A relay that pays a busy address is likely to be an exchange's deposit address.
             is_quiet = recipient.moves <= recipient.gathered + _MOST_OTHER_MOVES
             found += is_quiet and max(step.hops, step.gathered) > 1
         else:
             recipient.hops = recipient.peels = 0
-            _copy(event.sender, recipient.source)
-        _copy(event.sender, recipient.payer)
+            copy_words(event.sender, recipient.source)
+        copy_words(event.sender, recipient.payer)
         recipient.dollars, recipient.time, recipient.paid_in = event.dollars, event.time, event.hash
         for purse in (sender, recipient):
             purse.last_block, purse.moves = event.block, min(purse.moves + 1, _MOST_COUNTED)
@@ -127,19 +128,13 @@ def _relay(sender: Record, recipient: Record, event: Record, windows: Windows) -
         recipient.peels = min(sender.peels + is_peel, _MOST_COUNTED)
     else:
         recipient.hops = recipient.peels = 0
-    _copy(sender.source, recipient.source)
+    copy_words(sender.source, recipient.source)
     is_recent = event.time <= recipient.gathering_time + windows.slow_seconds
     if not (is_recent and _is_same(recipient.gathering, sender.source)):
-        _copy(sender.source, recipient.gathering)
+        copy_words(sender.source, recipient.gathering)
         recipient.gathered = 0
     recipient.gathered = min(recipient.gathered + 1, _MOST_COUNTED)
     recipient.gathering_time = event.time
-
-
-@compiled
-def _copy(source: Addresses, target: Addresses) -> None:
-    for i in range(len(source)):
-        target[i] = source[i]
 
 
 @compiled

@@ -9,11 +9,13 @@ from txhound.alerts.severity import Severity
 from txhound.alerts.signal import Role, Signal, Stage
 from txhound.chain.addresses import is_reserved, to_hex
 from txhound.chain.assets import asset_name
+from txhound.chain.clock import DAY_SECONDS
+from txhound.features.layout import as_bytes
 from txhound.rules.blocks import Blocks
 from txhound.rules.laundering.options import LaunderingOptions
-from txhound.rules.moves import Move, as_bytes
+from txhound.rules.moves import Move
 from txhound.rules.rule import Rule
-from txhound.rules.trails import DAY, Quota, role_of, signed_by_sender
+from txhound.rules.trails import Quota, role_of, signed_by_sender
 
 _UNLIMITED = 1e300
 _MOST_NOTED = 16
@@ -78,7 +80,7 @@ class Proceeds:
     def _is_over(self, loot: Loot, now: int) -> bool:
         root = self._held.get(bytes.fromhex(loot.thief[2:]))
         is_withdrawn = root is not None and not root.dollars
-        return is_withdrawn or now > loot.since + self._options.proceeds_days * DAY
+        return is_withdrawn or now > loot.since + self._options.proceeds_days * DAY_SECONDS
 
     def _follow(
         self, blocks: Blocks, move: Move, dollars: float, is_deposit: bool

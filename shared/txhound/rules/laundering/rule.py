@@ -9,14 +9,14 @@ import numpy as np
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import Role, Signal, Stage
 from txhound.chain.addresses import to_hex
-from txhound.features.layout import Records
+from txhound.features.layout import Records, as_bytes
 from txhound.rules.blocks import Blocks
 from txhound.rules.laundering.deposits import deposit_rows
 from txhound.rules.laundering.kernel import Windows
 from txhound.rules.laundering.options import LaunderingOptions
 from txhound.rules.laundering.proceeds import Proceeds
 from txhound.rules.laundering.purses import Purses
-from txhound.rules.moves import Move, as_bytes
+from txhound.rules.moves import Move
 from txhound.rules.rule import Context, Rule
 from txhound.rules.trails import Quota, role_of
 

@@ -10,9 +10,9 @@ from txhound.chain.columns import byte_matrix
 from txhound.chain.networks import NETWORKS, Chain
 from txhound.chain.records import ChainBatch
 from txhound.features.keeper import EVENTS_PER_CALL, RecordKeeper
-from txhound.features.layout import Records, address_words, joined
+from txhound.features.layout import Records, address_words, as_bytes, joined
 from txhound.features.table import Addresses, RecordTable
-from txhound.rules.moves import Way, as_bytes
+from txhound.rules.moves import Way
 from txhound.rules.origins.kernel import EVENT, ORIGIN, Act, apply_blocks
 
 _MOST_PREALLOCATED = 2_000_000

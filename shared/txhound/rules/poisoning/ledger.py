@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from txhound.features.layout import Records, joined
+from txhound.features.layout import Records, as_bytes, joined
 from txhound.rules.blocks import Blocks
-from txhound.rules.moves import Move, as_bytes
+from txhound.rules.moves import Move
 from txhound.rules.poisoning import kernel
 from txhound.rules.poisoning.kernel import DEALING, NONE, SENDER, Index, Limits, Standing
 from txhound.stages import State, UndoFloor

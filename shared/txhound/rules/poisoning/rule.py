@@ -14,6 +14,7 @@ from txhound.alerts.severity import Severity
 from txhound.alerts.signal import Evidence, Role, Signal, Stage
 from txhound.chain.addresses import to_hex
 from txhound.chain.assets import ASSETS, asset_name, rough_dollars
+from txhound.chain.clock import DAY_SECONDS
 from txhound.features.layout import address_words
 from txhound.rules.blocks import Blocks
 from txhound.rules.moves import Move, Way
@@ -22,7 +23,6 @@ from txhound.rules.poisoning.ledger import Dealing, Encounter, Ledger
 from txhound.rules.poisoning.likeness import chance_of, shared_digits
 from txhound.rules.rule import Context, Options, Rule
 
-_DAY = 86_400
 _MOST_EXPOSED = 200_000
 _SCALED_COPY = 0.01
 """A payment in of this share of the real one, or less, is dust however much it is worth."""
@@ -64,7 +64,7 @@ class AddressPoisoning(Rule[PoisoningOptions]):
     def __init__(self, context: Context, options: PoisoningOptions) -> None:
         most = min(options.max_entries, _MOST_EXPOSED)
         super().__init__(context, options.model_copy(update={"max_entries": most}))
-        seconds, dust = int(options.memory_days * _DAY), float(options.dust_dollars)
+        seconds, dust = int(options.memory_days * DAY_SECONDS), float(options.dust_dollars)
         limits = Limits(options.min_digits, seconds, options.max_entries, dust)
         self.holdings.tables["ledger"] = self._ledger = Ledger(limits, context.undo_blocks)
         self._baits = self.memory("baits", bytes, Bait)
