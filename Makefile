@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test lint servers servers-stop bench bench-stream bench-more soak bundle constraints
+.PHONY: demo install test test-fast lint servers servers-stop bench bench-stream bench-more soak bundle constraints
 
 demo: .venv/.base
 	$(BIN)/txhound demo
@@ -10,6 +10,10 @@ install: .venv/.full
 
 test: .venv/.full
 	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+test-fast: .venv/.full
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder \
+		--ignore tests/training -m "not (server or browser or real_data or training or slow)"
 
 lint: .venv/.full
 	$(BIN)/ruff check .
@@ -44,13 +48,13 @@ bench-more: .venv/.full
 KILLS ?= 24
 
 soak: .venv/.full
-	$(BIN)/python -m tests.streaming.chaos $(KILLS) $(if $(DATA),"$(DATA)/xblock-2019")
+	$(BIN)/python -m tests.services.kafka.chaos $(KILLS) $(if $(DATA),"$(DATA)/xblock-2019")
 
 # On one thread, as the number of threads changes the last bits of the weights.
 bundle: .venv/.full
 	rm -rf .venv/bundle
 	OMP_NUM_THREADS=1 $(BIN)/txhound train "$(or $(DATA),$(error set DATA to the labelled folders))" --contract-chain polygon --out .venv/bundle
-	cp .venv/bundle/* shared/txhound/bundles/default/
+	cp .venv/bundle/* shared/txhound/models/default/
 
 constraints: .venv/.full
 	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \

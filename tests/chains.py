@@ -6,6 +6,8 @@ from decimal import Decimal
 import pyarrow as pa
 from hypothesis import strategies as st
 
+from txhound.chain.decoded import DecodedBatch
+from txhound.chain.networks import Chain
 from txhound.chain.records import INTERNAL_TRANSFERS, TOKEN_TRANSFERS, TRANSACTIONS, ChainBatch
 
 ETH = 10**18
@@ -25,6 +27,10 @@ def address(name):
 
 def wei(coins):
     return int(Decimal(str(coins)) * ETH)
+
+
+def decoded(records, chain=Chain.ETHEREUM):
+    return DecodedBatch(records, chain)
 
 
 class ChainBuilder:

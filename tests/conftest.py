@@ -6,13 +6,12 @@ from typing import NamedTuple
 import pytest
 from hypothesis import HealthCheck, settings
 
-from txhound.bundles.bundle import load_bundle
-from txhound.settings import Settings
+from txhound.models.bundle import load_bundle
 from txhound.simulator.chain import simulate
 from txhound.simulator.folder import write_folder
 from txhound_services.cli.app import main
 
-pytest_plugins = ["tests.servers", "tests.browser", "tests.node.anvil"]
+pytest_plugins = ["tests.servers", "tests.browser", "tests.library.sources.nodes.anvil"]
 
 settings.register_profile(
     "seeded",
@@ -23,6 +22,23 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+# A test that asks for one of these fixtures, directly or through another, gets that mark.
+_MARKS_OF_FIXTURES = {
+    "kafka": "server",
+    "neo4j": "server",
+    "node_modules": "server",
+    "browser": "browser",
+    "real_data": "real_data",
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for fixture in _MARKS_OF_FIXTURES.keys() & item.fixturenames:
+            item.add_marker(_MARKS_OF_FIXTURES[fixture])
 
 
 @pytest.fixture(scope="session")
@@ -37,8 +53,9 @@ def real_data():
 
 @pytest.fixture(autouse=True)
 def _no_settings_from_the_developers_shell(monkeypatch):
-    for name in ("config", *Settings.model_fields):
-        monkeypatch.delenv(f"TXHOUND_{name.upper()}", raising=False)
+    for name in list(os.environ):
+        if name.startswith("TXHOUND_") and name != "TXHOUND_TEST_DATA":
+            monkeypatch.delenv(name)
 
 
 @pytest.fixture(scope="session")

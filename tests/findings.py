@@ -3,10 +3,22 @@
 import hashlib
 from dataclasses import fields, replace
 
+from msgspec import structs
+
 from txhound.alerts.finding import Finding
-from txhound.alerts.flag import Activity, Flag, Neighbour, RelatedContract, TokenCase, Transfer
 from txhound.alerts.severity import Severity
-from txhound.alerts.signal import Evidence, Role, Signal, Stage
+from txhound.alerts.signal import (
+    Activity,
+    AttackPhase,
+    CitedFlow,
+    Evidence,
+    ModelSignal,
+    Neighbour,
+    RelatedToken,
+    Role,
+    RuleSignal,
+    TokenEvidence,
+)
 from txhound.chain.networks import Chain
 
 BLOCK = 19_007_200
@@ -28,7 +40,7 @@ def a_neighbour(name, *, paid=0.0, got=0.0, suspect=SUSPECT, **transfer_changes)
     """A counterparty that paid the suspect `paid` coins, and got `got` from it."""
     address = an_address(name)
     sender, recipient = (address, suspect) if paid >= got else (suspect, address)
-    transfer = Transfer(
+    transfer = CitedFlow(
         transaction_hash=a_hash(f"{name} and {suspect}"),
         block_number=BLOCK - 100,
         block_timestamp=TIMESTAMP - 1200,
@@ -42,7 +54,7 @@ def a_neighbour(name, *, paid=0.0, got=0.0, suspect=SUSPECT, **transfer_changes)
 def a_flag(**changes):
     """On a phishing collector. The evidence follows `suspect`."""
     suspect = changes.get("suspect", SUSPECT)
-    flag = Flag(
+    flag = ModelSignal(
         detector="wallet-model",
         suspect=suspect,
         severity=Severity.MEDIUM,
@@ -73,7 +85,7 @@ def a_flag(**changes):
 
 def a_finding(**changes):
     """A flag's first alert. Takes the fields of either, and the uid follows `suspect`."""
-    own = {field.name for field in fields(Flag)}
+    own = {field.name for field in fields(ModelSignal)}
     flag = a_flag(**{name: value for name, value in changes.items() if name in own})
     uid = a_hash(f"{flag.detector} {flag.suspect}")[2:34]
     finding = Finding(uid, Chain.ETHEREUM, flag.severity, flag.bundle_version, (flag,), revision=1)
@@ -84,11 +96,13 @@ def a_signal(suspect="drainer", victim="owner", block=BLOCK, **changes):
     """A drain, unless changed."""
     suspect, victim = an_address(suspect), an_address(victim)
     time = TIMESTAMP + 12 * (block - BLOCK)
-    transfer = Transfer(a_hash(f"{suspect} {victim} {block}"), block, time, victim, suspect, 10**20)
-    signal = Signal(
+    transfer = CitedFlow(
+        a_hash(f"{suspect} {victim} {block}"), block, time, victim, suspect, 10**20
+    )
+    signal = RuleSignal(
         detector="approval-drain",
         kind="drain",
-        stage=Stage.EXPLOITATION,
+        phase=AttackPhase.EXPLOITATION,
         severity=Severity.HIGH,
         headline=f"Tokens drained by {suspect}",
         reason=f"{suspect} took tokens from {victim} in block {block}.",
@@ -96,15 +110,17 @@ def a_signal(suspect="drainer", victim="owner", block=BLOCK, **changes):
         evidence=(Evidence("transfer", an_address("token"), transfer),),
         block_number=block,
         block_timestamp=time,
-        ties=(suspect,),
+        correlation_keys=(suspect,),
     )
-    return replace(signal, **changes)
+    return structs.replace(signal, **changes)
 
 
 def an_incident(*signals, **changes):
     signals = signals or (a_signal(),)
     severity, uid = max(signal.severity for signal in signals), a_hash(signals[0].subject)[2:34]
-    finding = Finding(uid, Chain.ETHEREUM, severity, "test-bundle", signals=signals, revision=1)
+    finding = Finding(
+        uid, Chain.ETHEREUM, severity, "test-bundle", rule_signals=signals, revision=1
+    )
     return replace(finding, **changes)
 
 
@@ -112,11 +128,11 @@ def a_token_finding(**changes):
     """A rug pull's first alert. Its creator made "twin" too, and "cousin" only shares buyers."""
     suspect = changes.get("suspect", an_address("rug"))
     creator, pool, nobody = an_address("creator"), an_address("pool"), "0x" + "0" * 40
-    withdrawal = Transfer(a_hash("withdrawal"), BLOCK, TIMESTAMP, pool, creator, 7 * 10**26 + 1)
-    mint = Transfer(a_hash("mint"), BLOCK - 600, TIMESTAMP - 7200, nobody, creator, 10**27)
+    withdrawal = CitedFlow(a_hash("withdrawal"), BLOCK, TIMESTAMP, pool, creator, 7 * 10**26 + 1)
+    mint = CitedFlow(a_hash("mint"), BLOCK - 600, TIMESTAMP - 7200, nobody, creator, 10**27)
     related = (
-        RelatedContract(an_address("twin"), 0.5, shared_wallets=6, same_creator=True),
-        RelatedContract(an_address("cousin"), 0.125, shared_wallets=1, same_creator=False),
+        RelatedToken(an_address("twin"), 0.5, shared_wallets=6, same_creator=True),
+        RelatedToken(an_address("cousin"), 0.125, shared_wallets=1, same_creator=False),
     )
     flag = a_flag(
         detector="contract-model",
@@ -126,6 +142,6 @@ def a_token_finding(**changes):
         reasons=("Its creator took back the whole pool.",),
         activity=Activity(37, 37, 3e27, 3e27, 5, 19, TIMESTAMP - 7200),
         neighbours=(),
-        token=TokenCase(related, (withdrawal, mint)),
+        token=TokenEvidence(related, (withdrawal, mint)),
     )
     return a_finding(**vars(flag) | changes)

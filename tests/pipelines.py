@@ -3,15 +3,31 @@
 from dataclasses import replace
 
 import msgspec
+import numpy as np
 
+from txhound.alerts.inputs import WALLET_SCORE, ScoredBatch
+from txhound.chain.columns import addresses_of
 from txhound.chain.networks import Chain
-from txhound.features.layout import addresses_of
+from txhound.models.wallet_scorer import Scores
 from txhound.pipeline import Pipeline
 from txhound.settings import Settings
+from txhound.wallets.layout import WALLET
 
 
 def a_pipeline(bundle, chain=Chain.ETHEREUM, undo_blocks=0, **settings):
     return Pipeline(chain, bundle, Settings(device="cpu", **settings), undo_blocks=undo_blocks)
+
+
+def features_of(pipeline, records, final=False):
+    """What the feature service would send on for these records."""
+    with pipeline.features.start(records, final=final) as run:
+        return replace(run.due, rules=run.rule_output(run.due.wallets, run.due.tokens))
+
+
+def scored_batch(wallets=(), scores=(), **others):
+    """A batch for the alerter, with made-up scores."""
+    wallets = np.asarray(wallets, WALLET) if len(wallets) else np.empty(0, WALLET)
+    return ScoredBatch(np.empty(0, WALLET_SCORE), wallets, Scores(np.array(scores), {}), **others)
 
 
 def changed(bundle, **manifest):
@@ -28,5 +44,7 @@ def findings_of(pipeline, records, rows=10**6):
 
 
 def scores_of(pipeline):
-    wallets = pipeline.features.wallets
-    return dict(zip(addresses_of(wallets), pipeline.scorer.score(wallets).combined, strict=True))
+    wallets = pipeline.features.wallets.records
+    return dict(
+        zip(addresses_of(wallets), pipeline.scorer.wallets.score(wallets).combined, strict=True)
+    )

@@ -1,15 +1,14 @@
 """The manual's links lead somewhere, and it names every page, command and setting."""
 
 import re
-from pathlib import Path
 
 import pytest
 import typer.main
 
+from tests import ROOT
 from txhound.settings import Settings
 from txhound_services.cli.app import app
 
-ROOT = Path(__file__).parents[1].resolve()
 README = ROOT / "README.md"
 PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
 

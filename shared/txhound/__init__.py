@@ -29,10 +29,10 @@ def scan(
     import logging
     from pathlib import Path
 
-    from txhound.alerts.ocsf import replayed_now
+    from txhound.alerts.ocsf import replay_alert
     from txhound.chain.networks import parse_chain
     from txhound.labels.store import stored_labels
-    from txhound.scanning import Scan
+    from txhound.scan_job import ScanJob
     from txhound.settings import load_settings
     from txhound.sources.history import files_source
 
@@ -41,7 +41,7 @@ def scan(
         raise InputError("there are no paths to scan")
     settings = load_settings(model=model)
     source, named = files_source(files, settings), parse_chain(chain) if chain else None
-    job = Scan(source, settings, chain=named, labels=stored_labels(settings))
+    job = ScanJob(source, settings, chain=named, labels=stored_labels(settings))
     for note in job.notes:
         logging.getLogger(__name__).warning("%s", note)
-    return (replayed_now(finding) for _, outcome in job.run() for finding in outcome.findings)
+    return (replay_alert(finding) for _, outcome in job.run() for finding in outcome.findings)

@@ -1,6 +1,11 @@
-"""The one exception that means "the user can fix this"."""
+"""The one exception that means "the user can fix this".
 
+Text that others wrote, made fit to show.
+"""
+
+import re
 from os import PathLike
+from urllib.parse import quote, quote_plus
 
 
 class InputError(Exception):
@@ -22,3 +27,25 @@ class InputError(Exception):
             return self.cause
         row = "" if self.row is None else f", row {self.row}"
         return f"{self.path}{row}: {self.cause}"
+
+
+_LONGEST_QUOTE = 300
+
+
+def printable(text: str) -> str:
+    """Spells out what a terminal would obey: escapes, line breaks and changes of direction."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def short_error(error: object) -> str:
+    """A library's error on one short line, as it may repeat the whole of its input."""
+    return printable(" ".join(str(error).split())[:_LONGEST_QUOTE])
+
+
+def without_secrets(text: str, *secrets: str) -> str:
+    """For an error that may repeat the request. It is cut last, so no half of a key is left."""
+    forms = {form for s in secrets for form in (s, quote(s, safe=""), quote_plus(s), repr(s)[1:-1])}
+    pattern = "|".join(map(re.escape, sorted(forms, key=len, reverse=True))) or "(?!)"
+    return printable(re.sub(pattern, "[key]", text, flags=re.IGNORECASE)[:_LONGEST_QUOTE])

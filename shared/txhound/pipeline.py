@@ -1,117 +1,217 @@
-"""Runs the stages in one process: features and rules, then the scorer, then the alerter."""
+"""The one wiring of the stages: features and rules, then the scorer, then the alerter.
+
+`Pipeline` runs all three in one process. The Kafka services each run one of them, and send the same
+`FeatureBatch` and `ScoredBatch` between them as messages.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
-from typing import TypeVar
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import NDArray
 
 from txhound.alerts.alerter import Alerter
 from txhound.alerts.finding import Finding
-from txhound.bundles.bundle import Bundle
+from txhound.alerts.inputs import TOKEN_SCORE, WALLET_SCORE, RuleOutput, ScoredBatch
+from txhound.alerts.signal import RuleSignal
+from txhound.chain.columns import Records, addresses_of, concatenate_records
+from txhound.chain.decoded import DecodedBatch
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
-from txhound.contracts.captures import TokenCaptures
-from txhound.contracts.stage import TokenStage
-from txhound.features.layout import Records
-from txhound.features.stage import FeatureStage
 from txhound.labels.label import Label
-from txhound.labels.roster import Roster
-from txhound.rules.ancestry import Ancestry
+from txhound.models.bundle import Bundle
+from txhound.models.token_scorer import ScoredTokens, TokenScorer
+from txhound.models.wallet_scorer import Scores, Timer, WalletScorer, can_alert
 from txhound.rules.stage import RuleStage
-from txhound.scoring.contract_scorer import ContractScorer
-from txhound.scoring.scorer import Scorer
 from txhound.settings import Settings
-from txhound.stages import CONTRACTS, RULES, State, Stateful, prefixed, unprefixed
+from txhound.state.store import (
+    ALERTER_PREFIX,
+    RULES_PREFIX,
+    TOKENS_PREFIX,
+    WALLETS_PREFIX,
+    StoreGroup,
+)
+from txhound.tokens.captures import TokenCaptures
+from txhound.tokens.stage import TokenStage
+from txhound.wallets.layout import WALLET
+from txhound.wallets.stage import WalletStage
 
-_Result = TypeVar("_Result")
-
-# In less, the two threads would mostly wait for each other's Python.
-_LEAST_ROWS_FOR_A_THREAD = 3000
+# With fewer rows, the two threads would mostly wait for each other's Python.
+_MIN_ROWS_FOR_A_THREAD = 3000
 
 
 @dataclass(frozen=True)
-class Outcome:
+class FeatureBatch:
+    """The wallets and tokens that are due a score, and what the rules found in the same blocks."""
+
+    wallets: Records = field(default_factory=lambda: np.empty(0, WALLET))
+    tokens: TokenCaptures = field(default_factory=TokenCaptures)
+    rules: RuleOutput = field(default_factory=RuleOutput)
+
+
+@dataclass(frozen=True)
+class FeatureRun:
+    """A batch whose wallets and tokens are done, while the rules may still be running."""
+
+    due: FeatureBatch
+    evicted_wallets: Records
+    rule_output: Callable[[Records, TokenCaptures], RuleOutput]
+    """Waits for the rules, and adds the ancestors of the wallets and tokens that it is given."""
+
+
+class FeatureStage(StoreGroup):
+    """The first stage: decodes each batch once, for the wallets, the tokens and the rules."""
+
+    def __init__(self, chain: Chain, settings: Settings, *, undo_blocks: int = 0) -> None:
+        self.timer: Timer = nullcontext
+        self.wallets = WalletStage(max_addresses=settings.max_addresses, undo_blocks=undo_blocks)
+        self.tokens = TokenStage(max_contracts=settings.max_contracts, undo_blocks=undo_blocks)
+        self.rules = RuleStage(chain, settings, undo_blocks=undo_blocks)
+        super().__init__(
+            {WALLETS_PREFIX: self.wallets, TOKENS_PREFIX: self.tokens, RULES_PREFIX: self.rules}
+        )
+
+    @staticmethod
+    def warm_up(settings: Settings) -> None:
+        """Check the rules' options, and compile or load every kernel before the first block."""
+        WalletStage.warm_up()
+        TokenStage.warm_up()
+        RuleStage.warm_up(settings)
+
+    @property
+    def last_block(self) -> int:
+        """The last block with records that was applied."""
+        return self.wallets.last_block
+
+    @contextmanager
+    def start(self, records: ChainBatch, *, final: bool = False) -> Iterator[FeatureRun]:
+        """Apply whole blocks that follow those already applied. `final` ones cannot be undone.
+
+        The rules of a large batch run on another core, so the caller can score in the meantime.
+        It must call `rule_output` once before the `with` block ends.
+        """
+        with ThreadPoolExecutor(1) as thread:
+            with self.timer("wallets"):
+                batch = DecodedBatch(records, self.rules.chain, final=final)
+                is_large = records.rows >= _MIN_ROWS_FOR_A_THREAD
+                running = thread.submit(self._run_rules, batch) if is_large else None
+                wallets = self.wallets.process(batch)
+            with self.timer("tokens"):
+                tokens = self.tokens.process(batch)
+
+            def rule_output(wallets: Records, tokens: TokenCaptures) -> RuleOutput:
+                signals = running.result() if running else self._run_rules(batch)
+                return RuleOutput(
+                    signals, self.rules.origins.ancestors_of([wallets, tokens.tokens])
+                )
+
+            yield FeatureRun(FeatureBatch(wallets.milestones, tokens), wallets.evicted, rule_output)
+
+    def _run_rules(self, batch: DecodedBatch) -> list[tuple[RuleSignal, ...]]:
+        with self.timer("rules"):
+            return self.rules.process(batch)
+
+
+class Scorer:
+    """The second stage: runs a bundle's models. It keeps no state."""
+
+    def __init__(self, bundle: Bundle, settings: Settings) -> None:
+        self.manifest = bundle.manifest
+        self.wallets = WalletScorer(bundle, settings.device, settings.vram_megabytes)
+        self.tokens = TokenScorer(bundle, settings.device, settings.vram_megabytes)
+
+    def process(self, batches: Sequence[FeatureBatch]) -> list[ScoredBatch]:
+        """Score each batch. The models run once over them all, which matters on a GPU."""
+        if len(batches) == 1:
+            wallets, tokens = batches[0].wallets, batches[0].tokens
+        else:
+            wallets = concatenate_records((batch.wallets for batch in batches), WALLET)
+            tokens = TokenCaptures.joined(batch.tokens for batch in batches)
+        scores, scored = self.wallets.score(wallets), self.tokens.score(tokens)
+        wallet_rows = _consecutive([len(batch.wallets) for batch in batches])
+        token_rows = _consecutive([len(batch.tokens) for batch in batches])
+        return [
+            self._scored(batch, scores.take(own), scored.take(held) if scored else scored)
+            for batch, own, held in zip(batches, wallet_rows, token_rows, strict=True)
+        ]
+
+    def _scored(self, batch: FeatureBatch, scores: Scores, tokens: ScoredTokens) -> ScoredBatch:
+        wallet_scores = np.empty(len(batch.wallets), WALLET_SCORE)
+        wallet_scores["address"] = np.ascontiguousarray(batch.wallets["address"]).view("V20")[:, 0]
+        wallet_scores["block"], wallet_scores["score"] = (
+            batch.wallets["last_block"],
+            scores.combined,
+        )
+        is_high = scores.combined >= self.manifest.threshold
+        return ScoredBatch(
+            wallet_scores=wallet_scores,
+            suspects=batch.wallets.compress(is_high),
+            suspect_scores=scores.take(is_high),
+            token_scores=_token_scores(tokens),
+            flagged_tokens=tokens.take(self.tokens.flags(tokens)) if tokens else tokens,
+            rules=batch.rules,
+        )
+
+
+@dataclass(frozen=True)
+class BatchResult:
+    """What the pipeline made of one batch."""
+
     findings: list[Finding]
-    evicted: Records
-    tokens: TokenCaptures
+    due: FeatureBatch = field(default_factory=FeatureBatch)
+    """All wallets and tokens that were due a score, whether or not they could alert."""
+    evicted_wallets: Records = field(default_factory=lambda: np.empty(0, WALLET))
 
 
-class Pipeline:
-    """`undo_blocks` is how far `rollback` reaches. Leave it at 0 where history is final."""
+class Pipeline(StoreGroup):
+    """All stages in one process. `undo_blocks` is how far `rollback` reaches: 0 for history."""
 
     def __init__(
         self, chain: Chain, bundle: Bundle, settings: Settings, *, undo_blocks: int = 0
     ) -> None:
-        self.chain = chain
-        self.bundle = bundle
-        self.scorer = Scorer(bundle, settings.device, settings.vram_megabytes)
-        self.contract_scorer = ContractScorer(bundle, settings.device, settings.vram_megabytes)
-        self.tokens = TokenStage(max_contracts=settings.max_contracts, undo_blocks=undo_blocks)
-        self.features = FeatureStage(
-            chain, max_addresses=settings.max_addresses, undo_blocks=undo_blocks
-        )
-        self.rules = RuleStage(chain, settings, undo_blocks=undo_blocks)
-        self.alerter = Alerter(
-            chain,
-            bundle,
-            Roster(chain, allow=settings.allow, watch=settings.watch),
-            max_findings=settings.max_findings,
-            undo_blocks=undo_blocks,
-        )
-        self._stages: dict[str, Stateful] = {
-            "features": self.features,
-            CONTRACTS: self.tokens,
-            RULES: self.rules,
-            "alerter": self.alerter,
-        }
+        self.chain, self.bundle = chain, bundle
+        self.scorer = Scorer(bundle, settings)
+        self.features = FeatureStage(chain, settings, undo_blocks=undo_blocks)
+        self.alerter = Alerter(chain, bundle, settings, undo_blocks=undo_blocks)
+        super().__init__({**self.features.stores, ALERTER_PREFIX: self.alerter})
 
-    def process(self, batch: ChainBatch, *, final: bool = False) -> Outcome:
-        """The first batch after a rollback is taken as all that replaces the orphaned blocks."""
-        with beside(batch, partial(self.rules.process, batch, final=final)) as ruled:
-            captures = self.features.process(batch, final=final)
-            flagger, due = self.alerter.flagger, captures.milestones
-            wallets = due.compress(flagger.are_material(due))
-            tokens = self.tokens.process(batch, final=final)
-            scored = self.contract_scorer.score(tokens.take(tokens.can_alert()))
-            flagged = scored.take(self.contract_scorer.flags(scored))
-            scores, signals = self.scorer.score(wallets), ruled()
-        suspects = wallets.compress(scores.combined >= flagger.manifest.threshold)
-        findings = self.alerter.process(
-            wallets,
-            scores,
-            self.features.last_block,
-            flagged_tokens=flagged,
-            signals=signals,
-            ancestry=Ancestry.of(self.rules.origins, [suspects, flagged.captured.tokens]),
-            final=final,
-        )
-        return Outcome(findings + self.alerter.settle(), captures.evicted, tokens)
+    def process(self, records: ChainBatch, *, final: bool = False) -> BatchResult:
+        """Run whole blocks through every stage.
+
+        The first batch after a rollback is taken to be all that replaces the orphaned blocks.
+        """
+        with self.features.start(records, final=final) as run:
+            # Nothing here reads the scores of what cannot alert, so those are not computed.
+            wallets, tokens = run.due.wallets, run.due.tokens
+            wallets = wallets.compress(can_alert(wallets, self.bundle.manifest))
+            (scored,) = self.scorer.process(
+                [FeatureBatch(wallets, tokens.take(tokens.can_alert()))]
+            )
+            rules = run.rule_output(scored.suspects, scored.flagged_tokens.captured)
+        last_block = self.features.last_block
+        findings = self.alerter.process(replace(scored, rules=rules), last_block, final=final)
+        return BatchResult(findings + self.alerter.settle(), run.due, run.evicted_wallets)
 
     def relabel(self, labels: Sequence[Label]) -> list[Finding]:
-        """They hold from the next batch on, and may close findings at once."""
-        self.rules.roster.update(labels)
+        """Apply labels from the next batch on, and return the findings that they change at once."""
+        self.features.rules.label_index.update(labels)
         return self.alerter.relabel(labels)
 
-    def rollback(self, block: int) -> None:
-        for stage in self._stages.values():
-            stage.rollback(block)
 
-    def snapshot(self) -> State:
-        parts = [prefixed(name, stage.snapshot()) for name, stage in self._stages.items()]
-        return {key: array for part in parts for key, array in part.items()}
-
-    def restore(self, state: State) -> None:
-        for name, stage in self._stages.items():
-            stage.restore(unprefixed(name, state))
+def _consecutive(sizes: list[int]) -> list[NDArray[np.int64]]:
+    return np.split(np.arange(sum(sizes)), np.cumsum(sizes[:-1], dtype=np.int64))
 
 
-@contextmanager
-def beside(batch: ChainBatch, work: Callable[[], _Result]) -> Iterator[Callable[[], _Result]]:
-    """Gives a way to get the result. The work on a large batch starts now, on another core."""
-    if batch.rows < _LEAST_ROWS_FOR_A_THREAD:
-        yield work
-        return
-    with ThreadPoolExecutor(1) as thread:
-        yield thread.submit(work).result
+def _token_scores(scored: ScoredTokens) -> Records:
+    captured, rows = scored.captured, np.zeros(len(scored), TOKEN_SCORE)
+    if not scored:
+        return rows
+    rows["address"], rows["block"] = captured.addresses, captured.blocks
+    rows["score"] = scored.scores.combined
+    related, links = rows["related"], captured.captures["links"]
+    addresses = np.array([*addresses_of(captured.graphs), bytes(20)], "V20")
+    related["address"], related["weight"] = addresses[captured.related], scored.attention
+    related["shared"], related["same_creator"] = links["shared"], links["same_creator"]
+    return rows

@@ -1,11 +1,27 @@
 """Settings: a command's flags win over TXHOUND_* variables, which win over a TOML file."""
 
+import logging
 import os
+import re
 import tomllib
+from difflib import get_close_matches
+from enum import StrEnum
+from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, FilePath, SecretStr, ValidationError, field_validator, model_validator
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FilePath,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import (
     BaseSettings,
     EnvSettingsSource,
@@ -17,9 +33,80 @@ from pydantic_settings import (
 
 from txhound.chain.addresses import parse_address
 from txhound.chain.networks import Chain
-from txhound.errors import InputError
-from txhound.forwarding_settings import Destinations
-from txhound.scoring.device import VRAM_MEGABYTES, Device
+from txhound.errors import InputError, printable
+
+VRAM_MEGABYTES = 512
+_PREFIX = "TXHOUND_"
+_OTHER_VARIABLES = {"config", "test_data"}
+# How alike a variable's name and a setting's must be for one to be a misspelling of the other.
+_MISSPELLING_LIKENESS = 0.85
+_SEVERITY_IDS = {"informational": 1, "low": 2, "medium": 3, "high": 4, "critical": 5}
+
+
+class Device(StrEnum):
+    AUTO = "auto"
+    CPU = "cpu"
+    CUDA = "cuda"
+
+
+# It becomes part of a consumer group's name, a file's name and a metric's label.
+_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,31}")
+
+
+class DestinationSettings(BaseModel):
+    """Secrets and files are checked by the forwarder alone, as other services may lack them."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", hide_input_in_errors=True, allow_inf_nan=False
+    )
+
+    kind: Literal["webhook", "slack", "splunk", "elasticsearch"]
+    url: SecretStr
+    secret: SecretStr | None = None
+    username: str | None = None
+    index: str | None = Field(None, min_length=1)
+    least_severity: int = Field(_SEVERITY_IDS["medium"], ge=1, le=len(_SEVERITY_IDS))
+    """OCSF's `severity_id`. Users give it by name."""
+    updates: Literal["all", "notable"] | None = None
+    replays: bool = False
+    since: AwareDatetime | None = None
+    heartbeat_minutes: float = Field(0, ge=0)
+    timeout_seconds: float = Field(10, gt=0, le=45)
+    ca_file: Path | None = None
+
+    @property
+    def wants_every_update(self) -> bool:
+        """A campaign is updated in most blocks, which would bury all else in a chat."""
+        return self.updates == "all" if self.updates else self.kind != "slack"
+
+    @field_validator("least_severity", mode="before")
+    @classmethod
+    def _by_name(cls, value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        if value.lower() not in _SEVERITY_IDS:
+            raise ValueError(f"should be one of {', '.join(_SEVERITY_IDS)}")
+        return _SEVERITY_IDS[value.lower()]
+
+
+def _by_destination(tables: object) -> dict[str, DestinationSettings]:
+    if not isinstance(tables, dict):
+        raise ValueError("should be a table for each destination, such as [destinations.pager]")
+    if not all(_NAME.fullmatch(name) for name in tables):
+        raise ValueError("a name should be up to 32 lower-case letters, digits, - and _")
+    destinations = {}
+    for name, table in tables.items():
+        try:
+            destinations[name] = DestinationSettings.model_validate(table)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            place = ".".join(map(str, (name, *problem["loc"][:1])))
+            raise ValueError(f"{place}: {problem['msg'].removeprefix('Value error, ')}") from None
+    return destinations
+
+
+Destinations = Annotated[dict[str, DestinationSettings], BeforeValidator(_by_destination)]
+
 
 _WEB_ADDRESS = r"^https?://[^\s/]+\S*$"
 
@@ -28,7 +115,7 @@ class Settings(BaseSettings):
     """Each field is described in docs/settings.md. Use `load_settings` to read them."""
 
     model_config = SettingsConfigDict(
-        env_prefix="TXHOUND_", env_ignore_empty=True, frozen=True, hide_input_in_errors=True
+        env_prefix=_PREFIX, env_ignore_empty=True, frozen=True, hide_input_in_errors=True
     )
 
     model: Path | None = None
@@ -194,7 +281,11 @@ class Settings(BaseSettings):
 
 
 def load_settings(config: Path | None = None, **flags: object) -> Settings:
-    """A flag that is None was not given. Raises InputError that says where a bad value is from."""
+    """Read the settings, or raise an InputError that says where a bad value is from.
+
+    A flag that is None was not given. Tables, such as `rules`, are merged key by key.
+    """
+    _check_variable_names()
     if config is None and (named := os.environ.get("TXHOUND_CONFIG")):
         config = Path(named)
     from_file = _read_toml(config) if config else {}
@@ -203,8 +294,9 @@ def load_settings(config: Path | None = None, **flags: object) -> Settings:
     except SettingsError as error:
         raise InputError(f"a TXHOUND_ variable that holds a table must be JSON: {error}") from error
     from_flags = {name: value for name, value in flags.items() if value is not None}
+    layers = from_file, from_environment, from_flags
     try:
-        return Settings.model_validate(from_file | from_environment | from_flags)
+        return Settings.model_validate(reduce(_merged, map(_with_rule_names, layers)))
     except ValidationError as error:
         problem = error.errors()[0]
         cause = problem["msg"].removeprefix("Value error, ")
@@ -216,8 +308,44 @@ def load_settings(config: Path | None = None, **flags: object) -> Settings:
         if name in from_flags:
             raise InputError(f"--{name.replace('_', '-')}: {cause}") from error
         if name in from_environment:
+            # A table may be partly from each.
+            if isinstance(from_file.get(name), dict):
+                cause += f" (this table is merged with the one in {config})"
             raise InputError(f"TXHOUND_{name.upper()}: {cause}") from error
         raise InputError(f"{name}: {cause}", config) from error
+
+
+def _check_variable_names() -> None:
+    """Refuse a variable that is nearly a setting's name, and warn of any other unknown one.
+
+    Not all can be refused: Kubernetes sets TXHOUND_SERVICE_HOST for a service named txhound.
+    """
+    known = [*Settings.model_fields, *_OTHER_VARIABLES]
+    for variable in sorted(os.environ):
+        name = variable[len(_PREFIX) :].lower()
+        if not variable.upper().startswith(_PREFIX) or name in known or not os.environ[variable]:
+            continue
+        problem = f"{printable(variable)} is not a setting"
+        meant = [setting for setting in known if sorted(setting) == sorted(name)]
+        if meant := meant or get_close_matches(name, known, n=1, cutoff=_MISSPELLING_LIKENESS):
+            raise InputError(f"{problem}. Did you mean {_PREFIX}{meant[0].upper()}?")
+        logging.getLogger(__name__).warning("%s, and is ignored", problem)
+
+
+def _with_rule_names(layer: dict[str, Any]) -> dict[str, Any]:
+    """Spell each rule's name in one way, so that its tables from several places meet."""
+    if not isinstance(rules := layer.get("rules"), dict):
+        return layer
+    renamed = {name.lower().replace("_", "-"): table for name, table in rules.items()}
+    return {**layer, "rules": renamed}
+
+
+def _merged(weaker: dict[str, Any], stronger: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(weaker)
+    for key, value in stronger.items():
+        are_tables = isinstance(value, dict) and isinstance(weaker.get(key), dict)
+        merged[key] = _merged(weaker[key], value) if are_tables else value
+    return merged
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

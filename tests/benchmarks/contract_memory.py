@@ -13,12 +13,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from tests.training.contracts.toys import a_graph, neighbourhoods, noise
-from txhound_training.contracts.fitting import Plan, fit
-from txhound_training.contracts.partition import EDGES_PER_NODE, partition
+from tests.training.tokens.toys import a_graph, neighbourhoods, noise
+from txhound_training.tokens.fitting import FitPlan, fit
+from txhound_training.tokens.partition import EDGES_PER_NODE, partition
 
-MOST_MEGABYTES = 200
-PLAN = Plan(steps=10)
+MAX_MEGABYTES = 200
+PLAN = FitPlan(steps=10)
 SUMMARY_FEATURES = 64
 PLACES = 8
 
@@ -99,8 +99,8 @@ def main():
     for title, sizes, plan in cases:
         training, scoring = peak_megabytes(sizes, plan, device)
         print(f"| {title} | {sizes[:, 1].sum():,} | {training:.0f} | {scoring:.0f} |", flush=True)
-        if max(training, scoring) >= MOST_MEGABYTES:
-            raise SystemExit(f"{title}: over {MOST_MEGABYTES} MB")
+        if max(training, scoring) >= MAX_MEGABYTES:
+            raise SystemExit(f"{title}: over {MAX_MEGABYTES} MB")
 
 
 if __name__ == "__main__":

@@ -6,13 +6,14 @@ from contextlib import contextmanager
 
 from tests.benchmarks.dense import BLOCK_TRANSACTIONS, dense_blocks
 from tests.benchmarks.table import Row
-from tests.pipelines import a_pipeline
-from txhound.alerts.ocsf import replayed_now
-from txhound.bundles.bundle import load_bundle
+from tests.pipelines import a_pipeline, features_of
+from txhound.alerts.ocsf import replay_alert
 from txhound.chain.networks import Chain
-from txhound.rules.ancestry import Ancestry
-from txhound_services.streaming.bodies import Due
-from txhound_services.streaming.raw import encode_blocks
+from txhound.models.bundle import load_bundle
+from txhound_services.kafka.bodies import (
+    encode_features,
+)
+from txhound_services.kafka.raw import encode_blocks
 
 WARM_UP, MEASURED = 300_000, 150_000
 
@@ -31,18 +32,13 @@ def spent(batches, final):
             pipeline.process(batch, final=True)
             continue
         with charging("features"):
-            wallets = pipeline.features.process(batch, final=final).milestones
-            tokens = pipeline.tokens.process(batch, final=final)
-            signals = pipeline.rules.process(batch, final=final)
-            ancestry = Ancestry.of(pipeline.rules.origins, [wallets, tokens.tokens])
-            used["features topic"] += len(Due(wallets, tokens).encode())
+            due = features_of(pipeline, batch, final)
+            used["features topic"] += len(encode_features(due))
         with charging("scorer"):
-            scores, scored = pipeline.scorer.score(wallets), pipeline.contract_scorer.score(tokens)
+            (scored,) = pipeline.scorer.process([due])
         with charging("alerter"):
-            flagged = scored.take(pipeline.contract_scorer.flags(scored))
-            known = {"flagged_tokens": flagged, "signals": signals, "ancestry": ancestry}
-            for finding in pipeline.alerter.process(wallets, scores, batch.last_block, **known):
-                replayed_now(finding)
+            for finding in pipeline.alerter.process(scored, batch.last_block):
+                replay_alert(finding)
         parts = encode_blocks(Chain.ETHEREUM, batch, replay=final, sent_at_ms=0)
         used["raw topic"] += sum(len(body) for _, body in parts)
     return {name: amount / MEASURED for name, amount in used.items()}

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import httpx
 
-from tests.node.fake_node import result_in
-from txhound.node.blocks import fetch_block, records_in
-from txhound.node.endpoint import Endpoint
+from tests.library.sources.nodes.fake_node import result_in
 from txhound.settings import Settings
+from txhound.sources.nodes.blocks import fetch_block, records_in
+from txhound.sources.nodes.endpoint import RpcEndpoint
 
 RUNS = 51
 
@@ -47,7 +47,7 @@ def main(folder):
         return httpx.Response(200, content=bodies[json.loads(request.content)["params"][0]])
 
     client = httpx.Client(transport=httpx.MockTransport(answer), timeout=60)
-    endpoint = Endpoint("http://127.0.0.1", client, Settings())
+    endpoint = RpcEndpoint("http://127.0.0.1", client, Settings())
     print("| Blocks | Transactions | ms | Per second | Times `json.loads` alone |")
     print("|---|--:|--:|--:|--:|")
     for title, batch in [*((s[0], [s]) for s in samples), ("all, as one batch", samples)]:

@@ -7,12 +7,12 @@ import numpy as np
 
 from tests.benchmarks.dense import dense_blocks
 from tests.benchmarks.table import Row, in_turns, timed
+from tests.chains import decoded
 from txhound.chain.columns import byte_matrix, coins
-from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
-from txhound.features.catalog import FEATURES, feature_matrix
-from txhound.features.stage import FeatureStage
 from txhound.sources.history import read_history
+from txhound.wallets.features import WALLET_FEATURES, feature_matrix
+from txhound.wallets.stage import WalletStage
 
 DENSE_TRANSACTIONS = 600_000
 TRIAL_EDGES = 60_000
@@ -21,9 +21,9 @@ PATTERNS = "fan", "degree", "scatter-gather", "temp-cycle", "lc-cycle"
 
 def ours(batches, names):
     """From Arrow records to these features of each wallet that is due a score."""
-    stage = FeatureStage(Chain.ETHEREUM, max_addresses=1_000_000)
+    stage = WalletStage(max_addresses=1_000_000)
     for batch in batches:
-        feature_matrix(stage.process(batch).milestones, names)
+        feature_matrix(stage.process(decoded(batch)).milestones, names)
 
 
 def edges_of(transactions):
@@ -51,21 +51,21 @@ def compare(title, transactions):
     edges, batches = edges_of(transactions), list(ChainBatch(transactions).split(20_000))
     settings = itertools.product((1, 2), (200, 2000, 20_000), (3600, 480 * 3600))
     fastest = min(settings, key=lambda it: timed(partial(theirs, edges[-TRIAL_EDGES:], *it)))
-    works = partial(ours, batches, list(FEATURES)), partial(ours, batches, [])
+    works = partial(ours, batches, list(WALLET_FEATURES)), partial(ours, batches, [])
     own, stage, other = in_turns(*works, partial(theirs, edges, *fastest))
     count = theirs(edges[:10], *fastest)
     return Row(
         f"Wallet features, {title}",
-        f"{len(edges) / own:,.0f} edges/s, {len(FEATURES)} features",
+        f"{len(edges) / own:,.0f} edges/s, {len(WALLET_FEATURES)} features",
         f"{other / own:.1f} times Snap ML ({len(edges) / other:,.0f} edges/s, {count} features); "
         f"{other / stage:.1f} without the scorer's step from records to features",
         "3 times",
-        other / own >= 3 and len(FEATURES) >= count,
+        other / own >= 3 and len(WALLET_FEATURES) >= count,
     )
 
 
 def rows(folder):
-    FeatureStage.warm_up()
+    WalletStage.warm_up()
     if folder:
         yield compare(folder.name, read_history([folder]).records.transactions)
     dense = ChainBatch.joined(list(dense_blocks(DENSE_TRANSACTIONS)))

@@ -10,16 +10,16 @@ from pathlib import Path
 
 import numpy as np
 
-from txhound.bundles.bundle import load_bundle
 from txhound.chain.networks import Chain
-from txhound.scoring.scorer import Scorer
+from txhound.models.bundle import load_bundle
+from txhound.models.wallet_scorer import WalletScorer
 from txhound.simulator.chain import simulate
 from txhound.simulator.folder import write_folder
 from txhound_training.datasets.folders import read_folders
 from txhound_training.datasets.split import FOLDS
-from txhound_training.game.env import DETECTOR, FRAUDSTER, Casting, FraudGame
-from txhound_training.game.fraudster import TABLES, random_moves
-from txhound_training.game.histories import Histories
+from txhound_training.wallets.self_play.env import DETECTOR, FRAUDSTER, Casting, FraudGame
+from txhound_training.wallets.self_play.fraudster import TABLES, random_moves
+from txhound_training.wallets.self_play.histories import FraudHistories
 
 SECONDS = 5
 
@@ -40,10 +40,10 @@ def steps_per_second(casting, tables, scorer):
 
 def main(folder):
     folders = read_folders([folder], Chain.ETHEREUM, skip_bad_rows=False, note=print)
-    bundle, histories = load_bundle(), Histories.of(folders, Chain.ETHEREUM, FOLDS)
+    bundle, histories = load_bundle(), FraudHistories.of(folders, Chain.ETHEREUM, FOLDS)
     casting = Casting(histories, np.ones(len(histories)), bundle.manifest.feature_names)
     print("| Detector | One table | Batched | Times |\n|---|--:|--:|--:|")
-    for title, scorer in (("none", None), ("the shipped bundle", Scorer(bundle))):
+    for title, scorer in (("none", None), ("the shipped bundle", WalletScorer(bundle))):
         alone, batched = (steps_per_second(casting, tables, scorer) for tables in (1, TABLES))
         print(f"| {title} | {alone:,.0f} | {batched:,.0f} | {batched / alone:.0f} |")
 

@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 from deploy.servers.neo4j import Neo4j
-from tests.graph.graphs import driver_for, fresh_settings
+from tests.services.graph.graphs import driver_for, fresh_settings
 from txhound.chain.addresses import to_hex
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch

@@ -10,25 +10,25 @@ import numpy as np
 import torch
 
 from tests.benchmarks.table import Row, in_turns
-from txhound.bundles.bundle import load_bundle
-from txhound.chain.networks import Chain
-from txhound.contracts.layout import NO_GRAPH
-from txhound.contracts.stage import TokenStage
-from txhound.contracts.tensors import GraphTensors
-from txhound.features.graph import ModelInputs
-from txhound.features.stage import FeatureStage
-from txhound.scoring.device import Device
-from txhound.scoring.runtime import open_sessions, run
+from tests.chains import decoded
+from txhound.models.bundle import load_bundle
+from txhound.models.runtime import open_sessions, run
+from txhound.settings import Device
 from txhound.simulator.chain import simulate
 from txhound.sources.history import read_history
-from txhound_training.contracts.dense import to_onnx
-from txhound_training.contracts.fitting import untrained
-from txhound_training.contracts.packing import packs
-from txhound_training.contracts.served.learning import plan_of
-from txhound_training.contracts.served.replay import BoundedGraphs
-from txhound_training.models.gcn import Gcn, Network, Scaling, tensors
-from txhound_training.models.gcn_export import gcn_to_onnx
+from txhound.tokens.layout import NO_GRAPH
+from txhound.tokens.stage import TokenStage
+from txhound.tokens.tensors import GraphTensors
+from txhound.wallets.stage import WalletStage
+from txhound.wallets.tensors import ModelInputs
 from txhound_training.recipe import ContractRecipe
+from txhound_training.tokens.dense import to_onnx
+from txhound_training.tokens.ensemble import plan_of
+from txhound_training.tokens.fitting import untrained
+from txhound_training.tokens.packing import packs
+from txhound_training.tokens.replay import BoundedGraphs
+from txhound_training.wallets.gcn import Gcn, GcnNetwork, Scaling, tensors
+from txhound_training.wallets.gcn_export import gcn_to_onnx
 
 # About a live block's worth, and the most that a scorer puts in one run.
 WALLETS, GRAPHS, CONTRACTS = (64, 1024), (8, 128), (8, 1024)
@@ -36,7 +36,7 @@ WALLETS, GRAPHS, CONTRACTS = (64, 1024), (8, 128), (8, 1024)
 
 def gcn(wallets, names, size):
     inputs = ModelInputs.of(spread(wallets, size), names)
-    network = Network(Scaling(names, torch.from_numpy(inputs.features))).eval()
+    network = GcnNetwork(Scaling(names, torch.from_numpy(inputs.features))).eval()
     (session,) = open_sessions([gcn_to_onnx(Gcn(network), inputs)], Device.CPU).sessions
     return lambda: run(session, inputs.arrays())["logit"], partial(network, **tensors(inputs))
 
@@ -96,11 +96,11 @@ def fifty_times(work):
 def rows(folder):
     records = read_history([folder]).records if folder else simulate(rugs=40, users=3000).records
     records, manifest = next(records.split(300_000)), load_bundle().manifest
-    wallets = FeatureStage(Chain.ETHEREUM, max_addresses=10**6).process(records).milestones
+    wallets = WalletStage(max_addresses=10**6).process(decoded(records)).milestones
     names = manifest.feature_names
     yield compare("GCN", "wallets", {size: gcn(wallets, names, size) for size in WALLETS})
     captured, names = (
-        TokenStage(max_contracts=10**4).process(records),
+        TokenStage(max_contracts=10**4).process(decoded(records)),
         manifest.contracts.feature_names,
     )
     model, graphs, (first, second) = dlg_gnn(captured, names)

@@ -10,8 +10,8 @@ import psutil
 from tests.benchmarks.dense import dense_blocks
 from tests.benchmarks.table import Row, timed
 from tests.pipelines import a_pipeline
-from txhound.bundles.bundle import load_bundle
-from txhound.snapshots import write_snapshot
+from txhound.models.bundle import load_bundle
+from txhound.state.snapshots import write_snapshot
 
 TRANSACTIONS = 10_000_000
 ADDRESSES = 1_000_000
@@ -24,7 +24,7 @@ def rows(_):
     for batch in dense_blocks(TRANSACTIONS, rows=12_500 // 300 * 300):
         started = time.perf_counter()
         pipeline.process(batch)
-        size = process.memory_info().rss, pipeline.features.tracked
+        size = process.memory_info().rss, pipeline.features.wallets.tracked
         log.append((len(batch.transactions), time.perf_counter() - started, *size))
     # The first batch loads the kernels.
     counts, seconds, resident, tracked = np.array(log[1:]).T
@@ -61,13 +61,13 @@ def rows(_):
 
 def snapshot(pipeline):
     started = time.perf_counter()
-    state = pipeline.snapshot()
+    state = pipeline.checkpoint()
     pause = time.perf_counter() - started
     with tempfile.TemporaryDirectory() as folder, (Path(folder) / "state.npz").open("wb") as file:
         writing = timed(lambda: write_snapshot(file, pipeline.chain, state))
         megabytes = file.tell() / 1e6
     yield Row(
-        f"A snapshot of {pipeline.features.tracked:,} addresses holds up the stream",
+        f"A snapshot of {pipeline.features.wallets.tracked:,} addresses holds up the stream",
         f"{pause:.1f} s",
         f"then {writing:.1f} s to write {megabytes:,.0f} MB, beside the stream",
         f"{ETHEREUM_BLOCK_SECONDS} s",

@@ -19,13 +19,13 @@ import pyarrow as pa
 from deploy.servers.kafka import Kafka
 from tests.benchmarks.table import Row
 from tests.pipelines import a_pipeline, findings_of
-from tests.streaming.stack import PIPELINE, Stack
-from txhound.bundles.bundle import load_bundle
+from tests.services.kafka.stack import PIPELINE, Stack
 from txhound.chain.records import ChainBatch
+from txhound.models.bundle import load_bundle
 from txhound.simulator.chain import simulate
 from txhound.sources.history import read_history
-from txhound_services.ingest.raw_topic import RECORDS_PER_MESSAGE
-from txhound_services.streaming.topics import Topic
+from txhound_services.kafka.raw_topic import RECORDS_PER_MESSAGE
+from txhound_services.kafka.topics import Topic
 
 BARE_TRANSACTIONS = 100_000
 BLOCK_TRANSACTIONS = 300

@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from tests.benchmarks.table import Row
-from txhound.bundles.bundle import load_bundle
+from tests.chains import decoded
 from txhound.chain.records import TOKEN_TRANSFERS, ChainBatch
-from txhound.contracts.stage import TokenStage
-from txhound.scoring.contract_scorer import ContractScorer
+from txhound.models.bundle import load_bundle
+from txhound.models.token_scorer import TokenScorer
+from txhound.tokens.stage import TokenStage
 
 TRANSFERS_PER_BLOCK = 200
 BLOCKS_PER_BATCH = 10
@@ -47,12 +48,12 @@ def traffic(tokens, transfers):
 
 def serve(records, bundle):
     """Each batch's seconds, the most megabytes of arrays that scoring one took, and the scores."""
-    stage, scorer = TokenStage(max_contracts=50_000), ContractScorer(bundle)
+    stage, scorer = TokenStage(max_contracts=50_000), TokenScorer(bundle)
     seconds, peak, scores = [], 0, 0
     for number, batch in enumerate(records.split(TRANSFERS_PER_BLOCK * BLOCKS_PER_BATCH)):
         # Tracing slows a batch, so every other one is timed instead.
         is_traced, started = number % 2, time.perf_counter()
-        captured = stage.process(batch)
+        captured = stage.process(decoded(batch))
         if is_traced:
             tracemalloc.start()
         scores += len(scorer.score(captured))

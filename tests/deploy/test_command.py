@@ -5,7 +5,6 @@ import socket
 import stat
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
@@ -15,6 +14,7 @@ from neo4j import GraphDatabase
 from deploy.servers.kafka import Kafka
 from deploy.servers.neo4j import Neo4j
 from deploy.servers.ports import free_port, is_free
+from tests import ROOT
 from tests.servers import require_java_and_maven
 from txhound.settings import load_settings
 
@@ -36,7 +36,7 @@ def servers(folder):
         options = [f"--{name}-port={port}" for name, port in ports.items() if verb == "start"]
         return subprocess.run(
             [sys.executable, "-m", "deploy.servers", verb, "--dir", folder, *options, *arguments],
-            cwd=Path(__file__).parents[2],
+            cwd=ROOT,
             env=os.environ | variables,
             capture_output=True,
             text=True,

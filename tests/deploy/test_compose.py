@@ -13,10 +13,10 @@ import yaml
 from confluent_kafka.admin import AdminClient, ConfigResource
 from neo4j import GraphDatabase
 
+from tests import ROOT
 from tests.servers import require_program
 from txhound.settings import Settings, load_settings
 
-ROOT = Path(__file__).parents[2]
 PASSWORD = "chosen-by-the-operator"
 STAGES = ("features", "scorer", "alerter", "graph", "forwarder", "trainer")
 LONG_RUNNING = ("kafka", "neo4j", "prometheus", "grafana", "follow", "scorer-gpu", *STAGES)

@@ -5,9 +5,8 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
-CHECKOUT = Path(__file__).parents[2]
+from tests import ROOT
 
 
 def run(*command, cwd, check=True):
@@ -19,16 +18,16 @@ def run(*command, cwd, check=True):
 
 def wheel(folder):
     """Built from the source distribution, which proves that one too."""
-    run(sys.executable, "-m", "uv", "build", "--out-dir", folder, CHECKOUT, cwd=folder)
+    run(sys.executable, "-m", "uv", "build", "--out-dir", folder, ROOT, cwd=folder)
     return next(folder.glob("*.whl"))
 
 
 def git_url(folder):
     """Of a repository that holds the working tree, so that uncommitted changes are tested."""
     for name in ("shared", "services", "training"):
-        shutil.copytree(CHECKOUT / name, folder / name)
+        shutil.copytree(ROOT / name, folder / name)
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
-        shutil.copy(CHECKOUT / name, folder)
+        shutil.copy(ROOT / name, folder)
     run("git", "init", cwd=folder)
     run("git", "add", ".", cwd=folder)
     run(
@@ -49,7 +48,7 @@ def installed(source, tmp_path):
     (tmp_path / "source").mkdir()
     python, txhound = tmp_path / "venv/bin/python", tmp_path / "venv/bin/txhound"
     run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=tmp_path)
-    install = ["pip", "install", "--python", python, "--constraint", CHECKOUT / "constraints.txt"]
+    install = ["pip", "install", "--python", python, "--constraint", ROOT / "constraints.txt"]
     run(sys.executable, "-m", "uv", *install, source(tmp_path / "source"), cwd=tmp_path)
     shutil.rmtree(tmp_path / "source")
     return python, txhound
@@ -61,7 +60,7 @@ def test_a_git_url_installs_the_files_of_the_package(tmp_path):
     (package,) = tmp_path.glob("venv/lib/*/site-packages/txhound")
 
     assert run(txhound, "--version", cwd=tmp_path).stdout.startswith("txhound ")
-    assert files_in(package) == files_in(CHECKOUT / "shared/txhound")
+    assert files_in(package) == files_in(ROOT / "shared/txhound")
     shutil.rmtree(tmp_path / "venv")
 
 

@@ -9,13 +9,13 @@ import shutil
 from pathlib import Path
 
 from tests.pipelines import a_pipeline
-from txhound.bundles.bundle import load_bundle
 from txhound.chain.networks import Chain
+from txhound.models.bundle import load_bundle
 from txhound.settings import Settings
 from txhound.sources.history import read_history
 from txhound_services.ingest.in_process import InProcess
-from txhound_services.streaming.messages import Message
-from txhound_services.streaming.raw import RawReader
+from txhound_services.kafka.messages import Message
+from txhound_services.kafka.raw import RawReader
 
 RELEASED = Path(__file__).parent
 

@@ -10,16 +10,19 @@ from tests.chains import a_chain, address
 from tests.findings import an_address
 from tests.pipelines import a_pipeline
 from tests.released.test_v1 import V1, fields
-from txhound.alerts.finding import Turn
+from txhound.alerts.finding import RevisionCause
 from txhound.alerts.ocsf import to_ocsf
-from txhound.bundles.bundle import load_bundle
 from txhound.chain.addresses import to_hex
 from txhound.chain.networks import Chain
-from txhound.snapshots import read_snapshot
-from txhound_services.streaming.batches import read_batch_header
-from txhound_services.streaming.bodies import Due, Scored
-from txhound_services.streaming.messages import Message, read_labels
-from txhound_services.streaming.raw import RawReader
+from txhound.models.bundle import load_bundle
+from txhound.state.snapshots import read_snapshot
+from txhound_services.kafka.batches import read_batch_header
+from txhound_services.kafka.bodies import (
+    decode_features,
+    decode_scores,
+)
+from txhound_services.kafka.messages import Message, read_labels
+from txhound_services.kafka.raw import RawReader
 
 FOLDER = Path(__file__).parent / "incidents_v1"
 LOOK_ALIKE = address("payee")[:2] + address("other")[2:18] + address("payee")[18:]
@@ -57,7 +60,7 @@ def test_its_labels_taints_incidents_and_tokens_go_on():
 
     assert (finding.detectors, finding.revision) == (["exposure"], 2)
     assert an_address("further") in finding.suspects
-    assert pipeline.tokens.lookup(address("token"))["holder_count"].tolist() == [4]
+    assert pipeline.features.tokens.lookup(address("token"))["holder_count"].tolist() == [4]
 
 
 def test_its_last_blocks_can_still_be_undone():
@@ -65,20 +68,20 @@ def test_its_last_blocks_can_still_be_undone():
 
     pipeline.rollback(1001)
 
-    assert [finding.turn for finding in pipeline.alerter.settle()] == [Turn.ORPHANED] * 2
+    assert [finding.cause for finding in pipeline.alerter.settle()] == [RevisionCause.ORPHANED] * 2
     assert not pipeline.process(later().pay("mule", "further", 4).records()).findings
 
 
 def test_messages_with_labels_signals_and_tokens_are_still_read():
     (entry,) = RawReader(Chain.ETHEREUM).read(message("raw-labels"))
-    due, scored = Due.decode(message("features").body), Scored.decode(message("scores").body)
+    due, scored = decode_features(message("features").body), decode_scores(message("scores").body)
 
     assert [read_batch_header(message(it)).sequence for it in ("scores-labels", "scores")] == [0, 1]
     assert entry.labels == read_labels(message("scores-labels"))
     assert [label.address for label in entry.labels] == [an_address("listed")]
-    assert due.ruled.signals == scored.ruled.signals
-    assert [group[0].suspects[0] for group in due.ruled.signals] == [
+    assert due.rules.signals == scored.rules.signals
+    assert [group[0].suspects[0] for group in due.rules.signals] == [
         to_hex(LOOK_ALIKE),
         an_address("listed"),
     ]
-    assert set(due.tokens.addresses) == set(scored.every_token["address"].tolist()) != set()
+    assert set(due.tokens.addresses) == set(scored.token_scores["address"].tolist()) != set()

@@ -7,12 +7,12 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from tests.labels.addresses import A, B, C, D
+from tests.library.labels.addresses import A, B, C, D
 from txhound.labels import screening
 from txhound.labels.store import open_store
 from txhound.settings import load_settings
-from txhound_services.labels.messages import read_label
-from txhound_services.streaming.messages import BadMessageError, Message
+from txhound_services.kafka.labels.messages import read_label
+from txhound_services.kafka.messages import BadMessageError, Message
 
 V1 = Path(__file__).parent / "labels_v1"
 MESSAGES = [json.loads(line) for line in (V1 / "messages.jsonl").read_text().splitlines()]

@@ -10,23 +10,23 @@ import numpy as np
 import pytest
 
 from tests.released.test_v1 import RECORDS, V1
-from txhound.bundles.bundle import load_bundle
-from txhound.bundles.pin import Pin
 from txhound.chain.networks import Chain
+from txhound.models.bundle import load_bundle
+from txhound.models.manifest import Pin
 from txhound.settings import Settings
-from txhound.snapshots import read_snapshot
 from txhound.sources.history import read_history
-from txhound.stages import unpack
+from txhound.state.snapshots import read_snapshot
+from txhound.state.store import unpack
 from txhound_services.alerter.service import ChainAlerts
 from txhound_services.features.service import ChainFeatures
-from txhound_services.labels.relay import LabelFeed
-from txhound_services.models.lineup import Lineup, Switch
-from txhound_services.models.notices import Notice, read_notice
-from txhound_services.streaming.batches import read_batch_header
-from txhound_services.streaming.messages import BadMessageError, Message
-from txhound_services.streaming.raw import RawReader
-from txhound_training.trainer.archive import segments_in
-from txhound_training.trainer.schedule import read_memory
+from txhound_services.kafka.batches import read_batch_header
+from txhound_services.kafka.labels.relay import LabelFeed
+from txhound_services.kafka.messages import BadMessageError, Message
+from txhound_services.kafka.models.notices import Notice, read_notice
+from txhound_services.kafka.models.schedule import BundleSchedule, BundleSwitch
+from txhound_services.kafka.raw import RawReader
+from txhound_training.retraining.archive import segments_in
+from txhound_training.retraining.schedule import read_memory
 
 FOLDER = Path(__file__).parent / "models_v1"
 LINES = [json.loads(line) for line in (FOLDER / "notices.jsonl").read_text().splitlines()]
@@ -43,8 +43,8 @@ def restored(folder):
     alerts = ChainAlerts(context, Chain.ETHEREUM, bundles)
     read_snapshot(folder / "features.npz").restore_into(features)
     read_snapshot(folder / "alerter.npz").restore_into(alerts)
-    trial = msgspec.msgpack.decode(alerts.snapshot()["trial"].tobytes())
-    return unpack(features.snapshot()["lineup"], Lineup), trial
+    trial = msgspec.msgpack.decode(alerts.checkpoint()["trial"].tobytes())
+    return unpack(features.checkpoint()["lineup"], BundleSchedule), trial
 
 
 def test_every_kind_of_notice_is_read_and_a_digest_still_fits_its_bundle():
@@ -81,7 +81,7 @@ def test_services_snapshots_from_before_promotions_keep_their_bundle(tmp_path):
     alerter = {k: a for k, a in arrays.items() if not k.startswith("features.")}
     np.savez(tmp_path / "alerter.npz", **alerter)
 
-    assert restored(tmp_path) == (Lineup((Switch(0, Pin("old")),), "old"), None)
+    assert restored(tmp_path) == (BundleSchedule((BundleSwitch(0, Pin("old")),), "old"), None)
 
 
 def test_the_archive_and_the_trainers_memory_are_read():

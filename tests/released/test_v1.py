@@ -6,18 +6,21 @@ from pathlib import Path
 import pytest
 
 from tests.chains import a_phishing_chain, address, through
-from tests.features.running import features_of
+from tests.library.wallets.running import features_of
 from tests.pipelines import a_pipeline, findings_of, scores_of
 from txhound.alerts.ocsf import to_ocsf
-from txhound.bundles.bundle import load_bundle
+from txhound.chain.columns import addresses_of
 from txhound.chain.networks import Chain
-from txhound.features.layout import addresses_of
-from txhound.snapshots import read_snapshot
-from txhound_services.streaming.batches import read_batch_header
-from txhound_services.streaming.bodies import Due, Scored
-from txhound_services.streaming.dead_letters import read_dead_letter
-from txhound_services.streaming.messages import Message
-from txhound_services.streaming.raw import RawReader
+from txhound.models.bundle import load_bundle
+from txhound.state.snapshots import read_snapshot
+from txhound_services.kafka.batches import read_batch_header
+from txhound_services.kafka.bodies import (
+    decode_features,
+    decode_scores,
+)
+from txhound_services.kafka.dead_letters import read_dead_letter
+from txhound_services.kafka.messages import Message
+from txhound_services.kafka.raw import RawReader
 
 V1 = Path(__file__).parent / "v1"
 RECORDS = (
@@ -80,8 +83,8 @@ def test_raw_messages_are_still_read():
 
 
 def test_batches_and_dead_letters_are_still_read():
-    wallets = Due.decode(message("features-wallets").body).wallets
-    scored = Scored.decode(message("scores-wallets").body)
+    wallets = decode_features(message("features-wallets").body).wallets
+    scored = decode_scores(message("scores-wallets").body)
 
     headers = [
         read_batch_header(message(f"scores-{kind}")) for kind in ("wallets", "revert", "gap")
@@ -89,5 +92,7 @@ def test_batches_and_dead_letters_are_still_read():
 
     assert [header.sequence for header in headers] == [0, 1, 2]
     assert addresses_of(scored.suspects) == addresses_of(wallets) == [address("thief")] * 2
-    assert scored.every["score"] == pytest.approx(pipeline().scorer.score(wallets).combined)
+    assert scored.wallet_scores["score"] == pytest.approx(
+        pipeline().scorer.wallets.score(wallets).combined
+    )
     assert read_dead_letter(message("dead-letter")).origin == "txhound.raw:0:5"

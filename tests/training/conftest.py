@@ -6,7 +6,7 @@ from txhound.simulator.chain import simulate
 from txhound.simulator.folder import write_folder
 from txhound_training.datasets.folders import read_folders
 from txhound_training.recipe import Recipe
-from txhound_training.train import train
+from txhound_training.wallets.train import train
 
 QUICK = Recipe(
     tree_rounds=25,

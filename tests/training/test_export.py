@@ -5,22 +5,22 @@ from hypothesis import strategies as st
 from rich.progress import Progress
 
 from tests.chains import address, chains
-from tests.features.running import after
+from tests.library.wallets.running import after
 from txhound.chain.networks import Chain
-from txhound.features.catalog import FEATURES
-from txhound.features.graph import ModelInputs, resolutions
-from txhound.features.layout import PROFILE, WALLET
-from txhound.scoring.device import Device
-from txhound.scoring.runtime import open_sessions
-from txhound.scoring.scorer import run_model
+from txhound.models.runtime import open_sessions
+from txhound.models.wallet_scorer import run_model
+from txhound.settings import Device
+from txhound.wallets.features import WALLET_FEATURES
+from txhound.wallets.layout import PROFILE, WALLET
+from txhound.wallets.tensors import ModelInputs, resolutions
 from txhound_training.datasets.replay import replay_folders
 from txhound_training.datasets.split import FOLDS
 from txhound_training.export import ExportError, checked_export
-from txhound_training.models.gcn import Gcn
-from txhound_training.models.gcn_export import gcn_to_onnx
-from txhound_training.models.trees import Trees
+from txhound_training.wallets.gcn import Gcn
+from txhound_training.wallets.gcn_export import gcn_to_onnx
+from txhound_training.wallets.trees import Trees
 
-NAMES = list(FEATURES)
+NAMES = list(WALLET_FEATURES)
 
 
 @pytest.fixture(scope="module")

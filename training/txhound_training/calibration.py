@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import logit
 
-from txhound.scoring.scorer import sigmoid
-from txhound_training.datasets.examples import Examples, Label
+from txhound.models.wallet_scorer import sigmoid
+from txhound_training.datasets.examples import ExampleLabel, Examples
 
 # Keeps the slopes finite when the classes are perfectly separated.
 _RIDGE = 1e-4
-_LEAST_SCORE = 1e-9
+_MIN_SCORE = 1e-9
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def precise_threshold(
     if not len(order):
         return 1.0
     ranked = peaks[order]
-    logits = logit(np.clip(ranked, _LEAST_SCORE, 1 - _LEAST_SCORE))[:, None]
+    logits = logit(np.clip(ranked, _MIN_SCORE, 1 - _MIN_SCORE))[:, None]
     chances = Logistic.fit(logits, is_fraud[order], np.ones(len(order))).probabilities(logits)
     expected = chances.cumsum() / np.arange(1, len(order) + 1)
     return float(ranked[(expected >= precision) & (chances > 0.5) & (ranked > 0.5)].min(initial=1))
@@ -75,9 +75,11 @@ def alert_threshold(
     peaks, about = peaks[one_each], examples.about[one_each]
     highest_unflagged = 0.5
     for folder, unlabelled in enumerate(unlabelled_wallets):
-        for label in (Label.BENIGN, Label.UNLABELLED):
+        for label in (ExampleLabel.BENIGN, ExampleLabel.UNLABELLED):
             ranked = np.sort(peaks[(about["folder"] == folder) & (about["label"] == label)])[::-1]
-            allowed = math.floor(budget * (len(ranked) if label == Label.BENIGN else unlabelled))
+            allowed = math.floor(
+                budget * (len(ranked) if label == ExampleLabel.BENIGN else unlabelled)
+            )
             if allowed < len(ranked):
                 highest_unflagged = max(highest_unflagged, float(ranked[allowed]))
     return min(math.nextafter(highest_unflagged, 1), 1.0)

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from txhound.features.graph import ModelInputs
-from txhound.scoring.device import Device
-from txhound.scoring.runtime import open_sessions
-from txhound.scoring.scorer import run_model
+from txhound.models.runtime import open_sessions
+from txhound.models.wallet_scorer import run_model
+from txhound.settings import Device
+from txhound.wallets.tensors import ModelInputs
 
-MOST_LOGIT_ERROR = 1e-3
+MAX_LOGIT_ERROR = 1e-3
 _SAMPLE_SIZE = 10_000
 
 
@@ -59,6 +59,6 @@ def checked_export(
     sample = inputs.take(slice(None, None, max(1, len(inputs) // _SAMPLE_SIZE)))
     (session,) = open_sessions([exported], Device.CPU).sessions
     error = float(np.abs(run_model(session, sample) - original(sample)).max())
-    if not error <= MOST_LOGIT_ERROR:
+    if not error <= MAX_LOGIT_ERROR:
         raise ExportError(f"the exported {name} differs from its original by {error:.3g} in logit")
     return error

@@ -1,6 +1,10 @@
-"""Scores in, in any order; alerts out, in the order of the chain."""
+"""Scores in, in any order; alerts out, in the order of the chain.
+
+Scored batches that arrived before their turn.
+"""
 
 import math
+import sqlite3
 import time
 from dataclasses import replace
 from typing import Any
@@ -10,33 +14,69 @@ import numpy as np
 
 from txhound.alerts.alerter import Alerter
 from txhound.alerts.coverage import coverage_gap_alert
+from txhound.alerts.inputs import ScoredBatch
 from txhound.alerts.ocsf import now_ms, to_ocsf
-from txhound.bundles.bundle import load_bundle
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
-from txhound.labels.roster import Roster
-from txhound.rules.ancestry import Ancestry
+from txhound.models.bundle import load_bundle
 from txhound.settings import Settings
-from txhound.stages import State, pack, prefixed, unprefixed
-from txhound_services.alerter.shadow import ShadowWatch, Trial
-from txhound_services.alerter.waiting_room import WaitingRoom
-from txhound_services.models.faults import Faults
-from txhound_services.streaming import metrics
-from txhound_services.streaming.alert_meter import AlertMeter
-from txhound_services.streaming.batches import (
-    Batch,
-    Gap,
-    Relabelled,
-    Reverted,
-    Wallets,
+from txhound.state.store import ALERTER_PREFIX, State, pack, prefixed, unprefixed
+from txhound_services.alerter.shadow import ShadowComparer, ShadowTrial
+from txhound_services.kafka.batches import (
+    BatchHeader,
+    GapHeader,
+    LabelsHeader,
+    RevertHeader,
+    SequencedHeader,
     read_batch_header,
 )
-from txhound_services.streaming.bodies import Scored
-from txhound_services.streaming.bundles import NamedBundles
-from txhound_services.streaming.messages import BadMessageError, Message, read_labels
-from txhound_services.streaming.service import Context, Handler, Service, StatefulHandler
-from txhound_services.streaming.state_meter import StateMeter
-from txhound_services.streaming.topics import CHAIN_OF, PARTITION_OF, Topic
+from txhound_services.kafka.bodies import decode_scores
+from txhound_services.kafka.messages import BadMessageError, Message, read_labels
+from txhound_services.kafka.models.faults import BundleFaultReporter
+from txhound_services.kafka.models.resolver import BundleResolver
+from txhound_services.kafka.monitoring import metrics
+from txhound_services.kafka.monitoring.meters import AlertMeter, StateMeter
+from txhound_services.kafka.service import Handler, Service, ServiceContext, StatefulHandler
+from txhound_services.kafka.topics import CHAIN_OF, PARTITION_OF, Topic
+
+
+class ReorderBuffer:
+    """While one scorer is down the others run ahead without limit, so this spills to disk."""
+
+    def __init__(self) -> None:
+        # An empty name is a private database that lives in a small cache and a temporary file.
+        self._database = sqlite3.connect("", isolation_level=None)
+        self._database.executescript(
+            "PRAGMA journal_mode = OFF;"
+            "CREATE TABLE batches (sequence INTEGER PRIMARY KEY, position INTEGER, header, body);"
+            "CREATE INDEX by_position ON batches (position);"
+        )
+        self._size = 0
+
+    def __len__(self) -> int:
+        return self._size
+
+    def add(self, sequence: int, message: Message) -> None:
+        """A repeat is dropped."""
+        row = sequence, message.offset, message.header, message.body
+        added = self._database.execute("INSERT OR IGNORE INTO batches VALUES (?, ?, ?, ?)", row)
+        self._size += added.rowcount
+
+    def take(self, sequence: int) -> Message | None:
+        query = "SELECT position, header, body FROM batches WHERE sequence = ?"
+        row = self._database.execute(query, (sequence,)).fetchone()
+        if row is None:
+            return None
+        self._database.execute("DELETE FROM batches WHERE sequence = ?", (sequence,))
+        self._size -= 1
+        return Message(*row)
+
+    def oldest_offset(self) -> int | None:
+        offset: int | None = self._database.execute("SELECT min(position) FROM batches").fetchone()[
+            0
+        ]
+        return offset
+
 
 # Scorers that run side by side finish out of order all the time.
 _USUAL_WAIT_SECONDS = 2
@@ -48,27 +88,23 @@ class AlerterService(Service):
     usual_port = 9472
 
     def __init__(self, settings: Settings) -> None:
-        self._bundles = NamedBundles(settings, load_bundle(settings.model))
+        self._bundles = BundleResolver(settings, load_bundle(settings.model))
 
-    def open(self, context: Context, topic: Topic, partition: int) -> Handler:
+    def open(self, context: ServiceContext, topic: Topic, partition: int) -> Handler:
         return ChainAlerts(context, CHAIN_OF[partition], self._bundles)
 
 
 class ChainAlerts(StatefulHandler):
-    def __init__(self, context: Context, chain: Chain, bundles: NamedBundles) -> None:
+    def __init__(self, context: ServiceContext, chain: Chain, bundles: BundleResolver) -> None:
         settings = context.settings
         self._context, self._chain, self._bundles = context, chain, bundles
         self._alerter = Alerter(
-            chain,
-            bundles.configured,
-            Roster(chain, allow=settings.allow, watch=settings.watch),
-            max_findings=settings.max_findings,
-            undo_blocks=settings.undo_blocks,
+            chain, bundles.configured, settings, undo_blocks=settings.undo_blocks
         )
         self._sound = bundles.configured
-        self._faults, self._shadow = Faults(context), ShadowWatch(context, chain)
+        self._faults, self._shadow = BundleFaultReporter(context), ShadowComparer(context, chain)
         self._alert_meter, self._state_meter = AlertMeter(chain), StateMeter(chain)
-        self._waiting = WaitingRoom()
+        self._waiting = ReorderBuffer()
         self._next_sequence = 0
         self._advanced_at = time.monotonic()
 
@@ -92,63 +128,57 @@ class ChainAlerts(StatefulHandler):
 
     def tick(self) -> None:
         self._shadow.tick()
-        self._state_meter.count_findings(self._alerter)
+        self._state_meter.count(prefixed(ALERTER_PREFIX, self._alerter.usage()))
 
-    def snapshot(self) -> State:
-        state = self._state_meter.weighed(prefixed("alerter", self._alerter.snapshot()))
+    def checkpoint(self) -> State:
+        state = self._state_meter.weighed(prefixed(ALERTER_PREFIX, self._alerter.checkpoint()))
         trial = pack(self._shadow.trial)
         return {**state, "next_sequence": np.array(self._next_sequence), "trial": trial}
 
     def restore(self, state: State) -> None:
-        self._alerter.restore(unprefixed("alerter", state))
+        self._alerter.restore(unprefixed(ALERTER_PREFIX, state))
         self._next_sequence = int(state["next_sequence"])
-        self._shadow.trial = msgspec.msgpack.decode(state["trial"].tobytes(), type=Trial | None)
+        self._shadow.trial = msgspec.msgpack.decode(
+            state["trial"].tobytes(), type=ShadowTrial | None
+        )
 
-    def _apply(self, header: Batch, message: Message) -> None:
+    def _apply(self, header: SequencedHeader, message: Message) -> None:
         try:
             match header:
-                case Wallets():
+                case BatchHeader():
                     with metrics.STAGE.labels("alerter").time():
-                        self._alert(header, Scored.decode(message.body))
-                case Relabelled():
+                        self._alert(header, decode_scores(message.body))
+                case LabelsHeader():
                     for finding in self._alerter.relabel(read_labels(message)):
                         self._send(to_ocsf(finding, detected_at_ms=now_ms(), replay=False))
-                case Gap():
+                case GapHeader():
                     self._report(header)
-                case Reverted(block):
+                case RevertHeader(block):
                     self._alerter.rollback(block)
         except BadMessageError as error:
             self._context.reject(Topic.SCORES, PARTITION_OF[self._chain], message, str(error))
-            if isinstance(header, Wallets):
-                self._report(Gap.in_place_of(header, str(error)))
+            if isinstance(header, BatchHeader):
+                self._report(GapHeader.in_place_of(header, str(error)))
         self._next_sequence += 1
         self._advanced_at = time.monotonic()
 
-    def _alert(self, header: Wallets, scored: Scored) -> None:
-        if header.bundle != self._alerter.flagger.manifest.version:
+    def _alert(self, header: BatchHeader, scored: ScoredBatch) -> None:
+        if header.bundle != self._alerter.manifest.version:
             self._switch(header)
         self._shadow.add(header)
-        findings = self._alerter.process(
-            scored.suspects,
-            scored.suspect_scores,
-            header.last_block,
-            flagged_tokens=scored.flagged_tokens,
-            signals=scored.ruled.signals,
-            ancestry=Ancestry(scored.ruled.descents),
-            final=header.replay,
-        )
+        findings = self._alerter.process(scored, header.last_block, final=header.replay)
         if not header.more:
             findings += self._alerter.settle()
         for finding in findings:
             self._send(to_ocsf(finding, detected_at_ms=now_ms(), replay=header.replay))
         self._alert_meter.examined(header)
 
-    def _switch(self, header: Wallets) -> None:
+    def _switch(self, header: BatchHeader) -> None:
         try:
             if header.fallback:
                 bundle = self._bundles.get(header.pin)
             else:
-                bundle = self._context.patience.retry(lambda: self._bundles.get(header.pin))
+                bundle = self._context.outage_retry.retry(lambda: self._bundles.get(header.pin))
             self._alerter.use(bundle)
             self._sound = bundle
         except InputError as error:
@@ -159,7 +189,7 @@ class ChainAlerts(StatefulHandler):
             )
             self._alerter.use(replace(self._sound, manifest=manifest))
 
-    def _report(self, gap: Gap) -> None:
+    def _report(self, gap: GapHeader) -> None:
         span = gap.first_block, gap.last_block
         self._send(
             coverage_gap_alert(

@@ -8,17 +8,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from txhound.alerts.ocsf import now_ms
-from txhound.bundles.pin import Pin
 from txhound.chain.networks import Chain
+from txhound.models.manifest import Pin
 from txhound.settings import Settings
-from txhound_services.models.notices import Comparison, announce
-from txhound_services.streaming import metrics
-from txhound_services.streaming.batches import Tally, Wallets
-from txhound_services.streaming.raw import Cause, UseBundle
-from txhound_services.streaming.service import Context
-from txhound_services.streaming.topics import PARTITION_OF, Topic
+from txhound_services.kafka.batches import BatchHeader, ShadowCounts
+from txhound_services.kafka.models.notices import ComparisonNotice, announce
+from txhound_services.kafka.monitoring import metrics
+from txhound_services.kafka.raw import SwitchCause, UseBundle
+from txhound_services.kafka.service import ServiceContext
+from txhound_services.kafka.topics import PARTITION_OF, Topic
 
-LEAST_AGREEMENT = 0.5
+MIN_AGREEMENT = 0.5
 """Of the active bundle's flags, the share that a candidate must raise too."""
 
 _ANNOUNCE_SECONDS = 5
@@ -26,41 +26,41 @@ _ANNOUNCE_SECONDS = 5
 log = structlog.get_logger()
 
 
-class Trial(Struct, frozen=True):
+class ShadowTrial(Struct, frozen=True):
     active: str
     candidate: Pin
-    tally: Tally = Tally()
+    tally: ShadowCounts = ShadowCounts()
     promoted: bool = False
 
 
-def has_earned_promotion(tally: Tally, settings: Settings) -> bool:
+def has_earned_promotion(tally: ShadowCounts, settings: Settings) -> bool:
     return (
         settings.auto_promote_scores is not None
         and tally.wallets >= settings.auto_promote_scores
         and tally.failures == 0
-        and tally.both >= max(LEAST_AGREEMENT * tally.active, 1)
+        and tally.both >= max(MIN_AGREEMENT * tally.active, 1)
         and tally.candidate <= settings.auto_promote_ratio * tally.active
     )
 
 
-class ShadowWatch:
-    def __init__(self, context: Context, chain: Chain) -> None:
+class ShadowComparer:
+    def __init__(self, context: ServiceContext, chain: Chain) -> None:
         self._context, self._chain = context, chain
-        self.trial: Trial | None = None
-        self._announced: Trial | None = None
+        self.trial: ShadowTrial | None = None
+        self._announced: ShadowTrial | None = None
         self._announced_at = -math.inf
         self._flags = {
             by: metrics.SHADOW_FLAGS.labels(chain, by) for by in ("active", "candidate", "both")
         }
 
-    def add(self, header: Wallets) -> None:
+    def add(self, header: BatchHeader) -> None:
         trial, tally = self.trial, header.tally
         if trial and (trial.active, trial.candidate) != (header.bundle, header.shadow):
             self._announce()
             trial = self.trial = None
         if header.shadow is None or tally is None:
             return
-        trial = trial or Trial(header.bundle, header.shadow)
+        trial = trial or ShadowTrial(header.bundle, header.shadow)
         self.trial = trial = replace(trial, tally=trial.tally + tally)
         metrics.SHADOW_SCORES.labels(self._chain).inc(tally.wallets)
         for by, counter in self._flags.items():
@@ -73,10 +73,10 @@ class ShadowWatch:
         if time.monotonic() > self._announced_at + _ANNOUNCE_SECONDS:
             self._announce()
 
-    def _promote(self, trial: Trial, header: Wallets) -> None:
+    def _promote(self, trial: ShadowTrial, header: BatchHeader) -> None:
         block = header.last_block + 1 + self._context.settings.switch_lead_blocks
         order = UseBundle.ordering(
-            self._chain, trial.candidate, Cause.AUTOMATIC, block, "", now_ms()
+            self._chain, trial.candidate, SwitchCause.AUTOMATIC, block, "", now_ms()
         )
         self._context.publisher.send(Topic.RAW, PARTITION_OF[self._chain], order)
         log.info("promoting", chain=self._chain, bundle=order.bundle, tally=repr(trial.tally))
@@ -84,6 +84,6 @@ class ShadowWatch:
     def _announce(self) -> None:
         if (trial := self.trial) and trial != self._announced:
             versions = trial.active, trial.candidate.version
-            comparison = Comparison(self._chain, *versions, trial.tally, at_ms=now_ms())
+            comparison = ComparisonNotice(self._chain, *versions, trial.tally, at_ms=now_ms())
             announce(self._context.publisher, comparison)
             self._announced, self._announced_at = trial, time.monotonic()

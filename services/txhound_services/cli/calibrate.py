@@ -6,10 +6,9 @@ from typing import Annotated
 import msgspec
 import typer
 
-from txhound.calibration.results import USUAL_FLOOR, Budget
+from txhound.analysis.calibration.results import USUAL_FLOOR, Budget
 from txhound_services.cli import options
-from txhound_services.cli.console import progress_bars, say
-from txhound_services.cli.notes import saying_notes
+from txhound_services.cli.console import progress_bars, say, saying_notes
 
 
 def calibrate(
@@ -47,11 +46,11 @@ def calibrate(
     config: options.ConfigOption = None,
 ) -> None:
     """Set a bundle's thresholds to a budget of alerts, from your own unlabelled blocks."""
-    from txhound.bundles.bundle import check_vacant, save_bundle
-    from txhound.calibration.calibrator import Calibrator
-    from txhound.calibration.wording import caveats, summary
+    from txhound.analysis.calibration.calibrator import Calibrator
+    from txhound.analysis.calibration.wording import caveats, summary
     from txhound.labels.store import stored_labels
-    from txhound.scanning import Scan
+    from txhound.models.bundle import check_vacant, save_bundle
+    from txhound.scan_job import ScanJob
     from txhound_services.cli.sources import SourceOptions
 
     budget = Budget(alerts_per_day, contract_share, floor, warm_up_hours)
@@ -61,7 +60,7 @@ def calibrate(
         config, model=model, device=device, max_addresses=max_addresses, allow=allow or None
     )
     source = reading.source(settings)
-    job = Scan(
+    job = ScanJob(
         source,
         settings,
         chain=chain,
@@ -69,7 +68,7 @@ def calibrate(
         last_block=to_block,
         labels=stored_labels(settings) if labels else (),
     )
-    calibrator = Calibrator(job.pipeline, budget, settings.max_addresses)
+    calibrator = Calibrator(job.pipeline, budget)
     with saying_notes(lambda: job.notes), progress_bars() as progress:
         bar = progress.add_task("Replaying", total=job.expected_rows)
         for batch, outcome in job.run():

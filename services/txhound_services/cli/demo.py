@@ -21,12 +21,12 @@ def demo(
 ) -> None:
     """Scan a simulated chain with planted attacks, and write the report."""
     say("Scanning a simulated chain. The first run also compiles, for about a minute.")
-    from txhound.bundles.bundle import load_bundle
+    from txhound.analysis.report.cases import ReportFindings
+    from txhound.analysis.report.page import render_report
+    from txhound.analysis.report.summary import ScanSummary, Volume
     from txhound.chain.addresses import parse_address
+    from txhound.models.bundle import load_bundle
     from txhound.pipeline import Pipeline
-    from txhound.reports.cases import Cases
-    from txhound.reports.page import render_report
-    from txhound.reports.summary import ScanSummary, Volume
     from txhound.settings import load_settings
     from txhound.simulator.chain import simulate
 
@@ -37,7 +37,7 @@ def demo(
         simulation = simulate(seed=seed, rugs=_RUGS, honest_tokens=_HONEST_TOKENS, mistakes=1)
         contracts = bundle.manifest.contracts if settings.max_contracts else None
         pipeline = Pipeline(Chain.ETHEREUM, bundle, settings)
-        cases = Cases(pipeline.process(simulation.records).findings)
+        cases = ReportFindings(pipeline.process(simulation.records).findings)
         summary = ScanSummary.of(
             Volume([simulation.records]),
             chain=Chain.ETHEREUM,
@@ -54,7 +54,7 @@ def demo(
     wallets: set[bytes] = set()
     tokens: set[bytes] = set()
     for finding in (case.latest for case in cases.gravest_first()):
-        for flag in finding.flags:
+        for flag in finding.model_signals:
             (tokens if flag.token else wallets).add(parse_address(flag.suspect))
         for suspect in finding.suspects[:1]:
             role = simulation.roles[parse_address(suspect)]

@@ -37,10 +37,10 @@ def download(
     wallet = to_hex(parse_address(address))
     if to_block is not None and to_block < from_block:
         raise InputError("--to-block is before --from-block")
-    from txhound.atomic import atomic_write
-    from txhound.explorer.download import download_history
-    from txhound.explorer.etherscan import open_etherscan
     from txhound.settings import load_settings
+    from txhound.sources.explorers.download import download_history
+    from txhound.sources.explorers.etherscan import open_etherscan
+    from txhound.state.atomic import atomic_write
 
     settings = load_settings(config)
     is_part = from_block > 0 or to_block is not None

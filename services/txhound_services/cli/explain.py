@@ -10,12 +10,11 @@ from txhound.chain.addresses import parse_address
 from txhound.chain.networks import NETWORKS
 from txhound.errors import InputError
 from txhound_services.cli import options
-from txhound_services.cli.console import progress_bars
-from txhound_services.cli.notes import note
+from txhound_services.cli.console import note, progress_bars
 
 if TYPE_CHECKING:
-    from txhound.explaining.address import Explanation
-    from txhound.explaining.token import TokenExplanation
+    from txhound.analysis.explain.address import Explanation
+    from txhound.analysis.explain.token import TokenExplanation
 
 
 def explain(
@@ -42,9 +41,9 @@ def explain(
         raise InputError("give files of chain history, or --state FILE")
     import msgspec
 
-    from txhound.explaining.address import explain as explain_address
+    from txhound.analysis.explain.address import explain as explain_address
     from txhound.labels.store import stored_labels
-    from txhound.scanning import Scan
+    from txhound.scan_job import ScanJob
     from txhound.settings import load_settings
     from txhound.sources.history import files_source
 
@@ -54,7 +53,7 @@ def explain(
     )
     source = files_source(paths or [], settings, skip_bad_rows=skip_bad_rows)
     stored = stored_labels(settings) if labels else ()
-    job = Scan(source, settings, chain=chain, state=state, labels=stored)
+    job = ScanJob(source, settings, chain=chain, state=state, labels=stored)
     for text in job.notes:
         note(text)
     with progress_bars() as progress:
@@ -74,8 +73,8 @@ def explain(
 
 def _lines(result: "Explanation") -> Iterator[str]:
     from txhound.chain.amounts import format_coins
-    from txhound.features.catalog import FEATURES
-    from txhound.scoring.reasons import in_words
+    from txhound.models.reasons import in_words
+    from txhound.wallets.features import WALLET_FEATURES
 
     network = NETWORKS[result.chain]
     subject = f"{result.address} on {network.title}"
@@ -99,13 +98,13 @@ def _lines(result: "Explanation") -> Iterator[str]:
         yield f"  {neighbour.address}  paid it {paid}, was paid {received}"
     yield "\nFeatures"
     for name, value in result.features.items():
-        shown = "-" if value is None else in_words(value, FEATURES[name].unit, network.coin)
+        shown = "-" if value is None else in_words(value, WALLET_FEATURES[name].unit, network.coin)
         yield f"  {name:24}{shown}"
 
 
 def _token_lines(token: "TokenExplanation", subject: str, bundle: str) -> Iterator[str]:
-    from txhound.contracts.catalog import TOKEN_FEATURES
-    from txhound.scoring.reasons import in_words
+    from txhound.models.reasons import in_words
+    from txhound.tokens.features import TOKEN_FEATURES
 
     yield from _verdict_lines(token, subject, bundle)
     if token.related:

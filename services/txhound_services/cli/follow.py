@@ -53,8 +53,8 @@ def follow(
     """Follow a node's blocks, until SIGTERM or Ctrl-C. Run it again to resume."""
     from txhound.settings import load_settings
     from txhound_services.cli.outputs import refuse_overlap
-    from txhound_services.ingest.launch import Plan, run_follow
-    from txhound_services.streaming.logs import configure_logs
+    from txhound_services.ingest.launch import FollowOptions, run_follow
+    from txhound_services.kafka.monitoring.logs import configure_logs
 
     settings = load_settings(
         config,
@@ -76,5 +76,5 @@ def follow(
     options.check_range(from_block, to_block)
     refuse_overlap(alerts, state, record, inputs=filter(None, [config]))
     configure_logs(settings.log_level, service="follow", stream=settings.stream)
-    plan = Plan(chain, from_block, to_block, allow_gap, record, uses_kafka, alerts, state)
+    plan = FollowOptions(chain, from_block, to_block, allow_gap, record, uses_kafka, alerts, state)
     run_follow(plan, settings)

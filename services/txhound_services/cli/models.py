@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from txhound.chain.networks import Chain
-from txhound.errors import InputError
-from txhound.quoting import printable
+from txhound.errors import InputError, printable
 from txhound_services.cli import options
 from txhound_services.cli.console import say
 
 if TYPE_CHECKING:
-    from txhound_services.models.orders import Orders
-    from txhound_services.streaming.raw import Shadow, UseBundle
+    from txhound_services.kafka.models.requests import BundleRequests
+    from txhound_services.kafka.raw import Shadow, UseBundle
 
 models = typer.Typer()
 
@@ -57,8 +56,8 @@ def list_(
 
     import msgspec
 
-    from txhound_services.models.notices import Notice
-    from txhound_services.models.wording import listing
+    from txhound_services.cli.model_listing import listing
+    from txhound_services.kafka.models.notices import Notice
 
     catalog = _orders(config, stream).catalog
     if as_json:
@@ -76,8 +75,8 @@ def show(
     version: _Version, stream: options.StreamOption = None, config: options.ConfigOption = None
 ) -> None:
     """Show a bundle, its figures in shadow, and why it was published or refused."""
-    from txhound.bundles.manifest import Manifest
-    from txhound_services.models.wording import description
+    from txhound.models.manifest import Manifest
+    from txhound_services.cli.model_listing import description
 
     orders = _orders(config, stream)
     pin = orders.pin(version)
@@ -99,12 +98,12 @@ def publish(
     config: options.ConfigOption = None,
 ) -> None:
     """Check a bundle, put it in the store, and run it in shadow."""
-    from txhound.bundles.bundle import load_bundle
-    from txhound.bundles.vetting import vet
-    from txhound_services.models.publishing import publish_bundle
+    from txhound.models.bundle import load_bundle
+    from txhound.models.smoke_test import smoke_test
+    from txhound_services.kafka.models.publishing import publish_bundle
 
     bundle = load_bundle(folder)
-    vet(bundle)
+    smoke_test(bundle)
     orders = _orders(config, stream)
     pin = publish_bundle(bundle, "an operator", orders.store, orders.catalog, orders.publisher)
     typer.echo(f"Published {pin.version} to {orders.store.location}")
@@ -141,15 +140,19 @@ def promote(
     config: options.ConfigOption = None,
 ) -> None:
     """Switch to a published bundle. Default: the candidate in shadow."""
-    from txhound_services.models.orders import promotions
-    from txhound_services.streaming.raw import Cause
+    from txhound_services.kafka.models.requests import promotions
+    from txhound_services.kafka.raw import SwitchCause
 
     if at_block is not None and chain is None:
         raise InputError("--at-block needs --chain")
     orders = _orders(config, stream)
     named = None if version is None else orders.pin(version)
     pins = promotions(orders.catalog.lineups(), named, chain)
-    _send(orders, [orders.switch(c, p, Cause.PROMOTION, at_block) for c, p in pins.items()], wait)
+    _send(
+        orders,
+        [orders.switch(c, p, SwitchCause.PROMOTION, at_block) for c, p in pins.items()],
+        wait,
+    )
 
 
 @models.command()
@@ -160,26 +163,26 @@ def rollback(
     config: options.ConfigOption = None,
 ) -> None:
     """Go back to the bundle before, from the next block. Repeat it to go further back."""
-    from txhound_services.models.orders import rollbacks
-    from txhound_services.streaming.raw import Cause
+    from txhound_services.kafka.models.requests import rollbacks
+    from txhound_services.kafka.raw import SwitchCause
 
     orders = _orders(config, stream)
     pins = rollbacks(orders.catalog.lineups(), chain)
-    _send(orders, [orders.switch(c, p, Cause.ROLLBACK, None) for c, p in pins.items()], wait)
+    _send(orders, [orders.switch(c, p, SwitchCause.ROLLBACK, None) for c, p in pins.items()], wait)
 
 
-def _orders(config: Path | None, stream: str | None) -> "Orders":
+def _orders(config: Path | None, stream: str | None) -> "BundleRequests":
     from txhound.settings import load_settings
-    from txhound_services.models.orders import Orders
-    from txhound_services.streaming.logs import configure_logs
+    from txhound_services.kafka.models.requests import BundleRequests
+    from txhound_services.kafka.monitoring.logs import configure_logs
 
     settings = load_settings(config, stream=stream)
     configure_logs(settings.log_level, service="models", stream=settings.stream)
-    return Orders(settings)
+    return BundleRequests(settings)
 
 
-def _send(orders: "Orders", messages: Sequence["UseBundle | Shadow"], wait: float) -> None:
-    from txhound_services.streaming.raw import UseBundle
+def _send(orders: "BundleRequests", messages: Sequence["UseBundle | Shadow"], wait: float) -> None:
+    from txhound_services.kafka.raw import UseBundle
 
     rulings, refusals = orders.send(messages, wait), []
     for message in messages:

@@ -7,7 +7,7 @@ import typer
 
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
-from txhound.scoring.device import Device
+from txhound.settings import Device
 
 Paths = Annotated[
     list[Path],

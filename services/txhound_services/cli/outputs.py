@@ -5,8 +5,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from txhound.atomic import atomic_write
 from txhound.errors import InputError
+from txhound.state.atomic import atomic_write
 
 
 @contextmanager

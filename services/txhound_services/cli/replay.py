@@ -28,7 +28,7 @@ def replay(
         raise InputError("--speed must be at least 0.001")
     from txhound_services.cli.replaying import replay_source
     from txhound_services.cli.sources import SourceOptions
-    from txhound_services.streaming.logs import configure_logs
+    from txhound_services.kafka.monitoring.logs import configure_logs
 
     reading = SourceOptions(paths, node, traces, from_block, to_block, skip_bad_rows)
     settings = reading.settings(config, stream=stream)

@@ -2,16 +2,15 @@
 
 from txhound.alerts.ocsf import now_ms
 from txhound.chain.networks import Chain
-from txhound.node.trail import Trail
 from txhound.settings import Settings
+from txhound.sources.nodes.trail import ChainCursor
 from txhound.sources.source import Source, totals_in_range
 from txhound.sources.totals import Totals
-from txhound_services.cli.console import progress_bars, say
-from txhound_services.cli.notes import saying_notes
+from txhound_services.cli.console import progress_bars, say, saying_notes
 from txhound_services.ingest.pacing import paced
-from txhound_services.ingest.raw_topic import RECORDS_PER_MESSAGE, RawTopic
-from txhound_services.streaming.outages import Patience
-from txhound_services.streaming.raw import encode_blocks
+from txhound_services.kafka.outages import OutageRetry
+from txhound_services.kafka.raw import encode_blocks
+from txhound_services.kafka.raw_topic import RECORDS_PER_MESSAGE, RawTopic
 
 
 def replay_source(
@@ -26,8 +25,8 @@ def replay_source(
     sent = Totals()
     with saying_notes(lambda: source.notes):
         wanted = totals_in_range(source, first_block, last_block)
-        topic = RawTopic(settings, chain, Patience())
-        reached = (topic.trail() or Trail()).last_block
+        topic = RawTopic(settings, chain, OutageRetry())
+        reached = (topic.trail() or ChainCursor()).last_block
         start = max(first_block, reached + 1)
         left = source.totals(start, last_block)
         passed_over = wanted.rows - left.rows if wanted and left else 0

@@ -46,8 +46,8 @@ def scan(
     """Scan chain history and print OCSF alerts, one JSON object a line."""
     started = time.perf_counter()
     from txhound.labels.store import stored_labels
-    from txhound.scanning import Scan
-    from txhound.snapshots import write_snapshot
+    from txhound.scan_job import ScanJob
+    from txhound.state.snapshots import write_snapshot
     from txhound_services.cli.scan_results import ScanResults
     from txhound_services.cli.sources import SourceOptions
 
@@ -64,7 +64,7 @@ def scan(
     source = reading.source(settings)
     with output_files(alerts, scores, report, save_state) as files:
         alerts_file, scores_file, report_file, state_file = files
-        job = Scan(
+        job = ScanJob(
             source,
             settings,
             chain=chain,
@@ -78,5 +78,5 @@ def scan(
         results = ScanResults(job, alerts_file, scores_file, report_file)
         results.run(sources=[str(path) for path in paths] if paths else ["a node"])
         if state_file:
-            write_snapshot(state_file, job.pipeline.chain, job.pipeline.snapshot())
+            write_snapshot(state_file, job.pipeline.chain, job.pipeline.checkpoint())
     say(results.totals_line(time.perf_counter() - started))

@@ -7,37 +7,40 @@ from typing import BinaryIO
 
 import msgspec
 
-from txhound.alerts.ocsf import replayed_now
+from txhound.alerts.ocsf import replay_alert
 from txhound.alerts.severity import Severity
+from txhound.analysis.report.cases import ReportFindings
+from txhound.analysis.report.summary import ScanSummary, Volume
+from txhound.analysis.score_sheet import CONTRACT_KIND, WALLET_KIND, ScoreSheet
 from txhound.chain.addresses import parse_address
 from txhound.chain.records import ChainBatch
-from txhound.pipeline import Outcome
-from txhound.reports.cases import Cases
-from txhound.reports.summary import ScanSummary, Volume
-from txhound.scanning import Scan
-from txhound.scoring.score_sheet import CONTRACT_KIND, WALLET_KIND, ScoreSheet
-from txhound_services.cli.console import progress_bars, say
-from txhound_services.cli.notes import saying_notes
+from txhound.pipeline import BatchResult
+from txhound.scan_job import ScanJob
+from txhound_services.cli.console import progress_bars, say, saying_notes
 
 
 class ScanResults:
     """Keeps only what the files that were asked for need. Alerts default to standard output."""
 
     def __init__(
-        self, job: Scan, alerts: BinaryIO | None, scores: BinaryIO | None, report: BinaryIO | None
+        self,
+        job: ScanJob,
+        alerts: BinaryIO | None,
+        scores: BinaryIO | None,
+        report: BinaryIO | None,
     ) -> None:
         self._job = job
         self._alerts_file = alerts or sys.stdout.buffer
         self._scores_file = scores
         self._report_file = report
-        self._sheet = ScoreSheet(job.pipeline.scorer, job.pipeline.contract_scorer)
+        self._sheet = ScoreSheet(job.pipeline.scorer.wallets, job.pipeline.scorer.tokens)
         self._volume = Volume()
-        self._cases = Cases()
+        self._cases = ReportFindings()
         self._open: dict[str, Severity] = {}
         alerter = job.pipeline.alerter
         self._earlier_suspects = {
             WALLET_KIND: set(alerter.wallets.keys),
-            CONTRACT_KIND: set(alerter.contracts.keys),
+            CONTRACT_KIND: set(alerter.tokens.keys),
         }
         self._suspects: dict[str, set[bytes]] = {WALLET_KIND: set(), CONTRACT_KIND: set()}
         self._alerts = self._evicted = 0
@@ -46,11 +49,16 @@ class ScanResults:
         """`sources` are what the report says was scanned."""
         job, pipeline = self._job, self._job.pipeline
         version = pipeline.bundle.manifest.version
-        labelled = f", labels on {n:,} addresses" if (n := len(pipeline.rules.roster)) else ""
-        say(f"Chain {pipeline.chain}, bundle {version}, device {pipeline.scorer.device}{labelled}")
+        labelled = (
+            f", labels on {n:,} addresses" if (n := len(pipeline.alerter.label_index)) else ""
+        )
+        say(
+            f"Chain {pipeline.chain}, bundle {version}, "
+            f"device {pipeline.scorer.wallets.device}{labelled}"
+        )
         if self._scores_file:
-            pipeline.tokens.with_latest = True
-            for resumed in pipeline.tokens.capture_all():
+            pipeline.features.tokens.with_latest = True
+            for resumed in pipeline.features.tokens.capture_all():
                 self._sheet.add_tokens(resumed)
         # A bar on the terminal that alerts are printed to would garble them.
         hidden = self._alerts_file.isatty()
@@ -60,7 +68,7 @@ class ScanResults:
                 self._add(batch, outcome)
                 progress.advance(bar, batch.rows)
         if self._scores_file:
-            self._sheet.add(pipeline.features.wallets)
+            self._sheet.add(pipeline.features.wallets.records)
             flagged = {k: self._earlier_suspects[k] | new for k, new in self._suspects.items()}
             self._sheet.write(self._scores_file, flagged)
         if self._report_file:
@@ -73,41 +81,41 @@ class ScanResults:
             f"Scanned {job.scanned.transactions:,} transactions and "
             f"{job.scanned.token_transfers:,} token transfers "
             f"in {seconds:.1f} s; skipped {job.source.skipped:,} rows. "
-            f"Tracking {job.pipeline.features.tracked:,} addresses and "
-            f"{len(job.pipeline.tokens.tokens):,} tokens; "
+            f"Tracking {job.pipeline.features.wallets.tracked:,} addresses and "
+            f"{job.pipeline.features.tokens.tracked:,} tokens; "
             f"evicted {self._evicted:,}. "
             f"Raised {_counted(self._alerts, 'alert')} on {_counted(len(self._open), 'finding')}"
             + (f": {severities}." if severities else ".")
         )
 
-    def _add(self, batch: ChainBatch, outcome: Outcome) -> None:
+    def _add(self, batch: ChainBatch, outcome: BatchResult) -> None:
         self._alerts_file.writelines(
-            msgspec.json.encode(replayed_now(finding)) + b"\n" for finding in outcome.findings
+            msgspec.json.encode(replay_alert(finding)) + b"\n" for finding in outcome.findings
         )
         self._alerts_file.flush()
         self._alerts += len(outcome.findings)
-        self._evicted += len(outcome.evicted)
+        self._evicted += len(outcome.evicted_wallets)
         for finding in outcome.findings:
-            if finding.turn.closes:
+            if finding.cause.closes:
                 self._open.pop(finding.uid, None)
             else:
                 self._open[finding.uid] = finding.severity
-            for flag in finding.flags:
+            for flag in finding.model_signals:
                 kind = CONTRACT_KIND if flag.token else WALLET_KIND
                 self._suspects[kind].add(parse_address(flag.suspect))
         if self._scores_file:
             self._sheet.add_parties(batch)
-            self._sheet.add(outcome.evicted)
-            self._sheet.add_tokens(outcome.tokens)
+            self._sheet.add(outcome.evicted_wallets)
+            self._sheet.add_tokens(outcome.due.tokens)
         if self._report_file:
             self._volume.add(batch)
             self._cases.add(outcome.findings)
 
     def _page(self, sources: Sequence[str]) -> str:
-        from txhound.reports.page import render_report
+        from txhound.analysis.report.page import render_report
 
         pipeline = self._job.pipeline
-        contracts = pipeline.bundle.manifest.contracts if len(pipeline.tokens.tokens) else None
+        contracts = pipeline.bundle.manifest.contracts if pipeline.features.tokens.tracked else None
         summary = ScanSummary.of(
             self._volume,
             chain=pipeline.chain,

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from txhound.alerts.severity import Severity
 from txhound.errors import InputError
 from txhound_services.cli import options
 from txhound_services.cli.console import say
@@ -41,8 +42,8 @@ def serve(
 ) -> None:
     """Run one streaming service, until SIGTERM or Ctrl-C."""
     from txhound.settings import load_settings
-    from txhound_services.streaming.logs import configure_logs
-    from txhound_services.streaming.runner import run_service
+    from txhound_services.kafka.monitoring.logs import configure_logs
+    from txhound_services.kafka.runner import run_service
 
     settings = load_settings(
         config, stream=stream, model=model, device=device, metrics_port=metrics_port
@@ -69,8 +70,8 @@ def up(
     import structlog
 
     from txhound.settings import load_settings
-    from txhound_services.streaming.logs import configure_logs
-    from txhound_services.supervisor import supervise
+    from txhound_services.cli.supervisor import supervise
+    from txhound_services.kafka.monitoring.logs import configure_logs
 
     settings = load_settings(config, stream=stream, model=model, device=device)
     if settings.metrics_port:
@@ -108,7 +109,7 @@ def send_test(
     settings, failed = load_settings(config, stream=stream), []
     for endpoint in endpoints_of(settings, names or ()):
         outcome = endpoint.send_one(
-            notices.trial(settings.stream, endpoint.settings.least_severity)
+            notices.trial(settings.stream, Severity(endpoint.settings.least_severity))
         )
         if outcome.fate is Fate.DELIVERED:
             say(f"{endpoint.name}: delivered")

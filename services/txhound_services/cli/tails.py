@@ -11,7 +11,7 @@ from txhound_services.cli import options
 from txhound_services.cli.console import say
 
 if TYPE_CHECKING:
-    from txhound_services.streaming.messages import Message
+    from txhound_services.kafka.messages import Message
 
 _Follow = Annotated[bool, typer.Option(help="Keep waiting for more.")]
 _New = Annotated[bool, typer.Option("--new", help="Start at the end, not at the beginning.")]
@@ -58,8 +58,8 @@ def dead_letters(
     """List the messages that could not be used, each with its origin and reason."""
     import msgspec
 
-    from txhound_services.streaming.dead_letters import read_dead_letter
-    from txhound_services.streaming.messages import BadMessageError
+    from txhound_services.kafka.dead_letters import read_dead_letter
+    from txhound_services.kafka.messages import BadMessageError
 
     for message in _tail("dead-letters", stream, config, follow=follow, new=new):
         try:
@@ -76,9 +76,9 @@ def _tail(
     name: str, stream: str | None, config: Path | None, *, follow: bool, new: bool
 ) -> Iterator["Message"]:
     from txhound.settings import load_settings
-    from txhound_services.streaming.broker import Broker
-    from txhound_services.streaming.logs import configure_logs
-    from txhound_services.streaming.topics import Topic
+    from txhound_services.kafka.broker import Broker
+    from txhound_services.kafka.monitoring.logs import configure_logs
+    from txhound_services.kafka.topics import Topic
 
     settings, topic = load_settings(config, stream=stream), Topic(name)
     configure_logs(settings.log_level, service=name, stream=settings.stream)

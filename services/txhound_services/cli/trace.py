@@ -55,12 +55,12 @@ def trace(
 
     from txhound.settings import load_settings
     from txhound_services.graph.tracing.page import render_page
-    from txhound_services.graph.tracing.trail import Request
+    from txhound_services.graph.tracing.trail import TraceRequest
     from txhound_services.graph.tracing.tree import tree_lines
     from txhound_services.graph.tracing.walk import follow_funds
 
     settings = load_settings(config, stream=stream)
-    request = Request(start, backward, asset, depth, branches, max_nodes, hub_degree)
+    request = TraceRequest(start, backward, asset, depth, branches, max_nodes, hub_degree)
     refuse_overlap(page, inputs=[config] if config else [])
     with output_files(page) as (page_file,):
         trail = follow_funds(settings, chain, request)

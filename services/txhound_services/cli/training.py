@@ -8,8 +8,7 @@ import typer
 
 from txhound.chain.networks import Chain
 from txhound_services.cli import options
-from txhound_services.cli.console import progress_bars, say
-from txhound_services.cli.notes import note
+from txhound_services.cli.console import note, progress_bars, say
 from txhound_training.extra import require_train_extra
 from txhound_training.recipe import ContractRecipe, Recipe
 
@@ -71,10 +70,10 @@ def train(
 ) -> None:
     """Train the wallet models by self-play and the contract models, and write a bundle."""
     require_train_extra()
-    from txhound.bundles.bundle import check_vacant, load_bundle, save_bundle, with_contracts_of
+    from txhound.models.bundle import check_vacant, load_bundle, save_bundle, with_token_model_of
     from txhound.settings import load_settings
-    from txhound_training.contracts.folders import token_folders
     from txhound_training.datasets.folders import each_folder, wallet_folders
+    from txhound_training.tokens.folders import token_folders
 
     check_vacant(out)
     bundle = kept = load_bundle(load_settings(model=model).model)
@@ -83,8 +82,8 @@ def train(
     every = list(each_folder(folders, named_chain, skip_bad_rows=skip_bad_rows, note=note))
     of_tokens, rest = token_folders(every, note), [f for f in every if not f.is_of_tokens]
     of_wallets = wallet_folders(rest, note) if rest else []
-    from txhound_training.contracts.served.training import teaching_labels, train_contracts
-    from txhound_training.train import train as train_wallets
+    from txhound_training.tokens.train import teaching_labels, train_contracts
+    from txhound_training.wallets.train import train as train_wallets
 
     if of_tokens:
         teaching_labels(of_tokens)
@@ -106,7 +105,7 @@ def train(
             plan = ContractRecipe(seed, dlg_steps=dlg_steps, precision=precision)
             bundle = train_contracts(bundle, of_tokens, [contract_chain or chain], plan, progress)
         else:
-            bundle = with_contracts_of(kept, bundle)
+            bundle = with_token_model_of(kept, bundle)
     save_bundle(bundle, out)
     manifest, contracts = bundle.manifest, bundle.manifest.contracts
     if of_wallets:

@@ -5,21 +5,25 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
-from txhound.contracts.layout import NO_GRAPH, TOKEN
-from txhound.features.layout import WALLET, Records, addresses_of
-from txhound.rules.ancestry import DESCENT
-from txhound_services.models.lineup import Lineup, Switch
-from txhound_services.streaming.bodies import WALLETS_PER_BATCH, Due, Ruled
+from txhound.alerts.inputs import ANCESTORS, RuleOutput
+from txhound.chain.columns import Records, addresses_of
+from txhound.pipeline import FeatureBatch
+from txhound.tokens.layout import NO_GRAPH, TOKEN
+from txhound.wallets.layout import WALLET
+from txhound_services.kafka.bodies import WALLETS_PER_BATCH
+from txhound_services.kafka.models.schedule import BundleSchedule, BundleSwitch
 
-_MOST_BYTES = WALLETS_PER_BATCH * (WALLET.itemsize + DESCENT.itemsize)
+_MAX_BYTES = WALLETS_PER_BATCH * (WALLET.itemsize + ANCESTORS.itemsize)
 
 
-def batches(due: Due, lineup: Lineup) -> Iterator[tuple[Switch, Due]]:
+def batches(
+    due: FeatureBatch, lineup: BundleSchedule
+) -> Iterator[tuple[BundleSwitch, FeatureBatch]]:
     """In the order of alerts: by block, then signals, wallets and tokens.
 
     None reaches across a switch of bundle.
     """
-    signals, wallets, tokens = due.ruled.signals, due.wallets, due.tokens
+    signals, wallets, tokens = due.rules.signals, due.wallets, due.tokens
     signal_blocks = np.array([group[0].block_number for group in signals], np.int64)
     blocks = np.r_[signal_blocks, wallets["last_block"], tokens.blocks]
     sizes = np.r_[
@@ -28,24 +32,29 @@ def batches(due: Due, lineup: Lineup) -> Iterator[tuple[Switch, Due]]:
         (1 + (tokens.related != NO_GRAPH).sum(axis=1)) * TOKEN.itemsize,
     ]
     order = np.argsort(blocks, kind="stable")
-    blocks, bytes_before = blocks[order], np.r_[0, (sizes[order] + DESCENT.itemsize).cumsum()]
+    blocks, bytes_before = blocks[order], np.r_[0, (sizes[order] + ANCESTORS.itemsize).cumsum()]
     kinds = np.repeat(np.arange(3), [len(signals), len(wallets), len(tokens)])[order]
     counts_before = [np.r_[0, (kinds == kind).cumsum()] for kind in range(3)]
     ends = np.searchsorted(blocks, [switch.from_block for switch in lineup.switches[1:]])
     start = 0
     for switch, end in zip(lineup.switches, [*ends.tolist(), len(blocks)], strict=True):
         while start < end:
-            fits = np.searchsorted(bytes_before, bytes_before[start] + _MOST_BYTES, side="right")
+            fits = np.searchsorted(bytes_before, bytes_before[start] + _MAX_BYTES, side="right")
             stop = min(max(int(fits) - 1, start + 1), end)
             said, own, held = (slice(before[start], before[stop]) for before in counts_before)
-            part = Due(wallets[own], tokens.take(held))
-            descents = _descents_of(part, due.ruled.descents, blocks[start], blocks[stop - 1])
-            yield switch, Due(part.wallets, part.tokens, Ruled(signals[said], descents))
+            part = FeatureBatch(wallets[own], tokens.take(held))
+            ancestors = _ancestors_of(part, due.rules.ancestors, blocks[start], blocks[stop - 1])
+            yield (
+                switch,
+                FeatureBatch(part.wallets, part.tokens, RuleOutput(signals[said], ancestors)),
+            )
             start = stop
 
 
-def _descents_of(part: Due, descents: Records, first_block: int, last_block: int) -> Records:
-    blocks = descents["last_block"]
-    descents = descents[(blocks >= first_block) & (blocks <= last_block)]
+def _ancestors_of(
+    part: FeatureBatch, ancestors: Records, first_block: int, last_block: int
+) -> Records:
+    blocks = ancestors["last_block"]
+    ancestors = ancestors[(blocks >= first_block) & (blocks <= last_block)]
     present = {*addresses_of(part.wallets), *part.tokens.addresses}
-    return descents.compress([address in present for address in addresses_of(descents)])
+    return ancestors.compress([address in present for address in addresses_of(ancestors)])

@@ -1,33 +1,43 @@
 """Raw blocks in, numbered batches out: signals, and wallets and tokens that are due a score."""
 
+from dataclasses import replace
+
 import msgspec
 import numpy as np
 import structlog
 
-from txhound.bundles.bundle import load_bundle
-from txhound.bundles.pin import Pin
-from txhound.bundles.store import BundleStore
 from txhound.chain.networks import Chain
-from txhound.contracts.stage import TokenStage
-from txhound.features.stage import FeatureStage
 from txhound.labels.label import Label
-from txhound.rules.ancestry import descents
-from txhound.rules.stage import RuleStage
+from txhound.models.bundle import load_bundle
+from txhound.models.manifest import Pin
+from txhound.models.store import BundleStore
+from txhound.pipeline import FeatureStage
 from txhound.settings import Settings
-from txhound.stages import CONTRACTS, RULES, State, pack, prefixed, unpack, unprefixed
+from txhound.state.store import (
+    State,
+    pack,
+    unpack,
+)
 from txhound_services.features.batching import batches
-from txhound_services.features.switchboard import Switchboard
-from txhound_services.labels.relay import LabelFeed, relay
-from txhound_services.models.lineup import Lineup
-from txhound_services.streaming import metrics
-from txhound_services.streaming.batches import Batch, Gap, Relabelled, Reverted, Wallets
-from txhound_services.streaming.bodies import Due, Ruled
-from txhound_services.streaming.broker import Broker
-from txhound_services.streaming.messages import FORMAT_VERSION, RULED_VERSION, Message
-from txhound_services.streaming.raw import (
+from txhound_services.features.switcher import BundleSwitcher
+from txhound_services.kafka.batches import (
+    BatchHeader,
+    GapHeader,
+    LabelsHeader,
+    RevertHeader,
+    SequencedHeader,
+)
+from txhound_services.kafka.bodies import encode_features
+from txhound_services.kafka.broker import Broker
+from txhound_services.kafka.labels.relay import LabelFeed, relay
+from txhound_services.kafka.messages import FORMAT_VERSION, SIGNALS_VERSION, Message
+from txhound_services.kafka.models.schedule import BundleSchedule
+from txhound_services.kafka.monitoring import metrics
+from txhound_services.kafka.monitoring.meters import StateMeter
+from txhound_services.kafka.raw import (
     SKIPPED,
-    Blocks,
-    Labels,
+    RawBlocks,
+    RawLabels,
     RawReader,
     Rejected,
     Revert,
@@ -35,9 +45,8 @@ from txhound_services.streaming.raw import (
     Skip,
     UseBundle,
 )
-from txhound_services.streaming.service import Context, Handler, Service, StatefulHandler
-from txhound_services.streaming.state_meter import StateMeter
-from txhound_services.streaming.topics import CHAIN_OF, PARTITION_OF, Topic
+from txhound_services.kafka.service import Handler, Service, ServiceContext, StatefulHandler
+from txhound_services.kafka.topics import CHAIN_OF, PARTITION_OF, Topic
 
 log = structlog.get_logger()
 
@@ -52,34 +61,33 @@ class FeatureService(Service):
         self._bundles = BundleStore(settings)
         self._bundles.keep(bundle)
         self._configured = Pin.of(bundle.manifest)
-        FeatureStage.warm_up()
-        TokenStage.warm_up()
-        RuleStage.warm_up(settings)
+        FeatureStage.warm_up(settings)
         self._feed = LabelFeed()
 
-    def begin(self, context: Context) -> None:
+    def begin(self, context: ServiceContext) -> None:
         self._feed.begin(Broker(context.settings))
 
-    def open(self, context: Context, topic: Topic, partition: int) -> Handler:
+    def open(self, context: ServiceContext, topic: Topic, partition: int) -> Handler:
         chain = CHAIN_OF[partition]
         return ChainFeatures(context, chain, self._bundles, self._configured, self._feed)
 
 
 class ChainFeatures(StatefulHandler):
     def __init__(
-        self, context: Context, chain: Chain, bundles: BundleStore, configured: Pin, feed: LabelFeed
+        self,
+        context: ServiceContext,
+        chain: Chain,
+        bundles: BundleStore,
+        configured: Pin,
+        feed: LabelFeed,
     ) -> None:
         settings = context.settings
         self._context, self._chain = context, chain
         self._reader = RawReader(chain)
-        self._stage = FeatureStage(
-            chain, max_addresses=settings.max_addresses, undo_blocks=settings.undo_blocks
-        )
-        self._tokens = TokenStage(
-            max_contracts=settings.max_contracts, undo_blocks=settings.undo_blocks
-        )
-        self._rules = RuleStage(chain, settings, undo_blocks=settings.undo_blocks)
-        self._switchboard = Switchboard(context, chain, bundles, configured)
+        self._stage = FeatureStage(chain, settings, undo_blocks=settings.undo_blocks)
+        self._stage.timer = lambda part: metrics.STAGE.labels(part).time()
+        self._label_index = self._stage.rules.label_index
+        self._switchboard = BundleSwitcher(context, chain, bundles, configured)
         self._feed, self._labels_fed = feed, 0
         self._meter = StateMeter(chain)
         self._next_sequence = 0
@@ -92,7 +100,7 @@ class ChainFeatures(StatefulHandler):
     def handle(self, message: Message) -> None:
         for entry in self._reader.read(message):
             match entry:
-                case Blocks():
+                case RawBlocks():
                     self._apply(entry)
                 case Revert(block):
                     self._revert(block)
@@ -100,7 +108,7 @@ class ChainFeatures(StatefulHandler):
                     self._report(entry.first_block, entry.last_block, SKIPPED, replay=False)
                 case UseBundle() | Shadow():
                     self._switchboard.obey(entry, message.offset, self._stage.last_block + 1)
-                case Labels(labels):
+                case RawLabels(labels):
                     self._relabel(labels)
                 case Rejected():
                     self._reject(entry)
@@ -108,43 +116,33 @@ class ChainFeatures(StatefulHandler):
     def tick(self) -> None:
         fresh = self._feed.labels[self._labels_fed :]
         self._labels_fed += len(fresh)
-        relay(self._context.publisher, self._chain, self._rules.roster.news_among(fresh))
-        self._meter.count_features(self._stage, self._tokens, self._rules)
+        relay(self._context.publisher, self._chain, self._label_index.news_among(fresh))
+        self._meter.count(self._stage.usage())
 
     def oldest_needed(self) -> int | None:
         return self._reader.oldest_needed
 
-    def snapshot(self) -> State:
+    def checkpoint(self) -> State:
         state = {
-            **prefixed("features", self._stage.snapshot()),
-            **prefixed(CONTRACTS, self._tokens.snapshot()),
-            **prefixed(RULES, self._rules.snapshot()),
+            **self._stage.checkpoint(),
             "next_sequence": np.array(self._next_sequence),
             "lineup": pack(self._switchboard.lineup),
         }
         return self._meter.weighed(state)
 
     def restore(self, state: State) -> None:
-        self._stage.restore(unprefixed("features", state))
-        self._tokens.restore(unprefixed(CONTRACTS, state))
-        self._rules.restore(unprefixed(RULES, state))
+        self._stage.restore(state)
         self._next_sequence = int(state["next_sequence"])
-        self._switchboard.lineup = unpack(state["lineup"], Lineup)
+        self._switchboard.lineup = unpack(state["lineup"], BundleSchedule)
 
-    def _apply(self, blocks: Blocks) -> None:
+    def _apply(self, blocks: RawBlocks) -> None:
         chain, source, records = self._chain, blocks.header, blocks.records
         if source.first_block <= self._stage.last_block:
             records = records.after(self._stage.last_block)
             metrics.REPEATED_RECORDS.labels(chain).inc(blocks.records.rows - records.rows)
             log.warning("passing over applied blocks", chain=chain, block=source.first_block)
-        with metrics.STAGE.labels("wallets").time():
-            captures = self._stage.process(records, final=source.replay)
-        with metrics.STAGE.labels("tokens").time():
-            tokens = self._tokens.process(records, final=source.replay)
-        with metrics.STAGE.labels("rules").time():
-            signals = self._rules.process(records, final=source.replay)
-        ancestry = descents(self._rules.origins, [captures.milestones, tokens.tokens])
-        due = Due(captures.milestones, tokens, Ruled(signals, ancestry))
+        with self._stage.start(records, final=source.replay) as run:
+            due = replace(run.due, rules=run.rule_output(run.due.wallets, run.due.tokens))
         span = source.first_block, source.last_block
         lineup = self._switchboard.lineup
         parts = list(batches(due, lineup))
@@ -152,7 +150,7 @@ class ChainFeatures(StatefulHandler):
         if source.hashes and not parts:
             parts = [(lineup.at(source.last_block), due)]
         for number, (switch, part) in enumerate(parts, start=1):
-            header = Wallets(
+            header = BatchHeader(
                 switch.bundle.version,
                 *span,
                 source.replay,
@@ -164,28 +162,26 @@ class ChainFeatures(StatefulHandler):
                 times=() if number < len(parts) else source.times,
                 chain=chain,
                 sequence=self._number(),
-                format_version=RULED_VERSION if part.ruled.signals else FORMAT_VERSION,
+                format_version=SIGNALS_VERSION if part.rules.signals else FORMAT_VERSION,
             )
-            self._send(header, part.encode())
+            self._send(header, encode_features(part))
         self._switchboard.reached(max(self._stage.last_block, source.last_block) + 1)
         metrics.TRANSACTIONS.labels(chain).inc(len(records.transactions))
-        metrics.EVICTIONS.labels(chain).inc(len(captures.evicted))
-        metrics.TRACKED_ADDRESSES.labels(chain).set(self._stage.tracked)
-        metrics.TRACKED_CONTRACTS.labels(chain).set(len(self._tokens.tokens))
+        metrics.EVICTIONS.labels(chain).inc(len(run.evicted_wallets))
+        metrics.TRACKED_ADDRESSES.labels(chain).set(self._stage.wallets.tracked)
+        metrics.TRACKED_CONTRACTS.labels(chain).set(self._stage.tokens.tracked)
         metrics.LAST_BLOCK.labels(chain).set(max(self._stage.last_block, source.last_block))
 
     def _revert(self, block: int) -> None:
         self._stage.rollback(block)
-        self._tokens.rollback(block)
-        self._rules.rollback(block)
-        self._send(Reverted(block, chain=self._chain, sequence=self._number()))
+        self._send(RevertHeader(block, chain=self._chain, sequence=self._number()))
         log.info("reverted", chain=self._chain, block=block)
 
     def _relabel(self, labels: list[Label]) -> None:
         # One that lies amid the parts of a large block is read again after a restart.
-        if news := self._rules.roster.news_among(labels):
-            self._rules.roster.update(news)
-            header = Relabelled(chain=self._chain, sequence=self._number())
+        if news := self._label_index.news_among(labels):
+            self._label_index.update(news)
+            header = LabelsHeader(chain=self._chain, sequence=self._number())
             self._send(header, msgspec.json.encode(news))
 
     def _reject(self, rejected: Rejected) -> None:
@@ -198,12 +194,12 @@ class ChainFeatures(StatefulHandler):
 
     def _report(self, first_block: int, last_block: int, reason: str, *, replay: bool) -> None:
         span = first_block, last_block
-        self._send(Gap(*span, replay, reason, chain=self._chain, sequence=self._number()))
+        self._send(GapHeader(*span, replay, reason, chain=self._chain, sequence=self._number()))
 
     def _number(self) -> int:
         self._next_sequence += 1
         return self._next_sequence - 1
 
-    def _send(self, header: Batch, body: bytes = b"") -> None:
+    def _send(self, header: SequencedHeader, body: bytes = b"") -> None:
         partition = header.sequence % self._context.topics[Topic.FEATURES].partitions
         self._context.publisher.send(Topic.FEATURES, partition, header, body)

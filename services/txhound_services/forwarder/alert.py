@@ -8,8 +8,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from txhound.alerts.severity import Severity
-from txhound.quoting import gist
-from txhound_services.streaming.messages import BadMessageError
+from txhound.errors import short_error
+from txhound_services.kafka.messages import BadMessageError
 
 _CLOSE = 3
 _YEAR_9999_MS = 253_370_764_800_000
@@ -81,7 +81,7 @@ class Fields(Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Alert:
+class ForwardedAlert:
     document: dict[str, Any]
     """The whole alert, which is what gets sent."""
     fields: Fields
@@ -95,7 +95,7 @@ class Alert:
         try:
             return cls.of(msgspec.json.decode(body, type=dict[str, Any]))
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
-            raise BadMessageError(f"it is not an alert: {gist(error)}") from error
+            raise BadMessageError(f"it is not an alert: {short_error(error)}") from error
 
     @property
     def uid(self) -> str:

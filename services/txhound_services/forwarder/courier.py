@@ -7,11 +7,11 @@ from functools import partial
 import structlog
 
 from txhound_services.forwarder import notices
-from txhound_services.forwarder.alert import Alert
-from txhound_services.forwarder.destinations.dialect import Fate, Outcome
-from txhound_services.forwarder.endpoint import Endpoint
-from txhound_services.streaming import metrics
-from txhound_services.streaming.outages import OutageError, Patience
+from txhound_services.forwarder.alert import ForwardedAlert
+from txhound_services.forwarder.destinations.dialect import DeliveryResult, Fate
+from txhound_services.forwarder.endpoint import DestinationClient
+from txhound_services.kafka.monitoring import metrics
+from txhound_services.kafka.outages import OutageError, OutageRetry
 
 _LONGEST_PAUSE_SECONDS = 30
 
@@ -19,8 +19,8 @@ log = structlog.get_logger()
 
 
 class Courier:
-    def __init__(self, endpoint: Endpoint, stream: str, patience: Patience) -> None:
-        self._endpoint, self._stream, self._patience = endpoint, stream, patience
+    def __init__(self, endpoint: DestinationClient, stream: str, outage_retry: OutageRetry) -> None:
+        self._endpoint, self._stream, self._outage_retry = endpoint, stream, outage_retry
         self._beat_due_ms: int | None = None
         self._next_beat_try = 0.0
         self.trouble: str | None = None
@@ -28,14 +28,14 @@ class Courier:
         metrics.FORWARD_PAUSED.labels(endpoint.name).set_function(lambda: self.trouble is not None)
         self._failures = metrics.FORWARD_FAILURES.labels(endpoint.name)
 
-    def deliver(self, alerts: Sequence[Alert]) -> dict[int, str]:
+    def deliver(self, alerts: Sequence[ForwardedAlert]) -> dict[int, str]:
         """Returns once each is delivered or refused for good, with the refusals by position."""
         refusals: dict[int, str] = {}
         size, positions = self._endpoint.most_alerts, list(range(len(alerts)))
         requests = [positions[start : start + size] for start in range(0, len(alerts), size)]
         while requests:
             attempt = partial(self._try_first, alerts, requests, refusals)
-            self._patience.retry(attempt, longest_pause_seconds=_LONGEST_PAUSE_SECONDS)
+            self._outage_retry.retry(attempt, longest_pause_seconds=_LONGEST_PAUSE_SECONDS)
             self.trouble = None
         return refusals
 
@@ -56,14 +56,14 @@ class Courier:
             log.warning("no heartbeat was delivered", cause=self.trouble)
 
     def _try_first(
-        self, alerts: Sequence[Alert], requests: list[list[int]], refusals: dict[int, str]
+        self, alerts: Sequence[ForwardedAlert], requests: list[list[int]], refusals: dict[int, str]
     ) -> None:
         """Sends the first of `requests`, and leaves in its place what is not yet settled."""
         if self.trouble and self._endpoint.retry_after_seconds:
             raise self._outage()
         batch = requests[0]
         answer = self._endpoint.send([alerts[i] for i in batch])
-        if isinstance(answer, Outcome):
+        if isinstance(answer, DeliveryResult):
             if answer.fate is Fate.REFUSED and len(batch) > 1:
                 # Too large, or spoilt by one alert. Halving finds out which.
                 requests[:1] = batch[: len(batch) // 2], batch[len(batch) // 2 :]
@@ -83,7 +83,7 @@ class Courier:
             raise self._outage()
         del requests[0]
 
-    def _takes_notice_of(self, refused: Sequence[Alert]) -> bool:
+    def _takes_notice_of(self, refused: Sequence[ForwardedAlert]) -> bool:
         """Some receivers answer a bad signature or a closed index as they would a bad alert.
 
         One that takes this harmless notice objects to the alerts, and not to everything.
@@ -91,7 +91,7 @@ class Courier:
         notice = notices.refusal(self._stream, refused)
         return self._endpoint.send_one(notice).fate is Fate.DELIVERED
 
-    def _note_failure(self, outcome: Outcome) -> None:
+    def _note_failure(self, outcome: DeliveryResult) -> None:
         self._failures.inc()
         self.trouble = f"cannot deliver to {self._endpoint.name}: {outcome.cause}"
 

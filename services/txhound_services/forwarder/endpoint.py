@@ -13,21 +13,20 @@ from pathlib import Path
 import httpx
 from pydantic import SecretStr
 
-from txhound import __version__, web
-from txhound.errors import InputError
-from txhound.forwarding_settings import DestinationSettings
-from txhound.quoting import without_secrets
-from txhound.settings import Settings
-from txhound_services.forwarder.alert import Alert
+from txhound import __version__
+from txhound.errors import InputError, without_secrets
+from txhound.settings import DestinationSettings, Settings
+from txhound.sources import http
+from txhound_services.forwarder.alert import ForwardedAlert
 from txhound_services.forwarder.destinations import DIALECTS
-from txhound_services.forwarder.destinations.dialect import Fate, Outcome, Target
+from txhound_services.forwarder.destinations.dialect import DeliveryResult, Fate, Target
 
-_MOST_REPLY_BYTES = 4_000_000
+_MAX_REPLY_BYTES = 4_000_000
 _LONGEST_RETRY_AFTER_SECONDS = 900
 _SHORTEST_KEY = 6
 
 
-class Endpoint:
+class DestinationClient:
     def __init__(self, name: str, settings: DestinationSettings) -> None:
         """Raises InputError for settings that cannot work."""
         self.name, self.settings = name, settings
@@ -51,7 +50,7 @@ class Endpoint:
         """What is left of the pause that the receiver last asked for."""
         return max(self._asked_until - time.monotonic(), 0)
 
-    def send(self, alerts: Sequence[Alert]) -> Outcome | list[Outcome]:
+    def send(self, alerts: Sequence[ForwardedAlert]) -> DeliveryResult | list[DeliveryResult]:
         """Raises nothing. Gives one outcome for the whole request, or one for each alert."""
         time.sleep(max(self._free_at - time.monotonic(), 0))
         post = self._dialect.post(alerts)
@@ -59,21 +58,21 @@ class Endpoint:
             "POST", post.url, headers=post.headers, content=post.body
         )
         try:
-            reply = web.exchange(self._client, request, most_bytes=_MOST_REPLY_BYTES)
+            reply = http.exchange(self._client, request, max_bytes=_MAX_REPLY_BYTES)
         except InputError as error:
-            return self._discreet(Outcome(Fate.DEFERRED, str(error)), request)
+            return self._discreet(DeliveryResult(Fate.DEFERRED, str(error)), request)
         finally:
             self._free_at = time.monotonic() + self._dialect.gap_seconds
         answer = self._dialect.read(reply, len(alerts))
-        if isinstance(answer, Outcome):
+        if isinstance(answer, DeliveryResult):
             return self._discreet(answer, request)
         return [self._discreet(outcome, request) for outcome in answer]
 
-    def send_one(self, alert: Alert) -> Outcome:
+    def send_one(self, alert: ForwardedAlert) -> DeliveryResult:
         answer = self.send([alert])
-        return answer if isinstance(answer, Outcome) else answer[0]
+        return answer if isinstance(answer, DeliveryResult) else answer[0]
 
-    def _discreet(self, outcome: Outcome, request: httpx.Request) -> Outcome:
+    def _discreet(self, outcome: DeliveryResult, request: httpx.Request) -> DeliveryResult:
         """An error page may repeat any part of the request."""
         if not outcome.cause:
             return outcome
@@ -99,14 +98,14 @@ class Endpoint:
         self._asked_until = time.monotonic() + min(seconds, _LONGEST_RETRY_AFTER_SECONDS)
 
 
-def endpoints_of(settings: Settings, names: Sequence[str] = ()) -> list[Endpoint]:
+def endpoints_of(settings: Settings, names: Sequence[str] = ()) -> list[DestinationClient]:
     """Those named, or all. Raises InputError if there is none."""
     known = settings.destinations
     if not known:
         raise InputError("no destination is set: see `destinations` in docs/forwarding.md")
     if set(names) - set(known):
         raise InputError(f"no such destination. These are set: {', '.join(known)}")
-    return [Endpoint(name, known[name]) for name in names or known]
+    return [DestinationClient(name, known[name]) for name in names or known]
 
 
 def _target(settings: DestinationSettings) -> Target:

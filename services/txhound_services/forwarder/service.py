@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from prometheus_client import Gauge
 
 from txhound.settings import Settings
-from txhound_services.forwarder.alert import Alert
+from txhound_services.forwarder.alert import ForwardedAlert
 from txhound_services.forwarder.courier import Courier
-from txhound_services.forwarder.endpoint import Endpoint, endpoints_of
+from txhound_services.forwarder.endpoint import DestinationClient, endpoints_of
 from txhound_services.forwarder.sent_findings import SentFindings
-from txhound_services.streaming import metrics
-from txhound_services.streaming.messages import Message
-from txhound_services.streaming.service import Context, Handler, Service
-from txhound_services.streaming.topics import CHAIN_OF, Topic
+from txhound_services.kafka.messages import Message
+from txhound_services.kafka.monitoring import metrics
+from txhound_services.kafka.service import Handler, Service, ServiceContext
+from txhound_services.kafka.topics import CHAIN_OF, Topic
 
 # Whoever owns this partition sends the heartbeat, so several forwarders send only one.
 _BEATING_PARTITION = 0
@@ -23,7 +23,7 @@ class ForwarderService(Service):
     usual_port = 9476
     may_miss_expired = True
 
-    def __init__(self, settings: Settings, endpoint: Endpoint) -> None:
+    def __init__(self, settings: Settings, endpoint: DestinationClient) -> None:
         self.name = f"forwarder.{endpoint.name}"
         self._endpoint = endpoint
 
@@ -31,10 +31,10 @@ class ForwarderService(Service):
     def instances(cls, settings: Settings) -> Sequence[Service]:
         return [cls(settings, endpoint) for endpoint in endpoints_of(settings)]
 
-    def begin(self, context: Context) -> None:
-        self._courier = Courier(self._endpoint, context.settings.stream, context.patience)
+    def begin(self, context: ServiceContext) -> None:
+        self._courier = Courier(self._endpoint, context.settings.stream, context.outage_retry)
 
-    def open(self, context: Context, topic: Topic, partition: int) -> Handler:
+    def open(self, context: ServiceContext, topic: Topic, partition: int) -> Handler:
         return _Forwarding(context, partition, self._endpoint, self._courier)
 
     def lag_series(self, topic: Topic, partition: int) -> tuple[Gauge, tuple[str, int]]:
@@ -45,14 +45,14 @@ class _Forwarding(Handler):
     """What it holds back is delivered by `tick`, which comes before every commit."""
 
     def __init__(
-        self, context: Context, partition: int, endpoint: Endpoint, courier: Courier
+        self, context: ServiceContext, partition: int, endpoint: DestinationClient, courier: Courier
     ) -> None:
         self._context, self._partition = context, partition
         self._endpoint, self._courier = endpoint, courier
         settings = context.settings
         folder = settings.state_dir / settings.stream / CHAIN_OF[partition]
         self._sent = SentFindings(folder / f"{context.service}.sqlite", settings.max_findings)
-        self._unsent: list[tuple[Message, Alert]] = []
+        self._unsent: list[tuple[Message, ForwardedAlert]] = []
         self._first_offsets: dict[str, int] = {}
         self._gists: dict[str, bytes] = {}
         self._delivered, self._skipped, self._refused = (
@@ -61,7 +61,7 @@ class _Forwarding(Handler):
         )
 
     def handle(self, message: Message) -> None:
-        alert = Alert.decode(message.body)
+        alert = ForwardedAlert.decode(message.body)
         is_due = self._is_wanted(alert) or self._is_owed(alert, message.offset)
         if not (is_due and self._is_news(alert)):
             self._skipped.inc()
@@ -81,7 +81,7 @@ class _Forwarding(Handler):
     def trouble(self) -> str | None:
         return self._courier.trouble
 
-    def _is_wanted(self, alert: Alert) -> bool:
+    def _is_wanted(self, alert: ForwardedAlert) -> bool:
         wishes, fields = self._endpoint.settings, alert.fields
         return (
             fields.severity_id >= wishes.least_severity
@@ -89,11 +89,11 @@ class _Forwarding(Handler):
             and (wishes.since is None or fields.raised_ms >= wishes.since.timestamp() * 1000)
         )
 
-    def _is_owed(self, alert: Alert, offset: int) -> bool:
+    def _is_owed(self, alert: ForwardedAlert, offset: int) -> bool:
         uid = alert.finding_uid
         return uid in self._first_offsets or self._sent.was_sent_before(uid, offset)
 
-    def _is_news(self, alert: Alert) -> bool:
+    def _is_news(self, alert: ForwardedAlert) -> bool:
         if self._endpoint.settings.wants_every_update:
             return True
         uid, gist = alert.finding_uid, alert.fields.gist

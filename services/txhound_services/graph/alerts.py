@@ -69,7 +69,7 @@ class _Unmapped(Struct, frozen=True):
     score: float | None = None
 
 
-class Alert(Struct, frozen=True):
+class AlertNode(Struct, frozen=True):
     """The part of an alert that the graph keeps."""
 
     class_uid: Literal[2004]
@@ -81,25 +81,25 @@ class Alert(Struct, frozen=True):
     unmapped: _Unmapped
 
 
-def latest_by_chain(documents: Sequence[Mapping[str, Any]]) -> dict[Chain, list[Alert]]:
+def latest_by_chain(documents: Sequence[Mapping[str, Any]]) -> dict[Chain, list[AlertNode]]:
     """The highest revision of each finding. Raises InputError if any is not a txhound alert."""
     try:
         # Through JSON, which also refuses text that the driver could not encode.
-        alerts = [msgspec.json.decode(msgspec.json.encode(d), type=Alert) for d in documents]
+        alerts = [msgspec.json.decode(msgspec.json.encode(d), type=AlertNode) for d in documents]
     except (msgspec.MsgspecError, TypeError, ValueError, RecursionError) as error:
         raise InputError(f"not a txhound alert: {error}") from error
-    latest: defaultdict[Chain, dict[str, Alert]] = defaultdict(dict)
+    latest: defaultdict[Chain, dict[str, AlertNode]] = defaultdict(dict)
     for alert in sorted(alerts, key=lambda alert: alert.unmapped.revision):
         latest[alert.unmapped.chain][alert.finding_info.uid] = alert
     return {chain: list(by_uid.values()) for chain, by_uid in latest.items()}
 
 
-def write_alerts(alerts: Sequence[Alert]) -> Statement:
+def write_alerts(alerts: Sequence[AlertNode]) -> Statement:
     rows = [{"alert": _properties(alert), "names": _names(alert)} for alert in alerts]
     return Statement(_WRITE, {"rows": rows})
 
 
-def _properties(alert: Alert) -> dict[str, object]:
+def _properties(alert: AlertNode) -> dict[str, object]:
     return {
         "uid": alert.finding_info.uid,
         "revision": alert.unmapped.revision,
@@ -118,5 +118,5 @@ def _properties(alert: Alert) -> dict[str, object]:
     }
 
 
-def _names(alert: Alert) -> list[tuple[str, str]]:
+def _names(alert: AlertNode) -> list[tuple[str, str]]:
     return sorted({(party.uid, role) for party in alert.resources for role in party.labels})

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from txhound.alerts.flag import RelatedContract
+from txhound.alerts.signal import RelatedToken
 from txhound.chain.addresses import to_hex
-from txhound.features.layout import Records
+from txhound.chain.columns import Records
 from txhound_services.graph.removal import DELETE_IF_BARE
 
 # Weights arrive as float32, whose further digits are noise.
@@ -54,10 +54,10 @@ class TokenScore:
     address: str
     block: int
     score: float
-    related: tuple[RelatedContract, ...]
+    related: tuple[RelatedToken, ...]
 
 
-def token_scores_in(every_token: Records) -> list[TokenScore]:
+def token_scores_in(token_scores: Records) -> list[TokenScore]:
     """From a batch of the scores topic."""
     return [
         TokenScore(
@@ -65,7 +65,7 @@ def token_scores_in(every_token: Records) -> list[TokenScore]:
             int(token["block"]),
             float(token["score"]),
             tuple(
-                RelatedContract(
+                RelatedToken(
                     to_hex(link["address"].tobytes()),
                     round(float(link["weight"]), _WEIGHT_PLACES),
                     int(link["shared"]),
@@ -75,7 +75,7 @@ def token_scores_in(every_token: Records) -> list[TokenScore]:
                 if link["shared"]
             ),
         )
-        for token in every_token
+        for token in token_scores
     ]
 
 

@@ -12,22 +12,22 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from txhound.alerts.inputs import ScoredBatch
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
-from txhound.errors import InputError
-from txhound.quoting import gist
+from txhound.errors import InputError, short_error
 from txhound.settings import Settings
-from txhound.stages import BEFORE_GENESIS
+from txhound.state.store import BEFORE_GENESIS
 from txhound_services.graph.alerts import latest_by_chain
 from txhound_services.graph.scores import token_scores_in
 from txhound_services.graph.store import ROWS_PER_TRANSACTION, GraphStore, GraphUnavailableError
-from txhound_services.streaming import metrics
-from txhound_services.streaming.batches import Reverted, Wallets, read_batch_header
-from txhound_services.streaming.bodies import Scored
-from txhound_services.streaming.messages import BadMessageError, Message
-from txhound_services.streaming.raw import Blocks, RawReader, Revert
-from txhound_services.streaming.service import Context, Handler, Service
-from txhound_services.streaming.topics import CHAIN_OF, Topic
+from txhound_services.kafka.batches import BatchHeader, RevertHeader, read_batch_header
+from txhound_services.kafka.bodies import decode_scores
+from txhound_services.kafka.messages import BadMessageError, Message
+from txhound_services.kafka.monitoring import metrics
+from txhound_services.kafka.raw import RawBlocks, RawReader, Revert
+from txhound_services.kafka.service import Handler, Service, ServiceContext
+from txhound_services.kafka.topics import CHAIN_OF, Topic
 
 _Result = TypeVar("_Result")
 
@@ -45,26 +45,26 @@ class GraphService(Service):
         self._store = GraphStore(settings)
         self._is_prepared = False
 
-    def open(self, context: Context, topic: Topic, partition: int) -> Handler:
+    def open(self, context: ServiceContext, topic: Topic, partition: int) -> Handler:
         if not self._is_prepared:
-            context.patience.retry(self._store.prepare, GraphUnavailableError)
+            context.outage_retry.retry(self._store.prepare, GraphUnavailableError)
             self._is_prepared = True
         kind = _Transfers if topic is Topic.RAW else _Scores if topic is Topic.SCORES else _Alerts
         return kind(context, self._store, CHAIN_OF[partition])
 
 
 class _Writer(Handler):
-    def __init__(self, context: Context, store: GraphStore, chain: Chain) -> None:
+    def __init__(self, context: ServiceContext, store: GraphStore, chain: Chain) -> None:
         self._context, self._store, self._chain = context, store, chain
 
     def _write(self, write: Callable[..., _Result], *arguments: object) -> _Result:
-        return self._context.patience.retry(partial(write, *arguments), GraphUnavailableError)
+        return self._context.outage_retry.retry(partial(write, *arguments), GraphUnavailableError)
 
 
 class _Transfers(_Writer):
     """Gathers blocks until the next tick: Neo4j takes a few large writes much faster."""
 
-    def __init__(self, context: Context, store: GraphStore, chain: Chain) -> None:
+    def __init__(self, context: ServiceContext, store: GraphStore, chain: Chain) -> None:
         super().__init__(context, store, chain)
         self._reader = RawReader(chain)
         self._unwritten: list[ChainBatch] = []
@@ -73,7 +73,7 @@ class _Transfers(_Writer):
 
     def handle(self, message: Message) -> None:
         for entry in self._reader.read(message):
-            if isinstance(entry, Blocks):
+            if isinstance(entry, RawBlocks):
                 if entry.header.first_block <= self._last_block:
                     self._flush()
                 self._unwritten.append(entry.records)
@@ -104,21 +104,21 @@ class _Scores(_Writer):
     def handle(self, message: Message) -> None:
         with suppress(BadMessageError):
             header = read_batch_header(message, self._chain)
-            if isinstance(header, Reverted):
+            if isinstance(header, RevertHeader):
                 self._write(self._store.revert_scores, self._chain, header.sequence, header.block)
-            elif isinstance(header, Wallets):
-                self._write_batch(header, Scored.decode(message.body))
+            elif isinstance(header, BatchHeader):
+                self._write_batch(header, decode_scores(message.body))
 
-    def _write_batch(self, header: Wallets, scored: Scored) -> None:
+    def _write_batch(self, header: BatchHeader, scored: ScoredBatch) -> None:
         store, place = self._store, (self._chain, header.sequence)
-        columns = (scored.every[name].tolist() for name in ("address", "block", "score"))
+        columns = (scored.wallet_scores[name].tolist() for name in ("address", "block", "score"))
         self._write(store.write_scores, *place, *columns, header.bundle)
-        tokens = token_scores_in(scored.every_token)
+        tokens = token_scores_in(scored.token_scores)
         self._write(store.write_token_scores, *place, tokens, header.bundle)
 
 
 class _Alerts(_Writer):
-    def __init__(self, context: Context, store: GraphStore, chain: Chain) -> None:
+    def __init__(self, context: ServiceContext, store: GraphStore, chain: Chain) -> None:
         super().__init__(context, store, chain)
         self._unwritten: list[dict[str, Any]] = []
 
@@ -127,7 +127,7 @@ class _Alerts(_Writer):
             alert = msgspec.json.decode(message.body, type=dict[str, Any])
             latest_by_chain([alert])
         except (InputError, ValueError, msgspec.DecodeError, RecursionError) as error:
-            raise BadMessageError(f"it is not an alert: {gist(error)}") from error
+            raise BadMessageError(f"it is not an alert: {short_error(error)}") from error
         self._unwritten.append(alert)
         if len(self._unwritten) >= _ALERTS_PER_WRITE:
             self.tick()

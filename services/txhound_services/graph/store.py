@@ -7,7 +7,7 @@ from txhound.chain.addresses import to_hex
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 from txhound.settings import Settings
-from txhound.stages import BEFORE_GENESIS
+from txhound.state.store import BEFORE_GENESIS
 from txhound_services.graph import removal, schema
 from txhound_services.graph.alerts import latest_by_chain, write_alerts
 from txhound_services.graph.connection import Connection, GraphUnavailableError, Row, Statement

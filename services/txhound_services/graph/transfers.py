@@ -52,7 +52,7 @@ RETURN count(*) AS written
 """
 
 
-class Kind(StrEnum):
+class EdgeKind(StrEnum):
     NATIVE = "native"
     INTERNAL = "internal"
     ERC20 = "erc20"
@@ -69,19 +69,19 @@ class Movement:
     recipient: bytes
     value: int
     """In the asset's smallest unit, or an NFT's id."""
-    kind: Kind
+    kind: EdgeKind
     token: bytes | None
     signed: bool | None
 
 
 @dataclass(frozen=True, slots=True)
-class Transfer:
+class TransferEdge:
     id: str
     position: int
     movement: Movement
 
 
-def transfers_in(batch: ChainBatch) -> list[Transfer]:
+def transfers_in(batch: ChainBatch) -> list[TransferEdge]:
     """In chain order. An id or a position depends on nothing outside the transfer's block."""
     transfers = []
     for _, block in groupby(sorted(_movements(batch), key=_order), lambda m: m.block):
@@ -90,11 +90,11 @@ def transfers_in(batch: ChainBatch) -> list[Transfer]:
             content = _content(movement)
             digest = hashlib.blake2b(content + b"%d" % twins[content], digest_size=12)
             twins[content] += 1
-            transfers.append(Transfer(digest.hexdigest(), position, movement))
+            transfers.append(TransferEdge(digest.hexdigest(), position, movement))
     return transfers
 
 
-def write_transfers(chain: Chain, transfers: Sequence[Transfer]) -> Statement:
+def write_transfers(chain: Chain, transfers: Sequence[TransferEdge]) -> Statement:
     """Takes one or more, in chain order."""
     dust_wei = NETWORKS[chain].dust_wei
     parties: defaultdict[bytes, int] = defaultdict(lambda: len(parties))
@@ -112,9 +112,9 @@ def write_transfers(chain: Chain, transfers: Sequence[Transfer]) -> Statement:
     return Statement(_WRITE, parameters)
 
 
-def _properties(transfer: Transfer, dust_wei: int) -> list[object]:
+def _properties(transfer: TransferEdge, dust_wei: int) -> list[object]:
     m = transfer.movement
-    units = 1 if m.kind is Kind.NFT else m.value
+    units = 1 if m.kind is EdgeKind.NFT else m.value
     return [
         m.block,
         transfer.id,
@@ -124,7 +124,7 @@ def _properties(transfer: Transfer, dust_wei: int) -> list[object]:
         m.transaction_hash and to_hex(m.transaction_hash),
         m.kind.value,
         m.token and to_hex(m.token),
-        str(m.value) if m.kind is Kind.NFT else None,
+        str(m.value) if m.kind is EdgeKind.NFT else None,
         str(units),
         float(units) if m.token else units / WEI_PER_COIN,
         m.signed,
@@ -163,10 +163,10 @@ def _movements(batch: ChainBatch) -> Iterator[Movement]:
             if succeeded is False:
                 failed.add(transaction)
         if value and succeeded is not False and (payee := recipient or created):
-            yield Movement(*place, sender, payee, value, Kind.NATIVE, None, sender != _NOBODY)
+            yield Movement(*place, sender, payee, value, EdgeKind.NATIVE, None, sender != _NOBODY)
     for place, sender, recipient, value, _ in _rows(batch.internal_transfers):
         if value and recipient and _transaction(place) not in failed:
-            yield Movement(*place, sender, recipient, value, Kind.INTERNAL, None, False)
+            yield Movement(*place, sender, recipient, value, EdgeKind.INTERNAL, None, False)
     for place, sender, recipient, value, (token, is_nft) in _rows(
         batch.token_transfers, "token_address", "is_nft"
     ):
@@ -174,7 +174,7 @@ def _movements(batch: ChainBatch) -> Iterator[Movement]:
         if recipient and transaction not in failed:
             signer = signers.get(transaction) if transaction else None
             signed = None if signer is None else signer == sender != _NOBODY
-            kind = Kind.NFT if is_nft else Kind.ERC20
+            kind = EdgeKind.NFT if is_nft else EdgeKind.ERC20
             yield Movement(*place, sender, recipient, value, kind, token, signed)
 
 

@@ -7,25 +7,25 @@ import structlog
 
 from txhound.alerts.ocsf import now_ms
 from txhound.errors import InputError
-from txhound.node.blocks import NO_RECEIPTS, records_in
-from txhound.node.follower import Advance, Follower, Fork
-from txhound.node.pool import NodePool
-from txhound.node.recorder import Recorder
-from txhound.node.trail import Trail
-from txhound.stages import BEFORE_GENESIS
-from txhound.web import UnavailableError
+from txhound.sources.http import UnavailableError
+from txhound.sources.nodes.blocks import NO_RECEIPTS, records_in
+from txhound.sources.nodes.follower import Advance, Follower, Fork
+from txhound.sources.nodes.pool import NodePool
+from txhound.sources.nodes.recorder import BlockRecorder
+from txhound.sources.nodes.trail import ChainCursor
+from txhound.state.store import BEFORE_GENESIS
 from txhound_services.ingest.destination import Destination
-from txhound_services.streaming import metrics
-from txhound_services.streaming.health import Health
-from txhound_services.streaming.outages import InterruptedWaitError, Patience
-from txhound_services.streaming.raw import Revert, Skip, encode_blocks
+from txhound_services.kafka.monitoring import metrics
+from txhound_services.kafka.monitoring.health import Health
+from txhound_services.kafka.outages import InterruptedWaitError, OutageRetry
+from txhound_services.kafka.raw import Revert, Skip, encode_blocks
 
 log = structlog.get_logger()
 
 
 def resume(
     destination: Destination, pool: NodePool, first_block: int | None, *, allow_gap: bool
-) -> Trail:
+) -> ChainCursor:
     """What was followed before wins over `first_block`, so a restart needs no other options."""
     trail = destination.trail()
     if trail is None and first_block is None:
@@ -33,7 +33,7 @@ def resume(
             f"the blocks in {destination.name} have expired, so the place to resume is not known. "
             "Give --from-block: the block after the feature service's txhound_last_block"
         )
-    trail = trail or Trail()
+    trail = trail or ChainCursor()
     next_block = trail.last_block + 1
     if trail.last_block == BEFORE_GENESIS or first_block is None or first_block <= next_block:
         return trail
@@ -54,12 +54,12 @@ class Following:
         pool: NodePool,
         follower: Follower,
         destination: Destination,
-        recorder: Recorder | None,
+        recorder: BlockRecorder | None,
         health: Health,
-        patience: Patience,
+        outage_retry: OutageRetry,
     ) -> None:
         self._pool, self._follower, self._destination = pool, follower, destination
-        self._recorder, self._health, self._stopping = recorder, health, patience.stopping
+        self._recorder, self._health, self._stopping = recorder, health, outage_retry.stopping
         self._chain, self._settings = pool.chain, pool.settings
         self._trouble: str | None = None
         self._has_warned_of_receipts = False

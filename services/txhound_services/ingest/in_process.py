@@ -16,30 +16,29 @@ import numpy as np
 
 from txhound.alerts.coverage import coverage_gap_alert
 from txhound.alerts.ocsf import now_ms, to_ocsf
-from txhound.atomic import atomic_write, remove_stale_drafts
 from txhound.errors import InputError
 from txhound.labels.store import store_path, stored_labels
-from txhound.node.trail import Trail
 from txhound.pipeline import Pipeline
 from txhound.settings import Settings
-from txhound.snapshots import read_snapshot, write_snapshot
-from txhound.stages import pack, unpack
-from txhound_services.ingest.destination import retrace
-from txhound_services.labels.relay import relabelings
-from txhound_services.streaming import metrics
-from txhound_services.streaming.alert_meter import AlertMeter
-from txhound_services.streaming.messages import Message
-from txhound_services.streaming.raw import (
+from txhound.sources.nodes.trail import ChainCursor
+from txhound.state.atomic import atomic_write, remove_stale_drafts
+from txhound.state.snapshots import read_snapshot, write_snapshot
+from txhound.state.store import pack, unpack
+from txhound_services.kafka.labels.relay import relabelings
+from txhound_services.kafka.messages import Message
+from txhound_services.kafka.monitoring import metrics
+from txhound_services.kafka.monitoring.meters import AlertMeter, StateMeter
+from txhound_services.kafka.raw import (
     SKIPPED,
-    Blocks,
-    Labels,
+    RawBlocks,
     RawHeader,
+    RawLabels,
     RawReader,
     Rejected,
     Revert,
     Skip,
 )
-from txhound_services.streaming.state_meter import StateMeter
+from txhound_services.kafka.raw_topic import retrace
 
 
 class InProcess:
@@ -53,7 +52,7 @@ class InProcess:
         self._reader = RawReader(pipeline.chain)
         self._alert_meter = AlertMeter(pipeline.chain)
         self._state_meter = StateMeter(pipeline.chain)
-        self._trail = Trail()
+        self._trail = ChainCursor()
         self._next_offset = 0
         self._saved_offset: int | None = None
         self._saved_at = time.monotonic()
@@ -68,7 +67,7 @@ class InProcess:
         self.checkpoint(final=True)
         self._take_in_labels()
 
-    def trail(self) -> Trail:
+    def trail(self) -> ChainCursor:
         return deepcopy(self._trail)
 
     def deliver(self, messages: Sequence[tuple[RawHeader, bytes]]) -> None:
@@ -82,8 +81,7 @@ class InProcess:
 
     def checkpoint(self, *, final: bool = False) -> None:
         pipeline, meter = self._pipeline, self._state_meter
-        meter.count_features(pipeline.features, pipeline.tokens, pipeline.rules)
-        meter.count_findings(pipeline.alerter)
+        meter.count(pipeline.usage())
         # Never before the first snapshot, which the log must follow.
         if self._saved_offset is not None:
             self._take_in_labels()
@@ -93,7 +91,9 @@ class InProcess:
         position = {"follow.trail": pack(self._trail), "follow.offset": np.array(self._next_offset)}
         remove_stale_drafts(self._path)
         with metrics.SNAPSHOT_PAUSE.time(), atomic_write(self._path) as file:
-            write_snapshot(file, pipeline.chain, {**meter.weighed(pipeline.snapshot()), **position})
+            write_snapshot(
+                file, pipeline.chain, {**meter.weighed(pipeline.checkpoint()), **position}
+            )
         self._change("DELETE FROM messages WHERE position < ?", [(self._next_offset,)])
         self._saved_offset, self._saved_at = self._next_offset, time.monotonic()
 
@@ -101,7 +101,7 @@ class InProcess:
         path = store_path(self._settings)
         if path.exists() and (changed_at := path.stat().st_mtime_ns) != self._store_changed_at:
             self._store_changed_at = changed_at
-            news = self._pipeline.rules.roster.news_among(stored_labels(self._settings))
+            news = self._pipeline.alerter.label_index.news_among(stored_labels(self._settings))
             self.deliver(list(relabelings(self._pipeline.chain, news)))
 
     def _restore(self) -> None:
@@ -110,7 +110,7 @@ class InProcess:
             raise InputError(f"this state is of {snapshot.chain}, not {pipeline.chain}", self._path)
         snapshot.restore_into(pipeline)
         if "follow.trail" in snapshot.state:
-            self._trail = unpack(snapshot.state["follow.trail"], Trail)
+            self._trail = unpack(snapshot.state["follow.trail"], ChainCursor)
             self._saved_offset = self._next_offset = int(snapshot.state["follow.offset"])
         else:
             self._trail.skip_to(pipeline.features.last_block)
@@ -142,7 +142,7 @@ class InProcess:
         examined = None
         for entry in self._reader.read(message):
             match entry:
-                case Blocks(header, records):
+                case RawBlocks(header, records):
                     with metrics.STAGE.labels("all").time():
                         outcome, examined = pipeline.process(records, final=header.replay), header
                     for finding in outcome.findings:
@@ -151,7 +151,7 @@ class InProcess:
                         )
                     metrics.TRANSACTIONS.labels(chain).inc(len(records.transactions))
                     metrics.LAST_BLOCK.labels(chain).set(header.last_block)
-                case Labels(labels):
+                case RawLabels(labels):
                     for finding in pipeline.relabel(labels):
                         alerts.append(to_ocsf(finding, detected_at_ms=now_ms(), replay=False))
                 case Revert(block):

@@ -15,15 +15,15 @@ from filelock import FileLock, Timeout
 
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
-from txhound.node.follower import Follower
-from txhound.node.pool import NodePool
-from txhound.node.recorder import Recorder
 from txhound.settings import Settings
+from txhound.sources.nodes.follower import Follower
+from txhound.sources.nodes.pool import NodePool
+from txhound.sources.nodes.recorder import BlockRecorder
 from txhound_services.ingest.destination import Destination
 from txhound_services.ingest.follow import Following, resume
-from txhound_services.streaming import metrics
-from txhound_services.streaming.health import Health, serve_http
-from txhound_services.streaming.outages import Patience
+from txhound_services.kafka.monitoring import metrics
+from txhound_services.kafka.monitoring.health import Health, serve_http
+from txhound_services.kafka.outages import OutageRetry
 
 USUAL_PORT = 9474
 
@@ -34,7 +34,7 @@ log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
-class Plan:
+class FollowOptions:
     chain: Chain | None
     first_block: int | None
     last_block: int | None
@@ -45,28 +45,28 @@ class Plan:
     state: Path | None
 
 
-def run_follow(plan: Plan, settings: Settings) -> None:
-    patience = Patience()
-    pool = NodePool(settings, plan.chain, stopping=patience.stopping, on_failure=_note_failure)
+def run_follow(plan: FollowOptions, settings: Settings) -> None:
+    outage_retry = OutageRetry()
+    pool = NodePool(settings, plan.chain, stopping=outage_retry.stopping, on_failure=_note_failure)
     for node in pool.names:
         metrics.NODE_FAILURES.labels(node)
     with ExitStack() as stack:
-        destination = _destination(plan, pool, patience, stack)
-        recorder = Recorder(plan.recording, pool.chain) if plan.recording else None
+        destination = _destination(plan, pool, outage_retry, stack)
+        recorder = BlockRecorder(plan.recording, pool.chain) if plan.recording else None
         trail = resume(destination, pool, plan.first_block, allow_gap=plan.allow_gap)
         follower = Follower(
             pool, trail, plan.first_block, plan.last_block, with_replies=bool(recorder)
         )
-        health = Health(settings.stall_seconds, lambda: patience.waiting_for)
+        health = Health(settings.stall_seconds, lambda: outage_retry.waiting_for)
         serve_http(health, settings, USUAL_PORT)
         for number in (signal.SIGTERM, signal.SIGINT):
-            before = signal.signal(number, lambda *_: patience.stopping.set())
+            before = signal.signal(number, lambda *_: outage_retry.stopping.set())
             stack.callback(signal.signal, number, before)
         # Full collections of all that the imports made would otherwise show in the latency.
         gc.freeze()
         stack.callback(gc.unfreeze)
         # Ends the retries of blocks that are still being fetched.
-        stack.callback(patience.stopping.set)
+        stack.callback(outage_retry.stopping.set)
         log.info(
             "following into Kafka"
             if plan.uses_kafka
@@ -76,33 +76,35 @@ def run_follow(plan: Plan, settings: Settings) -> None:
             next_block=trail.last_block + 1,
             head=follower.head.number,
         )
-        Following(pool, follower, destination, recorder, health, patience).run()
+        Following(pool, follower, destination, recorder, health, outage_retry).run()
         log.info("stopped", last_block=trail.last_block)
 
 
-def _destination(plan: Plan, pool: NodePool, patience: Patience, stack: ExitStack) -> Destination:
+def _destination(
+    plan: FollowOptions, pool: NodePool, outage_retry: OutageRetry, stack: ExitStack
+) -> Destination:
     """Each is imported only if it is used: one needs Kafka's client, the other the compiler."""
     settings, chain = pool.settings, pool.chain
     folder = settings.state_dir / settings.stream
     if plan.uses_kafka:
-        from txhound_services.ingest.raw_topic import RawTopic
+        from txhound_services.kafka.raw_topic import RawTopic
 
         stack.enter_context(_only_follower(folder / f"follow-{chain}"))
-        return RawTopic(settings, chain, patience)
+        return RawTopic(settings, chain, outage_retry)
 
-    from txhound.bundles.bundle import load_bundle
+    from txhound.models.bundle import load_bundle
     from txhound.pipeline import Pipeline
     from txhound_services.ingest.in_process import InProcess
-    from txhound_services.scorer.devices import export_device, timed
+    from txhound_services.kafka.monitoring.devices import export_device, timed
 
     state = plan.state or folder / f"follow-{chain}.npz"
     stack.enter_context(_only_follower(state))
     alerts = stack.enter_context(_appending(plan.alerts)) if plan.alerts else sys.stdout.buffer
     bundle = load_bundle(settings.model)
     pipeline = Pipeline(chain, bundle, settings, undo_blocks=settings.undo_blocks)
-    log.info("loaded bundle", bundle=bundle.manifest.version, device=pipeline.scorer.device)
-    export_device(settings.device, pipeline.scorer.used)
-    pipeline.scorer.timer = pipeline.contract_scorer.timer = timed
+    log.info("loaded bundle", bundle=bundle.manifest.version, device=pipeline.scorer.wallets.device)
+    export_device(settings.device, pipeline.scorer.wallets.used)
+    pipeline.scorer.wallets.timer = pipeline.scorer.tokens.timer = timed
     metrics.BUNDLE.labels(chain, bundle.manifest.version).set(1)
     return InProcess(pipeline, settings, state, alerts)
 

@@ -3,13 +3,12 @@
 import numpy as np
 from prometheus_client import Gauge
 
-from txhound.bundles.pin import Pin
 from txhound.chain.networks import Chain
-from txhound.drift.samples import ModelKind, Shift, models_of
-from txhound.drift.windows import Windows
+from txhound.models.drift import DriftMeasure, DriftWindows, ModelKind, models_of
+from txhound.models.manifest import Pin
+from txhound.pipeline import FeatureBatch
+from txhound_services.kafka.monitoring import metrics
 from txhound_services.scorer.loaded import Loaded, Verdicts
-from txhound_services.streaming import metrics
-from txhound_services.streaming.bodies import Due
 
 # Tokens come up for scoring far less often than wallets.
 _WINDOW_DIVISOR = {ModelKind.WALLET: 1, ModelKind.CONTRACT: 10}
@@ -21,10 +20,10 @@ class DriftGauges:
     def __init__(self, window_scores: int) -> None:
         self._window_scores = window_scores
         self._pins: dict[Chain, Pin] = {}
-        self._windows: dict[Chain, dict[ModelKind, Windows]] = {}
+        self._windows: dict[Chain, dict[ModelKind, DriftWindows]] = {}
         self._series: dict[Chain, set[tuple[Gauge, tuple[str, ...]]]] = {}
 
-    def observe(self, chain: Chain, bundle: Loaded, due: Due, verdicts: Verdicts) -> None:
+    def observe(self, chain: Chain, bundle: Loaded, due: FeatureBatch, verdicts: Verdicts) -> None:
         if self._pins.get(chain) != bundle.pin:
             self._start_afresh(chain, bundle)
         wallets = len(due.wallets)
@@ -40,13 +39,15 @@ class DriftGauges:
     def _start_afresh(self, chain: Chain, bundle: Loaded) -> None:
         self._pins[chain] = bundle.pin
         self._windows[chain] = {
-            kind: Windows(kind, model, chain, self._window_scores // _WINDOW_DIVISOR[kind])
+            kind: DriftWindows(kind, model, chain, self._window_scores // _WINDOW_DIVISOR[kind])
             for kind, model in models_of(bundle.manifest).items()
         }
         for gauge, labels in self._series.pop(chain, set()):
             gauge.remove(*labels)
 
-    def _export(self, chain: Chain, kind: ModelKind, windows: Windows, shift: Shift) -> None:
+    def _export(
+        self, chain: Chain, kind: ModelKind, windows: DriftWindows, shift: DriftMeasure
+    ) -> None:
         against = "bundle" if windows.has_stored_reference else "first-window"
         self._set(metrics.SCORE_PSI, shift.scores, chain, kind, against)
         for feature, psi in shift.features.items():

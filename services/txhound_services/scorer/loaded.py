@@ -5,30 +5,28 @@ import time
 from collections import OrderedDict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import structlog
 from numpy.typing import NDArray
 
-from txhound.bundles.manifest import Manifest
-from txhound.bundles.pin import Pin
-from txhound.contracts.captures import TokenCaptures
-from txhound.errors import InputError
-from txhound.features.layout import WALLET, joined
-from txhound.quoting import gist
-from txhound.scoring.contract_scorer import ContractScorer, ScoredTokens
-from txhound.scoring.scorer import NO_EVIDENCE, Scorer, Scores
+from txhound.alerts.inputs import ScoredBatch
+from txhound.errors import InputError, short_error
+from txhound.models.manifest import Manifest, Pin
+from txhound.models.wallet_scorer import NO_EVIDENCE, can_alert
+from txhound.pipeline import FeatureBatch, Scorer
 from txhound.settings import Settings
-from txhound_services.models.catalog import Catalog
-from txhound_services.models.notices import InForce
-from txhound_services.scorer.devices import timed
-from txhound_services.streaming.bodies import WALLETS_PER_BATCH, Due, Scored
-from txhound_services.streaming.bundles import NamedBundles
-from txhound_services.streaming.outages import OutageError
+from txhound.wallets.layout import WALLET
+from txhound_services.kafka.bodies import WALLETS_PER_BATCH
+from txhound_services.kafka.models.catalog import ModelCatalog
+from txhound_services.kafka.models.notices import ScheduleNotice
+from txhound_services.kafka.models.resolver import BundleResolver
+from txhound_services.kafka.monitoring.devices import timed
+from txhound_services.kafka.outages import OutageError
 
 # Enough for each chain to be in the middle of a switch, with a candidate in shadow.
-_MOST_LOADED = 10
+_MAX_LOADED = 10
 _RETRY_SECONDS = 60
 _RECONNECT_SECONDS = 3
 
@@ -39,7 +37,7 @@ log = structlog.get_logger()
 class Verdicts:
     """One bundle's on one batch. The last two are of its wallets and then its tokens."""
 
-    scored: Scored
+    scored: ScoredBatch
     scores: NDArray[np.float64]
     flags: NDArray[np.bool_]
 
@@ -49,42 +47,38 @@ class Loaded:
     pin: Pin
     manifest: Manifest
     scorer: Scorer
-    contract_scorer: ContractScorer
 
-    def judge(self, dues: Sequence[Due]) -> list[Verdicts]:
-        """The models run once over them all."""
+    def judge(self, batches: Sequence[FeatureBatch]) -> list[Verdicts]:
+        """Score the batches together, or raise InputError if a model fails."""
         try:
-            scores = self.scorer.score(joined(due.wallets for due in dues))
-            tokens = self.contract_scorer.score(TokenCaptures.joined(due.tokens for due in dues))
+            scored = self.scorer.process(batches)
         except Exception as error:  # ONNX Runtime's exceptions share no narrower base class.
-            raise InputError(f"a model fails: {gist(error)}") from error
-        wallet_rows = _rows([len(due.wallets) for due in dues])
-        token_rows = _rows([len(due.tokens) for due in dues])
-        return [
-            self._verdicts(due, scores.take(own), tokens.take(held) if tokens else tokens)
-            for due, own, held in zip(dues, wallet_rows, token_rows, strict=True)
-        ]
+            raise InputError(f"a model fails: {short_error(error)}") from error
+        return list(map(self._verdicts, batches, scored))
 
-    def _verdicts(self, due: Due, scores: Scores, tokens: ScoredTokens) -> Verdicts:
-        material = due.wallets["incoming"]["total"] >= self.manifest.least_received
-        token_flags, unscored = self.contract_scorer.flags(tokens), len(due.tokens) - len(tokens)
-        scored = Scored.of(due.wallets, scores, self.manifest.threshold)
+    def _verdicts(self, batch: FeatureBatch, scored: ScoredBatch) -> Verdicts:
+        wallet_scores, tokens = scored.wallet_scores["score"], batch.tokens
+        is_high = wallet_scores >= self.manifest.threshold
+        if model := self.manifest.contracts:
+            token_scores = scored.token_scores["score"]
+            token_flags = tokens.can_alert() & (token_scores >= model.threshold)
+        else:
+            token_scores, token_flags = (
+                np.full(len(tokens), NO_EVIDENCE),
+                np.zeros(len(tokens), bool),
+            )
         return Verdicts(
-            replace(scored.with_tokens(tokens, token_flags), ruled=due.ruled),
-            np.r_[scores.combined, tokens.scores.combined, np.full(unscored, NO_EVIDENCE)],
-            np.r_[
-                material & (scores.combined >= self.manifest.threshold),
-                token_flags,
-                np.zeros(unscored, np.bool_),
-            ],
+            scored=scored,
+            scores=np.r_[wallet_scores, token_scores],
+            flags=np.r_[can_alert(batch.wallets, self.manifest) & is_high, token_flags],
         )
 
 
 class LoadedBundles:
     """One thread may load a bundle while another scores with the rest."""
 
-    def __init__(self, bundles: NamedBundles, settings: Settings) -> None:
-        self._bundles, self._device = bundles, (settings.device, settings.vram_megabytes)
+    def __init__(self, bundles: BundleResolver, settings: Settings) -> None:
+        self._bundles, self._settings = bundles, settings
         self._lock = threading.Lock()
         self._loaded: OrderedDict[Pin, Loaded] = OrderedDict()
         self._refused: dict[Pin, tuple[float, str]] = {}
@@ -107,23 +101,23 @@ class LoadedBundles:
             raise
         with self._lock:
             self._loaded[pin] = loaded
-            if len(self._loaded) > _MOST_LOADED:
+            if len(self._loaded) > _MAX_LOADED:
                 self._loaded.popitem(last=False)
         return loaded
 
-    def warm_up_ahead(self, catalog: Catalog) -> None:
+    def warm_up_ahead(self, catalog: ModelCatalog) -> None:
         """Never returns. Loads each bundle as it is accepted, before a batch names it."""
         while True:
             try:
                 catalog.refresh()
                 self._warm_up(catalog)
                 for notice in catalog.read_on(follow=True):
-                    if isinstance(notice, InForce):
+                    if isinstance(notice, ScheduleNotice):
                         self._warm_up(catalog)
             except InputError:
                 time.sleep(_RECONNECT_SECONDS)
 
-    def _warm_up(self, catalog: Catalog) -> None:
+    def _warm_up(self, catalog: ModelCatalog) -> None:
         for lineup in catalog.lineups().values():
             for pin in filter(None, (lineup.latest.bundle, lineup.candidate)):
                 # It was just vetted, so it may have been mended since this scorer refused it.
@@ -134,13 +128,9 @@ class LoadedBundles:
 
     def _load(self, pin: Pin) -> Loaded:
         bundle = self._bundles.get(pin)
-        scorers = Scorer(bundle, *self._device), ContractScorer(bundle, *self._device)
-        loaded = Loaded(Pin.of(bundle.manifest), bundle.manifest, *scorers)
-        loaded.judge([Due(np.zeros(WALLETS_PER_BATCH, WALLET))])
-        loaded.scorer.timer = loaded.contract_scorer.timer = timed
-        log.info("loaded bundle", bundle=pin.version, device=loaded.scorer.device)
+        scorer = Scorer(bundle, self._settings)
+        loaded = Loaded(Pin.of(bundle.manifest), bundle.manifest, scorer)
+        loaded.judge([FeatureBatch(np.zeros(WALLETS_PER_BATCH, WALLET))])
+        scorer.wallets.timer = scorer.tokens.timer = timed
+        log.info("loaded bundle", bundle=pin.version, device=scorer.wallets.device)
         return loaded
-
-
-def _rows(sizes: list[int]) -> list[NDArray[np.int64]]:
-    return np.split(np.arange(sum(sizes)), np.cumsum(sizes[:-1], dtype=np.int64))

@@ -9,26 +9,33 @@ from itertools import groupby
 import numpy as np
 from msgspec.structs import replace
 
-from txhound.bundles.bundle import load_bundle
-from txhound.bundles.pin import Pin
 from txhound.errors import InputError
+from txhound.models.bundle import load_bundle
+from txhound.models.manifest import Pin
+from txhound.pipeline import FeatureBatch
 from txhound.settings import Settings
-from txhound_services.models.catalog import Catalog
-from txhound_services.models.faults import Faults
-from txhound_services.scorer.devices import export_device
+from txhound_services.kafka.batches import (
+    BatchHeader,
+    GapHeader,
+    SequencedHeader,
+    ShadowCounts,
+    read_batch_header,
+)
+from txhound_services.kafka.bodies import decode_features, encode_scores
+from txhound_services.kafka.broker import Broker
+from txhound_services.kafka.messages import BadMessageError, Message
+from txhound_services.kafka.models.catalog import ModelCatalog
+from txhound_services.kafka.models.faults import BundleFaultReporter
+from txhound_services.kafka.models.resolver import BundleResolver
+from txhound_services.kafka.monitoring import metrics
+from txhound_services.kafka.monitoring.devices import export_device
+from txhound_services.kafka.service import Handler, Service, ServiceContext
+from txhound_services.kafka.topics import PARTITION_OF, Topic
 from txhound_services.scorer.drift import DriftGauges
 from txhound_services.scorer.loaded import Loaded, LoadedBundles, Verdicts
-from txhound_services.streaming import metrics
-from txhound_services.streaming.batches import Batch, Gap, Tally, Wallets, read_batch_header
-from txhound_services.streaming.bodies import Due
-from txhound_services.streaming.broker import Broker
-from txhound_services.streaming.bundles import NamedBundles
-from txhound_services.streaming.messages import BadMessageError, Message
-from txhound_services.streaming.service import Context, Handler, Service
-from txhound_services.streaming.topics import PARTITION_OF, Topic
 
 _GIVES_NAN = "a model gives NaN"
-_MOST_HELD_BYTES = 10_000_000
+_MAX_HELD_BYTES = 10_000_000
 
 
 class ScorerService(Service):
@@ -37,17 +44,17 @@ class ScorerService(Service):
     usual_port = 9471
 
     def __init__(self, settings: Settings) -> None:
-        named = NamedBundles(settings, load_bundle(settings.model))
+        named = BundleResolver(settings, load_bundle(settings.model))
         self._bundles = LoadedBundles(named, settings)
-        export_device(settings.device, self._bundles.configured.scorer.used)
+        export_device(settings.device, self._bundles.configured.scorer.wallets.used)
         self._scoring: _Scoring | None = None
         self._drift = DriftGauges(settings.drift_window_scores)
 
-    def begin(self, context: Context) -> None:
-        catalog = Catalog(Broker(context.settings))
+    def begin(self, context: ServiceContext) -> None:
+        catalog = ModelCatalog(Broker(context.settings))
         threading.Thread(target=self._bundles.warm_up_ahead, args=[catalog], daemon=True).start()
 
-    def open(self, context: Context, topic: Topic, partition: int) -> Handler:
+    def open(self, context: ServiceContext, topic: Topic, partition: int) -> Handler:
         self._scoring = self._scoring or _Scoring(context, self._bundles, self._drift)
         return _Partition(self._scoring, partition)
 
@@ -56,8 +63,8 @@ class ScorerService(Service):
 class _Job:
     partition: int
     message: Message
-    header: Wallets
-    due: Due
+    header: BatchHeader
+    due: FeatureBatch
 
 
 class _Partition(Handler):
@@ -74,21 +81,21 @@ class _Partition(Handler):
 class _Scoring:
     """While more messages wait, gathers them from all partitions into one run of the models."""
 
-    def __init__(self, context: Context, bundles: LoadedBundles, drift: DriftGauges) -> None:
-        self._context, self._bundles, self._faults = context, bundles, Faults(context)
+    def __init__(self, context: ServiceContext, bundles: LoadedBundles, drift: DriftGauges) -> None:
+        self._context, self._bundles, self._faults = context, bundles, BundleFaultReporter(context)
         self._drift = drift
         self._held: list[_Job] = []
 
     def take(self, partition: int, message: Message) -> None:
         header = read_batch_header(message)
-        if not isinstance(header, Wallets):
+        if not isinstance(header, BatchHeader):
             self._send(header, message.body)
         else:
             try:
-                self._held.append(_Job(partition, message, header, Due.decode(message.body)))
+                self._held.append(_Job(partition, message, header, decode_features(message.body)))
             except BadMessageError as error:
                 self._give_up(partition, message, header, error)
-        if message.is_latest or sum(len(job.message.body) for job in self._held) > _MOST_HELD_BYTES:
+        if message.is_latest or sum(len(job.message.body) for job in self._held) > _MAX_HELD_BYTES:
             self.flush()
 
     def flush(self) -> None:
@@ -106,19 +113,21 @@ class _Scoring:
         header, due = job.header, job.due
         tally = self._compare(header.shadow, due, verdicts) if header.shadow else None
         header = replace(header, bundle=used.pin.version, digest=used.pin.digest, tally=tally)
-        self._send(header, verdicts.scored.encode())
+        self._send(header, encode_scores(verdicts.scored))
         metrics.WALLETS_SCORED.labels(header.chain).inc(len(due.wallets))
-        metrics.CONTRACTS_SCORED.labels(header.chain).inc(len(verdicts.scored.every_token))
+        metrics.CONTRACTS_SCORED.labels(header.chain).inc(
+            np.isfinite(verdicts.scored.token_scores["score"]).sum().item()
+        )
         self._drift.observe(header.chain, used, due, verdicts)
 
     def _give_up(
-        self, partition: int, message: Message, header: Wallets, error: BadMessageError
+        self, partition: int, message: Message, header: BatchHeader, error: BadMessageError
     ) -> None:
         # The alerter waits for every number, so something must go on in its place.
-        self._send(Gap.in_place_of(header, str(error)))
+        self._send(GapHeader.in_place_of(header, str(error)))
         self._context.reject(Topic.FEATURES, partition, message, str(error))
 
-    def _send(self, header: Batch, body: bytes = b"") -> None:
+    def _send(self, header: SequencedHeader, body: bytes = b"") -> None:
         self._context.publisher.send(Topic.SCORES, PARTITION_OF[header.chain], header, body)
 
     def _score_together(self, jobs: list[_Job]) -> list[tuple[Loaded, Verdicts] | None]:
@@ -130,7 +139,7 @@ class _Scoring:
                 return [None if np.isnan(it.scores).any() else (bundle, it) for it in every]
         return [None] * len(jobs)
 
-    def _score(self, header: Wallets, due: Due) -> tuple[Loaded, Verdicts]:
+    def _score(self, header: BatchHeader, due: FeatureBatch) -> tuple[Loaded, Verdicts]:
         flawed = None
         for bundle in self._choices(header):
             try:
@@ -147,28 +156,28 @@ class _Scoring:
             return flawed
         raise BadMessageError("no bundle could score it")
 
-    def _choices(self, header: Wallets) -> Iterator[Loaded]:
+    def _choices(self, header: BatchHeader) -> Iterator[Loaded]:
         """The named bundle is waited for only if it is missing and there is none before it."""
         for pin in filter(None, (header.pin, header.fallback)):
             try:
                 if header.fallback:
                     yield self._bundles.get(pin)
                 else:
-                    retry = self._context.patience.retry
+                    retry = self._context.outage_retry.retry
                     yield retry(lambda: self._bundles.get(header.pin, insist=True))
             except InputError as error:
                 self._faults.report(pin.version, str(error))
         yield self._bundles.configured
 
-    def _compare(self, shadow: Pin, due: Due, active: Verdicts) -> Tally:
+    def _compare(self, shadow: Pin, due: FeatureBatch, active: Verdicts) -> ShadowCounts:
         try:
             (candidate,) = self._bundles.get(shadow).judge([due])
             if np.isnan(candidate.scores).any():
                 raise InputError(_GIVES_NAN)
         except InputError as error:
             self._faults.report(shadow.version, str(error))
-            return Tally(failures=1)
+            return ShadowCounts(failures=1)
         by_active, by_candidate = active.flags, candidate.flags
         counts = (int(flags.sum()) for flags in (by_active, by_candidate, by_active & by_candidate))
         gap = float(np.nansum(np.abs(active.scores - candidate.scores)))
-        return Tally(len(active.scores), *counts) + Tally(score_gap=gap)
+        return ShadowCounts(len(active.scores), *counts) + ShadowCounts(score_gap=gap)

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 from txhound.settings import Settings
-from txhound.stages import BEFORE_GENESIS
-from txhound_services.streaming import metrics
-from txhound_services.streaming.messages import Message
-from txhound_services.streaming.raw import Blocks, RawReader, Revert
-from txhound_services.streaming.service import Handler
-from txhound_training.trainer.archive import Archive
+from txhound.state.store import BEFORE_GENESIS
+from txhound_services.kafka.messages import Message
+from txhound_services.kafka.monitoring import metrics
+from txhound_services.kafka.raw import RawBlocks, RawReader, Revert
+from txhound_services.kafka.service import Handler
+from txhound_training.retraining.archive import Archive
 
 SEGMENT_ROWS = 250_000
 _SEGMENT_SECONDS = 600
@@ -53,7 +53,7 @@ class Archiver(Handler):
         first_part = self._reader.oldest_needed
         # What cannot be read is the feature service's to report.
         for entry in self._reader.read(message):
-            if isinstance(entry, Blocks):
+            if isinstance(entry, RawBlocks):
                 self._hold(entry, message.offset if first_part is None else first_part)
             elif isinstance(entry, Revert):
                 self._keep(0, entry.block)
@@ -71,7 +71,7 @@ class Archiver(Handler):
         elif time.monotonic() - self._written_at > _SEGMENT_SECONDS:
             self._write()
 
-    def _hold(self, blocks: Blocks, offset: int) -> None:
+    def _hold(self, blocks: RawBlocks, offset: int) -> None:
         last_block = self._held[-1].records.last_block if self._held else None
         records = blocks.records.after(
             self._archive.last_block if last_block is None else last_block

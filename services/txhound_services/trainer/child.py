@@ -9,10 +9,16 @@ from pathlib import Path
 
 import msgspec
 
-from txhound.bundles.bundle import Bundle, save_bundle
-from txhound.quoting import gist
+from txhound.errors import short_error
+from txhound.models.bundle import Bundle, save_bundle
 from txhound.settings import Settings
-from txhound_training.trainer.job import CURRENT_BUNDLE, JOB_FILE, RESULT_FILE, Job, Result
+from txhound_training.retraining.job import (
+    CURRENT_BUNDLE,
+    JOB_FILE,
+    RESULT_FILE,
+    RetrainingJob,
+    RetrainingResult,
+)
 
 _LOG_FILE = "training.log"
 _THREAD_CAPS = (
@@ -24,16 +30,16 @@ _THREAD_CAPS = (
 )
 
 
-def prepare(folder: Path, job: Job, current: Bundle) -> None:
+def prepare(folder: Path, job: RetrainingJob, current: Bundle) -> None:
     if folder.exists():
         shutil.rmtree(folder)
     save_bundle(current, folder / CURRENT_BUNDLE)
     (folder / JOB_FILE).write_bytes(msgspec.json.encode(job))
 
 
-def result_in(folder: Path) -> Result | None:
+def result_in(folder: Path) -> RetrainingResult | None:
     try:
-        return msgspec.json.decode((folder / RESULT_FILE).read_bytes(), type=Result)
+        return msgspec.json.decode((folder / RESULT_FILE).read_bytes(), type=RetrainingResult)
     except (FileNotFoundError, msgspec.DecodeError):
         return None
 
@@ -47,7 +53,7 @@ class Child:
         environment = {k: v for k, v in os.environ.items() if not k.startswith("TXHOUND_")}
         environment |= dict.fromkeys(_THREAD_CAPS, str(settings.trainer_threads))
         arguments = map(str, (folder, settings.trainer_nice, settings.trainer_threads))
-        command = [sys.executable, "-P", "-u", "-m", "txhound_training.trainer", *arguments]
+        command = [sys.executable, "-P", "-u", "-m", "txhound_training.retraining", *arguments]
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment
@@ -69,5 +75,5 @@ class Child:
         self._process.communicate()
         if status is None:
             return f"it was stopped after {self._hours:g} hours"
-        last_line = gist(self._log.read_text(errors="replace").strip().rpartition("\n")[2])
+        last_line = short_error(self._log.read_text(errors="replace").strip().rpartition("\n")[2])
         return f"it ended with status {status}. The last line of {self._log} is: {last_line}"

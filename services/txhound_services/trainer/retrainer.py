@@ -9,27 +9,38 @@ from msgspec.structs import asdict, replace
 from numpy.typing import NDArray
 
 from txhound.alerts.ocsf import now_ms
-from txhound.bundles.bundle import Bundle, load_bundle
-from txhound.bundles.object_store import StoreUnavailableError
-from txhound.bundles.store import BundleStore
 from txhound.errors import InputError
+from txhound.models.bundle import Bundle, load_bundle
+from txhound.models.object_store import StoreUnavailableError
+from txhound.models.store import BundleStore
 from txhound.settings import Settings
-from txhound_services.models.catalog import Catalog
-from txhound_services.models.notices import TRAINER, Published, Retraining, TrainerStatus, announce
-from txhound_services.models.publishing import publish_bundle
-from txhound_services.streaming import metrics
-from txhound_services.streaming.broker import Broker
-from txhound_services.streaming.bundles import NamedBundles
-from txhound_services.streaming.raw import Shadow
-from txhound_services.streaming.service import Context
-from txhound_services.streaming.topics import PARTITION_OF, Topic, group_of
+from txhound_services.kafka.broker import Broker
+from txhound_services.kafka.models.catalog import ModelCatalog
+from txhound_services.kafka.models.notices import (
+    TRAINER,
+    PublishedNotice,
+    RetrainingNotice,
+    TrainerNotice,
+    announce,
+)
+from txhound_services.kafka.models.publishing import publish_bundle
+from txhound_services.kafka.models.resolver import BundleResolver
+from txhound_services.kafka.monitoring import metrics
+from txhound_services.kafka.raw import Shadow
+from txhound_services.kafka.service import ServiceContext
+from txhound_services.kafka.topics import PARTITION_OF, Topic, group_of
 from txhound_services.trainer import child
 from txhound_services.trainer.archiver import Intercom
-from txhound_training.trainer.drift import Drift
-from txhound_training.trainer.job import CANDIDATE_BUNDLE, Job, Outcome, Result
-from txhound_training.trainer.schedule import (
+from txhound_training.retraining.drift import Drift
+from txhound_training.retraining.job import (
+    CANDIDATE_BUNDLE,
+    RetrainingJob,
+    RetrainingOutcome,
+    RetrainingResult,
+)
+from txhound_training.retraining.schedule import (
     Attempt,
-    NotDue,
+    RetrainingNotDue,
     next_step,
     read_memory,
     write_memory,
@@ -51,13 +62,13 @@ def archive_folder(settings: Settings) -> Path:
 class Retrainer:
     """`observe` is called from the handlers' thread, and `step` from another."""
 
-    def __init__(self, context: Context, intercom: Intercom) -> None:
+    def __init__(self, context: ServiceContext, intercom: Intercom) -> None:
         self._context, self._intercom = context, intercom
         self._settings = settings = context.settings
         self._chain = settings.trainer_chain
         self._broker = Broker(settings)
-        self._catalog = Catalog(self._broker)
-        self._bundles = NamedBundles(settings, load_bundle(settings.model))
+        self._catalog = ModelCatalog(self._broker)
+        self._bundles = BundleResolver(settings, load_bundle(settings.model))
         self._job_folder = trainer_folder(settings) / f"{self._chain}-job"
         self._memory_path = trainer_folder(settings) / f"{self._chain}.json"
         self._memory = read_memory(self._memory_path, now_ms())
@@ -89,7 +100,7 @@ class Retrainer:
         place = Topic.RAW, PARTITION_OF[self._chain]
         end = self._broker.end_offsets([place])[place]
         step = next_step(self._memory, labels, end, now_ms(), self._settings)
-        if isinstance(step, NotDue):
+        if isinstance(step, RetrainingNotDue):
             self._catch_up_to = None
             self.tell(step.reason)
         elif self._has_archived(end):
@@ -100,7 +111,7 @@ class Retrainer:
         if doing != self._doing:
             self._doing = doing
             log.info("trainer", doing=doing)
-            announce(self._context.publisher, TrainerStatus(self._chain, doing, at_ms=now_ms()))
+            announce(self._context.publisher, TrainerNotice(self._chain, doing, at_ms=now_ms()))
 
     def _has_archived(self, end: int) -> bool:
         """All that was in the raw topic when the retraining fell due."""
@@ -114,13 +125,13 @@ class Retrainer:
             return False
         self._intercom.wants_all_written.set()
         while self._intercom.wants_all_written.is_set():
-            if self._context.patience.stopping.wait(0.1):
+            if self._context.outage_retry.stopping.wait(0.1):
                 return False
         return True
 
     def _start(self, trigger: str, labels: dict[str, bool], raw_offset: int) -> None:
         settings, current = self._settings, self._current()
-        job = Job(
+        job = RetrainingJob(
             chain=self._chain,
             archive=str(archive_folder(settings) / self._chain),
             base_data=[str(path) for path in settings.trainer_data],
@@ -150,28 +161,34 @@ class Retrainer:
         return self._bundles.get(lineup.latest.bundle) if lineup else self._bundles.configured
 
     def _conclude(self, attempt: Attempt) -> None:
-        result = child.result_in(self._job_folder) or Result(Outcome.FAILED, self._ending)
-        if result.outcome is Outcome.PUBLISHED:
+        result = child.result_in(self._job_folder) or RetrainingResult(
+            RetrainingOutcome.FAILED, self._ending
+        )
+        if result.outcome is RetrainingOutcome.PUBLISHED:
             result = self._publish(result, attempt)
         started = self._chain, attempt.started_at_ms, attempt.trigger, attempt.current
-        announce(self._context.publisher, Retraining(*started, **asdict(result), at_ms=now_ms()))
+        announce(
+            self._context.publisher, RetrainingNotice(*started, **asdict(result), at_ms=now_ms())
+        )
         self._context.publisher.flush()
         attempt.ended_at_ms, attempt.outcome, attempt.reason = (
             now_ms(),
             result.outcome,
             result.reason,
         )
-        self._memory.failures = self._memory.failures + 1 if result.outcome is Outcome.FAILED else 0
+        self._memory.failures = (
+            self._memory.failures + 1 if result.outcome is RetrainingOutcome.FAILED else 0
+        )
         self._save()
         metrics.RETRAININGS.labels(result.outcome).inc()
         log.info("retrained", trigger=attempt.trigger, current=attempt.current, **asdict(result))
 
-    def _publish(self, result: Result, attempt: Attempt) -> Result:
+    def _publish(self, result: RetrainingResult, attempt: Attempt) -> RetrainingResult:
         self._catalog.refresh()
         lineup, publisher = self._catalog.lineups().get(self._chain), self._context.publisher
         if lineup and lineup.latest.bundle.version not in (attempt.current, result.candidate):
             reason = f"{attempt.current}, which it beat, was replaced meanwhile"
-            return replace(result, outcome=Outcome.FAILED, reason=reason)
+            return replace(result, outcome=RetrainingOutcome.FAILED, reason=reason)
         try:
             candidate = load_bundle(self._job_folder / CANDIDATE_BUNDLE)
             store = BundleStore(self._settings)
@@ -179,9 +196,11 @@ class Retrainer:
         except StoreUnavailableError:
             raise
         except InputError as error:
-            return replace(result, outcome=Outcome.FAILED, reason=str(error))
+            return replace(result, outcome=RetrainingOutcome.FAILED, reason=str(error))
         ours = [
-            notice.bundle for notice in self._catalog.all(Published) if notice.author == TRAINER
+            notice.bundle
+            for notice in self._catalog.all(PublishedNotice)
+            if notice.author == TRAINER
         ]
         if lineup and lineup.candidate and lineup.candidate not in [*ours, pin]:
             reason = f"{result.reason}. An operator's candidate keeps the place in shadow"

@@ -6,24 +6,24 @@ from contextlib import suppress
 
 from filelock import FileLock, Timeout
 
-from txhound.bundles.store import BundleStore
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.labels.store import open_store
+from txhound.models.store import BundleStore
 from txhound.settings import Settings
-from txhound_services.models.notices import TRAINER
-from txhound_services.streaming.batches import Wallets, read_batch_header
-from txhound_services.streaming.bodies import Scored
-from txhound_services.streaming.messages import BadMessageError, Message
-from txhound_services.streaming.outages import InterruptedWaitError
-from txhound_services.streaming.service import Context, Handler, Service
-from txhound_services.streaming.topics import CHAIN_OF, Topic
+from txhound_services.kafka.batches import BatchHeader, read_batch_header
+from txhound_services.kafka.bodies import decode_scores
+from txhound_services.kafka.messages import BadMessageError, Message
+from txhound_services.kafka.models.notices import TRAINER
+from txhound_services.kafka.outages import InterruptedWaitError
+from txhound_services.kafka.service import Handler, Service, ServiceContext
+from txhound_services.kafka.topics import CHAIN_OF, Topic
 from txhound_services.trainer.archiver import Archiver, Intercom
 from txhound_services.trainer.retrainer import Retrainer, archive_folder, trainer_folder
 from txhound_services.trainer.standing_labels import StandingLabels
 from txhound_training.extra import require_train_extra
-from txhound_training.trainer.archive import Archive
-from txhound_training.trainer.job import recipe_with
+from txhound_training.retraining.archive import Archive
+from txhound_training.retraining.job import recipe_with
 
 _STEP_SECONDS = 2
 
@@ -52,23 +52,23 @@ class TrainerService(Service):
         self._intercoms = {chain: Intercom() for chain in Chain}
         self._fault: Exception | None = None
 
-    def begin(self, context: Context) -> None:
+    def begin(self, context: ServiceContext) -> None:
         self._retrainer = Retrainer(context, self._intercoms[context.settings.trainer_chain])
         threading.Thread(target=self._retrain_when_due, args=[context], daemon=True).start()
 
-    def open(self, context: Context, topic: Topic, partition: int) -> Handler:
+    def open(self, context: ServiceContext, topic: Topic, partition: int) -> Handler:
         chain, settings = CHAIN_OF[partition], context.settings
         if topic is Topic.RAW:
             return Archiver(self._archives[chain], chain, settings, self._intercoms[chain])
         watched = self._retrainer if chain is settings.trainer_chain else None
         return _ScoreWatch(watched, lambda: self._fault)
 
-    def _retrain_when_due(self, context: Context) -> None:
-        settings, patience = context.settings, context.patience
+    def _retrain_when_due(self, context: ServiceContext) -> None:
+        settings, outage_retry = context.settings, context.outage_retry
         try:
             with open_store(trainer_folder(settings) / "labels.sqlite") as store:
-                labels = patience.retry(lambda: StandingLabels(settings, store))
-                while not patience.stopping.wait(_STEP_SECONDS):
+                labels = outage_retry.retry(lambda: StandingLabels(settings, store))
+                while not outage_retry.stopping.wait(_STEP_SECONDS):
                     try:
                         self._retrainer.step(labels.read())
                     except InputError as error:
@@ -86,8 +86,10 @@ class _ScoreWatch(Handler):
     def handle(self, message: Message) -> None:
         # What cannot be read is the alerter's to report.
         with suppress(BadMessageError):
-            if self._retrainer and isinstance(header := read_batch_header(message), Wallets):
-                self._retrainer.observe(header.bundle, Scored.decode(message.body).every["score"])
+            if self._retrainer and isinstance(header := read_batch_header(message), BatchHeader):
+                self._retrainer.observe(
+                    header.bundle, decode_scores(message.body).wallet_scores["score"]
+                )
 
     def tick(self) -> None:
         # Only a handler's exception stops the process, and a trainer must not die in silence.

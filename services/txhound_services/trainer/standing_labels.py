@@ -4,11 +4,11 @@ import itertools
 
 import structlog
 
-from txhound.labels.kinds import Kind
+from txhound.labels.kinds import LabelKind
 from txhound.labels.label import lasting, standing
 from txhound.labels.store import LabelStore
 from txhound.settings import Settings
-from txhound_services.labels.topic import LabelsTopic
+from txhound_services.kafka.labels.topic import LabelsTopic
 
 log = structlog.get_logger()
 
@@ -30,5 +30,9 @@ class StandingLabels:
             self._received = self._topic.received
             grouped = itertools.groupby(lasting(self._store.find()), key=lambda it: it.address)
             kinds = ((address, standing(group, self._chain)) for address, group in grouped)
-            self._labels = {a: k is Kind.FRAUD for a, k in kinds if k in (Kind.FRAUD, Kind.BENIGN)}
+            self._labels = {
+                a: k is LabelKind.FRAUD
+                for a, k in kinds
+                if k in (LabelKind.FRAUD, LabelKind.BENIGN)
+            }
         return self._labels

@@ -2,94 +2,91 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 
-from txhound.alerts.casebook import Casebook
-from txhound.alerts.dispatch import Dispatch
-from txhound.alerts.docket import Docket
-from txhound.alerts.finding import Finding, Lead, Turn
-from txhound.alerts.flag import Flag
-from txhound.alerts.flagger import Flagger
+from msgspec import structs
+
+from txhound.alerts.dispatch import SentRevisions
+from txhound.alerts.finding import Finding, RevisionCause, Signal
 from txhound.alerts.incident import Incident, stands
-from txhound.alerts.signal import Signal
-from txhound.bundles.bundle import Bundle
+from txhound.alerts.incident_store import IncidentStore
+from txhound.alerts.inputs import Ancestry, ScoredBatch
+from txhound.alerts.model_signals import ModelSignaller, SignalSuppressor
+from txhound.alerts.signal import RuleSignal
 from txhound.chain.networks import Chain
-from txhound.features.layout import Records
+from txhound.labels.index import LabelIndex
 from txhound.labels.label import Label
-from txhound.labels.roster import Roster
-from txhound.memory import Memory
-from txhound.rules.ancestry import Ancestry
-from txhound.scoring.contract_scorer import ScoredTokens
-from txhound.scoring.scorer import Scores
-from txhound.stages import State, UndoFloor, Usage, prefixed, unprefixed
+from txhound.models.bundle import Bundle
+from txhound.models.manifest import Manifest
+from txhound.settings import Settings
+from txhound.state.store import OWN, RollbackLimit, StoreGroup
 
 
-class Alerter:
+class Alerter(StoreGroup):
+    """The last stage: joins signals into incidents, and issues each revision of their findings."""
+
     def __init__(
-        self,
-        chain: Chain,
-        bundle: Bundle,
-        roster: Roster,
-        *,
-        max_findings: int,
-        undo_blocks: int = 0,
+        self, chain: Chain, bundle: Bundle, settings: Settings, *, undo_blocks: int = 0
     ) -> None:
-        """The roster is its own: change it through `relabel`."""
-        self._chain, self.roster = chain, roster
+        self._chain = chain
+        self.label_index = LabelIndex(chain, allow=settings.allow, watch=settings.watch)
+        """Change it only through `relabel`."""
         self.use(bundle)
-        self.wallets, self.contracts = Docket(roster, max_findings), Docket(roster, max_findings)
-        self._casebook, self._dispatch = Casebook(chain, max_findings), Dispatch(max_findings)
-        dockets = {"wallets": self.wallets, "tokens": self.contracts}
-        self._memories: dict[str, Memory[Any, Any]] = {**dockets, **self._casebook.memories}
-        self._floor = UndoFloor(undo_blocks)
+        self._limit, capacity = RollbackLimit(undo_blocks), settings.max_findings
+        self.wallets = SignalSuppressor(self.label_index, capacity, self._limit)
+        self.tokens = SignalSuppressor(self.label_index, capacity, self._limit)
+        self._casebook = IncidentStore(chain, capacity, self._limit)
+        self._dispatch = SentRevisions(capacity)
+        stores = {
+            RollbackLimit.STORED_AS: self._limit,
+            "wallets": self.wallets,
+            "tokens": self.tokens,
+            **self._casebook.stores,
+            OWN: self._dispatch,
+            "roster": self.label_index,
+        }
+        super().__init__(stores)
+
+    @property
+    def manifest(self) -> Manifest:
+        """That of the bundle in use."""
+        return self.flagger.manifest
 
     def use(self, bundle: Bundle) -> None:
         """The bundle that the scores from now on are from."""
-        self.flagger = Flagger(self._chain, bundle)
+        self.flagger = ModelSignaller(self._chain, bundle)
 
     def process(
-        self,
-        wallets: Records,
-        scores: Scores,
-        last_block: int,
-        *,
-        flagged_tokens: ScoredTokens | None = None,
-        signals: Iterable[Sequence[Signal]] = (),
-        ancestry: Ancestry | None = None,
-        final: bool = False,
+        self, scored: ScoredBatch, last_block: int, *, final: bool = False
     ) -> list[Finding]:
-        """Takes milestones up to `last_block`, in block order. `final` ones cannot be undone.
+        """Take the signals and scores up to `last_block`, and return the revisions that they cause.
 
-        Within a block, each group of signals is filed as one, then each wallet, then each token.
+        Within a block, each group of rule signals is filed as one, then each wallet, then each
+        token. `final` blocks cannot be undone.
         """
-        self._floor.advance(last_block, final=final)
-        for memory in self._memories.values():
-            memory.settle_through(self._floor.block)
-        flags = self.flagger.wallets(wallets, scores, self.wallets)
-        if flagged_tokens:
-            flags += self.flagger.contracts(flagged_tokens, self.contracts)
-
-        def traced(flag: Flag) -> Flag:
-            suspect, then = bytes.fromhex(flag.suspect[2:]), flag.block_timestamp
-            line = ancestry.line(suspect, flag.block_number, self.roster, then) if ancestry else ()
-            return replace(flag, ancestors=line)
-
-        groups: list[Sequence[Lead]] = [*signals, *([traced(flag)] for flag in flags)]
-        groups.sort(key=lambda leads: leads[0].block_number)
-        return [finding for leads in groups for finding in self._file(leads)]
+        self._limit.advance(last_block, final=final)
+        by_models = self.flagger.wallets(scored.suspects, scored.suspect_scores, self.wallets)
+        if scored.flagged_tokens:
+            by_models += self.flagger.contracts(scored.flagged_tokens, self.tokens)
+        groups: list[Sequence[Signal]] = list(scored.rules.signals)
+        ancestry = Ancestry(scored.rules.ancestors, self.label_index)
+        for signal in by_models:
+            ancestors = ancestry.of(signal.suspect, signal.block_number, signal.block_timestamp)
+            groups.append([replace(signal, ancestors=ancestors)])
+        groups.sort(key=lambda signals: signals[0].block_number)
+        return [finding for signals in groups for finding in self._file(signals)]
 
     def relabel(self, labels: Iterable[Label]) -> list[Finding]:
         """Closes or updates what accuses an address that is now cleared, or is so no longer."""
-        news = self.roster.news_among(labels)
+        news = self.label_index.news_among(labels)
         incidents = self._casebook.accusing(sorted({label.address for label in news}))
         earlier = list(map(self._finding, incidents))
-        self.roster.update(news)
+        self.label_index.update(news)
         findings = []
         for before, now in zip(earlier, map(self._finding, incidents), strict=True):
             if now and now != before:
-                findings += self._dispatch.issue(now, Turn.RELABELLED)
+                findings += self._dispatch.issue(now, RevisionCause.RELABELLED)
             elif before and not now:
-                findings += self._dispatch.issue(before, Turn.CLEARED)
+                findings += self._dispatch.issue(before, RevisionCause.CLEARED)
         return findings
 
     def settle(self) -> list[Finding]:
@@ -99,11 +96,11 @@ class Alerter:
             told, incident = Incident.unpacked(packed), self._casebook.get(uid)
             now = incident and self._finding(incident)
             if now and (now != self._finding(told) or not self._dispatch.is_open(uid)):
-                findings += self._dispatch.issue(now, Turn.RESTATED)
+                findings += self._dispatch.issue(now, RevisionCause.RESTATED)
             elif not now and (before := self._as_told(told)):
                 heir = self._casebook.heir(uid)
-                turn = Turn.MERGED if heir else Turn.ORPHANED
-                findings += self._dispatch.issue(before, turn, heir)
+                cause = RevisionCause.MERGED if heir else RevisionCause.ORPHANED
+                findings += self._dispatch.issue(before, cause, heir)
         self._dispatch.in_doubt.clear()
         return findings
 
@@ -112,61 +109,43 @@ class Alerter:
         findings = map(self._finding, self._casebook.accusing([suspect]))
         return [finding for finding in findings if finding and suspect in finding.suspects]
 
-    def usage(self) -> dict[str, Usage]:
-        return {name: memory.usage() for name, memory in self._memories.items()}
-
     def rollback(self, block: int) -> None:
-        self._floor.check(block)
-        self._dispatch.in_doubt = (
-            self._casebook.incidents.undo_after(block) | self._dispatch.in_doubt
-        )
-        for memory in self._memories.values():
-            memory.undo_after(block)
+        """Undo the later blocks. Their findings are in doubt until `settle` is called."""
+        undone = self._casebook.incidents.changed_after(block)
+        super().rollback(block)
+        self._dispatch.in_doubt = undone | self._dispatch.in_doubt
 
-    def snapshot(self) -> State:
-        return {
-            **self._floor.snapshot(),
-            **{name: memory.save() for name, memory in self._memories.items()},
-            **self._dispatch.snapshot(),
-            **prefixed("roster", self.roster.snapshot()),
-        }
-
-    def restore(self, state: State) -> None:
-        self._floor.restore(state)
-        for name, memory in self._memories.items():
-            memory.load(state[name])
-        self._dispatch.restore(state)
-        self.roster.restore(unprefixed("roster", state))
-
-    def _file(self, leads: Sequence[Lead]) -> list[Finding]:
+    def _file(self, leads: Sequence[Signal]) -> list[Finding]:
         block, seconds = leads[0].block_number, leads[0].block_timestamp
-        leads = [lead for lead in leads if stands(lead, self.roster, seconds)]
+        leads = [signal for signal in leads if stands(signal, self.label_index, seconds)]
         filing = self._casebook.gather(leads, self.flagger.manifest.version)
         findings = []
         for grown in filing.grown.values():
             incident = grown.trimmed()
             if finding := self._finding(incident):
-                findings += self._dispatch.issue(finding, Turn.RAISED)
+                findings += self._dispatch.issue(finding, RevisionCause.RAISED)
                 if incident.alerted_block is None:
-                    incident = replace(incident, alerted_block=block)
-            elif causes := [it for it in incident.signals if it.withdraws and it in leads]:
+                    incident = structs.replace(incident, alerted_block=block)
+            elif causes := [it for it in incident.rule_signals if it.withdraws and it in leads]:
                 findings += self._withdraw(incident.uid, causes)
             self._casebook.keep(incident, block)
         for uid, absorbed in filing.absorbed.items():
             if before := self._finding(absorbed):
-                findings += self._dispatch.issue(before, Turn.MERGED, self._casebook.heir(uid))
+                findings += self._dispatch.issue(
+                    before, RevisionCause.MERGED, self._casebook.heir(uid)
+                )
         return findings
 
-    def _withdraw(self, uid: str, causes: Sequence[Signal]) -> list[Finding]:
+    def _withdraw(self, uid: str, causes: Sequence[RuleSignal]) -> list[Finding]:
         told = self._casebook.get(uid)
         if not (before := told and self._finding(told)):
             return []
-        closure = replace(before, signals=(*before.signals, *causes))
-        return self._dispatch.issue(closure, Turn.WITHDRAWN)
+        closure = replace(before, rule_signals=(*before.rule_signals, *causes))
+        return self._dispatch.issue(closure, RevisionCause.WITHDRAWN)
 
     def _finding(self, incident: Incident) -> Finding | None:
-        return incident.finding(self._chain, self.roster)
+        return incident.finding(self._chain, self.label_index)
 
     def _as_told(self, incident: Incident) -> Finding | None:
         """Its suspects may have been cleared since, while it was in doubt."""
-        return self._finding(incident) or incident.finding(self._chain, Roster(self._chain))
+        return self._finding(incident) or incident.finding(self._chain, LabelIndex(self._chain))

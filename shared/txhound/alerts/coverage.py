@@ -3,7 +3,7 @@
 from typing import Any
 
 from txhound.alerts.finding import finding_uid
-from txhound.alerts.ocsf import bearings, envelope
+from txhound.alerts.ocsf import common_unmapped, envelope
 from txhound.alerts.severity import Severity
 from txhound.chain.networks import NETWORKS, Chain
 
@@ -33,7 +33,7 @@ def coverage_gap_alert(
         "resources": [],
         "evidences": [],
         "unmapped": {
-            **bearings(chain, last_block, 1, replay=replay),
+            **common_unmapped(chain, last_block, 1, replay=replay),
             "reasons": [reason],
             "caveats": [],
         },

@@ -1,8 +1,13 @@
-"""Reads the evidence for a finding out of a wallet's record."""
+"""Reads the evidence for a finding out of a wallet's record.
 
-from txhound.alerts.flag import Activity, Neighbour, Transfer
+Reads the evidence for a finding out of a token's record and its links.
+"""
+
+from txhound.alerts.signal import Activity, CitedFlow, Neighbour, RelatedToken, TokenEvidence
 from txhound.chain.addresses import to_hex
-from txhound.features.layout import Record
+from txhound.chain.columns import Record
+from txhound.models.token_scorer import ScoredTokens
+from txhound.tokens.layout import NO_GRAPH
 
 
 def activity_of(wallet: Record) -> Activity:
@@ -30,7 +35,7 @@ def _neighbour(entry: Record, suspect: str) -> Neighbour:
     address = to_hex(entry["address"].tobytes())
     payer, payee = (address, suspect) if entry["evidence_amount"] > 0 else (suspect, address)
     transaction_hash = entry["evidence_hash"].tobytes()
-    transfer = Transfer(
+    transfer = CitedFlow(
         transaction_hash=to_hex(transaction_hash) if any(transaction_hash) else None,
         block_number=int(entry["evidence_block"]),
         block_timestamp=int(entry["evidence_time"]),
@@ -39,3 +44,46 @@ def _neighbour(entry: Record, suspect: str) -> Neighbour:
         value_wei=int.from_bytes(entry["evidence_wei"].tobytes(), "big"),
     )
     return Neighbour(address, float(entry["paid_in"]), float(entry["paid_out"]), transfer)
+
+
+def token_activity(token: Record) -> Activity:
+    """Every transfer of a token is both sent and received."""
+    transfers, volume = int(token["senders"]["count"]), float(token["volume"])
+    return Activity(
+        payments_in=transfers,
+        payments_out=transfers,
+        received=volume,
+        sent=volume,
+        distinct_senders=round(float(token["senders"]["peers"])),
+        distinct_recipients=round(float(token["recipients"]["peers"])),
+        first_timestamp=int(token["first_time"]),
+    )
+
+
+def token_case(scored: ScoredTokens, row: int) -> TokenEvidence:
+    graphs, capture = scored.captured.graphs, scored.captured.captures[row]
+    related = [
+        RelatedToken(
+            to_hex(graphs[link["graph"]]["address"].tobytes()),
+            float(weight),
+            int(link["shared"]),
+            bool(link["same_creator"]),
+        )
+        for link, weight in zip(capture["links"], scored.attention[row], strict=True)
+        if link["graph"] != NO_GRAPH
+    ]
+    token = graphs[capture["graph"]]
+    cited = (token[name] for name in ("last_withdrawal", "last_transfer", "first_transfer"))
+    transfers = dict.fromkeys(_transfer(entry) for entry in cited if entry["value"].any())
+    return TokenEvidence(tuple(sorted(related, key=lambda r: -r.weight)), tuple(transfers))
+
+
+def _transfer(evidence: Record) -> CitedFlow:
+    return CitedFlow(
+        transaction_hash=to_hex(evidence["hash"].tobytes()) if evidence["hash"].any() else None,
+        block_number=int(evidence["block"]),
+        block_timestamp=int(evidence["time"]),
+        from_address=to_hex(evidence["sender"].tobytes()),
+        to_address=to_hex(evidence["recipient"].tobytes()),
+        value_wei=int.from_bytes(evidence["value"].tobytes(), "big"),
+    )

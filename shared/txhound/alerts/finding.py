@@ -7,12 +7,11 @@ from enum import StrEnum
 from operator import attrgetter
 from typing import TypeAlias
 
-from txhound.alerts.flag import Flag
 from txhound.alerts.severity import Severity
-from txhound.alerts.signal import Role, Signal, Stage
+from txhound.alerts.signal import AttackPhase, ModelSignal, Role, RuleSignal
 from txhound.chain.networks import NETWORKS, Chain
 
-Lead: TypeAlias = Flag | Signal
+Signal: TypeAlias = ModelSignal | RuleSignal
 
 # Consumers store finding ids, so this must never change.
 _FINDING_NAMESPACE = uuid.UUID("6f0f5c0e-3f0b-4c57-9a55-7d1f0d6b8a21")
@@ -23,7 +22,7 @@ def finding_uid(chain: Chain, detector: str, subject: str) -> str:
     return str(uuid.uuid5(_FINDING_NAMESPACE, f"{NETWORKS[chain].chain_id}:{detector}:{subject}"))
 
 
-class Turn(StrEnum):
+class RevisionCause(StrEnum):
     """Why a revision was sent."""
 
     RAISED = "raised"
@@ -42,7 +41,12 @@ class Turn(StrEnum):
     @property
     def closes(self) -> bool:
         """Its value is then the closure's reason."""
-        return self in (Turn.ORPHANED, Turn.CLEARED, Turn.MERGED, Turn.WITHDRAWN)
+        return self in (
+            RevisionCause.ORPHANED,
+            RevisionCause.CLEARED,
+            RevisionCause.MERGED,
+            RevisionCause.WITHDRAWN,
+        )
 
 
 @dataclass(frozen=True)
@@ -53,50 +57,52 @@ class Finding:
     chain: Chain
     severity: Severity
     bundle_version: str
-    flags: tuple[Flag, ...] = ()
-    signals: tuple[Signal, ...] = ()
+    model_signals: tuple[ModelSignal, ...] = ()
+    rule_signals: tuple[RuleSignal, ...] = ()
     """In block order, as are `flags`. There is at least one of either."""
     omitted: int = 0
     """Older signals and flags that no longer fit."""
     watched: tuple[str, ...] = ()
     revision: int = 0
     """1 when the finding is raised, and one more each time that anything is said of it."""
-    turn: Turn = Turn.RAISED
+    cause: RevisionCause = RevisionCause.RAISED
     merged_into: str | None = None
 
     @property
-    def leads(self) -> list[Lead]:
+    def signals(self) -> list[Signal]:
         """The gravest first. Among equals, rules come before models, and the latest first."""
-        leads: list[Lead] = [*reversed(self.signals), *reversed(self.flags)]
-        return sorted(leads, key=lambda lead: -lead.severity)
+        leads: list[Signal] = [*reversed(self.rule_signals), *reversed(self.model_signals)]
+        return sorted(leads, key=lambda signal: -signal.severity)
 
     @property
-    def flag(self) -> Flag | None:
+    def top_model_signal(self) -> ModelSignal | None:
         """The one with the highest score."""
-        return max(self.flags, key=attrgetter("score"), default=None)
+        return max(self.model_signals, key=attrgetter("score"), default=None)
 
     @property
     def block_number(self) -> int:
-        return max(lead.block_number for lead in self._latest)
+        return max(signal.block_number for signal in self._latest)
 
     @property
     def block_timestamp(self) -> int:
-        return max(lead.block_timestamp for lead in self._latest)
+        return max(signal.block_timestamp for signal in self._latest)
 
     @property
     def first_timestamp(self) -> int:
-        cited = (e.transfer.block_timestamp for signal in self.signals for e in signal.evidence)
-        active = (flag.activity.first_timestamp for flag in self.flags)
-        return min(self.block_timestamp, *cited, *active, self.leads[0].block_timestamp)
+        cited = (
+            e.transfer.block_timestamp for signal in self.rule_signals for e in signal.evidence
+        )
+        active = (flag.activity.first_timestamp for flag in self.model_signals)
+        return min(self.block_timestamp, *cited, *active, self.signals[0].block_timestamp)
 
     @property
     def detectors(self) -> list[str]:
-        return list(dict.fromkeys(lead.detector for lead in self.leads))
+        return list(dict.fromkeys(signal.detector for signal in self.signals))
 
     @property
-    def stages(self) -> list[Stage]:
-        reached = {signal.stage for signal in self.signals}
-        return [stage for stage in Stage if stage in reached]
+    def phases(self) -> list[AttackPhase]:
+        reached = {signal.phase for signal in self.rule_signals}
+        return [phase for phase in AttackPhase if phase in reached]
 
     @property
     def suspects(self) -> list[str]:
@@ -107,26 +113,26 @@ class Finding:
         """Those of the gravest lead first. A victim of anything in it is a suspect of nothing."""
         roles: defaultdict[str, set[Role]] = defaultdict(set)
         tied: defaultdict[str, set[str]] = defaultdict(set)
-        for lead in self.leads:
-            for address, role in _parties(lead):
+        for signal in self.signals:
+            for address, role in _parties(signal):
                 roles[address].add(role)
-            for tie in lead.ties:
-                tied[tie].add(lead.subject)
-        for tie, subjects in tied.items():
-            if len(subjects) > 1 and tie.startswith("0x") and tie not in roles:
-                roles[tie].add(Role.FUNDER)
+            for key in signal.correlation_keys:
+                tied[key].add(signal.subject)
+        for key, subjects in tied.items():
+            if len(subjects) > 1 and key.startswith("0x") and key not in roles:
+                roles[key].add(Role.FUNDER)
         return {
             address: [r for r in Role if r in own and not (r is Role.SUSPECT and own & _INNOCENT)]
             for address, own in roles.items()
         }
 
     @property
-    def _latest(self) -> tuple[Lead, ...]:
-        return (*self.flags[-1:], *self.signals[-1:])
+    def _latest(self) -> tuple[Signal, ...]:
+        return (*self.model_signals[-1:], *self.rule_signals[-1:])
 
 
-def _parties(lead: Lead) -> list[tuple[str, Role]]:
-    if isinstance(lead, Signal):
-        return list(lead.parties)
-    tokens = [lead.suspect, *(it.address for it in lead.token.related)] if lead.token else []
-    return [(lead.suspect, Role.SUSPECT), *((token, Role.CONTRACT) for token in tokens)]
+def _parties(signal: Signal) -> list[tuple[str, Role]]:
+    if isinstance(signal, RuleSignal):
+        return list(signal.parties)
+    tokens = [signal.suspect, *(it.address for it in signal.token.related)] if signal.token else []
+    return [(signal.suspect, Role.SUSPECT), *((token, Role.CONTRACT) for token in tokens)]

@@ -2,28 +2,33 @@
 
 from collections.abc import Sequence, Set
 
-from txhound.alerts.finding import Lead
-from txhound.alerts.flag import Flag
+from txhound.alerts.finding import Signal
 from txhound.alerts.severity import Severity
-from txhound.alerts.signal import Signal, Stage
+from txhound.alerts.signal import AttackPhase, ModelSignal, RuleSignal
 
 
-def involved(lead: Lead) -> set[str]:
-    if isinstance(lead, Signal):
-        return {address for address, _ in lead.parties}
-    return {lead.suspect, *(a for t in lead.transfers for a in (t.from_address, t.to_address))}
+def involved(signal: Signal) -> set[str]:
+    if isinstance(signal, RuleSignal):
+        return {address for address, _ in signal.parties}
+    return {signal.suspect, *(a for t in signal.transfers for a in (t.from_address, t.to_address))}
 
 
-def grade(flags: Sequence[Flag], signals: Sequence[Signal], watched: Set[str]) -> Severity:
-    leads: list[Lead] = [*flags, *signals]
-    gravest = max(_by_itself(lead, watched) for lead in leads)
-    stages = {signal.stage for signal in signals if signal.stage}
-    ceiling = Severity.CRITICAL if Stage.EXPLOITATION in stages else Severity.MEDIUM
-    return Severity(max(gravest, min(gravest + len(stages) - 1, ceiling)))
+def grade(
+    model_signals: Sequence[ModelSignal], signals: Sequence[RuleSignal], watched: Set[str]
+) -> Severity:
+    leads: list[Signal] = [*model_signals, *signals]
+    gravest = max(_by_itself(signal, watched) for signal in leads)
+    phases = {signal.phase for signal in signals if signal.phase}
+    ceiling = Severity.CRITICAL if AttackPhase.EXPLOITATION in phases else Severity.MEDIUM
+    return Severity(max(gravest, min(gravest + len(phases) - 1, ceiling)))
 
 
-def _by_itself(lead: Lead, watched: Set[str]) -> int:
-    if lead.severity is Severity.INFORMATIONAL or not watched or watched.isdisjoint(involved(lead)):
-        return lead.severity
-    least = Severity.MEDIUM if isinstance(lead, Flag) else Severity.HIGH
-    return min(max(lead.severity + 1, least), Severity.CRITICAL)
+def _by_itself(signal: Signal, watched: Set[str]) -> int:
+    if (
+        signal.severity is Severity.INFORMATIONAL
+        or not watched
+        or watched.isdisjoint(involved(signal))
+    ):
+        return signal.severity
+    least = Severity.MEDIUM if isinstance(signal, ModelSignal) else Severity.HIGH
+    return min(max(signal.severity + 1, least), Severity.CRITICAL)

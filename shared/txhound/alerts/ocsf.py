@@ -6,10 +6,9 @@ from typing import Any
 
 from txhound import __version__
 from txhound.alerts import wording
-from txhound.alerts.finding import Finding, Turn
-from txhound.alerts.flag import Activity, Flag
+from txhound.alerts.finding import Finding, RevisionCause
 from txhound.alerts.severity import Severity
-from txhound.alerts.signal import Evidence
+from txhound.alerts.signal import Activity, Evidence, ModelSignal
 from txhound.chain.amounts import decimal_coins, exact_coins
 from txhound.chain.networks import NETWORKS, Chain, Network
 
@@ -26,7 +25,7 @@ _LEARNING = (4, "Learning (ML/DL)")
 # Scores agree across runners and devices to 1e-5, so further places would be noise.
 _SCORE_PLACES = 4
 _TOTAL_DIGITS = 7
-_MOST_EVIDENCE = 300
+_MAX_EVIDENCE = 300
 _NO_ACTIVITY = Activity(0, 0, 0, 0, 0, 0, 0)
 
 
@@ -34,17 +33,17 @@ def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
-def replayed_now(finding: Finding) -> dict[str, Any]:
+def replay_alert(finding: Finding) -> dict[str, Any]:
     """The alert for a finding that was just made in stored history."""
     return to_ocsf(finding, detected_at_ms=now_ms(), replay=True)
 
 
 def to_ocsf(finding: Finding, *, detected_at_ms: int, replay: bool) -> dict[str, Any]:
     """Every such alert has the same keys, and only `metadata.processed_time` is from a clock."""
-    network, flag, turn = NETWORKS[finding.chain], finding.flag, finding.turn
+    network, flag, cause = NETWORKS[finding.chain], finding.top_model_signal, finding.cause
     score, text = _rounded(flag.score if flag else 0), wording.text_of(finding)
     return {
-        **envelope(finding.uid, finding.revision, finding.severity, detected_at_ms, turn),
+        **envelope(finding.uid, finding.revision, finding.severity, detected_at_ms, cause),
         "confidence_score": round(score * 100) if flag else 100,
         "time": finding.block_timestamp * 1000 or detected_at_ms,
         "start_time": finding.first_timestamp * 1000,
@@ -59,10 +58,10 @@ def to_ocsf(finding: Finding, *, detected_at_ms: int, replay: bool) -> dict[str,
         "resources": _resources(finding, network),
         "evidences": [_evidence(evidence, network) for evidence in evidence_of(finding)],
         "unmapped": {
-            **bearings(finding.chain, finding.block_number, finding.revision, replay=replay),
-            "closure_reason": turn.value if turn.closes else "",
+            **common_unmapped(finding.chain, finding.block_number, finding.revision, replay=replay),
+            "closure_reason": cause.value if cause.closes else "",
             "merged_into": finding.merged_into or "",
-            "stages": [stage.value for stage in finding.stages],
+            "stages": [phase.value for phase in finding.phases],
             "watched": list(finding.watched),
             "omitted": finding.omitted,
             "score": score,
@@ -81,19 +80,23 @@ def to_ocsf(finding: Finding, *, detected_at_ms: int, replay: bool) -> dict[str,
 def evidence_of(finding: Finding) -> list[Evidence]:
     """That of the gravest lead first."""
     network, cited = NETWORKS[finding.chain], list[Evidence]()
-    for lead in finding.leads:
-        if isinstance(lead, Flag):
-            cited += (Evidence("transfer", _asset(lead, network), it) for it in lead.transfers)
+    for signal in finding.signals:
+        if isinstance(signal, ModelSignal):
+            cited += (Evidence("transfer", _asset(signal, network), it) for it in signal.transfers)
         else:
-            cited += lead.evidence
-    return list(dict.fromkeys(cited))[:_MOST_EVIDENCE]
+            cited += signal.evidence
+    return list(dict.fromkeys(cited))[:_MAX_EVIDENCE]
 
 
 def envelope(
-    uid: str, revision: int, severity: Severity, detected_at_ms: int, turn: Turn = Turn.RAISED
+    uid: str,
+    revision: int,
+    severity: Severity,
+    detected_at_ms: int,
+    cause: RevisionCause = RevisionCause.RAISED,
 ) -> dict[str, Any]:
     """The top-level fields that every kind of alert has alike."""
-    is_new, is_closed = revision == 1 or turn is Turn.REOPENED, turn.closes
+    is_new, is_closed = revision == 1 or cause is RevisionCause.REOPENED, cause.closes
     activity_id, activity_name = _CLOSE if is_closed else _CREATE if is_new else _UPDATE
     return {
         "category_uid": _FINDINGS_CATEGORY,
@@ -116,7 +119,9 @@ def envelope(
     }
 
 
-def bearings(chain: Chain, block_number: int, revision: int, *, replay: bool) -> dict[str, Any]:
+def common_unmapped(
+    chain: Chain, block_number: int, revision: int, *, replay: bool
+) -> dict[str, Any]:
     """The fields under `unmapped` that every kind of alert has alike."""
     return {
         "format_version": FORMAT_VERSION,
@@ -134,16 +139,16 @@ def _rounded(score: float) -> float:
 
 def _resources(finding: Finding, network: Network) -> list[dict[str, Any]]:
     accusers: defaultdict[str, set[str]] = defaultdict(set)
-    for lead in finding.leads:
-        for suspect in lead.suspects:
-            accusers[suspect].add(lead.detector)
+    for signal in finding.signals:
+        for suspect in signal.suspects:
+            accusers[suspect].add(signal.detector)
     related = {
         contract.address: {
             "weight": _rounded(contract.weight),
             "shared_wallets": contract.shared_wallets,
             "same_creator": contract.same_creator,
         }
-        for flag in finding.flags
+        for flag in finding.model_signals
         for contract in (flag.token.related if flag.token else ())
     }
     return [
@@ -161,13 +166,13 @@ def _resources(finding: Finding, network: Network) -> list[dict[str, Any]]:
     ]
 
 
-def _asset(flag: Flag | None, network: Network) -> str:
+def _asset(flag: ModelSignal | None, network: Network) -> str:
     return flag.suspect if flag and flag.token else network.coin
 
 
 def _analytic(finding: Finding) -> dict[str, Any]:
-    gravest = finding.leads[0]
-    type_id, type_name = _LEARNING if isinstance(gravest, Flag) else _RULE
+    gravest = finding.signals[0]
+    type_id, type_name = _LEARNING if isinstance(gravest, ModelSignal) else _RULE
     return {
         "name": gravest.detector,
         "type_id": type_id,
@@ -199,7 +204,7 @@ def _evidence(evidence: Evidence, network: Network) -> dict[str, Any]:
     }
 
 
-def _activity(flag: Flag | None, network: Network) -> dict[str, Any]:
+def _activity(flag: ModelSignal | None, network: Network) -> dict[str, Any]:
     activity = flag.activity if flag else _NO_ACTIVITY
     return {
         "asset": _asset(flag, network),

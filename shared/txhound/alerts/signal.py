@@ -1,10 +1,116 @@
-"""What a rule has to say about something that it saw."""
+"""What a rule has to say about something that it saw.
+
+What a model has to say about a wallet or token that it scored over its threshold.
+"""
 
 from dataclasses import dataclass
 from enum import StrEnum
 
-from txhound.alerts.flag import Transfer
+from msgspec import Struct
+
 from txhound.alerts.severity import Severity
+
+WALLET_DETECTOR = "wallet-model"
+TOKEN_DETECTOR = "contract-model"
+
+
+@dataclass(frozen=True)
+class CitedFlow:
+    """A payment in the native coin, or a transfer of a suspect token. Some have no hashes."""
+
+    transaction_hash: str | None
+    block_number: int
+    block_timestamp: int
+    from_address: str
+    to_address: str
+    value_wei: int
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    """One of a suspect's largest counterparties. Totals are approximate, in whole coins."""
+
+    address: str
+    paid_to_suspect: float
+    paid_by_suspect: float
+    largest_transfer: CitedFlow
+
+
+@dataclass(frozen=True)
+class Activity:
+    """A suspect's payments so far, dust left out. Totals are approximate, in whole coins."""
+
+    payments_in: int
+    payments_out: int
+    received: float
+    sent: float
+    distinct_senders: int
+    distinct_recipients: int
+    first_timestamp: int
+
+
+@dataclass(frozen=True)
+class RelatedToken:
+    """A token that shares holders with a suspect token. That is no charge against it."""
+
+    address: str
+    weight: float
+    """The share of the model's attention that it got."""
+    shared_wallets: int
+    same_creator: bool
+
+
+@dataclass(frozen=True)
+class TokenEvidence:
+    """Amounts here, and in the flag's activity, are in the token's base units."""
+
+    related: tuple[RelatedToken, ...]
+    """The weightiest first."""
+    transfers: tuple[CitedFlow, ...]
+    """Its latest withdrawal, if it has had one, and the largest of its latest and first blocks."""
+
+
+@dataclass(frozen=True)
+class ModelSignal:
+    """Snapshots hold these as JSON, so a new field needs a default."""
+
+    detector: str
+    suspect: str
+    severity: Severity
+    score: float
+    model_scores: tuple[tuple[str, float], ...]
+    reasons: tuple[str, ...]
+    """Sentences, the weightiest first."""
+    caveat: str | None
+    """Why the flag deserves less trust than usual."""
+    activity: Activity
+    neighbours: tuple[Neighbour, ...]
+    block_number: int
+    block_timestamp: int
+    bundle_version: str
+    token: TokenEvidence | None = None
+    """In place of `neighbours`, when the suspect is a token contract."""
+    ancestors: tuple[str, ...] = ()
+    """Who funded or created the suspect, and who that one."""
+
+    @property
+    def subject(self) -> str:
+        return self.suspect
+
+    @property
+    def suspects(self) -> tuple[str, ...]:
+        return (self.suspect,)
+
+    @property
+    def correlation_keys(self) -> tuple[str, ...]:
+        return (self.suspect, *self.ancestors)
+
+    @property
+    def transfers(self) -> tuple[CitedFlow, ...]:
+        """Its evidence."""
+        if self.token:
+            return self.token.transfers
+        return tuple(neighbour.largest_transfer for neighbour in self.neighbours)
 
 
 class Role(StrEnum):
@@ -16,7 +122,7 @@ class Role(StrEnum):
     IMPERSONATED = "impersonated"
 
 
-class Stage(StrEnum):
+class AttackPhase(StrEnum):
     """In the order in which an attack goes through them."""
 
     FUNDING = "funding"
@@ -32,17 +138,16 @@ class Evidence:
     name: str
     asset: str
     """The coin's symbol, or the address of the token or contract."""
-    transfer: Transfer
+    transfer: CitedFlow
 
 
-@dataclass(frozen=True)
-class Signal:
+class RuleSignal(Struct, frozen=True, rename={"phase": "stage", "correlation_keys": "ties"}):
     """Snapshots and messages hold these as JSON, so a new field needs a default."""
 
     detector: str
     kind: str
     """Which of its rule's patterns, such as `bait`."""
-    stage: Stage | None
+    phase: AttackPhase | None
     """None for what is no step of an attack, and so adds to no other signal's severity."""
     severity: Severity
     """By itself. An Informational signal is evidence only: alone, it raises no alert."""
@@ -53,7 +158,7 @@ class Signal:
     evidence: tuple[Evidence, ...]
     block_number: int
     block_timestamp: int
-    ties: tuple[str, ...]
+    correlation_keys: tuple[str, ...]
     """Whatever shares one of these is in the same finding. The first makes a new finding's id."""
     listed: str | None = None
     """The suspect on whose fraud label it rests. It falls with that label."""
@@ -62,7 +167,7 @@ class Signal:
 
     @property
     def subject(self) -> str:
-        return self.ties[0]
+        return self.correlation_keys[0]
 
     @property
     def suspects(self) -> tuple[str, ...]:

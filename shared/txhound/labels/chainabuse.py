@@ -6,10 +6,9 @@ import httpx
 import msgspec
 from msgspec import Struct
 
-from txhound import web
-from txhound.errors import InputError
-from txhound.quoting import without_secrets
+from txhound.errors import InputError, without_secrets
 from txhound.settings import Settings
+from txhound.sources import http
 from txhound.sources.limits import MIB
 
 MAX_REPLY_BYTES = 8 * MIB
@@ -17,7 +16,7 @@ PAGE_SIZE = 50
 TIMEOUT_SECONDS = 30
 
 
-class Report(Struct, frozen=True, kw_only=True):
+class AbuseReport(Struct, frozen=True, kw_only=True):
     id: str
     created_at: str
     category: str
@@ -28,7 +27,7 @@ class Report(Struct, frozen=True, kw_only=True):
 
 class Answer(Struct, frozen=True, kw_only=True):
     count: int
-    reports: tuple[Report, ...]
+    reports: tuple[AbuseReport, ...]
     """The first page only: a second would cost a call and change no outcome."""
 
 
@@ -82,7 +81,7 @@ class Chainabuse:
             headers={"Authorization": f"Basic {self._login}", "Accept": "application/json"},
         )
         try:
-            page = _page(web.exchange(self._client, request, most_bytes=MAX_REPLY_BYTES))
+            page = _page(http.exchange(self._client, request, max_bytes=MAX_REPLY_BYTES))
         except InputError as error:
             raise InputError(self._shown(error.cause)) from None
         if page.count and not page.reports:
@@ -90,7 +89,7 @@ class Chainabuse:
         if page.reports and all(report.is_about_another(address) for report in page.reports):
             raise InputError("Chainabuse sends reports about other addresses")
         reports = tuple(
-            Report(
+            AbuseReport(
                 id=self._shown(str(report.id)),
                 created_at=self._shown(report.created_at or ""),
                 category=self._shown(report.scam_category or ""),
@@ -105,7 +104,7 @@ class Chainabuse:
         return without_secrets(text, self._key, self._login)
 
 
-def _page(reply: web.Reply) -> _Page:
+def _page(reply: http.Reply) -> _Page:
     unreadable = (ValueError, msgspec.DecodeError, RecursionError)
     if reply.status != 200:
         try:

@@ -13,7 +13,7 @@ from txhound.labels.store import LabelStore
 
 
 @dataclass
-class Tally:
+class ImportCounts:
     added: int = 0
     changed: int = 0
     unchanged: int = 0
@@ -28,7 +28,7 @@ def take_in(
     *,
     prunes: Callable[[Label], bool],
     restore: bool = False,
-) -> Tally:
+) -> ImportCounts:
     """Call it inside `store.changing()`, with the `known` labels of the claims' one source.
 
     Of those that are claimed no more, the ones that `prunes` picks are withdrawn.
@@ -38,7 +38,7 @@ def take_in(
     for label in unclaimed.values():
         if label.is_withdrawn_by_analyst:
             barred[label.address].append(label)
-    tally, revised = Tally(), []
+    tally, revised = ImportCounts(), []
     for claim in claims:
         old = unclaimed.pop(claim.key, None)
         is_barred = any(label.holds_on(claim.chain) for label in barred.get(claim.address, ()))

@@ -4,8 +4,7 @@ import re
 from datetime import UTC, datetime
 
 from txhound.chain.clock import DAY_SECONDS, HOUR_SECONDS
-from txhound.errors import InputError
-from txhound.quoting import printable
+from txhound.errors import InputError, printable
 
 _SECONDS = {"minute": 60, "hour": HOUR_SECONDS, "day": DAY_SECONDS, "week": 7 * DAY_SECONDS}
 _SPAN = re.compile(r"([0-9]{1,5}) *([a-z]+?)s?")

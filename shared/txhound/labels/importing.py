@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from txhound.labels.changes import Tally, take_in
+from txhound.labels.changes import ImportCounts, take_in
 from txhound.labels.label import Claim, Label
 from txhound.labels.lists.claims import ReadList, add_claim
 from txhound.labels.store import LabelStore
@@ -11,7 +11,7 @@ from txhound.labels.store import LabelStore
 
 def import_lists(
     store: LabelStore, lists: Sequence[ReadList], *, scope: str | None, prune: bool, restore: bool
-) -> dict[str, Tally]:
+) -> dict[str, ImportCounts]:
     """Files with one source are one list. With a `scope`, labels of another are never pruned."""
     by_source: dict[str, dict[str, Claim]] = defaultdict(dict)
     for read in lists:

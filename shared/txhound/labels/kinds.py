@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 
-class Kind(StrEnum):
+class LabelKind(StrEnum):
     FRAUD = "fraud"
     BENIGN = "benign"
     SERVICE = "service"

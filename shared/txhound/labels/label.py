@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from txhound.chain.networks import Chain
-from txhound.labels.kinds import Kind
+from txhound.labels.kinds import LabelKind
 
 VERDICT = "verdict"
 CHAINABUSE = "chainabuse"
@@ -26,7 +26,7 @@ class Claim(Struct, frozen=True, kw_only=True):
     chain: Chain | None
     """None stands for every chain."""
     source: Annotated[str, Meta(pattern=SOURCE_PATTERN)]
-    kind: Kind
+    kind: LabelKind
     name: _Text = ""
     category: _Text = ""
     listed_on: _Text = ""
@@ -84,13 +84,16 @@ class Label(Claim, frozen=True, kw_only=True):
         return self.decided_at_ms, self.changed_at_ms, msgspec.json.encode(self)
 
 
-def standing(labels: Iterable[Label], chain: Chain) -> Kind | None:
+def standing(labels: Iterable[Label], chain: Chain) -> LabelKind | None:
     """What an address counts as: its latest verdict, else the gravest that a list says."""
     held = [label for label in labels if not label.withdrawal and label.holds_on(chain)]
     if verdicts := [label for label in held if label.source == VERDICT]:
         return max(verdicts, key=lambda label: label.rank).kind
     said = {label.kind for label in held}
-    return next((kind for kind in (Kind.FRAUD, Kind.SERVICE, Kind.BENIGN) if kind in said), None)
+    return next(
+        (kind for kind in (LabelKind.FRAUD, LabelKind.SERVICE, LabelKind.BENIGN) if kind in said),
+        None,
+    )
 
 
 def lasting(labels: Iterable[Label]) -> list[Label]:
@@ -98,7 +101,7 @@ def lasting(labels: Iterable[Label]) -> list[Label]:
     return [label for label in labels if label.expires_at_ms is None]
 
 
-def standing_now(labels: Iterable[Label], chain: Chain) -> Kind | None:
+def standing_now(labels: Iterable[Label], chain: Chain) -> LabelKind | None:
     return standing((label for label in labels if label.holds_at(now_ms())), chain)
 
 

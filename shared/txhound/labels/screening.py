@@ -11,15 +11,15 @@ from functools import cached_property
 import httpx
 import msgspec
 
-from txhound import web
 from txhound.errors import InputError
 from txhound.labels.chainabuse import TIMEOUT_SECONDS, Answer, Chainabuse
 from txhound.labels.changes import take_in
 from txhound.labels.database import Schema, open_database, transaction
-from txhound.labels.kinds import Kind
+from txhound.labels.kinds import LabelKind
 from txhound.labels.label import CHAINABUSE, MAX_TEXT, Claim, now_ms
 from txhound.labels.store import LabelStore
 from txhound.settings import Settings
+from txhound.sources import http
 
 _DAY_MS = 86_400_000
 _SCHEMA = Schema(
@@ -35,7 +35,7 @@ _SCHEMA = Schema(
 )
 
 
-class Status(StrEnum):
+class ScreeningStatus(StrEnum):
     REPORTED = "reported"
     NOT_REPORTED = "not-reported"
     COULD_NOT_CHECK = "could-not-check"
@@ -51,10 +51,10 @@ class Screening:
     """Why there is no answer."""
 
     @property
-    def status(self) -> Status:
+    def status(self) -> ScreeningStatus:
         if self.answer is None:
-            return Status.COULD_NOT_CHECK
-        return Status.REPORTED if self.answer.count else Status.NOT_REPORTED
+            return ScreeningStatus.COULD_NOT_CHECK
+        return ScreeningStatus.REPORTED if self.answer.count else ScreeningStatus.NOT_REPORTED
 
     @property
     def claim(self) -> Claim | None:
@@ -67,7 +67,7 @@ class Screening:
             address=self.address,
             chain=None,
             source=CHAINABUSE,
-            kind=Kind.FRAUD,
+            kind=LabelKind.FRAUD,
             name=f"{count:,} report{'s' * (count > 1)}, {checked}{among} checked by moderators",
             category=", ".join(sorted({r.category.lower() for r in reports} - {""}))[:MAX_TEXT],
             listed_on=min(filter(None, (r.created_at for r in reports)), default="")[:MAX_TEXT],
@@ -94,7 +94,7 @@ class Screener:
                 return self._ask(address)
             except InputError as error:
                 self._failure = error.cause
-        was_reported = earlier is not None and earlier.status is Status.REPORTED
+        was_reported = earlier is not None and earlier.status is ScreeningStatus.REPORTED
         reminder = ". It was reported when last checked" if was_reported else ""
         return Screening(address, cause=self._failure + reminder)
 
@@ -152,7 +152,7 @@ def record_screening(store: LabelStore, screening: Screening) -> None:
 def open_screener(settings: Settings) -> Iterator[Screener]:
     # Beside the streams and not in one, as they share the key and its quota.
     path = settings.state_dir / "chainabuse.sqlite"
-    with open_database(path, _SCHEMA) as database, web.new_client(TIMEOUT_SECONDS) as client:
+    with open_database(path, _SCHEMA) as database, http.new_client(TIMEOUT_SECONDS) as client:
         yield Screener(database, client, settings)
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from txhound.chain.networks import Chain
+from txhound.errors import printable
 from txhound.labels.label import Label, standing_now
 from txhound.labels.screening import Screening
-from txhound.quoting import printable
 
 
 def label_line(label: Label) -> str:

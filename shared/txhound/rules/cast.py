@@ -3,15 +3,17 @@
 from collections.abc import Iterable
 
 from txhound.chain.clock import DAY_SECONDS
-from txhound.rules.blocks import Log
-from txhound.rules.moves import Move
-from txhound.rules.origins.keeper import Origin, Origins
+from txhound.chain.flows import Flow
+from txhound.chain.logs import Log
+from txhound.rules.origins.keeper import Origin, OriginTable
 
 
-class Cast:
+class PartyOrigins:
     """Asks for all their origins at once. It knows nothing of an address that it was not given."""
 
-    def __init__(self, origins: Origins, at: Move | Log, addresses: Iterable[bytes | None]) -> None:
+    def __init__(
+        self, origins: OriginTable, at: Flow | Log, addresses: Iterable[bytes | None]
+    ) -> None:
         asked = [address for address in dict.fromkeys(addresses) if address]
         known = origins.each_at(asked, [at.block] * len(asked))
         self._origins: dict[bytes | None, Origin | None] = dict(zip(asked, known, strict=True))

@@ -7,12 +7,13 @@ from typing import NamedTuple
 from pydantic import Field
 
 from txhound.alerts.severity import Severity
-from txhound.alerts.signal import Role, Signal, Stage
+from txhound.alerts.signal import AttackPhase, Role, RuleSignal
 from txhound.chain import signatures
 from txhound.chain.addresses import is_reserved, to_hex
-from txhound.rules.blocks import Blocks, Log
-from txhound.rules.cast import Cast
-from txhound.rules.rule import MOST_EVIDENCE, Options, Rule
+from txhound.chain.decoded import DecodedBatch
+from txhound.chain.logs import Log
+from txhound.rules.cast import PartyOrigins
+from txhound.rules.rule import MAX_EVIDENCE, Rule, RuleOptions
 
 
 class Event(NamedTuple):
@@ -47,7 +48,7 @@ class Change(NamedTuple):
     loser: bytes | None
 
 
-class ControlChangeOptions(Options):
+class ControlChangeOptions(RuleOptions):
     new_days: float = Field(7, gt=0)
 
 
@@ -57,10 +58,12 @@ class ControlChange(Rule[ControlChangeOptions]):
     name = "control-change"
     options_type = ControlChangeOptions
 
-    def inspect(self, blocks: Blocks) -> Iterator[Signal]:
-        if not self.roster.watched:
+    def inspect(self, batch: DecodedBatch) -> Iterator[RuleSignal]:
+        if not self.label_index.watched:
             return
-        logs = [log for log in blocks.logs(*_EVENTS) if log.address in self.roster.watched]
+        logs = [
+            log for log in batch.logs.matching(*_EVENTS) if log.address in self.label_index.watched
+        ]
         for _, together in groupby(logs, lambda log: (log.block, log.hash, log.address)):
             changes = [it for it in map(_change, together) if it and not self._is_planned(it)]
             if changes:
@@ -68,14 +71,14 @@ class ControlChange(Rule[ControlChangeOptions]):
 
     def _is_planned(self, change: Change) -> bool:
         """An allowed sender is not enough: a stolen key is how most contracts are taken."""
-        return bool(change.gainer and self.roster.is_cleared(change.gainer, change.log.time))
+        return bool(change.gainer and self.label_index.is_cleared(change.gainer, change.log.time))
 
-    def _report(self, changes: Sequence[Change]) -> Iterator[Signal]:
+    def _report(self, changes: Sequence[Change]) -> Iterator[RuleSignal]:
         first = changes[0].log
         contract, signer = first.address, first.signer
         gainers = [change.gainer for change in changes if change.gainer]
         losers = dict.fromkeys(change.loser for change in changes if change.loser)
-        cast = Cast(self.origins, first, [contract, signer, *gainers])
+        cast = PartyOrigins(self.origins, first, [contract, signer, *gainers])
         creator = cast[contract].creator
         if creator and (creator, None, cast[contract].first_time) == (
             signer,
@@ -91,12 +94,12 @@ class ControlChange(Rule[ControlChangeOptions]):
             and any(cast.parent(suspect) == signer for suspect in suspects)
         ):
             suspects.append(signer)
-        told = changes[:MOST_EVIDENCE]
+        told = changes[:MAX_EVIDENCE]
         sent = f" {to_hex(signer)} sent the transaction." if signer else ""
         yield self.signal(
             first,
             kind=changes[0].name,
-            stage=Stage.PREPARATION,
+            phase=AttackPhase.PREPARATION,
             severity=Severity.MEDIUM,
             headline=f"Change of control of {to_hex(contract)}",
             reason=f"Control of the watched contract {to_hex(contract)} changed: "
@@ -113,7 +116,7 @@ class ControlChange(Rule[ControlChangeOptions]):
                 )
                 for it in told
             ],
-            ties=() if suspects else [f"control:{to_hex(contract)}:{first.block}"],
+            correlation_keys=() if suspects else [f"control:{to_hex(contract)}:{first.block}"],
         )
 
 

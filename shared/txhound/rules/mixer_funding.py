@@ -1,32 +1,34 @@
 """New accounts that a mixer funded, and the contracts that they go on to deploy."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 from pydantic import Field
 
-from txhound.alerts.flag import Transfer
 from txhound.alerts.severity import Severity
-from txhound.alerts.signal import Evidence, Role, Signal, Stage
+from txhound.alerts.signal import AttackPhase, CitedFlow, Evidence, Role, RuleSignal
 from txhound.chain.addresses import to_hex
 from txhound.chain.assets import NATIVE, asset_name
 from txhound.chain.clock import DAY_SECONDS
+from txhound.chain.columns import as_bytes
+from txhound.chain.decoded import DecodedBatch
+from txhound.chain.flows import Flow, FlowKind
+from txhound.chain.logs import Log
 from txhound.chain.mixers import POOLS, WITHDRAWAL_TOPIC
 from txhound.chain.networks import NETWORKS
-from txhound.rules.blocks import Blocks, Log
-from txhound.rules.cast import Cast
-from txhound.rules.moves import Move, Way
-from txhound.rules.rule import Context, Options, Rule
+from txhound.rules.cast import PartyOrigins
+from txhound.rules.rule import Rule, RuleContext, RuleOptions
 
 
-class MixerFundingOptions(Options):
+class MixerFundingOptions(RuleOptions):
     new_days: float = Field(7, gt=0)
     highest_nonce: int = Field(5, ge=0)
     preparation_days: float = Field(30, gt=0)
 
 
-class Funding(NamedTuple):
+class Funding(Struct, frozen=True):
     pool: bytes
     relayer: bytes | None
     withdrawal: Evidence
@@ -41,38 +43,40 @@ class MixerFunding(Rule[MixerFundingOptions]):
     name = "mixer-funding"
     options_type = MixerFundingOptions
 
-    def __init__(self, context: Context, options: MixerFundingOptions) -> None:
+    def __init__(self, context: RuleContext, options: MixerFundingOptions) -> None:
         super().__init__(context, options)
         self._funded = self.memory("funded", bytes, Funding)
 
-    def inspect(self, blocks: Blocks) -> Iterator[Signal]:
-        withdrawals = blocks.log_table.at(blocks.log_table.rows(WITHDRAWAL_TOPIC, words=1))
+    def inspect(self, batch: DecodedBatch) -> Iterator[RuleSignal]:
+        withdrawals = batch.logs.at(batch.logs.rows(WITHDRAWAL_TOPIC, words=1))
         if not (withdrawals or self._funded):
             return
         transactions = {(log.block, log.hash): log for log in withdrawals}.values()
-        moves = (move for log in transactions for move in blocks.moves_beside(log))
-        payments = {(it.block, it.hash, it.sender, it.recipient): it for it in moves}
-        events: list[Log | Move] = [*withdrawals, *self._signed(blocks, withdrawals)]
+        flows = (flow for log in transactions for flow in batch.transaction_flows(log))
+        payments = {(it.block, it.hash, it.sender, it.recipient): it for it in flows}
+        events: list[Log | Flow] = [*withdrawals, *self._signed(batch, withdrawals)]
         # An account may send its own withdrawal, so a transaction's logs come first.
         for event in sorted(events, key=lambda event: event.place[:2]):
             if isinstance(event, Log):
                 parties = event.address, event.unindexed_party(0)
                 self._note(event, payments.get((event.block, event.hash, *parties)))
                 continue
-            yield from self._first_use(event, blocks)
-            if event.way is Way.CREATION:
+            yield from self._first_use(event, batch)
+            if event.kind is FlowKind.CREATION:
                 yield from self._deployment(event)
 
-    def _signed(self, blocks: Blocks, withdrawals: list[Log]) -> list[Move]:
+    def _signed(self, batch: DecodedBatch, withdrawals: list[Log]) -> list[Flow]:
         """Every creation, and the transactions of whoever may have been funded."""
-        ways, senders = blocks.moves["way"], blocks.senders
+        kinds, senders = batch.flows["kind"], as_bytes(batch.flows["sender"])
         funded = self._funded.keys & senders | {log.unindexed_party(0) for log in withdrawals}
-        wanted = ways == Way.CREATION
+        wanted = kinds == FlowKind.CREATION
         if funded:
-            wanted |= (ways == Way.TRANSACTION) & np.array([it in funded for it in senders], bool)
-        return blocks.pick(np.flatnonzero(wanted))
+            wanted |= (kinds == FlowKind.TRANSACTION) & np.array(
+                [it in funded for it in senders], bool
+            )
+        return batch.flows_at(np.flatnonzero(wanted))
 
-    def _note(self, log: Log, paid: Move | None) -> None:
+    def _note(self, log: Log, paid: Flow | None) -> None:
         account = log.unindexed_party(0)
         held = self._funded.get(account)
         if held and (held.was_told or held.is_proven):
@@ -82,7 +86,7 @@ class MixerFunding(Rule[MixerFundingOptions]):
         is_proven = log.address in POOLS[self.chain] or paid is not None
         # Without traces, neither the asset nor the amount is known.
         asset = asset_name(self.chain, paid.asset if paid else log.address)
-        transfer = Transfer(
+        transfer = CitedFlow(
             *(to_hex(log.hash) if log.hash else None, log.block, log.time),
             *(to_hex(log.address), to_hex(account), paid.value if paid else 0),
         )
@@ -90,28 +94,28 @@ class MixerFunding(Rule[MixerFundingOptions]):
         funding = Funding(log.address, relayer, Evidence("withdrawal", asset, transfer), is_proven)
         self._funded.put(account, funding, log.block)
 
-    def _first_use(self, move: Move, blocks: Blocks) -> Iterator[Signal]:
-        account, funding = move.sender, self._funded.get(move.sender)
+    def _first_use(self, flow: Flow, batch: DecodedBatch) -> Iterator[RuleSignal]:
+        account, funding = flow.sender, self._funded.get(flow.sender)
         if not funding or funding.was_told:
             return
         origin, withdrawn = (
-            Cast(self.origins, move, [account])[account],
+            PartyOrigins(self.origins, flow, [account])[account],
             funding.withdrawal.transfer,
         )
         if (
             origin.is_older
-            or (blocks.call_of(move).nonce or 0) > self.options.highest_nonce
+            or (batch.transaction_details(flow).nonce or 0) > self.options.highest_nonce
             or withdrawn.block_timestamp - origin.first_time > self.options.new_days * DAY_SECONDS
             or (origin.funder and not funding.is_proven)
         ):
-            self._funded.forget(account, move.block)
+            self._funded.remove(account, flow.block)
             return
-        self._funded.put(account, funding._replace(was_told=True), move.block)
+        self._funded.put(account, replace(funding, was_told=True), flow.block)
         mixer = "Tornado Cash" if funding.pool in POOLS[self.chain] else "a copy of Tornado Cash"
         yield self.signal(
-            move,
+            flow,
             kind="withdrawal",
-            stage=Stage.FUNDING,
+            phase=AttackPhase.FUNDING,
             severity=Severity.INFORMATIONAL,
             headline=f"Mixer funding of {to_hex(account)}",
             reason=f"The new account {to_hex(account)} was funded from {to_hex(funding.pool)}, "
@@ -124,11 +128,11 @@ class MixerFunding(Rule[MixerFundingOptions]):
             evidence=[funding.withdrawal],
         )
 
-    def _deployment(self, creation: Move) -> Iterator[Signal]:
+    def _deployment(self, creation: Flow) -> Iterator[RuleSignal]:
         deployer, contract = creation.sender, creation.recipient
         funded = deployer
         if deployer not in self._funded.keys:
-            funded = Cast(self.origins, creation, [deployer]).parent(deployer) or deployer
+            funded = PartyOrigins(self.origins, creation, [deployer]).parent(deployer) or deployer
         funding = self._funded.get(funded)
         if not (funding and funding.was_told):
             return
@@ -140,7 +144,7 @@ class MixerFunding(Rule[MixerFundingOptions]):
         yield self.signal(
             creation,
             kind="deployment",
-            stage=Stage.PREPARATION,
+            phase=AttackPhase.PREPARATION,
             severity=Severity.INFORMATIONAL,
             headline=f"Contract deployed by mixer-funded {to_hex(deployer)}",
             reason=f"{to_hex(deployer)}, which a mixer funded{through}, deployed {deployed}.",

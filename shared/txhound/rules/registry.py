@@ -14,7 +14,7 @@ from txhound.rules.laundering.rule import Laundering
 from txhound.rules.mixer_funding import MixerFunding
 from txhound.rules.poisoning.rule import AddressPoisoning
 from txhound.rules.rug_pull.rule import RugPull
-from txhound.rules.rule import Options, Rule
+from txhound.rules.rule import Rule, RuleOptions
 
 RULES: list[type[Rule[Any]]] = [
     AddressPoisoning,
@@ -28,7 +28,9 @@ RULES: list[type[Rule[Any]]] = [
 ]
 
 
-def configured(tables: Mapping[str, Mapping[str, Any]]) -> list[tuple[type[Rule[Any]], Options]]:
+def configured(
+    tables: Mapping[str, Mapping[str, Any]],
+) -> list[tuple[type[Rule[Any]], RuleOptions]]:
     """The rules that the `rules` setting leaves on. Raises InputError for a bad option."""
     names = [rule.name for rule in RULES]
     given = {name.lower().replace("_", "-"): table for name, table in tables.items()}
@@ -38,7 +40,7 @@ def configured(tables: Mapping[str, Mapping[str, Any]]) -> list[tuple[type[Rule[
     return [(rule, options) for rule, options in chosen if options.enabled]
 
 
-def _options(rule: type[Rule[Any]], table: Mapping[str, Any]) -> Options:
+def _options(rule: type[Rule[Any]], table: Mapping[str, Any]) -> RuleOptions:
     try:
         return rule.options_type.model_validate(table)
     except ValidationError as error:

@@ -1,21 +1,20 @@
 """Following money from a suspect: where a trail goes on, where it ends, and how much is told."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from txhound.alerts.signal import Role
 from txhound.chain.clock import DAY_SECONDS
+from txhound.chain.decoded import DecodedBatch
+from txhound.chain.flows import Flow, FlowKind
 from txhound.chain.mixers import POOLS, ROUTERS
-from txhound.rules.blocks import Blocks
-from txhound.rules.moves import Move, Way
 from txhound.rules.rule import Rule
 
 
-@dataclass(frozen=True)
-class _Day:
+class _Day(Struct, frozen=True):
     since: int
     signals: int
     largest: float
@@ -37,28 +36,32 @@ class Quota:
         return True
 
 
-def signed_by_sender(blocks: Blocks) -> NDArray[np.bool_]:
+def signed_by_sender(batch: DecodedBatch) -> NDArray[np.bool_]:
     """Moves of some amount of a token, which their sender did ask for."""
-    moves = blocks.moves
-    signed = (moves["way"] == Way.TOKEN) & (moves["amount"] > 0)
-    signed[signed] = (moves["signer"][signed] == moves["sender"][signed]).all(axis=1)
+    flows = batch.flows
+    signed = (flows["kind"] == FlowKind.TOKEN) & (flows["amount"] > 0)
+    signed[signed] = (flows["signer"][signed] == flows["sender"][signed]).all(axis=1)
     return np.asarray(signed)
 
 
-def role_of(rule: Rule[Any], blocks: Blocks, move: Move, party: bytes) -> Role | None:
+def role_of(rule: Rule[Any], batch: DecodedBatch, flow: Flow, party: bytes) -> Role | None:
     """That of a party at which a trail ends: a service or a contract. None for a plain account."""
     if party in POOLS[rule.chain] or party in ROUTERS[rule.chain]:
         return Role.CONTRACT
-    origin = rule.origins.at(party, move.block)
-    if rule.roster.is_cleared(party, move.time) or (origin and origin.is_hub):
+    origin = rule.origins.at(party, flow.block)
+    if rule.label_index.is_cleared(party, flow.time) or (origin and origin.is_hub):
         return Role.SERVICE
     if origin and origin.is_plain:
         return None
     if origin and origin.is_contract:
         return Role.CONTRACT
-    if party == move.recipient:
+    if party == flow.recipient:
         # Only code can pass on within the transaction that pays it, or log a token's moves for it.
-        is_called = party == move.called and len(blocks.moves_beside(move)) > 1
-        if move.way is Way.CREATION or is_called or party in blocks.parties_beside(move).senders:
+        is_called = party == flow.called and len(batch.transaction_flows(flow)) > 1
+        if (
+            flow.kind is FlowKind.CREATION
+            or is_called
+            or party in batch.transaction_parties(flow).senders
+        ):
             return Role.CONTRACT
     return None

@@ -8,7 +8,7 @@ from txhound.errors import InputError
 from txhound.simulator.actors import exchanges, merchants, projects, tokens, users
 from txhound.simulator.attacks import phishing, poisoning, rug_pulls
 from txhound.simulator.ledger import DAY_SECONDS
-from txhound.simulator.roles import IS_FRAUD, IS_FRAUD_TOKEN, Role
+from txhound.simulator.roles import IS_FRAUD, IS_FRAUD_TOKEN, ActorRole
 from txhound.simulator.world import Scenario, World
 
 # Each may rely on those before it.
@@ -27,7 +27,7 @@ _CAST = (
 @dataclass(frozen=True)
 class Simulation:
     records: ChainBatch
-    roles: Mapping[bytes, Role]
+    roles: Mapping[bytes, ActorRole]
     labels: Mapping[bytes, bool]
     """True for planted fraud collectors and False for ordinary wallets. The rest have none."""
     token_labels: Mapping[bytes, bool]
@@ -75,5 +75,5 @@ def simulate(
     )
 
 
-def _labels(world: World, is_fraud: Mapping[Role, bool]) -> dict[bytes, bool]:
+def _labels(world: World, is_fraud: Mapping[ActorRole, bool]) -> dict[bytes, bool]:
     return {address: is_fraud[role] for address, role in world.roles.items() if role in is_fraud}

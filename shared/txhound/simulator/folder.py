@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from txhound.atomic import atomic_write
 from txhound.chain.addresses import to_hex
 from txhound.errors import InputError
 from txhound.simulator.chain import Simulation
+from txhound.state.atomic import atomic_write
 
 _TRANSACTION_NAMES = {
     "transaction_hash": "hash",

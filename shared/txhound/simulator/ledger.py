@@ -5,7 +5,7 @@ import random
 from collections import defaultdict
 from dataclasses import dataclass
 
-from txhound.simulator.recorder import Recorder
+from txhound.simulator.recorder import RecordBuilder
 
 ZERO_ADDRESS = bytes(20)
 DAY_SECONDS = 86_400
@@ -17,7 +17,7 @@ _MAX_GAS_PRICE_WEI = 20 * 10**9
 
 
 @dataclass(frozen=True)
-class Call:
+class SimulatedCall:
     selector: bytes
     gas: int
     gas_used: int
@@ -27,22 +27,22 @@ class Call:
         return self.gas * _MAX_GAS_PRICE_WEI
 
 
-PAYMENT = Call(b"", 21_000, 21_000)
-CREATION = Call(bytes.fromhex("60806040"), 1_400_000, 1_150_000)
+PAYMENT = SimulatedCall(b"", 21_000, 21_000)
+CREATION = SimulatedCall(bytes.fromhex("60806040"), 1_400_000, 1_150_000)
 
 
 class Ledger:
     def __init__(self, rng: random.Random) -> None:
         self.now_seconds = 0.0
         """Since the first block."""
-        self.recorder = Recorder(rng)
+        self.recorder = RecordBuilder(rng)
         self.balances_wei: defaultdict[bytes, int] = defaultdict(int)
         self.holdings: defaultdict[tuple[bytes, bytes], int] = defaultdict(int)
         """Token units, by token and owner."""
         self._nonces: defaultdict[bytes, int] = defaultdict(int)
         self._rng = rng
 
-    def spendable_wei(self, sender: bytes, call: Call = PAYMENT) -> int:
+    def spendable_wei(self, sender: bytes, call: SimulatedCall = PAYMENT) -> int:
         """The most that `sender` can be sure to send with `call`; negative without the fee."""
         return self.balances_wei[sender] - call.max_fee_wei
 
@@ -51,7 +51,7 @@ class Ledger:
         sender: bytes,
         recipient: bytes,
         value_wei: int = 0,
-        call: Call = PAYMENT,
+        call: SimulatedCall = PAYMENT,
         *,
         reverts: bool = False,
     ) -> bool:
@@ -87,7 +87,7 @@ class Ledger:
         sender: bytes,
         recipient: bytes | None,
         value_wei: int,
-        call: Call,
+        call: SimulatedCall,
         succeeded: bool,
         contract: bytes | None,
     ) -> None:

@@ -46,7 +46,7 @@ class _Rows:
             self._pending.clear()
 
 
-class Recorder:
+class RecordBuilder:
     """Gives each event its place in the chain. Transfers belong to the latest transaction."""
 
     def __init__(self, rng: random.Random) -> None:

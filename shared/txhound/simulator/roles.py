@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 
-class Role(StrEnum):
+class ActorRole(StrEnum):
     USER = "user"
     MERCHANT = "merchant"
     EXCHANGE = "exchange"
@@ -25,10 +25,10 @@ class Role(StrEnum):
 
 # Contracts and accomplices get no label: a wallet model is neither right nor wrong to flag them.
 IS_FRAUD = {
-    Role.PHISHING_COLLECTOR: True,
-    Role.USER: False,
-    Role.MERCHANT: False,
-    Role.EXCHANGE: False,
-    Role.DEPOSIT_ADDRESS: False,
+    ActorRole.PHISHING_COLLECTOR: True,
+    ActorRole.USER: False,
+    ActorRole.MERCHANT: False,
+    ActorRole.EXCHANGE: False,
+    ActorRole.DEPOSIT_ADDRESS: False,
 }
-IS_FRAUD_TOKEN = {Role.RUG_TOKEN: True, Role.HONEST_TOKEN: False}
+IS_FRAUD_TOKEN = {ActorRole.RUG_TOKEN: True, ActorRole.HONEST_TOKEN: False}

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from txhound.simulator.ledger import Ledger
 from txhound.simulator.recorder import BLOCK_SECONDS
-from txhound.simulator.roles import Role
+from txhound.simulator.roles import ActorRole
 
 Script = Iterator[float]
 """An actor's life: it acts on the ledger, then yields the seconds until it acts again."""
@@ -59,7 +59,7 @@ class World:
         self.scenario = scenario
         self.rng = random.Random(seed)
         self.ledger = Ledger(self.rng)
-        self.roles: dict[bytes, Role] = {}
+        self.roles: dict[bytes, ActorRole] = {}
         self.exchanges: list[bytes] = []
         self.deposit_addresses: dict[bytes, bytes] = {}
         self.routers: list[bytes] = []
@@ -70,7 +70,7 @@ class World:
         self._agenda: list[tuple[float, int, Script]] = []
         self._tie_breakers = itertools.count()
 
-    def new_address(self, role: Role) -> bytes:
+    def new_address(self, role: ActorRole) -> bytes:
         address = self.rng.randbytes(20)
         self.roles[address] = role
         return address

@@ -11,10 +11,10 @@ import polars as pl
 import pyarrow as pa
 
 from txhound.chain import records
-from txhound.sources.report import Origin
+from txhound.sources.report import RowOrigin
 
 
-class Kind(Enum):
+class FragmentKind(Enum):
     TRANSACTIONS = auto()
     INTERNAL_TRANSFERS = auto()
     LOGS = auto()
@@ -25,10 +25,10 @@ class Kind(Enum):
 
 
 RECORD_SCHEMAS = {
-    Kind.TRANSACTIONS: records.TRANSACTIONS,
-    Kind.INTERNAL_TRANSFERS: records.INTERNAL_TRANSFERS,
-    Kind.LOGS: records.LOGS,
-    Kind.TOKEN_TRANSFERS: records.TOKEN_TRANSFERS,
+    FragmentKind.TRANSACTIONS: records.TRANSACTIONS,
+    FragmentKind.INTERNAL_TRANSFERS: records.INTERNAL_TRANSFERS,
+    FragmentKind.LOGS: records.LOGS,
+    FragmentKind.TOKEN_TRANSFERS: records.TOKEN_TRANSFERS,
 }
 RECEIPT_COLUMNS = ("transaction_index", "gas_price", "gas_used", "succeeded", "contract_address")
 BOOKKEEPING = ("file", "row", "rounded")
@@ -44,13 +44,13 @@ def _schema(source: pa.Schema, *names: str) -> pa.Schema:
 
 SCHEMAS = {
     **{kind: _schema(schema) for kind, schema in RECORD_SCHEMAS.items()},
-    Kind.RECEIPTS: _schema(records.TRANSACTIONS, "transaction_hash", *RECEIPT_COLUMNS),
-    Kind.FAILED_CALLS: _schema(
+    FragmentKind.RECEIPTS: _schema(records.TRANSACTIONS, "transaction_hash", *RECEIPT_COLUMNS),
+    FragmentKind.FAILED_CALLS: _schema(
         records.INTERNAL_TRANSFERS,
         *("block_number", "transaction_index", "transaction_hash", "trace_address"),
     ),
     # The two times differ only for a date such as 1/2/2024, which a whole file must settle.
-    Kind.BLOCKS: _schema(
+    FragmentKind.BLOCKS: _schema(
         pa.schema(
             {
                 "block_number": pa.int64(),
@@ -65,17 +65,17 @@ SCHEMAS = {
 
 class Fragments:
     def __init__(self) -> None:
-        self.chain_ids: dict[int, Origin] = {}
-        self._tables: dict[Kind, list[pa.Table]] = {}
+        self.chain_ids: dict[int, RowOrigin] = {}
+        self._tables: dict[FragmentKind, list[pa.Table]] = {}
 
     @property
-    def kinds(self) -> set[Kind]:
+    def kinds(self) -> set[FragmentKind]:
         return set(self._tables)
 
-    def add(self, kind: Kind, table: pa.Table) -> None:
+    def add(self, kind: FragmentKind, table: pa.Table) -> None:
         self._tables.setdefault(kind, []).append(conform(table, SCHEMAS[kind]))
 
-    def take(self, kind: Kind) -> pa.Table:
+    def take(self, kind: FragmentKind) -> pa.Table:
         """Hands over all fragments of a kind, so that their memory goes when the caller is done."""
         return pa.concat_tables(self._tables.pop(kind, None) or [SCHEMAS[kind].empty_table()])
 
@@ -90,9 +90,9 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
     return pa.table(columns, schema=schema)
 
 
-def origin_of(row: dict[str, Any]) -> Origin:
-    return Origin(row["file"], row["row"])
+def origin_of(row: dict[str, Any]) -> RowOrigin:
+    return RowOrigin(row["file"], row["row"])
 
 
-def first_origin(rows: pl.DataFrame) -> Origin:
-    return Origin(*rows.select("file", "row").sort("file", "row").row(0))
+def first_origin(rows: pl.DataFrame) -> RowOrigin:
+    return RowOrigin(*rows.select("file", "row").sort("file", "row").row(0))

@@ -21,11 +21,11 @@ from txhound.sources.formats import recording
 from txhound.sources.fragments import RECORD_SCHEMAS, Fragments
 from txhound.sources.intake import Intake
 from txhound.sources.merging.assembly import assemble
-from txhound.sources.report import Report
+from txhound.sources.report import ReadReport
 from txhound.sources.source import OpenSource
 from txhound.sources.spilling.assembly import assemble_on_disk
 from txhound.sources.spilling.overflow import OverflowingFragments
-from txhound.sources.stretches import Stretch
+from txhound.sources.stretches import HistorySegment
 from txhound.sources.totals import Totals
 
 _NONE_LEFT = "With the bad rows skipped, nothing is left"
@@ -35,7 +35,7 @@ _NONE_LEFT = "With the bad rows skipped, nothing is left"
 class History:
     """A `Source` whose input has all been read and checked. It can be gone through many times."""
 
-    stretches: Sequence[Stretch] = (Stretch.in_memory(ChainBatch()),)
+    stretches: Sequence[HistorySegment] = (HistorySegment.in_memory(ChainBatch()),)
     skipped: int = 0
     files: tuple[Path, ...] = ()
     notes: tuple[str, ...] = ()
@@ -57,7 +57,7 @@ class History:
         for stretch in self._between(first_block, last_block):
             yield from stretch.load().split(rows)
 
-    def _between(self, first_block: int, last_block: int | None) -> Iterator[Stretch]:
+    def _between(self, first_block: int, last_block: int | None) -> Iterator[HistorySegment]:
         return filter(None, (part.between(first_block, last_block) for part in self.stretches))
 
 
@@ -92,7 +92,7 @@ def read_history(
 
     Raises InputError, with file, row and cause, for anything that the user can fix.
     """
-    report = Report(skip_bad_rows)
+    report = ReadReport(skip_bad_rows)
     fragments = OverflowingFragments(memory_rows, temp_dir)
     without_rows = []
     for path in find_files(paths, report):
@@ -109,7 +109,7 @@ def read_history(
     if fragments.has_overflowed:
         stretches = assemble_on_disk(fragments, chain or named_chain, report)
     else:
-        stretches = [Stretch.in_memory(assemble(fragments, chain or named_chain, report))]
+        stretches = [HistorySegment.in_memory(assemble(fragments, chain or named_chain, report))]
     if not any(stretch.totals.rows for stretch in stretches):
         report.raise_first_bad_row(_NONE_LEFT)
     return History(stretches, report.skipped, tuple(report.files), report.lines(), named_chain)
@@ -129,7 +129,7 @@ def _read_file(intake: Intake) -> None:
     intake.report.stop_at_bad_row()
 
 
-def _nothing_to_read(report: Report, without_rows: list[Path]) -> InputError:
+def _nothing_to_read(report: ReadReport, without_rows: list[Path]) -> InputError:
     report.raise_first_bad_row(_NONE_LEFT)
     with_rows = sorted(set(report.files) - set(without_rows))
     if not with_rows:
@@ -141,7 +141,7 @@ def _nothing_to_read(report: Report, without_rows: list[Path]) -> InputError:
     )
 
 
-def _named_chain(fragments: Fragments, expected: Chain | None, report: Report) -> Chain | None:
+def _named_chain(fragments: Fragments, expected: Chain | None, report: ReadReport) -> Chain | None:
     named = sorted(
         (fragments.chain_ids[network.chain_id], chain)
         for chain, network in NETWORKS.items()

@@ -6,12 +6,12 @@ import polars as pl
 
 from txhound.sources.cells.chunk import Chunk, Heading
 from txhound.sources.formats.layout import Layout
-from txhound.sources.fragments import SCHEMAS, Fragments, Kind
-from txhound.sources.report import Origin, Report
+from txhound.sources.fragments import SCHEMAS, FragmentKind, Fragments
+from txhound.sources.report import ReadReport, RowOrigin
 
 
 class Intake:
-    def __init__(self, path: Path, fragments: Fragments, report: Report) -> None:
+    def __init__(self, path: Path, fragments: Fragments, report: ReadReport) -> None:
         self.path = path
         self.file = report.begin(path)
         self.fragments = fragments
@@ -29,9 +29,11 @@ class Intake:
         for chain_id, origin in chunk.chain_ids.items():
             self.name_chain(chain_id, origin)
 
-    def name_chain(self, chain_id: int, origin: Origin) -> None:
+    def name_chain(self, chain_id: int, origin: RowOrigin) -> None:
         self.fragments.chain_ids.setdefault(chain_id, origin)
 
     def add_empty_history(self) -> None:
         """The source says that nothing happened, which is not the same as saying nothing."""
-        self.fragments.add(Kind.TRANSACTIONS, SCHEMAS[Kind.TRANSACTIONS].empty_table())
+        self.fragments.add(
+            FragmentKind.TRANSACTIONS, SCHEMAS[FragmentKind.TRANSACTIONS].empty_table()
+        )

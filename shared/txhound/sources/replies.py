@@ -7,7 +7,7 @@ from txhound.chain.records import ChainBatch
 from txhound.sources.formats.json_rpc import Decoder
 from txhound.sources.fragments import Fragments
 from txhound.sources.merging.assembly import assemble
-from txhound.sources.report import Report
+from txhound.sources.report import ReadReport
 
 
 def decode_results(results: Iterable[object]) -> Decoder:
@@ -27,6 +27,6 @@ def records_of(decoded: Sequence[Decoder]) -> ChainBatch:
     return assemble(fragments, None, report)
 
 
-def _begin() -> tuple[Report, Decoder]:
-    report = Report()
+def _begin() -> tuple[ReadReport, Decoder]:
+    report = ReadReport()
     return report, Decoder(report.begin(Path("node")), report)

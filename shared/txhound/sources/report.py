@@ -15,7 +15,7 @@ def quoted(cell: object) -> str:
 
 
 @dataclass(frozen=True, order=True)
-class Origin:
+class RowOrigin:
     file: int
     """An index into `Report.files`."""
     row: int
@@ -24,11 +24,11 @@ class Origin:
 @dataclass
 class _Tally:
     count: int
-    first: Origin
+    first: RowOrigin
     example: str
 
 
-class Report:
+class ReadReport:
     def __init__(self, skip_bad_rows: bool = False) -> None:
         self.files: list[Path] = []
         self._skip_bad_rows = skip_bad_rows
@@ -49,15 +49,15 @@ class Report:
         self.files.append(path)
         return len(self.files) - 1
 
-    def reject(self, cause: str, first: Origin, count: int = 1, example: str = "") -> None:
+    def reject(self, cause: str, first: RowOrigin, count: int = 1, example: str = "") -> None:
         """Records bad rows. `cause` is what they share; `example` belongs to the first alone."""
         _add(self._bad, cause, _Tally(count, first, example))
 
-    def drop(self, cause: str, first: Origin, count: int = 1) -> None:
+    def drop(self, cause: str, first: RowOrigin, count: int = 1) -> None:
         """Records rows that count as skipped, but are no fault of the file."""
         _add(self._dropped, cause, _Tally(count, first, ""))
 
-    def remark(self, text: str, first: Origin, count: int = 1) -> None:
+    def remark(self, text: str, first: RowOrigin, count: int = 1) -> None:
         _add(self._remarks, text, _Tally(count, first, ""))
 
     def note(self, line: str) -> None:
@@ -77,10 +77,10 @@ class Report:
             example = f": {tally.example}" if tally.example else ""
             raise self.error(f"{cause}{example}. {advice}", tally.first)
 
-    def error(self, cause: str, origin: Origin) -> InputError:
+    def error(self, cause: str, origin: RowOrigin) -> InputError:
         return InputError(cause, self.files[origin.file], origin.row)
 
-    def place(self, origin: Origin) -> str:
+    def place(self, origin: RowOrigin) -> str:
         return f"{self.files[origin.file]}, row {origin.row}"
 
     def lines(self) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from txhound.sources.totals import Totals
 
 
 @dataclass(frozen=True)
-class Stretch:
+class HistorySegment:
     totals: Totals
     load: Callable[[], ChainBatch]
 
@@ -17,7 +17,7 @@ class Stretch:
     def in_memory(cls, records: ChainBatch) -> Self:
         return cls(Totals.of(records), lambda: records)
 
-    def between(self, first_block: int, last_block: int | None) -> "Stretch | None":
+    def between(self, first_block: int, last_block: int | None) -> "HistorySegment | None":
         """None if nothing is left. Loads the records only where a bound falls among them."""
         first, last = self.totals.first_block, self.totals.last_block
         if first is None or last is None:
@@ -31,4 +31,4 @@ class Stretch:
         def load() -> ChainBatch:
             return self.load().between(first_block, end)
 
-        return Stretch(Totals.of(load()), load)
+        return HistorySegment(Totals.of(load()), load)

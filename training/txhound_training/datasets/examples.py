@@ -8,10 +8,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from txhound.features.graph import ModelInputs
+from txhound.wallets.tensors import ModelInputs
 
 
-class Label(IntEnum):
+class ExampleLabel(IntEnum):
     UNLABELLED = -1
     BENIGN = 0
     FRAUD = 1
@@ -48,11 +48,11 @@ class Examples:
 
     @property
     def is_fraud(self) -> NDArray[np.bool_]:
-        return np.asarray(self.about["label"] == Label.FRAUD)
+        return np.asarray(self.about["label"] == ExampleLabel.FRAUD)
 
     @property
     def is_labelled(self) -> NDArray[np.bool_]:
-        return np.asarray(self.about["label"] != Label.UNLABELLED)
+        return np.asarray(self.about["label"] != ExampleLabel.UNLABELLED)
 
     def wallet_numbers(self) -> NDArray[np.intp]:
         """The same number for all examples of one wallet in one folder."""

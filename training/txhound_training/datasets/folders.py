@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
-from txhound.features.definition import Extra
 from txhound.sources.history import read_history
+from txhound.wallets.definition import OptionalData
 from txhound_training.datasets.labels import LABELS_FILE, folder_labels, is_labelled
 
 
@@ -33,12 +33,12 @@ class LabelledFolder:
         return len(tokens) > len((signers | holders) - tokens)
 
     @property
-    def extras(self) -> set[Extra]:
+    def extras(self) -> set[OptionalData]:
         transactions = self.records.transactions
         present = {
-            Extra.GAS: transactions["gas_used"].null_count < len(transactions),
-            Extra.STATUS: pc.all(transactions["succeeded"]).as_py() is False,
-            Extra.TOKENS: len(self.records.token_transfers) > 0,
+            OptionalData.GAS: transactions["gas_used"].null_count < len(transactions),
+            OptionalData.STATUS: pc.all(transactions["succeeded"]).as_py() is False,
+            OptionalData.TOKENS: len(self.records.token_transfers) > 0,
         }
         return {extra for extra, is_present in present.items() if is_present}
 

@@ -9,12 +9,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from rich.progress import Progress
 
+from txhound.chain.columns import Records, address_words, addresses_of
+from txhound.chain.decoded import DecodedBatch
 from txhound.chain.networks import Chain
 from txhound.chain.records import ADDRESS, ChainBatch
-from txhound.features.graph import ModelInputs
-from txhound.features.layout import WALLET, Records, address_words, addresses_of
-from txhound.features.stage import FeatureStage
-from txhound_training.datasets.examples import ABOUT, Examples, Label
+from txhound.wallets.layout import WALLET
+from txhound.wallets.stage import WalletStage
+from txhound.wallets.tensors import ModelInputs
+from txhound_training.datasets.examples import ABOUT, ExampleLabel, Examples
 from txhound_training.datasets.folders import LabelledFolder
 from txhound_training.datasets.split import PARTS, part_of
 from txhound_training.datasets.views import View
@@ -23,7 +25,7 @@ _BATCH_ROWS = 50_000
 
 
 @dataclass(frozen=True)
-class Replayed:
+class ReplayedWallets:
     examples: Examples
     unlabelled_wallets: NDArray[np.intp]
     """[folders, PARTS]: how many were tracked, with those that never reached a milestone."""
@@ -36,7 +38,7 @@ def replay_folders(
     feature_names: Sequence[str],
     progress: Progress,
     view: View = View.WHOLE,
-) -> Replayed:
+) -> ReplayedWallets:
     """The wallets in `parts` at each milestone, and labelled ones at their last activity too.
 
     Each part is replayed without the histories of the other parts' labelled wallets. A crawl
@@ -49,9 +51,9 @@ def replay_folders(
     for number, folder in enumerate(progress.track(folders, description="Computing features")):
         for part in parts:
             wallets = {address for address in folder.labels if part_of(address) == part}
-            stage = _stage(folder.records, chain)
+            stage = _stage(folder.records)
             records = view.of(part_history(folder, wallets), sorted(wallets))
-            for milestones in _milestones(stage, records, wallets.__contains__):
+            for milestones in _milestones(stage, records, chain, wallets.__contains__):
                 pieces.append(_examples(milestones, folder, number, feature_names, is_last=False))
             last = _last_states(stage, sorted(wallets))
             pieces.append(_examples(last, folder, number, feature_names, is_last=True))
@@ -62,17 +64,17 @@ def replay_folders(
         def is_background(address: bytes) -> bool:
             return address not in labelled_anywhere and part_of(address) in parts
 
-        stage = _stage(folder.records, chain)
-        for milestones in _milestones(stage, folder.records, is_background):
+        stage = _stage(folder.records)
+        for milestones in _milestones(stage, folder.records, chain, is_background):
             pieces.append(_examples(milestones, folder, number, feature_names, is_last=False))
-        tracked = [part_of(a) for a in addresses_of(stage.wallets) if is_background(a)]
+        tracked = [part_of(a) for a in addresses_of(stage.records) if is_background(a)]
         unlabelled_wallets.append([tracked.count(part) for part in PARTS])
-    return Replayed(Examples.joined(pieces), np.array(unlabelled_wallets))
+    return ReplayedWallets(Examples.joined(pieces), np.array(unlabelled_wallets))
 
 
-def _stage(records: ChainBatch, chain: Chain) -> FeatureStage:
+def _stage(records: ChainBatch) -> WalletStage:
     """With room for every address, so that no history is cut short by eviction."""
-    return FeatureStage(chain, max_addresses=3 * records.rows)
+    return WalletStage(max_addresses=3 * records.rows)
 
 
 def part_history(folder: LabelledFolder, wallets: Set[bytes]) -> ChainBatch:
@@ -98,14 +100,14 @@ def _involves(table: pa.Table, addresses: Iterable[bytes]) -> pa.ChunkedArray:
 
 
 def _milestones(
-    stage: FeatureStage, records: ChainBatch, wanted: Callable[[bytes], bool]
+    stage: WalletStage, records: ChainBatch, chain: Chain, wanted: Callable[[bytes], bool]
 ) -> Iterator[Records]:
     for batch in records.split(_BATCH_ROWS):
-        milestones = stage.process(batch).milestones
+        milestones = stage.process(DecodedBatch(batch, chain)).milestones
         yield milestones[np.fromiter(map(wanted, addresses_of(milestones)), np.bool_)]
 
 
-def _last_states(stage: FeatureStage, addresses: list[bytes]) -> Records:
+def _last_states(stage: WalletStage, addresses: list[bytes]) -> Records:
     """Blank for a wallet that never did anything, as in `--scores`."""
     wallets = np.zeros(len(addresses), WALLET)
     wallets["address"] = address_words(addresses)
@@ -122,6 +124,6 @@ def _examples(
     about = np.empty(len(wallets), ABOUT)
     about["address"], about["folder"], about["is_last"] = addresses, number, is_last
     about["part"] = [part_of(address) for address in addresses]
-    about["label"] = [folder.labels.get(address, Label.UNLABELLED) for address in addresses]
+    about["label"] = [folder.labels.get(address, ExampleLabel.UNLABELLED) for address in addresses]
     about["activity"], about["received"] = wallets["activity"], wallets["incoming"]["total"]
     return Examples(ModelInputs.of(wallets, names), about)

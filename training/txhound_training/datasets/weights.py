@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from txhound_training.datasets.examples import Examples, Label
+from txhound_training.datasets.examples import ExampleLabel, Examples
 
 FRAUD_LAST_SHARE, BENIGN_LAST_SHARE = 0.4, 0.25
 """Of a wallet's weight, for its last activity. Its milestones, where alerts are raised, share
@@ -39,7 +39,7 @@ def example_weights(examples: Examples, newest_folder: int | None = None) -> NDA
     total = weights[examples.is_labelled].sum()
     for folder, label in np.unique(about[["folder", "label"]]).tolist():
         cell = (about["folder"] == folder) & (about["label"] == label)
-        share = UNLABELLED_SHARE if label == Label.UNLABELLED else 1
+        share = UNLABELLED_SHARE if label == ExampleLabel.UNLABELLED else 1
         weights[cell] *= share * weights[cell].sum() ** (SIZE_EXPONENT - 1)
     for side in (examples.is_fraud, ~examples.is_fraud):
         newest = side & examples.is_labelled & (about["folder"] == newest_folder)

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 from rich.progress import Progress
 
-from txhound.scoring.scorer import NO_EVIDENCE, sigmoid
+from txhound.models.wallet_scorer import NO_EVIDENCE, sigmoid
 from txhound_training.datasets.examples import Examples
 from txhound_training.datasets.split import HOLDOUT
 from txhound_training.datasets.weights import example_weights
-from txhound_training.evaluation.metrics import measure
-from txhound_training.evaluation.results import Transfer
-from txhound_training.models.trees import Trees
+from txhound_training.evaluation.results import CrossSetResult
+from txhound_training.metrics import measure
 from txhound_training.recipe import Recipe
+from txhound_training.wallets.trees import Trees
 
 
 def cross_set_results(
     examples: Examples, names: Sequence[str], seed: int, progress: Progress
-) -> list[Transfer]:
+) -> list[CrossSetResult]:
     """Fits trees on each folder alone, and on all but each one; tests on every holdout."""
     about, numbers = examples.about, range(len(names))
     choices = {name: [n] for n, name in enumerate(names)}
@@ -38,5 +38,5 @@ def cross_set_results(
         )
         rows = {name: tested.about["folder"] == n for n, name in enumerate(names)}
         figures = {name: measure(tested.is_fraud[r], scores[r], seed) for name, r in rows.items()}
-        results.append(Transfer(title, figures))
+        results.append(CrossSetResult(title, figures))
     return results

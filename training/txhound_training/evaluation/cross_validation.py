@@ -14,21 +14,21 @@ import typer
 from numpy.typing import NDArray
 from rich.progress import Progress
 
+from txhound.analysis.estimates import Estimate
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
-from txhound.estimates import Estimate
-from txhound.scoring.scorer import NO_EVIDENCE
+from txhound.models.wallet_scorer import NO_EVIDENCE
 from txhound_training.calibration import Logistic, alert_threshold
-from txhound_training.curriculum import Curriculum
 from txhound_training.datasets.examples import Examples
 from txhound_training.datasets.folders import read_folders
 from txhound_training.datasets.split import FOLDS
 from txhound_training.datasets.views import View
 from txhound_training.evaluation.headline import headline, headline_table
-from txhound_training.evaluation.report.blocks import Report, Section, to_markdown
+from txhound_training.evaluation.report.blocks import EvaluationReport, Section, to_markdown
 from txhound_training.evaluation.results import Headline
-from txhound_training.game.self_play import SelfPlay
 from txhound_training.recipe import Recipe
+from txhound_training.wallets.curriculum import Curriculum
+from txhound_training.wallets.self_play.self_play import SelfPlay
 
 Figures = list[dict[str, Headline]]
 """For each folder, by view."""
@@ -92,13 +92,13 @@ def judged(curriculum: Curriculum, logits: NDArray[np.float64]) -> Figures:
     return [{view.value: of(folder, view) for view in views} for folder in folders]
 
 
-def report(names: Sequence[str], each: Sequence[Figures]) -> Report:
+def report(names: Sequence[str], each: Sequence[Figures]) -> EvaluationReport:
     sections = []
     for name, runs in zip(names, zip(*each, strict=True), strict=True):
         means = {view: _mean([run[view] for run in runs]) for view in runs[0]}
         singly = {f"whole, repeat {n}": run[View.WHOLE] for n, run in enumerate(runs, start=1)}
         sections.append(Section(name, [headline_table(means | singly)]))
-    return Report(
+    return EvaluationReport(
         f"{len(FOLDS)}-fold cross-validation outside the holdout, {len(each)} times",
         "Figures and their 95% intervals are means over the repeats. Repeats test the same "
         "wallets, so they steady a figure but do not narrow its interval.",

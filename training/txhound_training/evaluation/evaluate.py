@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from rich.progress import Progress
 
-from txhound.bundles.bundle import Bundle
-from txhound.bundles.manifest import Manifest
+from txhound.analysis.estimates import Estimate, proportion
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
-from txhound.estimates import Estimate, proportion
-from txhound.scoring.scorer import NO_EVIDENCE, Scorer
-from txhound_training.datasets.examples import Examples, Label
+from txhound.models.bundle import Bundle
+from txhound.models.manifest import Manifest
+from txhound.models.wallet_scorer import NO_EVIDENCE, WalletScorer
+from txhound_training.datasets.examples import ExampleLabel, Examples
 from txhound_training.datasets.folders import LabelledFolder
 from txhound_training.datasets.replay import replay_folders
 from txhound_training.datasets.split import HOLDOUT, PARTS
@@ -22,9 +22,9 @@ from txhound_training.datasets.views import View
 from txhound_training.evaluation.cross_set import cross_set_results
 from txhound_training.evaluation.date_baseline import date_scores
 from txhound_training.evaluation.headline import headline
-from txhound_training.evaluation.metrics import measure
 from txhound_training.evaluation.report.curves import Curves
 from txhound_training.evaluation.results import Evaluation, FolderResult, Headline
+from txhound_training.metrics import measure
 
 FIRST_TRANSACTIONS = 5
 
@@ -45,7 +45,7 @@ class _Ends:
 
     def headline(self, folders: list[int], seed: int) -> Headline:
         rows = np.isin(self.about["folder"], folders)
-        is_fraud = self.about["label"][rows] == Label.FRAUD
+        is_fraud = self.about["label"][rows] == ExampleLabel.FRAUD
         return headline(is_fraud, self.scores[rows], self.flagged[rows], seed)
 
 
@@ -70,7 +70,7 @@ def evaluate(
     if not examples.is_labelled.any():
         raise InputError("no labelled wallet is in the holdout: see --all-wallets")
 
-    scorer = Scorer(bundle)
+    scorer = WalletScorer(bundle)
     scores = scorer.score_inputs(examples.inputs, examples.about["activity"] > 0)
     by_model = {"combined": scores.combined, **scores.by_model}
     whole = by_model | {"date only": _dates(examples, folders, with_last_date=True)}
@@ -145,7 +145,9 @@ def _shares(
     return {
         label.name.lower(): proportion(
             int(flagged[labels == label].sum()),
-            int(unlabelled_wallets if label == Label.UNLABELLED else (labels == label).sum()),
+            int(
+                unlabelled_wallets if label == ExampleLabel.UNLABELLED else (labels == label).sum()
+            ),
         )
-        for label in (Label.FRAUD, Label.BENIGN, Label.UNLABELLED)
+        for label in (ExampleLabel.FRAUD, ExampleLabel.BENIGN, ExampleLabel.UNLABELLED)
     }

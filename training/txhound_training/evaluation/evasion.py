@@ -9,23 +9,23 @@ from numpy.typing import NDArray
 from rich.progress import Progress
 from scipy.special import logit
 
-from txhound.bundles.bundle import Bundle
+from txhound.analysis.estimates import Estimate, proportion
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
-from txhound.estimates import Estimate, proportion
-from txhound.features.graph import ModelInputs
-from txhound.scoring.scorer import Scorer
-from txhound_training.datasets.examples import Examples, Label
+from txhound.models.bundle import Bundle
+from txhound.models.wallet_scorer import WalletScorer
+from txhound.wallets.tensors import ModelInputs
+from txhound_training.datasets.examples import ExampleLabel, Examples
 from txhound_training.datasets.folders import LabelledFolder
 from txhound_training.datasets.replay import replay_folders
 from txhound_training.datasets.split import HOLDOUT
-from txhound_training.evaluation.metrics import FALSE_POSITIVE_RATE
-from txhound_training.game.env import Casting
-from txhound_training.game.fraudster import Fraudster, Player, random_moves
-from txhound_training.game.histories import Histories
-from txhound_training.game.moves import Move
-from txhound_training.game.tables import ACTIONS, BUDGET, TURNS, Tables
+from txhound_training.metrics import FALSE_POSITIVE_RATE
 from txhound_training.recipe import ATTACK_STEPS
+from txhound_training.wallets.self_play.env import Casting
+from txhound_training.wallets.self_play.fraudster import Fraudster, Player, random_moves
+from txhound_training.wallets.self_play.histories import FraudHistories
+from txhound_training.wallets.self_play.moves import EvasionMove
+from txhound_training.wallets.self_play.tables import ACTIONS, BUDGET, TURNS, Tables
 
 TRIES = 8
 _SUREST = 1e-15
@@ -82,8 +82,10 @@ def measure_evasion(
     examples = replay_folders(
         folders, chain, parts, bundle.manifest.feature_names, progress
     ).examples
-    histories = Histories.of(folders, chain, parts)
-    benign = examples.take(examples.about["is_last"] & (examples.about["label"] == Label.BENIGN))
+    histories = FraudHistories.of(folders, chain, parts)
+    benign = examples.take(
+        examples.about["is_last"] & (examples.about["label"] == ExampleLabel.BENIGN)
+    )
     if not (len(benign) and len(histories)):
         raise InputError("an attack needs both fraud and benign wallets in the holdout")
     bar = progress.add_task("Attacking", total=None)
@@ -94,7 +96,7 @@ def measure_evasion(
 
 def attack(
     bundle: Bundle,
-    histories: Histories,
+    histories: FraudHistories,
     benign: Examples,
     folder_names: Sequence[str],
     fraudster_steps: int,
@@ -122,13 +124,17 @@ def attack(
         BUDGET,
         [recalls(folder_names[n], numbers == n) for n in np.unique(numbers)],
         recalls("all folders, pooled", numbers >= 0),
-        {move.name.lower(): round(float(ppo.mean_levels[move]), 2) for move in Move},
+        {move.name.lower(): round(float(ppo.mean_levels[move]), 2) for move in EvasionMove},
     )
 
 
 class _Target:
-    def __init__(self, bundle: Bundle, histories: Histories, benign: Examples) -> None:
-        self._scorer, self._manifest, self._histories = Scorer(bundle), bundle.manifest, histories
+    def __init__(self, bundle: Bundle, histories: FraudHistories, benign: Examples) -> None:
+        self._scorer, self._manifest, self._histories = (
+            WalletScorer(bundle),
+            bundle.manifest,
+            histories,
+        )
         logits, self._thresholds = self._logits(benign.inputs), np.empty(len(histories))
         for folder in np.unique(histories.about["folder"]):
             own = logits[benign.about["folder"] == folder]

@@ -1,11 +1,11 @@
 """An attack's results in words and tables."""
 
-from txhound.estimates import Estimate
+from txhound.analysis.estimates import Estimate
 from txhound_training.evaluation.evasion import Evasion, Recalls
-from txhound_training.evaluation.report.blocks import Report, Section, Table
+from txhound_training.evaluation.report.blocks import EvaluationReport, Section, Table
 
 
-def evasion_report(evasion: Evasion) -> Report:
+def evasion_report(evasion: Evasion) -> EvaluationReport:
     folders = evasion.folders + ([evasion.pooled] if len(evasion.folders) > 1 else [])
     recall = Table(
         ["Folder", "Frauds", "Clean", "Random search", "Greedy search", "PPO", "Best of the three"],
@@ -16,7 +16,7 @@ def evasion_report(evasion: Evasion) -> Report:
         [_row(f, f.alerted_clean, f.alerted_attacked) for f in folders],
     )
     levels = Table(list(evasion.mean_levels), [[f"{x:.2f}" for x in evasion.mean_levels.values()]])
-    return Report(
+    return EvaluationReport(
         f"Bundle {evasion.bundle_version} under attack",
         f"Each fraud wallet may spend {evasion.budget:.0%} of its takings on hiding. "
         "Brackets hold 95% intervals.",

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from txhound.estimates import Estimate, proportion
-from txhound_training.evaluation.metrics import measure
+from txhound.analysis.estimates import Estimate, proportion
 from txhound_training.evaluation.report.blocks import Table
 from txhound_training.evaluation.results import Headline
+from txhound_training.metrics import measure
 
 
 def headline(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from txhound.estimates import Estimate
+from txhound.analysis.estimates import Estimate
 from txhound_training.evaluation.report.curves import Curves
 
 Metrics = dict[str, Estimate]
@@ -34,7 +34,7 @@ class FolderResult:
 
 
 @dataclass(frozen=True)
-class Transfer:
+class CrossSetResult:
     """Trees that were fitted afresh on some folders, and tested on each."""
 
     trained_on: str
@@ -48,4 +48,4 @@ class Evaluation:
     wallets: str
     folders: list[FolderResult]
     pooled: FolderResult | None
-    across_folders: list[Transfer]
+    across_folders: list[CrossSetResult]

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 from txhound_training.evaluation.evaluate import FIRST_TRANSACTIONS
 from txhound_training.evaluation.headline import as_number, as_percent, headline_table
-from txhound_training.evaluation.metrics import DECISION_SCORE
 from txhound_training.evaluation.report.blocks import (
     Block,
     Caveat,
-    Report,
+    EvaluationReport,
     Section,
     Table,
 )
 from txhound_training.evaluation.report.plots import curve_pictures
 from txhound_training.evaluation.results import Evaluation, FolderResult, Metrics
+from txhound_training.metrics import DECISION_SCORE
 
 _RANKING = {
     "roc_auc": "ROC-AUC",
@@ -26,7 +26,7 @@ _PER_CLASS = {"precision": "Precision", "recall": "Recall", "f1": "F1"}
 _LEAKING_AUC = 0.8
 
 
-def bundle_report(evaluation: Evaluation) -> Report:
+def bundle_report(evaluation: Evaluation) -> EvaluationReport:
     wallets = "all wallets" if evaluation.wallets == "all" else "the holdout, a fifth of wallets"
     sections = [
         Section(
@@ -38,7 +38,7 @@ def bundle_report(evaluation: Evaluation) -> Report:
     ]
     if evaluation.across_folders:
         sections.append(_across_folders(evaluation))
-    return Report(
+    return EvaluationReport(
         f"Bundle {evaluation.bundle_version} on {wallets}",
         f"Brackets hold 95% intervals. F1, accuracy and per-class figures cut the score at "
         f"{DECISION_SCORE}; alerts cut it at {evaluation.threshold:.4f}.",

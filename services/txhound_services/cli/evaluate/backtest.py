@@ -9,9 +9,8 @@ import msgspec
 import typer
 
 from txhound.chain.networks import Chain
-from txhound.labels.kinds import Kind
-from txhound_services.cli.console import progress_bars
-from txhound_services.cli.notes import note, saying_notes
+from txhound.labels.kinds import LabelKind
+from txhound_services.cli.console import note, progress_bars, saying_notes
 from txhound_services.cli.options import check_range
 from txhound_services.cli.outputs import output_files, refuse_overlap
 
@@ -33,7 +32,8 @@ Lists = Annotated[
     _option("--labels", "A list; may be repeated. Default: labels.csv.", metavar="FILE"),
 ]
 ListKind = Annotated[
-    Kind | None, _option("--as", "For lists that do not say what they are.", case_sensitive=False)
+    LabelKind | None,
+    _option("--as", "For lists that do not say what they are.", case_sensitive=False),
 ]
 KnownLists = Annotated[
     list[Path] | None,
@@ -56,7 +56,7 @@ Holdout = Annotated[
 @dataclass(frozen=True)
 class BacktestOptions:
     lists: Sequence[Path] | None = None
-    kind: Kind | None = None
+    kind: LabelKind | None = None
     from_block: int | None = None
     to_block: int | None = None
     since: str | None = None
@@ -75,10 +75,10 @@ class BacktestOptions:
         as_json: bool,
         skip_bad_rows: bool,
     ) -> None:
-        from txhound.backtests.backtest import backtest
-        from txhound.backtests.period import Period
-        from txhound.backtests.truth import known_labels, labels_on, own_lists, read_lists
-        from txhound.bundles.bundle import load_bundle
+        from txhound.analysis.backtests.backtest import backtest
+        from txhound.analysis.backtests.period import BacktestPeriod
+        from txhound.analysis.backtests.truth import known_labels, labels_on, own_lists, read_lists
+        from txhound.models.bundle import load_bundle
         from txhound.pipeline import Pipeline
         from txhound.rules.registry import configured
         from txhound.sources.history import files_source
@@ -88,7 +88,7 @@ class BacktestOptions:
         from txhound_training.evaluation.report.page import to_html
 
         check_range(self.from_block, self.to_block)
-        period = Period.parsed(self.from_block, self.to_block, self.since, self.until)
+        period = BacktestPeriod.parsed(self.from_block, self.to_block, self.since, self.until)
         bundle, list_paths = load_bundle(settings.model), self.lists or own_lists(paths)
         lists = read_lists(list_paths, self.kind, skip_bad_rows=skip_bad_rows)
         known = read_lists(self.known or (), self.kind, skip_bad_rows=skip_bad_rows)

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterator
 
-from txhound.backtests.backtest import Backtest
-from txhound.backtests.figures import Figures, Statistic
+from txhound.analysis.backtests.backtest import Backtest
+from txhound.analysis.backtests.figures import DetectorFigures, Statistic
+from txhound.analysis.estimates import Estimate
 from txhound.chain.clock import format_span
 from txhound.chain.networks import NETWORKS
-from txhound.estimates import Estimate
-from txhound_training.evaluation.report.blocks import Caveat, Report, Section, Table
+from txhound_training.evaluation.report.blocks import Caveat, EvaluationReport, Section, Table
 
 
-def backtest_report(result: Backtest) -> Report:
+def backtest_report(result: Backtest) -> EvaluationReport:
     network = NETWORKS[result.chain]
     rows = {name: own for name, own in result.detectors.items() if not own.is_silent}
     silent = ", ".join(name for name in result.detectors if name not in rows)
@@ -20,7 +20,7 @@ def backtest_report(result: Backtest) -> Report:
         accused += f" These detectors accused none: {silent}."
     warm_up = f"The warm-up is {result.warm_up}." if result.warm_up else "There is no warm-up."
 
-    def table(columns: dict[str, Callable[[Figures], str]]) -> Table:
+    def table(columns: dict[str, Callable[[DetectorFigures], str]]) -> Table:
         cells = [[name, *(cell(own) for cell in columns.values())] for name, own in rows.items()]
         return Table(["Detector", *columns], cells)
 
@@ -54,7 +54,7 @@ def backtest_report(result: Backtest) -> Report:
     )
     if result.labels_known:
         labelled += f" Left out, as they are on a --known list: {result.labels_known:,}."
-    return Report(
+    return EvaluationReport(
         f"Backtest of bundle {result.bundle_version} on {addresses}",
         f"The period is {network.title} {result.period}. {warm_up} Brackets hold 95% intervals.",
         [

@@ -10,14 +10,14 @@ import typer
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound_services.cli import options
+from txhound_services.cli.console import note
 from txhound_services.cli.evaluate import backtest as backtests
 from txhound_services.cli.evaluate import wallets
-from txhound_services.cli.notes import note
 from txhound_services.cli.outputs import output_files, refuse_overlap
 from txhound_services.cli.training import Folders, Seed
-from txhound_training.contracts.study.options import PASSES, LossName, Options
 from txhound_training.extra import require_train_extra
 from txhound_training.recipe import ATTACK_STEPS
+from txhound_training.research.dlg_gnn.options import PASSES, LossName, StudyOptions
 
 _SEEDS = 3
 
@@ -126,12 +126,12 @@ def evaluate(
     if asked != backtests.BacktestOptions():
         raise InputError("--labels, --known, --as, --holdout and a period go with --backtest")
     require_train_extra()
-    from txhound.bundles.bundle import load_bundle
-    from txhound_training.contracts.folders import token_folders
-    from txhound_training.contracts.study.gog.layout import is_download
+    from txhound.models.bundle import load_bundle
     from txhound_training.datasets.folders import each_folder, wallet_folders
     from txhound_training.evaluation.report.blocks import to_markdown
     from txhound_training.evaluation.report.page import to_html
+    from txhound_training.research.dlg_gnn.gog.layout import is_download
+    from txhound_training.tokens.folders import token_folders
 
     # An HTML file among the inputs is an earlier report, which may be replaced.
     refuse_overlap(report, inputs=(p for f in folders for p in f.rglob("*") if p.suffix != ".html"))
@@ -150,7 +150,7 @@ def evaluate(
                 raise InputError("--preset, --all-wallets and --attack need folders of wallets")
             from txhound_services.cli.evaluate.contracts import ContractEvaluation
 
-            chosen = Options(seed, steps, loss or LossName.BCE, model=settings.model)
+            chosen = StudyOptions(seed, steps, loss or LossName.BCE, model=settings.model)
             evaluation = ContractEvaluation(settings, chosen, illustrated)
             figures, written = (
                 evaluation.of_download(folders[0], named_chain, skip_bad_rows=skip_bad_rows)

@@ -7,9 +7,9 @@ from txhound.chain.networks import Chain
 from txhound_services.cli.console import progress_bars
 
 if TYPE_CHECKING:
-    from txhound.bundles.bundle import Bundle
+    from txhound.models.bundle import Bundle
     from txhound_training.datasets.folders import LabelledFolder
-    from txhound_training.evaluation.report.blocks import Report
+    from txhound_training.evaluation.report.blocks import EvaluationReport
 
 
 def of_bundle(
@@ -21,7 +21,7 @@ def of_bundle(
     all_wallets: bool,
     across: bool,
     illustrated: bool,
-) -> tuple[object, "Report"]:
+) -> tuple[object, "EvaluationReport"]:
     from txhound_training.evaluation.evaluate import evaluate as evaluate_bundle
     from txhound_training.evaluation.tables import bundle_report
 
@@ -47,7 +47,7 @@ def under_attack(
     steps: int,
     *,
     all_wallets: bool,
-) -> tuple[object, "Report"]:
+) -> tuple[object, "EvaluationReport"]:
     from txhound_training.datasets.split import HOLDOUT, PARTS
     from txhound_training.evaluation.evasion import measure_evasion
     from txhound_training.evaluation.evasion_tables import evasion_report
@@ -62,11 +62,11 @@ def under_attack(
 
 def of_paper(
     folders: Sequence["LabelledFolder"], seeds: Sequence[int], *, illustrated: bool
-) -> tuple[object, "Report"]:
-    from txhound_training.paper.compare import compare
-    from txhound_training.paper.figures import illustrated_report
-    from txhound_training.paper.preset import PAPER
-    from txhound_training.paper.tables import comparison_report
+) -> tuple[object, "EvaluationReport"]:
+    from txhound_training.research.gcn_ppo.compare import compare
+    from txhound_training.research.gcn_ppo.figures import illustrated_report
+    from txhound_training.research.gcn_ppo.preset import PAPER
+    from txhound_training.research.gcn_ppo.tables import comparison_report
 
     with progress_bars() as progress:
         comparison, exhibits = compare(folders, PAPER, seeds, progress)

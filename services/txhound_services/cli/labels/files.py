@@ -9,7 +9,7 @@ import typer
 
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
-from txhound.labels.kinds import Kind
+from txhound.labels.kinds import LabelKind
 from txhound_services.cli import options
 from txhound_services.cli.console import say
 from txhound_services.cli.labels.options import KafkaOption
@@ -20,7 +20,7 @@ from txhound_services.cli.outputs import output_files, refuse_overlap
 def import_(
     paths: Annotated[list[Path], typer.Argument(metavar="FILE", help="Lists of addresses.")],
     kind: Annotated[
-        Kind | None,
+        LabelKind | None,
         typer.Option("--as", case_sensitive=False, help="For rows that do not say what they are."),
     ] = None,
     chain: Annotated[
@@ -94,6 +94,7 @@ def export(
         typer.echo(text.encode(), file, nl=False)
     fate = "as benign" if services_as_benign else "left out"
     say(
-        f"Exported {counts[Kind.FRAUD]:,} fraud and {counts[Kind.BENIGN]:,} benign addresses of "
-        f"{chain}; {counts[Kind.SERVICE]:,} services {fate}."
+        f"Exported {counts[LabelKind.FRAUD]:,} fraud and "
+        f"{counts[LabelKind.BENIGN]:,} benign addresses of "
+        f"{chain}; {counts[LabelKind.SERVICE]:,} services {fate}."
     )

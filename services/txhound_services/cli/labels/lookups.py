@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from txhound.chain.networks import Chain
-from txhound.labels.kinds import Kind
+from txhound.labels.kinds import LabelKind
 from txhound_services.cli import options
 from txhound_services.cli.console import say
 from txhound_services.cli.labels.options import (
@@ -24,7 +24,9 @@ from txhound_services.cli.labels.store import open_store, stream_settings
 
 def list_(
     source: SourceOption = None,
-    kind: Annotated[Kind | None, typer.Option(case_sensitive=False, help="Only these.")] = None,
+    kind: Annotated[
+        LabelKind | None, typer.Option(case_sensitive=False, help="Only these.")
+    ] = None,
     chain: OnlyChain = None,
     withdrawn: Annotated[bool, typer.Option("--withdrawn", help="List those instead.")] = False,
     as_json: JsonLines = False,

@@ -31,6 +31,6 @@ def stream_settings(config: Path | None, stream: str | None) -> "Settings":
 def open_store(
     settings: "Settings", kafka: bool | None, *, writes: bool
 ) -> "AbstractContextManager[LabelStore]":
-    from txhound_services.labels.sharing import shared_store
+    from txhound_services.kafka.labels.sharing import shared_store
 
     return shared_store(settings, kafka=kafka, writes=writes, say=say)

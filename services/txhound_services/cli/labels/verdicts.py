@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from txhound.errors import InputError
-from txhound.labels.kinds import Kind
+from txhound.labels.kinds import LabelKind
 from txhound_services.cli import options
 from txhound_services.cli.console import say
 from txhound_services.cli.labels.options import (
@@ -48,7 +48,7 @@ def verdict(
         address=address_in_hex(address),
         chain=chain,
         source=VERDICT,
-        kind=Kind(kind),
+        kind=LabelKind(kind),
         author=_author(author),
         note=note,
         expires_at_ms=None if until is None else expiry_ms(until, now_ms()),

@@ -8,8 +8,8 @@ from typing import ClassVar
 
 import httpx
 
-from txhound.web import Reply
-from txhound_services.forwarder.alert import Alert
+from txhound.sources.http import Reply
+from txhound_services.forwarder.alert import ForwardedAlert
 
 
 class Fate(Enum):
@@ -21,12 +21,12 @@ class Fate(Enum):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class DeliveryResult:
     fate: Fate
     cause: str = ""
 
     @classmethod
-    def of(cls, reply: Reply, *, delivered: bool, refused: bool) -> "Outcome":
+    def of(cls, reply: Reply, *, delivered: bool, refused: bool) -> "DeliveryResult":
         if delivered:
             return cls(Fate.DELIVERED)
         cause = f"HTTP {reply.status} {reply.body.decode(errors='replace')}".strip()
@@ -48,7 +48,7 @@ class Post:
     body: bytes
 
 
-class Dialect(ABC):
+class DestinationFormat(ABC):
     """Does no I/O. The causes that it gives may hold secrets, which the caller removes."""
 
     takes: ClassVar[frozenset[str]] = frozenset()
@@ -63,8 +63,8 @@ class Dialect(ABC):
         """Raises InputError, which quotes no secret, if the target lacks something."""
 
     @abstractmethod
-    def post(self, alerts: Sequence[Alert]) -> Post: ...
+    def post(self, alerts: Sequence[ForwardedAlert]) -> Post: ...
 
     @abstractmethod
-    def read(self, reply: Reply, alerts: int) -> Outcome | list[Outcome]:
+    def read(self, reply: Reply, alerts: int) -> DeliveryResult | list[DeliveryResult]:
         """One outcome for the whole request, or one for each alert."""

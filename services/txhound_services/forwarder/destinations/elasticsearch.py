@@ -9,9 +9,15 @@ from typing import Any
 import msgspec
 
 from txhound.errors import InputError
-from txhound.web import Reply
-from txhound_services.forwarder.alert import Alert
-from txhound_services.forwarder.destinations.dialect import Dialect, Fate, Outcome, Post, Target
+from txhound.sources.http import Reply
+from txhound_services.forwarder.alert import ForwardedAlert
+from txhound_services.forwarder.destinations.dialect import (
+    DeliveryResult,
+    DestinationFormat,
+    Fate,
+    Post,
+    Target,
+)
 
 _USUAL_INDEX = "txhound-alerts"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -35,7 +41,7 @@ class _Answer(msgspec.Struct):
     items: list[_Item]
 
 
-class Elasticsearch(Dialect):
+class Elasticsearch(DestinationFormat):
     takes = frozenset({"secret", "username", "index"})
     most_alerts = 100
 
@@ -52,7 +58,7 @@ class Elasticsearch(Dialect):
         elif target.secret:
             self._headers["Authorization"] = f"ApiKey {target.secret}"
 
-    def post(self, alerts: Sequence[Alert]) -> Post:
+    def post(self, alerts: Sequence[ForwardedAlert]) -> Post:
         lines: list[dict[str, Any]] = []
         for alert in alerts:
             time = _EPOCH + timedelta(milliseconds=alert.fields.raised_ms)
@@ -61,7 +67,7 @@ class Elasticsearch(Dialect):
             lines.append({**alert.document, "@timestamp": time.isoformat(timespec="milliseconds")})
         return Post(self._url, self._headers, msgspec.json.Encoder().encode_lines(lines))
 
-    def read(self, reply: Reply, alerts: int) -> Outcome | list[Outcome]:
+    def read(self, reply: Reply, alerts: int) -> DeliveryResult | list[DeliveryResult]:
         try:
             items = msgspec.json.decode(reply.body, type=_Answer).items
         except (ValueError, msgspec.DecodeError, RecursionError):
@@ -69,12 +75,14 @@ class Elasticsearch(Dialect):
         if reply.status == HTTPStatus.OK and len(items) == alerts:
             return [_outcome(item.create) for item in items]
         too_large = reply.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE
-        return Outcome.of(reply, delivered=False, refused=too_large)
+        return DeliveryResult.of(reply, delivered=False, refused=too_large)
 
 
-def _outcome(result: _Result) -> Outcome:
+def _outcome(result: _Result) -> DeliveryResult:
     is_repeat = result.error.type == "version_conflict_engine_exception"
     if result.status // 100 == 2 or is_repeat:
-        return Outcome(Fate.DELIVERED)
+        return DeliveryResult(Fate.DELIVERED)
     fate = Fate.REFUSED if result.status == HTTPStatus.BAD_REQUEST else Fate.DEFERRED
-    return Outcome(fate, f"status {result.status} {result.error.type}: {result.error.reason}")
+    return DeliveryResult(
+        fate, f"status {result.status} {result.error.type}: {result.error.reason}"
+    )

@@ -13,15 +13,20 @@ from typing import Any
 import msgspec
 
 from txhound.alerts.severity import Severity
-from txhound.quoting import printable
-from txhound.web import Reply
-from txhound_services.forwarder.alert import Alert, Fields, Resource
-from txhound_services.forwarder.destinations.dialect import Dialect, Outcome, Post, Target
+from txhound.errors import printable
+from txhound.sources.http import Reply
+from txhound_services.forwarder.alert import Fields, ForwardedAlert, Resource
+from txhound_services.forwarder.destinations.dialect import (
+    DeliveryResult,
+    DestinationFormat,
+    Post,
+    Target,
+)
 
 _HEADER_CHARACTERS = 150
 _TEXT_CHARACTERS = 3000
-_MOST_RESOURCES = 8
-_MOST_EVIDENCES = 5
+_MAX_RESOURCES = 8
+_MAX_EVIDENCES = 5
 _UPDATE = 2
 _LINK = re.compile(r"https://[A-Za-z0-9./-]{1,150}")
 _WORD = re.compile(r"[A-Za-z0-9-]{1,66}")
@@ -29,20 +34,20 @@ _SEVERITIES = {severity.value: severity.name.title() for severity in Severity}
 _REFUSALS = {HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE}
 
 
-class Slack(Dialect):
+class Slack(DestinationFormat):
     gap_seconds = 1
 
     def __init__(self, target: Target) -> None:
         self._url = target.url
 
-    def post(self, alerts: Sequence[Alert]) -> Post:
+    def post(self, alerts: Sequence[ForwardedAlert]) -> Post:
         (alert,) = alerts
         body = msgspec.json.encode(_message(alert.fields))
         return Post(self._url, {"Content-Type": "application/json"}, body)
 
-    def read(self, reply: Reply, alerts: int) -> Outcome:
+    def read(self, reply: Reply, alerts: int) -> DeliveryResult:
         delivered = reply.status == HTTPStatus.OK and reply.body.strip() == b"ok"
-        return Outcome.of(reply, delivered=delivered, refused=reply.status in _REFUSALS)
+        return DeliveryResult.of(reply, delivered=delivered, refused=reply.status in _REFUSALS)
 
 
 def _message(alert: Fields) -> dict[str, Any]:
@@ -78,7 +83,7 @@ def _standing(alert: Fields) -> str:
 
 
 def _parties(resources: Sequence[Resource]) -> list[str]:
-    shown = [party for party in resources if _WORD.fullmatch(party.uid)][:_MOST_RESOURCES]
+    shown = [party for party in resources if _WORD.fullmatch(party.uid)][:_MAX_RESOURCES]
     lines = []
     for party in shown:
         roles = ", ".join(role for role in party.labels if _WORD.fullmatch(role))[:40]
@@ -92,7 +97,7 @@ def _parties(resources: Sequence[Resource]) -> list[str]:
 
 def _evidence(alert: Fields) -> list[str]:
     urls = dict.fromkeys(item.url.url_string for item in alert.evidences if item.url)
-    shown = [url for url in urls if _LINK.fullmatch(url)][:_MOST_EVIDENCES]
+    shown = [url for url in urls if _LINK.fullmatch(url)][:_MAX_EVIDENCES]
     links = [f"<{url}|{number}>" for number, url in enumerate(shown, 1)]
     return [f"evidence: {', '.join(links)}"] if links else []
 

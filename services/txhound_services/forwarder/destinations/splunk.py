@@ -6,9 +6,14 @@ from http import HTTPStatus
 import msgspec
 
 from txhound.errors import InputError
-from txhound.web import Reply
-from txhound_services.forwarder.alert import Alert
-from txhound_services.forwarder.destinations.dialect import Dialect, Outcome, Post, Target
+from txhound.sources.http import Reply
+from txhound_services.forwarder.alert import ForwardedAlert
+from txhound_services.forwarder.destinations.dialect import (
+    DeliveryResult,
+    DestinationFormat,
+    Post,
+    Target,
+)
 
 _EVENT_PATH = "/services/collector/event"
 _SUCCESS = 0
@@ -20,7 +25,7 @@ class _Answer(msgspec.Struct):
     code: int
 
 
-class Splunk(Dialect):
+class Splunk(DestinationFormat):
     takes = frozenset({"secret", "index"})
     most_alerts = 100
 
@@ -37,19 +42,19 @@ class Splunk(Dialect):
         if target.index:
             self._labels["index"] = target.index
 
-    def post(self, alerts: Sequence[Alert]) -> Post:
+    def post(self, alerts: Sequence[ForwardedAlert]) -> Post:
         events = [
             {"time": alert.fields.raised_ms / 1000, **self._labels, "event": alert.document}
             for alert in alerts
         ]
         return Post(self._url, self._headers, msgspec.json.Encoder().encode_lines(events))
 
-    def read(self, reply: Reply, alerts: int) -> Outcome:
+    def read(self, reply: Reply, alerts: int) -> DeliveryResult:
         try:
             code = msgspec.json.decode(reply.body, type=_Answer).code
         except (ValueError, msgspec.DecodeError, RecursionError):
             code = None
-        return Outcome.of(
+        return DeliveryResult.of(
             reply,
             delivered=reply.status == HTTPStatus.OK and code == _SUCCESS,
             refused=reply.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE

@@ -9,11 +9,16 @@ from http import HTTPStatus
 import msgspec
 
 from txhound.errors import InputError
-from txhound.web import Reply
-from txhound_services.forwarder.alert import Alert
-from txhound_services.forwarder.destinations.dialect import Dialect, Outcome, Post, Target
+from txhound.sources.http import Reply
+from txhound_services.forwarder.alert import ForwardedAlert
+from txhound_services.forwarder.destinations.dialect import (
+    DeliveryResult,
+    DestinationFormat,
+    Post,
+    Target,
+)
 
-_LEAST_KEY_BYTES = 24
+_MIN_KEY_BYTES = 24
 _REFUSALS = {
     HTTPStatus.BAD_REQUEST,
     HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
@@ -21,7 +26,7 @@ _REFUSALS = {
 }
 
 
-class Webhook(Dialect):
+class Webhook(DestinationFormat):
     takes = frozenset({"secret"})
 
     def __init__(self, target: Target) -> None:
@@ -32,13 +37,13 @@ class Webhook(Dialect):
             )
         except ValueError:
             self._key = b""
-        if len(self._key) < _LEAST_KEY_BYTES:
+        if len(self._key) < _MIN_KEY_BYTES:
             raise InputError(
-                f"secret should be {_LEAST_KEY_BYTES} bytes or more in base64: "
+                f"secret should be {_MIN_KEY_BYTES} bytes or more in base64: "
                 "`openssl rand -base64 32` makes one"
             )
 
-    def post(self, alerts: Sequence[Alert]) -> Post:
+    def post(self, alerts: Sequence[ForwardedAlert]) -> Post:
         (alert,) = alerts
         body, seconds = msgspec.json.encode(alert.document), int(time.time())
         headers = {
@@ -53,7 +58,7 @@ class Webhook(Dialect):
         digest = hmac.digest(self._key, f"{uid}.{seconds}.".encode() + body, "sha256")
         return f"v1,{base64.b64encode(digest).decode()}"
 
-    def read(self, reply: Reply, alerts: int) -> Outcome:
-        return Outcome.of(
+    def read(self, reply: Reply, alerts: int) -> DeliveryResult:
+        return DeliveryResult.of(
             reply, delivered=reply.status // 100 == 2, refused=reply.status in _REFUSALS
         )

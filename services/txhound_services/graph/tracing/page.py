@@ -6,7 +6,7 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from txhound.chain.networks import NETWORKS
-from txhound_services.graph.tracing.trail import Step, Trail
+from txhound_services.graph.tracing.trail import TraceStep, Trail
 from txhound_services.graph.tracing.wording import Wording
 
 _CARD_WIDTH, _CARD_HEIGHT = 176, 62
@@ -16,7 +16,7 @@ _THINNEST, _THICKEST = 1.5, 7
 
 @dataclass(frozen=True)
 class _Card:
-    step: Step
+    step: TraceStep
     depth: int
     row: int
     parent: "_Card | None"
@@ -55,7 +55,9 @@ def render_page(trail: Trail) -> str:
         row_height=_ROW,
         width=_COLUMN * deepest + _CARD_WIDTH,
         height=_ROW * rows,
-        report_style=(files("txhound.reports") / "assets" / "page.css").read_text(encoding="utf-8"),
+        report_style=(files("txhound.analysis.report") / "assets" / "page.css").read_text(
+            encoding="utf-8"
+        ),
     )
 
 

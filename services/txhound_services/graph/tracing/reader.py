@@ -6,7 +6,7 @@ import msgspec
 
 from txhound.chain.networks import Chain
 from txhound_services.graph.connection import Connection, Row, Statement
-from txhound_services.graph.tracing.trail import Hop, Party, Payment, Request
+from txhound_services.graph.tracing.trail import Hop, Party, Payment, TraceRequest
 
 PAYMENTS_PER_HOP = 3
 
@@ -62,7 +62,9 @@ class Moment:
 
 
 class Reader:
-    def __init__(self, connection: Connection, stream: str, chain: Chain, request: Request) -> None:
+    def __init__(
+        self, connection: Connection, stream: str, chain: Chain, request: TraceRequest
+    ) -> None:
         self._connection = connection
         self._request = request
         self._sign = -1 if request.backward else 1

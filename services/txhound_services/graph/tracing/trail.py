@@ -7,7 +7,7 @@ from txhound.chain.networks import Chain
 
 
 @dataclass(frozen=True)
-class Request:
+class TraceRequest:
     address: str
     backward: bool
     token: str | None
@@ -81,7 +81,7 @@ class Party:
 
 
 @dataclass
-class Step:
+class TraceStep:
     """A node of the tree. The walk fills in its last three fields when it gets there."""
 
     party: Party
@@ -89,14 +89,14 @@ class Step:
     stop: Stop | None = None
     left_out: int = 0
     """Counterparties that the funds could have reached from here, and that are not shown."""
-    branches: list["Step"] = field(default_factory=list)
+    branches: list["TraceStep"] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Trail:
     stream: str
     chain: Chain
-    request: Request
+    request: TraceRequest
     newest_block: int | None
     pruned_block: int | None
-    root: Step
+    root: TraceStep

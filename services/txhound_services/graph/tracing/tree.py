@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from txhound_services.graph.tracing.trail import Step, Trail
+from txhound_services.graph.tracing.trail import TraceStep, Trail
 from txhound_services.graph.tracing.wording import Wording
 
 
@@ -11,7 +11,7 @@ def tree_lines(trail: Trail) -> list[str]:
     return [wording.title(), "", *_lines(trail.root, wording), "", *wording.notes()]
 
 
-def _lines(step: Step, wording: Wording) -> Iterator[str]:
+def _lines(step: TraceStep, wording: Wording) -> Iterator[str]:
     party = f"{step.party.address}  [{', '.join(wording.facts(step.party))}]"
     direction = "from" if wording.trail.request.backward else "to"
     yield f"{wording.total(step.hop)} {direction} {party}" if step.hop else party
@@ -25,7 +25,7 @@ def _lines(step: Step, wording: Wording) -> Iterator[str]:
         yield from (rest + line for line in lines[1:])
 
 
-def _details(step: Step, wording: Wording) -> Iterator[str]:
+def _details(step: TraceStep, wording: Wording) -> Iterator[str]:
     for alert in step.party.alerts:
         mark = "-" if alert.is_bystander else "!"
         # An alert's text comes from a topic that others may write to.

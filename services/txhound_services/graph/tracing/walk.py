@@ -11,18 +11,18 @@ from txhound.settings import Settings
 from txhound_services.graph.connection import Connection, GraphUnavailableError
 from txhound_services.graph.schema import check_format
 from txhound_services.graph.tracing.reader import Moment, Reader
-from txhound_services.graph.tracing.trail import Request, Step, Stop, Trail
+from txhound_services.graph.tracing.trail import Stop, TraceRequest, TraceStep, Trail
 
 
 @dataclass(frozen=True)
 class _Visit:
-    step: Step
+    step: TraceStep
     arrival: Moment
     path: tuple[str, ...]
     """The addresses between the start and this one, with the start and without this one."""
 
 
-def follow_funds(settings: Settings, chain: Chain | None, request: Request) -> Trail:
+def follow_funds(settings: Settings, chain: Chain | None, request: TraceRequest) -> Trail:
     """With no chain, takes the first that has the address.
 
     Raises InputError whenever the graph cannot answer, since an empty trail would look clean.
@@ -35,13 +35,15 @@ def follow_funds(settings: Settings, chain: Chain | None, request: Request) -> T
             raise InputError(f"nothing was traced. {error}") from error
 
 
-def _trail(connection: Connection, stream: str, chains: list[Chain], request: Request) -> Trail:
+def _trail(
+    connection: Connection, stream: str, chains: list[Chain], request: TraceRequest
+) -> Trail:
     for chain in chains:
         reader = Reader(connection, stream, chain, request)
         if party := reader.party(request.address):
             if request.token and not reader.party(request.token):
                 raise _unknown(f"token {request.token}", stream, [chain])
-            root = Step(party, hop=None)
+            root = TraceStep(party, hop=None)
             _walk(reader, request, root)
             return Trail(stream, chain, request, *reader.newest_and_pruned_block(), root)
     raise _unknown(request.address, stream, chains)
@@ -55,7 +57,7 @@ def _unknown(what: str, stream: str, chains: list[Chain]) -> InputError:
     )
 
 
-def _walk(reader: Reader, request: Request, root: Step) -> None:
+def _walk(reader: Reader, request: TraceRequest, root: TraceStep) -> None:
     waiting = deque([_Visit(root, Moment(), path=())])
     followed: dict[str, Moment] = {}
     room = request.max_nodes - 1
@@ -75,7 +77,7 @@ def _walk(reader: Reader, request: Request, root: Step) -> None:
         followed[address] = visit.arrival
         room -= len(largest)
         for party, hop in largest:
-            step.branches.append(Step(party, hop))
+            step.branches.append(TraceStep(party, hop))
             waiting.append(_Visit(step.branches[-1], reader.arrival(hop), (*visit.path, address)))
 
 

@@ -6,7 +6,15 @@ import numpy as np
 
 from txhound.chain.amounts import format_wei
 from txhound.chain.networks import NETWORKS
-from txhound_services.graph.tracing.trail import Hop, NamedIn, Party, Payment, Step, Stop, Trail
+from txhound_services.graph.tracing.trail import (
+    Hop,
+    NamedIn,
+    Party,
+    Payment,
+    Stop,
+    TraceStep,
+    Trail,
+)
 
 _LARGEST_IN_FULL = 10**12
 
@@ -82,7 +90,7 @@ class Wording:
         role = "related contract, not accused," if alert.is_bystander else alert.role
         return f"{role} in an alert ({', '.join([state, *alert.detectors])})"
 
-    def ending(self, step: Step) -> str | None:
+    def ending(self, step: TraceStep) -> str | None:
         """What lies beyond the branches that are shown."""
         request = self.trail.request
         party = "sender" if request.backward else "recipient"

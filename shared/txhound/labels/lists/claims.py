@@ -7,13 +7,12 @@ from pathlib import Path
 
 from txhound.chain.addresses import parse_address, to_hex
 from txhound.chain.networks import Chain
-from txhound.errors import InputError
-from txhound.labels.kinds import Kind
+from txhound.errors import InputError, printable
+from txhound.labels.kinds import LabelKind
 from txhound.labels.label import ALL_CHAINS, CHAINABUSE, MAX_TEXT, SOURCE_PATTERN, VERDICT, Claim
 from txhound.labels.lists.listing import Entry, Listing
 from txhound.labels.lists.reading import read_listing
 from txhound.labels.lists.vocabulary import chain_named, is_non_evm_address
-from txhound.quoting import printable
 
 _EXAMPLES = 5
 _NON_EVM = "not EVM"
@@ -21,7 +20,7 @@ _NON_EVM = "not EVM"
 
 @dataclass(frozen=True)
 class ImportOptions:
-    kind: Kind | None = None
+    kind: LabelKind | None = None
     scope: str | None = None
     """A chain, or ALL_CHAINS."""
     source: str | None = None
@@ -87,9 +86,9 @@ def read_claims(path: Path, options: ImportOptions) -> ReadList:
 def add_claim(claims: dict[str, Claim], claim: Claim, path: Path, row: int | None = None) -> bool:
     """Says whether it was a repeat. The first stands, unless a later one is graver."""
     first = claims.setdefault(claim.key, claim)
-    if {first.kind, claim.kind} == {Kind.FRAUD, Kind.BENIGN}:
+    if {first.kind, claim.kind} == {LabelKind.FRAUD, LabelKind.BENIGN}:
         raise InputError(f"{claim.address} is listed as both fraud and benign", path, row)
-    if first.kind not in (claim.kind, Kind.FRAUD) and claim.kind is not Kind.BENIGN:
+    if first.kind not in (claim.kind, LabelKind.FRAUD) and claim.kind is not LabelKind.BENIGN:
         claims[claim.key] = claim
     return first is not claim
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from txhound.chain.networks import Chain
-from txhound.labels.kinds import Kind
+from txhound.labels.kinds import LabelKind
 from txhound.labels.lists.listing import Entry, Listing
-from txhound.labels.lists.table import Table
+from txhound.labels.lists.table import ListTable
 
 _CREATOR_LABEL = "contract_creator_etherscan_label"
 _LAYOUTS = {
@@ -16,7 +16,7 @@ _LAYOUTS = {
 }
 
 
-def read_forta(table: Table, path: Path) -> Listing | None:
+def read_forta(table: ListTable, path: Path) -> Listing | None:
     for layout, columns in _LAYOUTS.items():
         if table.has(*columns):
             # Only the folder names the chain: labels/10 is Optimism, in the same layout.
@@ -33,16 +33,18 @@ def read_forta(table: Table, path: Path) -> Listing | None:
     return None
 
 
-def _addresses(table: Table, network: str, address: str, tag: str, label: str) -> Iterator[Entry]:
+def _addresses(
+    table: ListTable, network: str, address: str, tag: str, label: str
+) -> Iterator[Entry]:
     for row, cells in table.rows:
-        yield Entry(row, cells[address], Kind.FRAUD, network, cells[tag], cells[label])
+        yield Entry(row, cells[address], LabelKind.FRAUD, network, cells[tag], cells[label])
 
 
-def _contracts(table: Table, network: str) -> Iterator[Entry]:
+def _contracts(table: ListTable, network: str) -> Iterator[Entry]:
     for row, cells in table.rows:
         label, creator_tag = cells.get(_CREATOR_LABEL, ""), cells["contract_creator_tag"]
         name = cells["contract_tag"] or creator_tag
-        yield Entry(row, cells["contract_address"], Kind.FRAUD, network, name, label)
+        yield Entry(row, cells["contract_address"], LabelKind.FRAUD, network, name, label)
         # A creator with no label of its own may be a factory that anybody can use.
         if label and (creator := cells.get("contract_creator")):
-            yield Entry(row, creator, Kind.FRAUD, network, creator_tag, label)
+            yield Entry(row, creator, LabelKind.FRAUD, network, creator_tag, label)

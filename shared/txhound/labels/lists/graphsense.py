@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 
 from txhound.errors import InputError
-from txhound.labels.kinds import Kind
+from txhound.labels.kinds import LabelKind
 from txhound.labels.label import MAX_TEXT
 from txhound.labels.lists.listing import Entry, Listing
 from txhound.labels.lists.vocabulary import kind_named
@@ -15,7 +15,7 @@ from txhound.labels.lists.yaml_nodes import compose
 _TAGS = re.compile(r"""^["']?tags["']? *:""", re.MULTILINE)
 _READ = ("address", "label", "abuse", "category", "concepts", "network", "currency", "lastmod")
 _NULLS = ("", "~", "null", "Null", "NULL")
-_MOST_CONCEPTS = 20
+_MAX_CONCEPTS = 20
 
 
 def is_tagpack(text: str) -> bool:
@@ -45,9 +45,9 @@ def _entry(row: int, fields: dict[str, list[str]]) -> Entry:
     kind = kind_named(concepts)
     # A pack about a theft also tags those who were robbed.
     if "victim" in concepts:
-        kind = Kind.BENIGN
+        kind = LabelKind.BENIGN
     elif first("abuse"):
-        kind = Kind.FRAUD
+        kind = LabelKind.FRAUD
     return Entry(
         row,
         first("address"),
@@ -77,7 +77,7 @@ def _texts(fields: dict[str, yaml.Node]) -> dict[str, list[str]]:
     texts = {}
     for name in filter(fields.__contains__, _READ):
         node = fields[name]
-        items = node.value[:_MOST_CONCEPTS] if isinstance(node, yaml.SequenceNode) else [node]
+        items = node.value[:_MAX_CONCEPTS] if isinstance(node, yaml.SequenceNode) else [node]
         words = (item.value.strip() for item in items if isinstance(item, yaml.ScalarNode))
         texts[name] = [word[:MAX_TEXT] for word in words if word not in _NULLS]
     return texts

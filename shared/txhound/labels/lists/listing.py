@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from txhound.chain.networks import Chain
-from txhound.labels.kinds import Kind
+from txhound.labels.kinds import LabelKind
 
 
 @dataclass(frozen=True, slots=True)
 class Entry:
     row: int | None
     address: str
-    kind: Kind | None = None
+    kind: LabelKind | None = None
     network: str = ""
     """The chain that the row names, in the list's own word."""
     name: str = ""

@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from txhound.chain.networks import Chain
-from txhound.labels.kinds import Kind
+from txhound.labels.kinds import LabelKind
 from txhound.labels.lists.listing import Entry, Listing
-from txhound.labels.lists.table import Table
+from txhound.labels.lists.table import ListTable
 
-_KINDS = {"darklist": Kind.FRAUD, "lightlist": Kind.BENIGN}
+_KINDS = {"darklist": LabelKind.FRAUD, "lightlist": LabelKind.BENIGN}
 
 
-def read_myetherwallet(table: Table, path: Path) -> Listing | None:
+def read_myetherwallet(table: ListTable, path: Path) -> Listing | None:
     named = [name for name in _KINDS if name in path.name.lower()]
     which = named[0] if len(named) == 1 else "list"
     is_named = which in _KINDS and table.has("address", "comment")

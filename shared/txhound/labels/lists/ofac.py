@@ -7,9 +7,9 @@ import re
 from pathlib import Path
 
 from txhound.errors import InputError
-from txhound.labels.kinds import Kind
+from txhound.labels.kinds import LabelKind
 from txhound.labels.lists.listing import Entry, Listing
-from txhound.labels.lists.table import Table
+from txhound.labels.lists.table import ListTable
 
 TITLE = "OFAC's sanctions list"
 SOURCE = "ofac"
@@ -20,14 +20,14 @@ _BY_ASSET = re.compile(r"sanctioned_addresses_([a-z]+)")
 _SDN_CSV_ROW = re.compile(r'\d+,"[^\n]*,\s*"?-0- ?"?,')
 
 
-def read_ofac(table: Table, path: Path) -> Listing | None:
+def read_ofac(table: ListTable, path: Path) -> Listing | None:
     if set(table.columns) not in ({"address"}, {"address", "name"}):
         return None
     asset = _BY_ASSET.match(path.name.lower())
     if not asset and not _NAMED.search(path.absolute().as_posix().lower()):
         return None
     entries = [
-        Entry(row, cells["address"], Kind.FRAUD, name=cells.get("name", ""), category=CATEGORY)
+        Entry(row, cells["address"], LabelKind.FRAUD, name=cells.get("name", ""), category=CATEGORY)
         for row, cells in table.rows
     ]
     return Listing(TITLE, f"{SOURCE}-{asset[1]}" if asset else SOURCE, entries)

@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser
 
 from txhound.errors import InputError
-from txhound.labels.kinds import Kind
+from txhound.labels.kinds import LabelKind
 from txhound.labels.lists import ofac
 from txhound.labels.lists.limits import MAX_DEPTH, MAX_LINES, MAX_XML_BYTES, MAX_XML_RECORD_ELEMENTS
 from txhound.labels.lists.listing import Entry, Listing
@@ -98,7 +98,7 @@ class _Parties:
             ]
         name = ", ".join(part.text for part in names if part is not None and part.text)
         self.entries += [
-            Entry(None, address.strip(), Kind.FRAUD, name=name, category=ofac.CATEGORY)
+            Entry(None, address.strip(), LabelKind.FRAUD, name=name, category=ofac.CATEGORY)
             for address in addresses
         ]
         if len(self.entries) > MAX_LINES:

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from txhound.errors import InputError
-from txhound.labels.kinds import Kind
+from txhound.labels.kinds import LabelKind
 from txhound.labels.lists.listing import Entry, Listing
-from txhound.labels.lists.table import ADDRESS_COLUMNS, UNNAMED, Table
+from txhound.labels.lists.table import ADDRESS_COLUMNS, UNNAMED, ListTable
 from txhound.labels.lists.vocabulary import kind_named
 
 _DECIDING = ("verdict", "kind", "label", "class", "flag", "is_fraud", "fraud", "is_scam")
@@ -16,7 +16,7 @@ _DATE = ("date", "added", "date_added", "created_at")
 _YES, _NO = {"1", "1.0", "true", "yes"}, {"0", "0.0", "false", "no"}
 
 
-def read_plain(table: Table, path: Path) -> Listing:
+def read_plain(table: ListTable, path: Path) -> Listing:
     def present(names: tuple[str, ...]) -> list[str]:
         return [name for name in names if name in table.columns]
 
@@ -52,7 +52,7 @@ def _first(cells: dict[str, str], columns: list[str]) -> str:
     return next(filter(None, (cells[column] for column in columns)), "")
 
 
-def _refuse_unclear_classes(table: Table, column: str, path: Path) -> None:
+def _refuse_unclear_classes(table: ListTable, column: str, path: Path) -> None:
     """Or `--as fraud` would accuse the rows marked 0, or `bening`, with the rest."""
     first_rows = {cells[column]: row for row, cells in reversed(table.rows)}
     values = first_rows.keys() - {""}
@@ -61,7 +61,7 @@ def _refuse_unclear_classes(table: Table, column: str, path: Path) -> None:
         cause = f"{column} is a yes-or-no flag: write fraud, benign or service in its place"
         raise InputError(cause, path, min(noes))
     kinds = {value: kind_named([value]) for value in values}
-    if Kind.BENIGN in kinds.values() and (unknown := [it for it in values if not kinds[it]]):
+    if LabelKind.BENIGN in kinds.values() and (unknown := [it for it in values if not kinds[it]]):
         value = min(unknown, key=first_rows.__getitem__)
         cause = f"{value[:40]!r}, in {column}, is not fraud, benign or service"
         raise InputError(cause, path, first_rows[value])

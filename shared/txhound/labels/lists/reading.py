@@ -17,12 +17,12 @@ from txhound.labels.lists.ofac import read_ofac, refuse_sdn_csv
 from txhound.labels.lists.ofac_xml import read_ofac_xml
 from txhound.labels.lists.plain import read_plain
 from txhound.labels.lists.scamsniffer import read_scamsniffer, read_scamsniffer_object
-from txhound.labels.lists.table import ADDRESS_COLUMNS, Table, from_items, from_text
+from txhound.labels.lists.table import ADDRESS_COLUMNS, ListTable, from_items, from_text
 from txhound.labels.lists.vocabulary import plain_word, resembles_address
 from txhound.sources.files.opening import open_bytes
 from txhound.sources.limits import MIB
 
-_PUBLISHERS: tuple[Callable[[Table, Path], Listing | None], ...] = (
+_PUBLISHERS: tuple[Callable[[ListTable, Path], Listing | None], ...] = (
     read_forta,
     read_ofac,
     read_scamsniffer,

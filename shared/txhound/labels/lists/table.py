@@ -26,7 +26,7 @@ _MISTYPED = re.compile(r"\W*0x[0-9a-f]", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Table:
+class ListTable:
     columns: list[str]
     rows: list[tuple[int, dict[str, str]]]
     """Each with its number, and a cell for every column."""
@@ -36,7 +36,7 @@ class Table:
         return set(columns) <= set(self.columns)
 
 
-def from_items(items: list[object], path: Path) -> Table:
+def from_items(items: list[object], path: Path) -> ListTable:
     """An item's row is its place in the array, from 1."""
     rows: list[dict[str, str]] = []
     keys: dict[str, None] = {}
@@ -46,10 +46,10 @@ def from_items(items: list[object], path: Path) -> Table:
         _check_size(len(keys), len(items), path)
         rows.append({plain_word(key): _cell(value) for key, value in fields.items()})
     blank = dict.fromkeys(map(plain_word, keys), "")
-    return Table(list(blank), [(number, blank | row) for number, row in enumerate(rows, 1)])
+    return ListTable(list(blank), [(number, blank | row) for number, row in enumerate(rows, 1)])
 
 
-def from_text(text: str, path: Path) -> Table:
+def from_text(text: str, path: Path) -> ListTable:
     _check_size(1, text.count("\n"), path)
     # Taken out first, as a lone quote in one would swallow the rows under it.
     text, comments = _COMMENT.subn("", text)
@@ -86,7 +86,9 @@ def from_text(text: str, path: Path) -> Table:
     )
 
 
-def _with_header(names: list[str], text: str, first_row: int, delimiter: str, path: Path) -> Table:
+def _with_header(
+    names: list[str], text: str, first_row: int, delimiter: str, path: Path
+) -> ListTable:
     while not names[-1]:
         names.pop()
     _check_size(len(names), text.count("\n"), path)
@@ -105,10 +107,10 @@ def _with_header(names: list[str], text: str, first_row: int, delimiter: str, pa
         rows.append((row, dict(zip(names, padded, strict=False))))
     if len(rows) > 1 and short_rows == [rows[-1][0]] and not text.endswith("\n"):
         raise InputError("the last row is cut short, as in a truncated file", path, rows[-1][0])
-    return Table(names, rows)
+    return ListTable(names, rows)
 
 
-def _without_header(text: str, first_row: int, delimiter: str, path: Path) -> Table:
+def _without_header(text: str, first_row: int, delimiter: str, path: Path) -> ListTable:
     records = [
         (row, _at_first_space(cells)) for row, cells in _records(text, first_row, delimiter, path)
     ]
@@ -121,7 +123,7 @@ def _without_header(text: str, first_row: int, delimiter: str, path: Path) -> Ta
         if sum(resembles_address(word) for cell in cells for word in cell.split()[:1]) > 1:
             cause = "the row has several addresses: put one on a line, or head one column `address`"
             raise InputError(cause, path, row)
-    return Table(
+    return ListTable(
         names, [(n, dict(zip(names, cells + [""] * width, strict=False))) for n, cells in records]
     )
 

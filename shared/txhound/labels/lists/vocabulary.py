@@ -6,22 +6,22 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from txhound.chain.networks import NETWORKS, Chain
-from txhound.labels.kinds import Kind
+from txhound.labels.kinds import LabelKind
 
 # GraphSense's concepts of abuse and of service, Etherscan's tags, and the usual class names.
 _WORDS = {
-    Kind.FRAUD: """
+    LabelKind.FRAUD: """
         abuse scam financial_crime investment_fraud ponzi_scheme pyramid_scheme money_laundering
         extortion sextortion phishing service_hack account_hack payment_card_fraud ransomware
         sanction extremism terrorism perpetrator phish_hack exploit heist hack fraud fraudulent
         scammer malicious illicit sanctioned
     """,
-    Kind.SERVICE: """
+    LabelKind.SERVICE: """
         service exchange wallet_service escrow_wallet ico_wallet market mixing_service
         mining_service gambling shop faucet payment_processor atm defi defi_lending defi_dex
         defi_derivative defi_derivatives defi_bridge cex dex bridge mixer router
     """,
-    Kind.BENIGN: """
+    LabelKind.BENIGN: """
         benign normal legit legitimate licit clean safe good victim not_fraud non_fraud
         not_phishing non_phishing false_positive
     """,
@@ -44,10 +44,13 @@ def plain_word(text: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", spaced.lower()))
 
 
-def kind_named(words: Iterable[str]) -> Kind | None:
+def kind_named(words: Iterable[str]) -> LabelKind | None:
     """A service that is also named for abuse is fraud."""
     named = {_KINDS.get(plain_word(word)) for word in words if word}
-    return next((kind for kind in (Kind.FRAUD, Kind.SERVICE, Kind.BENIGN) if kind in named), None)
+    return next(
+        (kind for kind in (LabelKind.FRAUD, LabelKind.SERVICE, LabelKind.BENIGN) if kind in named),
+        None,
+    )
 
 
 def chain_named(word: str) -> Chain | None:

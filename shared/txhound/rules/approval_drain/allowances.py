@@ -3,20 +3,22 @@
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from txhound.chain.clock import DAY_SECONDS
+from txhound.chain.decoded import DecodedBatch
+from txhound.chain.flows import Flow
+from txhound.chain.logs import Log, LogTable
 from txhound.chain.signatures import APPROVAL, APPROVAL_FOR_ALL, PERMIT2_APPROVAL, PERMIT2_PERMIT
-from txhound.memory import Memory
-from txhound.rules.blocks import Blocks, Log
-from txhound.rules.log_table import LogTable
-from txhound.rules.moves import Move
-from txhound.rules.rule import Context
+from txhound.rules.rule import RuleContext
+from txhound.state.map import UndoableMap
 
 PERMIT2 = bytes.fromhex("000000000022d473030f116ddee9f6b43ac78ba3")
-_MOST_SPENDERS = 6
+_MAX_SPENDERS = 6
 
 
-class Grant(NamedTuple):
+class Grant(Struct, frozen=True):
     spender: bytes
     keeper: bytes
     """The contract that logged it: the token, or Permit2."""
@@ -42,15 +44,17 @@ class Approval(NamedTuple):
 
 
 class Allowances:
-    def __init__(self, context: Context, grants: Memory[bytes, Grants], new_days: float) -> None:
-        self._origins, self._roster = context.origins, context.roster
+    def __init__(
+        self, context: RuleContext, grants: UndoableMap[bytes, Grants], new_days: float
+    ) -> None:
+        self._origins, self._label_index = context.origins, context.label_index
         self._grants, self._new_seconds = grants, new_days * DAY_SECONDS
 
-    def worth_noting(self, blocks: Blocks) -> list[Approval]:
+    def worth_noting(self, batch: DecodedBatch) -> list[Approval]:
         """Most approvals go to routers, and would crowd the others out of memory."""
-        if not len(blocks.batch.transactions):
+        if not len(batch.records.transactions):
             return []
-        logs = _deliberate(blocks.log_table)
+        logs = _deliberate(batch.logs)
         approvals = [approval for log in logs if (approval := _decoded(log))]
         if not approvals:
             return []
@@ -59,7 +63,7 @@ class Allowances:
         established = {
             key
             for (key, now), origin in zip(asked.items(), origins, strict=True)
-            if origin and key[0] not in self._roster.accused
+            if origin and key[0] not in self._label_index.accused
             for is_new in [origin.creator and now - origin.first_time <= self._new_seconds]
             if origin.is_hub or (origin.is_contract and not origin.is_plain and not is_new)
         }
@@ -80,23 +84,23 @@ class Allowances:
         # Anyone can log a permit, so permits never push out what the owner sent.
         grants = sorted([grant, *others] if grant.units else others, key=lambda it: not it.by_owner)
         if grants:
-            self._grants.put(approval.key, tuple(grants[:_MOST_SPENDERS]), grant.block)
+            self._grants.put(approval.key, tuple(grants[:_MAX_SPENDERS]), grant.block)
         else:
-            self._grants.forget(approval.key, grant.block)
+            self._grants.remove(approval.key, grant.block)
 
-    def use_up(self, move: Move, grant: Grant) -> None:
-        revoked = grant._replace(units=0, block=move.block, by_owner=True)
-        self.note(Approval(move.place, move.block, move.hash, move.sender + move.asset, revoked))
+    def use_up(self, flow: Flow, grant: Grant) -> None:
+        revoked = replace(grant, units=0, block=flow.block, by_owner=True)
+        self.note(Approval(flow.place, flow.block, flow.hash, flow.sender + flow.asset, revoked))
 
-    def behind(self, move: Move) -> list[Grant]:
+    def behind(self, flow: Flow) -> list[Grant]:
         """A call to the token or Permit2 spends the signer's allowance, any other a contract's."""
-        grants = self._grants.get(move.sender + move.asset) or ()
-        if direct := [it for it in grants if (it.spender, it.keeper) == (move.signer, move.called)]:
+        grants = self._grants.get(flow.sender + flow.asset) or ()
+        if direct := [it for it in grants if (it.spender, it.keeper) == (flow.signer, flow.called)]:
             return direct
-        if move.called in (move.asset, PERMIT2):
+        if flow.called in (flow.asset, PERMIT2):
             return []
-        by_code = (grant for grant in grants if grant.spender != move.signer)
-        return sorted(by_code, key=lambda grant: grant.spender != move.called)
+        by_code = (grant for grant in grants if grant.spender != flow.signer)
+        return sorted(by_code, key=lambda grant: grant.spender != flow.called)
 
 
 def _deliberate(table: LogTable) -> list[Log]:

@@ -8,18 +8,18 @@ from txhound.alerts.severity import Severity
 from txhound.chain import signatures
 from txhound.chain.addresses import is_reserved, to_hex
 from txhound.chain.assets import rough_dollars
+from txhound.chain.flows import Flow
 from txhound.chain.networks import Chain
 from txhound.rules.flash_loan.options import FlashLoanExploitOptions
-from txhound.rules.flash_loan.takings import Takings
-from txhound.rules.moves import Move
+from txhound.rules.flash_loan.takings import NetFlows
 
 _LIQUIDATIONS = {
     signatures.AAVE_LIQUIDATION,
     signatures.COMPOUND_LIQUIDATION,
     signatures.MORPHO_LIQUIDATION,
 }
-_MOST_FEE = 0.02
-_MOST_GAINS = 3
+_MAX_FEE = 0.02
+_MAX_GAINS = 3
 
 
 class Gain(NamedTuple):
@@ -44,16 +44,16 @@ class Reckoning:
         self,
         chain: Chain,
         options: FlashLoanExploitOptions,
-        takings: Takings,
+        takings: NetFlows,
         group: Set[bytes],
-        loans: Sequence[Move],
+        loans: Sequence[Flow],
     ) -> None:
         self._chain, self._options, self._takings, self._group = chain, options, takings, group
         self._own, self._lent = takings.of(group), Counter[bytes]()
         for loan in loans:
             self._lent[takings.counted_as(loan.asset)] += loan.value
         self._pushed = takings.round_trips()
-        self._has_paid = any(-units > _MOST_FEE * self._lent[it] for it, units in self._own.items())
+        self._has_paid = any(-units > _MAX_FEE * self._lent[it] for it, units in self._own.items())
 
     def harm(self) -> Harm | None:
         is_liquidation = any(
@@ -64,7 +64,7 @@ class Reckoning:
         if not self._pushed and (self._has_paid or is_liquidation):
             return None
         gains = sorted(self._gains(), key=lambda it: (-(it.dollars or 0), -(it.share or 0)))
-        return next(filter(None, map(self._harm_behind, gains[:_MOST_GAINS])), None)
+        return next(filter(None, map(self._harm_behind, gains[:_MAX_GAINS])), None)
 
     def _gains(self) -> Iterator[Gain]:
         worth = [rough_dollars(self._chain, asset, units) for asset, units in self._lent.items()]
@@ -88,11 +88,11 @@ class Reckoning:
         traders = [payer for payer in payers if payer not in takings.pools]
         # What was taken may have been sold for the gain.
         sources = {*payers} | {
-            move.sender
-            for move in takings.moves
-            if move.recipient in self._group
-            and move.sender != move.asset
-            and not self._own[takings.counted_as(move.asset)]
+            flow.sender
+            for flow in takings.flows
+            if flow.recipient in self._group
+            and flow.sender != flow.asset
+            and not self._own[takings.counted_as(flow.asset)]
         }
         unpaid = [
             it
@@ -121,6 +121,6 @@ class Reckoning:
         return None
 
     def _sold_what_was_minted(self) -> bool:
-        moves = self._takings.moves
-        minted = {it.asset for it in moves if not any(it.sender) and it.recipient in self._group}
-        return any(it.asset in minted and it.recipient in self._takings.pools for it in moves)
+        flows = self._takings.flows
+        minted = {it.asset for it in flows if not any(it.sender) and it.recipient in self._group}
+        return any(it.asset in minted and it.recipient in self._takings.pools for it in flows)

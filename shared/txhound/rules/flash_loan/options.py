@@ -2,10 +2,10 @@
 
 from pydantic import Field
 
-from txhound.rules.rule import Options
+from txhound.rules.rule import RuleOptions
 
 
-class FlashLoanExploitOptions(Options):
+class FlashLoanExploitOptions(RuleOptions):
     new_days: float = Field(7, gt=0)
     highest_nonce: int = Field(20, ge=0)
     least_gain: float = Field(0.05, gt=0)

@@ -6,8 +6,8 @@ from itertools import permutations
 
 from txhound.chain import signatures
 from txhound.chain.assets import NATIVE
-from txhound.rules.blocks import Log
-from txhound.rules.moves import Move, Way
+from txhound.chain.flows import Flow, FlowKind
+from txhound.chain.logs import Log
 
 _SIGNED_SWAPS = signatures.V3_SWAP, signatures.PANCAKE_V3_SWAP
 _SWAPS = {
@@ -16,28 +16,28 @@ _SWAPS = {
 }
 
 
-class Takings:
+class NetFlows:
     """Amounts are in base units. NFTs are left out."""
 
-    def __init__(self, moves: Sequence[Move], logs: Sequence[Log]) -> None:
+    def __init__(self, flows: Sequence[Flow], logs: Sequence[Log]) -> None:
         self.logs = [log for log in logs if log.topics]
         wrapping = signatures.WRAPPED, signatures.UNWRAPPED
         loggers = {log.address for log in self.logs if log.topics[0] in wrapping}
-        coins = [move for move in moves if move.asset == NATIVE and move.value]
+        coins = [flow for flow in flows if flow.asset == NATIVE and flow.value]
         # A coin and its wrapper count as one, or each unwrapping would look like a gain.
         self._wrappers = loggers & {party for it in coins for party in (it.sender, it.recipient)}
-        self.moves = [
-            move
-            for move in moves
-            if move.value
-            and move.way is not Way.NFT
-            and (move.asset != NATIVE or self._wrappers.isdisjoint((move.sender, move.recipient)))
+        self.flows = [
+            flow
+            for flow in flows
+            if flow.value
+            and flow.kind is not FlowKind.NFT
+            and (flow.asset != NATIVE or self._wrappers.isdisjoint((flow.sender, flow.recipient)))
         ]
         self.net: defaultdict[bytes, Counter[bytes]] = defaultdict(Counter)
         """By address, then by asset."""
-        for move in self.moves:
-            self.net[move.sender][self.counted_as(move.asset)] -= move.value
-            self.net[move.recipient][self.counted_as(move.asset)] += move.value
+        for flow in self.flows:
+            self.net[flow.sender][self.counted_as(flow.asset)] -= flow.value
+            self.net[flow.recipient][self.counted_as(flow.asset)] += flow.value
         self._count_untraced_wrapping()
         self.pools = {log.address for log in self.logs if log.topics[0] in _SWAPS}
 
@@ -72,9 +72,9 @@ class Takings:
     def unit_shares(self, whole: Counter[bytes]) -> dict[bytes, float]:
         """What share of `whole` one unit is: of its own assets, and of those traded for them."""
         volumes: defaultdict[bytes, Counter[bytes]] = defaultdict(Counter)
-        for move in self.moves:
-            for pool in self.pools & {move.sender, move.recipient}:
-                volumes[pool][self.counted_as(move.asset)] += move.value
+        for flow in self.flows:
+            for pool in self.pools & {flow.sender, flow.recipient}:
+                volumes[pool][self.counted_as(flow.asset)] += flow.value
         own, traded = {asset: 1 / units for asset, units in whole.items()}, {}
         for volume in volumes.values():
             for asset, other in permutations(volume if len(volume) == 2 else (), 2):
@@ -84,9 +84,9 @@ class Takings:
 
     def _count_untraced_wrapping(self) -> None:
         """Coins that no trace shows still came or went. Those unwrapped at the end are kept."""
-        last_paid = {move.recipient: move.place for move in self.moves}
-        issued = {it.asset for it in self.moves if not (any(it.sender) and any(it.recipient))}
-        wrappers = {move.asset for move in self.moves} - issued - self._wrappers
+        last_paid = {flow.recipient: flow.place for flow in self.flows}
+        issued = {it.asset for it in self.flows if not (any(it.sender) and any(it.recipient))}
+        wrappers = {flow.asset for flow in self.flows} - issued - self._wrappers
         for log in self.logs:
             if log.address in wrappers and len(log.topics) == 2:
                 holder = log.party(1)

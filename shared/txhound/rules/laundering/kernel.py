@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from txhound.features.compiled import compiled
-from txhound.features.layout import ADDRESS, Record, Records
-from txhound.features.neighbours import copy_words
-from txhound.features.table import Addresses, Index, find_or_add, size_of
+from txhound.chain.columns import ADDRESS, Record, Records
+from txhound.state.compiled import compiled
+from txhound.state.table import Addresses, Index, find_or_add, size_of
+from txhound.wallets.neighbours import copy_words
 
-_LEAST_SHARE, _WHOLE_SHARE, _MOST_SHARE = 0.5, 0.97, 1.05
-_MOST_OTHER_MOVES = 3
-_MOST_COUNTED = 10_000
+_MIN_SHARE, _WHOLE_SHARE, _MAX_SHARE = 0.5, 0.97, 1.05
+_MAX_OTHER_MOVES = 3
+_MAX_COUNTED = 10_000
 
 PURSE = np.dtype(
     [
@@ -63,7 +63,7 @@ STEP = np.dtype(
 )
 
 
-class Windows(NamedTuple):
+class RelayWindows(NamedTuple):
     quick_seconds: int
     slow_seconds: int
 
@@ -75,7 +75,7 @@ def follow_blocks(
     index: Index,
     salt: Addresses,
     capacity: int,
-    windows: Windows,
+    windows: RelayWindows,
     steps: Records,
 ) -> tuple[int, int]:
     """Stops after the first block that leaves the table over capacity. Counts events and steps."""
@@ -94,7 +94,7 @@ def follow_blocks(
             copy_words(sender.payer, step.payer)
             copy_words(sender.source, step.source)
             # A relay that pays a busy address is likely to be an exchange's deposit address.
-            is_quiet = recipient.moves <= recipient.gathered + _MOST_OTHER_MOVES
+            is_quiet = recipient.moves <= recipient.gathered + _MAX_OTHER_MOVES
             found += is_quiet and max(step.hops, step.gathered) > 1
         else:
             recipient.hops = recipient.peels = 0
@@ -102,30 +102,30 @@ def follow_blocks(
         copy_words(event.sender, recipient.payer)
         recipient.dollars, recipient.time, recipient.paid_in = event.dollars, event.time, event.hash
         for purse in (sender, recipient):
-            purse.last_block, purse.moves = event.block, min(purse.moves + 1, _MOST_COUNTED)
+            purse.last_block, purse.moves = event.block, min(purse.moves + 1, _MAX_COUNTED)
     return len(events), found
 
 
 @compiled
-def _is_relay(sender: Record, event: Record, windows: Windows) -> bool:
+def _is_relay(sender: Record, event: Record, windows: RelayWindows) -> bool:
     return bool(
         event.may_relay
         and not sender.has_relayed
-        and sender.moves <= _MOST_OTHER_MOVES
+        and sender.moves <= _MAX_OTHER_MOVES
         and event.time <= sender.time + windows.slow_seconds
-        and _LEAST_SHARE * sender.dollars <= event.dollars <= _MOST_SHARE * sender.dollars
+        and _MIN_SHARE * sender.dollars <= event.dollars <= _MAX_SHARE * sender.dollars
         and (event.hash == 0 or event.hash != sender.paid_in)
         and not _is_same(event.recipient, sender.payer)
     )
 
 
 @compiled
-def _relay(sender: Record, recipient: Record, event: Record, windows: Windows) -> None:
+def _relay(sender: Record, recipient: Record, event: Record, windows: RelayWindows) -> None:
     sender.has_relayed = True
     is_peel = event.dollars < _WHOLE_SHARE * sender.dollars
     if is_peel or event.time <= sender.time + windows.quick_seconds:
-        recipient.hops = min(sender.hops + 1, _MOST_COUNTED)
-        recipient.peels = min(sender.peels + is_peel, _MOST_COUNTED)
+        recipient.hops = min(sender.hops + 1, _MAX_COUNTED)
+        recipient.peels = min(sender.peels + is_peel, _MAX_COUNTED)
     else:
         recipient.hops = recipient.peels = 0
     copy_words(sender.source, recipient.source)
@@ -133,7 +133,7 @@ def _relay(sender: Record, recipient: Record, event: Record, windows: Windows) -
     if not (is_recent and _is_same(recipient.gathering, sender.source)):
         copy_words(sender.source, recipient.gathering)
         recipient.gathered = 0
-    recipient.gathered = min(recipient.gathered + 1, _MOST_COUNTED)
+    recipient.gathered = min(recipient.gathered + 1, _MAX_COUNTED)
     recipient.gathering_time = event.time
 
 

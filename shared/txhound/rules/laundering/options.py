@@ -2,10 +2,10 @@
 
 from pydantic import Field
 
-from txhound.rules.rule import Options
+from txhound.rules.rule import RuleOptions
 
 
-class LaunderingOptions(Options):
+class LaunderingOptions(RuleOptions):
     min_dollars: float = Field(1000, gt=0)
     """For a chain or a fan."""
     quick_minutes: int = Field(60, ge=1, le=10**7)

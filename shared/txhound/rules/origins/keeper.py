@@ -1,21 +1,27 @@
 """Keeps the origins of addresses, and tells what was known of one at the end of a block."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from txhound.chain.columns import byte_matrix
+from txhound.alerts.inputs import ANCESTORS, GENERATIONS
+from txhound.chain.columns import (
+    Records,
+    address_words,
+    as_bytes,
+    byte_matrix,
+    concatenate_records,
+)
+from txhound.chain.decoded import DecodedBatch
+from txhound.chain.flows import FlowKind
 from txhound.chain.networks import NETWORKS, Chain
-from txhound.chain.records import ChainBatch
-from txhound.features.keeper import EVENTS_PER_CALL, RecordKeeper
-from txhound.features.layout import Records, address_words, as_bytes, joined
-from txhound.features.table import Addresses, RecordTable
-from txhound.rules.moves import Way
 from txhound.rules.origins.kernel import EVENT, ORIGIN, Act, apply_blocks
+from txhound.state.table import Addresses, RecordTable
+from txhound.state.table_store import EVENTS_PER_CALL, TableStore
 
-_MOST_PREALLOCATED = 2_000_000
+_MAX_PREALLOCATED = 2_000_000
 
 
 class Origin(NamedTuple):
@@ -39,7 +45,7 @@ class _Evicted:
     """The records that the latest batch evicted, each with the block that did."""
 
     def __init__(self, rounds: list[tuple[int, Records]]) -> None:
-        self._records = joined((records for _, records in rounds), ORIGIN)
+        self._records = concatenate_records((records for _, records in rounds), ORIGIN)
         self._blocks = np.repeat([block for block, _ in rounds], [len(it) for _, it in rounds] or 0)
         keys = _keys(self._records["address"])
         self._order = np.argsort(keys, kind="stable")
@@ -61,7 +67,7 @@ def _keys(addresses: Addresses) -> NDArray[np.bytes_]:
     return np.ascontiguousarray(addresses).view("S20").ravel()
 
 
-class Origins(RecordKeeper[RecordTable, int]):
+class OriginTable(TableStore[RecordTable, int]):
     _STORED_AS = "origins"
     _EVICTIONS_KEPT = 0
 
@@ -70,8 +76,8 @@ class Origins(RecordKeeper[RecordTable, int]):
         self._dust_wei = NETWORKS[chain].dust_wei
         self._evicted = _Evicted([])
 
-    def process(self, batch: ChainBatch, moves: Records, *, final: bool) -> None:
-        calls = self._advance(batch, self._events(batch, moves), final=final)
+    def process(self, batch: DecodedBatch) -> None:
+        calls = self._process(batch, self._events(batch))
         self._evicted = _Evicted([(block, records) for block, records in calls if len(records)])
 
     def at(self, address: bytes, block: int) -> Origin | None:
@@ -104,6 +110,23 @@ class Origins(RecordKeeper[RecordTable, int]):
         parents[_held(self.records_at(parents, blocks)["hub_since"], blocks)] = 0
         return parents
 
+    def ancestors_of(self, parts: Iterable[Records]) -> Records:
+        """Return the ANCESTORS of each record that has one at its `last_block`.
+
+        That must be a block of the latest batch.
+        """
+        found = []
+        for records in filter(len, parts):
+            rows = np.zeros(len(records), ANCESTORS)
+            rows["address"], rows["last_block"] = records["address"], records["last_block"]
+            rows["ancestors"][:, 0] = self.parents_at(rows["address"], rows["last_block"])
+            rows = rows[rows["ancestors"][:, 0].any(axis=1)]
+            for generation in range(1, GENERATIONS):
+                children = rows["ancestors"][:, generation - 1]
+                rows["ancestors"][:, generation] = self.parents_at(children, rows["last_block"])
+            found.append(rows)
+        return concatenate_records(found, ANCESTORS)
+
     def records_at(self, addresses: Addresses, blocks: NDArray[np.int64]) -> Records:
         """Blank for the unknown. A record may hold facts of later blocks."""
         # The row past the last record is always blank.
@@ -114,37 +137,40 @@ class Origins(RecordKeeper[RecordTable, int]):
         return records
 
     def _empty_table(self) -> RecordTable:
-        return RecordTable(min(self._capacity, _MOST_PREALLOCATED) + 4 * EVENTS_PER_CALL, ORIGIN)
+        return RecordTable(min(self._capacity, _MAX_PREALLOCATED) + 4 * EVENTS_PER_CALL, ORIGIN)
 
-    def _events(self, batch: ChainBatch, moves: Records) -> Records:
-        way = moves["way"]
-        is_payment = moves["amount"] > self._dust_wei
+    def _events(self, batch: DecodedBatch) -> Records:
+        flows, logs = batch.flows, batch.records.logs
+        kind = flows["kind"]
+        is_payment = flows["amount"] > self._dust_wei
         acts = np.select(
-            [way >= Way.TOKEN, ~moves["recipient"].any(axis=1), way == Way.CREATION],
-            [Act.RAN, np.where(way == Way.INTERNAL, Act.RAN, Act.SIGNED), Act.CREATED],
+            [kind >= FlowKind.TOKEN, ~flows["recipient"].any(axis=1), kind == FlowKind.CREATION],
+            [Act.RAN, np.where(kind == FlowKind.INTERNAL, Act.RAN, Act.SIGNED), Act.CREATED],
             np.where(
-                way == Way.INTERNAL,
+                kind == FlowKind.INTERNAL,
                 np.where(is_payment, Act.PAID_BY_CODE, Act.RAN),
                 np.where(is_payment, Act.PAID, Act.SIGNED),
             ),
         )
-        events = np.zeros(len(moves), EVENT)
-        events["block"], events["time"] = moves["block"], moves["time"]
-        events["nonce"], events["target"], events["act"] = moves["nonce"], moves["recipient"], acts
-        events["actor"] = np.where((way >= Way.TOKEN)[:, None], moves["asset"], moves["sender"])
-        if not len(batch.logs):
+        events = np.zeros(len(flows), EVENT)
+        events["block"], events["time"] = flows["block"], flows["time"]
+        events["nonce"], events["target"], events["act"] = flows["nonce"], flows["recipient"], acts
+        events["actor"] = np.where(
+            (kind >= FlowKind.TOKEN)[:, None], flows["asset"], flows["sender"]
+        )
+        if not len(logs):
             return events
-        logged = np.zeros(len(batch.logs), EVENT)
-        logged["block"] = batch.logs["block_number"].to_numpy()
-        logged["time"] = batch.logs["block_timestamp"].to_numpy()
-        logged["actor"], logged["act"] = byte_matrix(batch.logs["address"]).view("<u4"), Act.RAN
-        events = joined([events, logged], EVENT)
+        logged = np.zeros(len(logs), EVENT)
+        logged["block"] = logs["block_number"].to_numpy()
+        logged["time"] = logs["block_timestamp"].to_numpy()
+        logged["actor"], logged["act"] = byte_matrix(logs["address"]).view("<u4"), Act.RAN
+        events = concatenate_records([events, logged], EVENT)
         return events.take(np.argsort(events["block"], kind="stable"))
 
     def _touched_by(self, events: Records) -> Addresses:
         return np.concatenate([events["actor"], events["target"]])
 
-    def _fold(self, events: Records) -> tuple[int, int]:
+    def _run_kernel(self, events: Records) -> tuple[int, int]:
         """Captures only the last block that it applied."""
         table = self._table
         table.reserve(2 * len(events))

@@ -8,9 +8,9 @@ from enum import IntEnum
 
 import numpy as np
 
-from txhound.features.compiled import compiled
-from txhound.features.layout import ADDRESS, Record, Records
-from txhound.features.table import Addresses, Index, find_or_add, size_of
+from txhound.chain.columns import ADDRESS, Record, Records
+from txhound.state.compiled import compiled
+from txhound.state.table import Addresses, Index, find_or_add, size_of
 
 HUB_TRANSFERS = 500
 """Transactions signed, by the nonce or by count, or payments received."""

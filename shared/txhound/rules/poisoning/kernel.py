@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from txhound.features.compiled import compiled
-from txhound.features.layout import ADDRESS, Record, Records
-from txhound.features.table import Addresses
-from txhound.rules.moves import Way
+from txhound.chain.columns import ADDRESS, Record, Records
+from txhound.chain.flows import FlowKind
 from txhound.rules.poisoning.likeness import end_of, is_same, is_vanity, shared_digits
+from txhound.state.compiled import compiled
+from txhound.state.table import Addresses
 
 SENDER, RECIPIENT = 0, 1
 NONE = -1
@@ -100,7 +100,7 @@ def log_moves(
     (start, end), found = span, 0
     for row in range(len(moves)):
         move: Record = moves[row]
-        if move.way == Way.NFT.value or move.way == Way.CREATION.value:
+        if move.kind == FlowKind.NFT.value or move.kind == FlowKind.CREATION.value:
             continue
         if _is_reserved(move.sender) or _is_reserved(move.recipient):
             continue
@@ -120,7 +120,7 @@ def log_moves(
                 match.crowd = index.crowds[_crowd_of(index, dealing.parties[side])]
                 found += 1
         # Most transactions are calls without value, which would crowd out the payments.
-        if is_known or (move.way == Way.TRANSACTION.value and move.amount == 0):
+        if is_known or (move.kind == FlowKind.TRANSACTION.value and move.amount == 0):
             continue
         logged[end - span[1]] = row
         link(log, index, end, end + 1)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from txhound.features.compiled import compiled
-from txhound.features.table import Addresses
+from txhound.state.compiled import compiled
+from txhound.state.table import Addresses
 
 KEY_DIGITS = 4
 """Seven shared digits put at least this many at one end, so addresses are found by their ends."""

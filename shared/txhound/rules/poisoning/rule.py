@@ -6,28 +6,28 @@ equals the earlier. Where that does not settle it, neither is accused.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from msgspec import Struct
 from pydantic import Field
 
 from txhound.alerts.severity import Severity
-from txhound.alerts.signal import Evidence, Role, Signal, Stage
+from txhound.alerts.signal import AttackPhase, Evidence, Role, RuleSignal
 from txhound.chain.addresses import to_hex
 from txhound.chain.assets import ASSETS, asset_name, rough_dollars
 from txhound.chain.clock import DAY_SECONDS
-from txhound.features.layout import address_words
-from txhound.rules.blocks import Blocks
-from txhound.rules.moves import Move, Way
+from txhound.chain.columns import address_words
+from txhound.chain.decoded import DecodedBatch
+from txhound.chain.flows import Flow, FlowKind
 from txhound.rules.poisoning.kernel import Limits, Standing
-from txhound.rules.poisoning.ledger import Dealing, Encounter, Ledger
+from txhound.rules.poisoning.ledger import Dealing, Encounter, PeerLog
 from txhound.rules.poisoning.likeness import chance_of, shared_digits
-from txhound.rules.rule import Context, Options, Rule
+from txhound.rules.rule import Rule, RuleContext, RuleOptions
 
-_MOST_EXPOSED = 200_000
+_MAX_EXPOSED = 200_000
 _SCALED_COPY = 0.01
 """A payment in of this share of the real one, or less, is dust however much it is worth."""
 _CENT = 0.01
-_MOST_GROUND_DIGITS = 24
+_MAX_GROUND_DIGITS = 24
 """Nobody can find a key for more. Two payees that share more differ by a slip in typing."""
 
 # An account with many peers meets look-alikes by chance. These are the highest such chances at
@@ -44,15 +44,14 @@ _ENTRY_POINTS = {
 }
 
 
-class PoisoningOptions(Options):
+class PoisoningOptions(RuleOptions):
     max_entries: int = Field(2_000_000, ge=1, le=200_000_000)
     min_digits: int = Field(7, ge=7, le=40)
     memory_days: float = Field(90, gt=0, le=36_500)
     dust_dollars: float = Field(20, ge=0)
 
 
-@dataclass(frozen=True)
-class Bait:
+class Bait(Struct, frozen=True):
     evidence: Evidence
     is_certain: bool
 
@@ -61,19 +60,19 @@ class AddressPoisoning(Rule[PoisoningOptions]):
     name = "address-poisoning"
     options_type = PoisoningOptions
 
-    def __init__(self, context: Context, options: PoisoningOptions) -> None:
-        most = min(options.max_entries, _MOST_EXPOSED)
+    def __init__(self, context: RuleContext, options: PoisoningOptions) -> None:
+        most = min(options.max_entries, _MAX_EXPOSED)
         super().__init__(context, options.model_copy(update={"max_entries": most}))
         seconds, dust = int(options.memory_days * DAY_SECONDS), float(options.dust_dollars)
         limits = Limits(options.min_digits, seconds, options.max_entries, dust)
-        self.holdings.tables["ledger"] = self._ledger = Ledger(limits, context.undo_blocks)
+        self.stores["ledger"] = self._ledger = PeerLog(limits, context.undo_blocks)
         self._baits = self.memory("baits", bytes, Bait)
         """By the victim's address and the look-alike's, joined."""
         self._imitated = self.memory("imitated", bytes, bytes)
         self._counterfeits = self.memory("counterfeits", bytes, bool)
 
-    def inspect(self, blocks: Blocks) -> Iterator[Signal]:
-        for met in self._ledger.process(blocks):
+    def inspect(self, batch: DecodedBatch) -> Iterator[RuleSignal]:
+        for met in self._ledger.process(batch):
             is_baited = met.owner + met.dealing.peer in self._baits.keys
             may_be_real = met.dealing.standing >= Standing.MONEY_IN and not is_baited
             if real := self._real_among(met, may_be_real=may_be_real):
@@ -89,30 +88,30 @@ class AddressPoisoning(Rule[PoisoningOptions]):
             # Anyone can have an address or a token exposed, which must not hide a real payment.
             if is_exposed and it.standing < Standing.MONEY_IN:
                 continue
-            if may_be_real and it.move and it.standing < Standing.MONEY_IN:
+            if may_be_real and it.flow and it.standing < Standing.MONEY_IN:
                 continue
             return it
         return None
 
-    def _forerunners(self, met: Encounter) -> Iterator[Signal]:
+    def _forerunners(self, met: Encounter) -> Iterator[RuleSignal]:
         """Baits that come before the real payment in its block, as where a file gives no order."""
         for it in met.alike:
-            if it.move and it.standing < Standing.MONEY_IN:
-                earlier = Encounter(it.move, met.owner, it, [], [], met.crowd)
+            if it.flow and it.standing < Standing.MONEY_IN:
+                earlier = Encounter(it.flow, met.owner, it, [], [], met.crowd)
                 is_new = not self._baits.get(met.owner + it.peer)
                 if is_new and self._is_bait(earlier, met.dealing):
                     yield from self._bait(earlier, met.dealing)
 
-    def _judge(self, met: Encounter, real: Dealing) -> Iterator[Signal]:
-        new, move = met.dealing, met.move
-        if self.roster.is_cleared(new.peer, move.time):
+    def _judge(self, met: Encounter, real: Dealing) -> Iterator[RuleSignal]:
+        new, flow = met.dealing, met.flow
+        if self.label_index.is_cleared(new.peer, flow.time):
             return
         bait = self._baits.get(met.owner + new.peer)
         if not bait and self._is_established(met, real):
             return
         is_real_asset = new.standing is Standing.PAID or new.asset == real.asset
-        if move.sender == met.owner and move.value and is_real_asset:
-            if bait and self._is_return(move, bait) and new.amount != real.amount:
+        if flow.sender == met.owner and flow.value and is_real_asset:
+            if bait and self._is_return(flow, bait) and new.amount != real.amount:
                 return
             if bait or not self._is_planted(met):
                 yield from self._payment(met, real, bait)
@@ -139,19 +138,19 @@ class AddressPoisoning(Rule[PoisoningOptions]):
         # Someone may grind a look-alike of a busy address, pay it, and then bait the busy one.
         busy, other = self.origins.each_at([new.peer, real.peer], [new.block] * 2)
         is_senior = busy and busy.is_hub and not (other and other.first_time <= busy.first_time)
-        return bool(is_senior) and met.move.sender == met.owner
+        return bool(is_senior) and met.flow.sender == met.owner
 
-    def _is_return(self, move: Move, bait: Bait) -> bool:
+    def _is_return(self, flow: Flow, bait: Bait) -> bool:
         """Some wallets send back what they did not expect."""
         dust = bait.evidence.transfer
-        is_same_asset = bait.evidence.asset == asset_name(self.chain, move.asset)
-        is_back = dust.to_address == to_hex(move.sender)
-        return is_back and is_same_asset and dust.value_wei == move.value
+        is_same_asset = bait.evidence.asset == asset_name(self.chain, flow.asset)
+        is_back = dust.to_address == to_hex(flow.sender)
+        return is_back and is_same_asset and dust.value_wei == flow.value
 
     def _is_planted(self, met: Encounter) -> bool:
         """A crumb that leaves the victim without its signature."""
         dollars = self._dollars(met.dealing)
-        return met.move.signer != met.owner and dollars is not None and dollars < _CENT
+        return met.flow.signer != met.owner and dollars is not None and dollars < _CENT
 
     def _is_bait(self, met: Encounter, real: Dealing) -> bool:
         new = met.dealing
@@ -164,34 +163,34 @@ class AddressPoisoning(Rule[PoisoningOptions]):
             return worth < real_worth if worth and real_worth else _copies(new, real)
         return new.asset != real.asset or new.amount < real.amount or worth is not None
 
-    def _bait(self, met: Encounter, real: Dealing) -> Iterator[Signal]:
-        move, new = met.move, met.dealing
+    def _bait(self, met: Encounter, real: Dealing) -> Iterator[RuleSignal]:
+        flow, new = met.flow, met.dealing
         is_counterfeit = bool(
-            move.value
-            and move.asset != real.asset
-            and move.asset not in ASSETS[self.chain]
-            and (move.sender == met.owner or self._counterfeits.get(move.asset))
+            flow.value
+            and flow.asset != real.asset
+            and flow.asset not in ASSETS[self.chain]
+            and (flow.sender == met.owner or self._counterfeits.get(flow.asset))
         )
-        is_forged = move.way is Way.TOKEN and (
-            not move.value
-            or (is_counterfeit and (_copies(new, real) or move.asset in self._counterfeits.keys))
+        is_forged = flow.kind is FlowKind.TOKEN and (
+            not flow.value
+            or (is_counterfeit and (_copies(new, real) or flow.asset in self._counterfeits.keys))
         )
         digits, chance = _likeness(met, real)
         if chance > (_CHANCE_OF_FORGERY if is_forged else _CHANCE_OF_BAIT):
             return
-        evidence, known = self.cite(move, "bait"), self._baits.get(met.owner + new.peer)
+        evidence, known = self.cite(flow, "bait"), self._baits.get(met.owner + new.peer)
         is_certain = is_forged or chance <= _CHANCE_TO_PAGE or bool(known and known.is_certain)
-        self._baits.put(met.owner + new.peer, Bait(evidence, is_certain), move.block)
-        self._imitated.put(new.peer, real.peer, move.block)
+        self._baits.put(met.owner + new.peer, Bait(evidence, is_certain), flow.block)
+        self._imitated.put(new.peer, real.peer, flow.block)
         if is_counterfeit:
-            self._counterfeits.put(move.asset, True, move.block)
-        token, signer = move.asset if is_counterfeit else None, self._operator(met, real)
-        campaign = signer, token, new.peer, move.hash, self._funder(met)
-        how = "A counterfeit token" if token else "Dust" if move.value else "An empty transfer"
+            self._counterfeits.put(flow.asset, True, flow.block)
+        token, signer = flow.asset if is_counterfeit else None, self._operator(met, real)
+        campaign = signer, token, new.peer, flow.hash, self._funder(met)
+        how = "A counterfeit token" if token else "Dust" if flow.value else "An empty transfer"
         yield self.signal(
-            move,
+            flow,
             kind="bait",
-            stage=Stage.PREPARATION,
+            phase=AttackPhase.PREPARATION,
             severity=Severity.LOW,
             headline="Address poisoning campaign",
             reason=f"{how} put {to_hex(new.peer)} in the history of {to_hex(met.owner)}. "
@@ -199,60 +198,60 @@ class AddressPoisoning(Rule[PoisoningOptions]):
             parties=[*_parties(met, real), (signer, Role.SUSPECT), (token, Role.CONTRACT)],
             evidence=[evidence],
             # Not bare addresses, or a victim's loss would be buried in the campaign's finding.
-            ties=[f"bait:{to_hex(it)}" for it in campaign if it],
+            correlation_keys=[f"bait:{to_hex(it)}" for it in campaign if it],
         )
 
-    def _payment(self, met: Encounter, real: Dealing, bait: Bait | None) -> Iterator[Signal]:
-        move, peer = met.move, met.dealing.peer
+    def _payment(self, met: Encounter, real: Dealing, bait: Bait | None) -> Iterator[RuleSignal]:
+        flow, peer = met.flow, met.dealing.peer
         digits, chance = _likeness(met, real)
         paid = (
-            f"{to_hex(met.owner)} paid {self.amount(move.asset, move.value)} to {to_hex(peer)}, "
+            f"{to_hex(met.owner)} paid {self.amount(flow.asset, flow.value)} to {to_hex(peer)}, "
             f"which shares {digits} digits with {to_hex(real.peer)}, a peer in block {real.block}."
         )
         was_baited = any(map(_is_spam, met.own)) or self._imitated.get(peer) == real.peer
         if bait or (was_baited and real.standing >= Standing.MONEY_IN and chance < _CHANCE_TO_PAGE):
-            evidence = self.cite(move, "mistaken payment")
+            evidence = self.cite(flow, "mistaken payment")
             if not bait:
-                self._baits.put(met.owner + peer, Bait(evidence, is_certain=True), move.block)
+                self._baits.put(met.owner + peer, Bait(evidence, is_certain=True), flow.block)
             is_certain = not bait or bait.is_certain
             yield self.signal(
-                move,
+                flow,
                 kind="payment",
-                stage=Stage.EXPLOITATION if is_certain else None,
+                phase=AttackPhase.EXPLOITATION if is_certain else None,
                 severity=Severity.CRITICAL if is_certain else Severity.MEDIUM,
                 headline=f"Payment to the look-alike address {to_hex(peer)}",
                 reason=paid,
                 parties=_parties(met, real),
                 evidence=[evidence, *([bait.evidence] if bait else [])],
-                ties=[to_hex(peer)],
+                correlation_keys=[to_hex(peer)],
             )
-        elif chance <= _CHANCE_OF_TWINS and digits <= _MOST_GROUND_DIGITS:
+        elif chance <= _CHANCE_OF_TWINS and digits <= _MAX_GROUND_DIGITS:
             if not (self._is_money(real) and self._is_money(met.dealing)):
                 return
             yield self.signal(
-                move,
+                flow,
                 kind="twins",
-                stage=None,
+                phase=None,
                 severity=Severity.MEDIUM,
                 headline=f"{to_hex(met.owner)} dealt with two addresses that look alike",
                 reason=f"{paid} No bait was seen, so either may be the false one.",
                 parties=[(met.owner, Role.VICTIM)],
-                evidence=[self.cite(move)],
-                ties=[f"twins:{to_hex(met.owner)}"],
+                evidence=[self.cite(flow)],
+                correlation_keys=[f"twins:{to_hex(met.owner)}"],
             )
 
     def _operator(self, met: Encounter, real: Dealing) -> bytes | None:
-        move = met.move
-        if move.signer in (None, met.owner, real.peer) or move.called in _ENTRY_POINTS:
+        flow = met.flow
+        if flow.signer in (None, met.owner, real.peer) or flow.called in _ENTRY_POINTS:
             return None
-        return None if self.roster.is_cleared(move.signer or b"", move.time) else move.signer
+        return None if self.label_index.is_cleared(flow.signer or b"", flow.time) else flow.signer
 
     def _funder(self, met: Encounter) -> bytes | None:
         """A look-alike that sends its own dust needs gas, and one account hands that out."""
-        move, look_alike = met.move, met.dealing.peer
-        origin = self.origins.at(look_alike, move.block) if move.signer == look_alike else None
+        flow, look_alike = met.flow, met.dealing.peer
+        origin = self.origins.at(look_alike, flow.block) if flow.signer == look_alike else None
         funder = origin.funder if origin else None
-        return None if funder is None or self.roster.is_cleared(funder, move.time) else funder
+        return None if funder is None or self.label_index.is_cleared(funder, flow.time) else funder
 
     def _is_money(self, dealing: Dealing) -> bool:
         dollars = self._dollars(dealing)

@@ -7,37 +7,37 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from txhound.chain.decoded import DecodedBatch
+from txhound.chain.flows import Flow, FlowKind
+from txhound.chain.logs import Log, LogTable, Rows
 from txhound.chain.signatures import BURN, MINT, PAIR_CREATED, SWAP, SYNC, V3_MINT
-from txhound.rules.blocks import Blocks, Log
-from txhound.rules.log_table import LogTable, Rows
-from txhound.rules.moves import Move, Way
 
 _LARGE_SWAP = 0.05
 _NOBODY = bytes(20)
 
 
 class Transaction:
-    def __init__(self, log: Log, signer: bytes, blocks: Blocks) -> None:
-        self.log, self.signer, self.blocks = log, signer, blocks
+    def __init__(self, log: Log, signer: bytes, batch: DecodedBatch) -> None:
+        self.log, self.signer, self.batch = log, signer, batch
 
     @cached_property
-    def transfers(self) -> defaultdict[bytes, list[Move]]:
+    def transfers(self) -> defaultdict[bytes, list[Flow]]:
         """Of tokens, by either party."""
         by_party = defaultdict(list)
-        for move in self.blocks.moves_beside(self.log):
-            for party in {move.sender, move.recipient} if move.way is Way.TOKEN else ():
-                by_party[party].append(move)
+        for flow in self.batch.transaction_flows(self.log):
+            for party in {flow.sender, flow.recipient} if flow.kind is FlowKind.TOKEN else ():
+                by_party[party].append(flow)
         return by_party
 
     @cached_property
     def minted(self) -> set[bytes]:
-        return {move.asset for move in self.transfers[_NOBODY] if move.sender == _NOBODY}
+        return {flow.asset for flow in self.transfers[_NOBODY] if flow.sender == _NOBODY}
 
 
 class Agenda(NamedTuple):
     """Of one block."""
 
-    mints: list[Move]
+    mints: list[Flow]
     """Those of a token that the transaction called."""
     openings: list[Log]
     purchases: list[tuple[bytes, int, bytes]]
@@ -46,10 +46,10 @@ class Agenda(NamedTuple):
     """Those that changed a pool's liquidity, or made a large swap."""
 
 
-def agendas_of(blocks: Blocks) -> dict[int, Agenda]:
+def agendas_of(batch: DecodedBatch) -> dict[int, Agenda]:
     agendas: defaultdict[int, Agenda] = defaultdict(lambda: Agenda([], [], [], {}))
-    table = blocks.log_table
-    for mint in _mints(blocks):
+    table = batch.logs
+    for mint in _mints(batch):
         agendas[mint.block].mints.append(mint)
     notable = table.rows(PAIR_CREATED, MINT, BURN, V3_MINT, words=1).tolist()
     if len(rows := table.rows(SWAP, words=4)):
@@ -64,24 +64,24 @@ def agendas_of(blocks: Blocks) -> dict[int, Agenda]:
         if log.topics[0] == PAIR_CREATED:
             agendas[log.block].openings.append(log)
         elif log.signer:
-            agendas[log.block].transactions[log.hash] = Transaction(log, log.signer, blocks)
+            agendas[log.block].transactions[log.hash] = Transaction(log, log.signer, batch)
     return agendas
 
 
-def times_of(blocks: Blocks) -> dict[int, int]:
-    firsts = np.flatnonzero(np.diff(blocks.moves["block"], prepend=-1))
-    numbers, times = (blocks.moves[name][firsts].tolist() for name in ("block", "time"))
+def times_of(batch: DecodedBatch) -> dict[int, int]:
+    firsts = np.flatnonzero(np.diff(batch.flows["block"], prepend=-1))
+    numbers, times = (batch.flows[name][firsts].tolist() for name in ("block", "time"))
     return dict(zip(numbers, times, strict=True))
 
 
-def _mints(blocks: Blocks) -> list[Move]:
-    if not len(blocks.batch.token_transfers):
+def _mints(batch: DecodedBatch) -> list[Flow]:
+    if not len(batch.records.token_transfers):
         return []
-    moves = blocks.moves
-    rows = np.flatnonzero((moves["sender"][:, 0] == 0) & (moves["way"] == Way.TOKEN))
+    flows = batch.flows
+    rows = np.flatnonzero((flows["sender"][:, 0] == 0) & (flows["kind"] == FlowKind.TOKEN))
     if len(rows):
-        rows = rows[(moves["asset"][rows] == moves["called"][rows]).all(axis=1)]
-    return [move for move in blocks.pick(rows) if move.sender == _NOBODY]
+        rows = rows[(flows["asset"][rows] == flows["called"][rows]).all(axis=1)]
+    return [flow for flow in batch.flows_at(rows) if flow.sender == _NOBODY]
 
 
 def _are_small(table: LogTable, swaps: Rows, paid_out: NDArray[np.float64]) -> NDArray[np.bool_]:

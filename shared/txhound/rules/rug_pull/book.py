@@ -1,17 +1,18 @@
 """What is remembered of each pool: who launched it, who bought from it, and who is emptying it."""
 
-from typing import NamedTuple
+from msgspec import Struct
+from msgspec.structs import replace
 
+from txhound.chain.logs import Log
 from txhound.chain.signatures import BURN, MINT
-from txhound.memory import Memory
-from txhound.rules.blocks import Log
 from txhound.rules.rug_pull.shifts import Pair, Shift
+from txhound.state.map import UndoableMap
 
-_MOST_BUYERS = 4
-_LEAST_GROWTH = 1e-30
+_MAX_BUYERS = 4
+_MIN_GROWTH = 1e-30
 
 
-class Pool(NamedTuple):
+class Pool(Struct, frozen=True):
     tokens: tuple[bytes, ...] = ()
     """As a PairCreated log claimed, if one was seen."""
     opener: bytes | None = None
@@ -25,12 +26,12 @@ class Pool(NamedTuple):
     """The first few of each token."""
 
 
-class Opening(NamedTuple):
+class Opening(Struct, frozen=True):
     pool: bytes
     time: int
 
 
-class Run(NamedTuple):
+class Run(Struct, frozen=True):
     """One account's recent dealings with one pool."""
 
     since: int
@@ -46,9 +47,9 @@ _UNKNOWN = Pool()
 class PoolBook:
     def __init__(
         self,
-        pools: Memory[bytes, Pool],
-        openings: Memory[bytes, Opening],
-        runs: Memory[bytes, Run],
+        pools: UndoableMap[bytes, Pool],
+        openings: UndoableMap[bytes, Opening],
+        runs: UndoableMap[bytes, Run],
         window_seconds: float,
     ) -> None:
         self._pools, self._openings, self._runs = pools, openings, runs
@@ -75,10 +76,10 @@ class PoolBook:
     def add_buyer(self, address: bytes, side: int, buyer: bytes, block: int) -> None:
         pool = self._pools.get(address) or _UNKNOWN
         buyers = pool.buyers[side]
-        if len(buyers) < _MOST_BUYERS and buyer not in buyers and buyer != pool.launcher:
+        if len(buyers) < _MAX_BUYERS and buyer not in buyers and buyer != pool.launcher:
             buyers = (*buyers, buyer)
             both = (pool.buyers[0], buyers) if side else (buyers, pool.buyers[1])
-            self._pools.put(address, Pool(*pool[:-1], both), block)
+            self._pools.put(address, replace(pool, buyers=both), block)
 
     def weigh(self, shift: Shift, signer: bytes) -> None:
         """Takes what anyone but the launcher removes to be their own, for as long as it can be."""
@@ -86,11 +87,11 @@ class PoolBook:
         pool = self[log.address]
         if shift.is_launch:
             seed = float(shift.gained[0]), float(shift.gained[1])
-            pool = pool._replace(launcher=signer, seed=seed, launch_share=1)
+            pool = replace(pool, launcher=signer, seed=seed, launch_share=1)
         elif pool.launcher and not shift.signatures.isdisjoint((MINT, BURN)):
-            growth = max((first * second) ** 0.5, _LEAST_GROWTH)
+            growth = max((first * second) ** 0.5, _MIN_GROWTH)
             own = pool.launch_share + (growth - 1 if signer == pool.launcher else 0)
-            pool = pool._replace(launch_share=min(max(own / growth, 0), 1))
+            pool = replace(pool, launch_share=min(max(own / growth, 0), 1))
         else:
             return
         self._pools.put(log.address, pool, log.block)
@@ -103,7 +104,8 @@ class PoolBook:
             if min(kept) >= 1:
                 return None
             run = Run(log.time, before, (1, 1))
-        run = run._replace(
+        run = replace(
+            run,
             peak=(max(run.peak[0], before[0]), max(run.peak[1], before[1])),
             kept=(min(run.kept[0] * kept[0], 1), min(run.kept[1] * kept[1], 1)),
             was_told=run.was_told and MINT not in shift.signatures,
@@ -112,4 +114,4 @@ class PoolBook:
         return run if min(kept) < 1 else None
 
     def mark_told(self, log: Log, signer: bytes, run: Run) -> None:
-        self._runs.put(log.address + signer, run._replace(was_told=True), log.block)
+        self._runs.put(log.address + signer, replace(run, was_told=True), log.block)

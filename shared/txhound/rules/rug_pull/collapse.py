@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from txhound.alerts.severity import Severity
-from txhound.alerts.signal import Stage
+from txhound.alerts.signal import AttackPhase
+from txhound.chain.flows import Flow
 from txhound.chain.signatures import BURN
-from txhound.rules.cast import Cast
-from txhound.rules.moves import Move
+from txhound.rules.cast import PartyOrigins
 from txhound.rules.rug_pull.book import Pool
 from txhound.rules.rug_pull.migration import Haul
 from txhound.rules.rug_pull.shifts import Shift
@@ -18,16 +18,16 @@ _NEW_TOKEN_DAYS = 30
 
 class Charge(NamedTuple):
     severity: Severity
-    stage: Stage | None
+    phase: AttackPhase | None
     why: str
 
 
-def tokens_of(shift: Shift, pool: Pool, moves: Sequence[Move]) -> tuple[bytes, ...]:
+def tokens_of(shift: Shift, pool: Pool, flows: Sequence[Flow]) -> tuple[bytes, ...]:
     """By side, or none. The moves are the pool's, which say more than a claim of PairCreated."""
-    moved = sorted({move.asset for move in moves} - {shift.log.address})
+    moved = sorted({flow.asset for flow in flows} - {shift.log.address})
     if len(moved) != 2:
         return pool.tokens
-    amounts = {(move.asset, move.value) for move in moves}
+    amounts = {(flow.asset, flow.value) for flow in flows}
     straight, crossed = (
         sum(
             (token, abs(units)) in amounts for token, units in zip(order, shift.gained, strict=True)
@@ -43,7 +43,7 @@ class Collapse:
     pool: Pool
     """As it was before the transaction."""
     signer: bytes
-    cast: Cast
+    cast: PartyOrigins
     haul: Haul
     money_side: int
     was_minted: bool
@@ -56,7 +56,7 @@ class Collapse:
         shift: Shift,
         pool: Pool,
         signer: bytes,
-        cast: Cast,
+        cast: PartyOrigins,
         *,
         tokens: Sequence[bytes],
         priced: Set[bytes],
@@ -83,7 +83,7 @@ class Collapse:
         """None for an outsider."""
         if insider := self._as_insider():
             severity, why = insider
-            return Charge(severity if self.buyers else Severity.LOW, Stage.EXPLOITATION, why)
+            return Charge(severity if self.buyers else Severity.LOW, AttackPhase.EXPLOITATION, why)
         is_unknown = not (self.pool.launcher or self.cast[self.haul.token].creator)
         if self.is_removal and is_unknown:
             # It may be an old pool's last provider, whose next payment is no laundering.

@@ -2,19 +2,21 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from txhound.chain.assets import rough_dollars
+from txhound.chain.decoded import DecodedBatch
+from txhound.chain.flows import FlowKind
+from txhound.chain.logs import Log
 from txhound.chain.networks import Chain
 from txhound.chain.signatures import MINT, V3_MINT
-from txhound.rules.blocks import Blocks, Log
-from txhound.rules.moves import Way
 from txhound.rules.rug_pull.book import PoolBook
 
-_LEAST_MOVED = 0.5
+_MIN_MOVED = 0.5
 
 
-class Haul(NamedTuple):
+class Haul(Struct, frozen=True):
     """What left a pool: the token that it is for, and the money that was paid for that token."""
 
     token: bytes
@@ -25,21 +27,21 @@ class Haul(NamedTuple):
     def is_put_back(self, chain: Chain, deposits: Mapping[bytes, float]) -> bool:
         if dollars := rough_dollars(chain, self.money, self.money_units):
             each = (rough_dollars(chain, asset, int(units)) for asset, units in deposits.items())
-            return sum(filter(None, each)) >= _LEAST_MOVED * dollars
+            return sum(filter(None, each)) >= _MIN_MOVED * dollars
         if self.money in deposits:
-            return deposits[self.money] >= _LEAST_MOVED * self.money_units
-        return deposits.get(self.token, 0) >= _LEAST_MOVED * self.token_units > 0
+            return deposits[self.money] >= _MIN_MOVED * self.money_units
+        return deposits.get(self.token, 0) >= _MIN_MOVED * self.token_units > 0
 
 
-def deposits_beside(log: Log, blocks: Blocks, book: PoolBook) -> Counter[bytes]:
+def deposits_beside(log: Log, batch: DecodedBatch, book: PoolBook) -> Counter[bytes]:
     """The liquidity that its transaction added to any pool, by asset."""
     deposits, unlisted = Counter[bytes](), set()
-    for mint in blocks.logs_beside(log):
+    for mint in batch.transaction_logs(log):
         if mint.topics[:1] == (MINT,) and (tokens := book[mint.address].tokens):
             deposits.update({token: mint.word(side) for side, token in enumerate(tokens)})
         elif mint.topics[:1] in ((MINT,), (V3_MINT,)):
             unlisted.add(mint.address)
-    for move in blocks.moves_beside(log):
-        if move.way is Way.TOKEN and move.recipient in unlisted:
-            deposits[move.asset] += move.value
+    for flow in batch.transaction_flows(log):
+        if flow.kind is FlowKind.TOKEN and flow.recipient in unlisted:
+            deposits[flow.asset] += flow.value
     return deposits

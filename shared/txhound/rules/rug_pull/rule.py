@@ -1,30 +1,30 @@
 """A token's insider empties its pool: it takes the liquidity back, or sells what it made."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from typing import NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import replace
 from pydantic import Field
 
 from txhound.alerts.severity import Severity
-from txhound.alerts.signal import Role, Signal
+from txhound.alerts.signal import Role, RuleSignal
 from txhound.chain.addresses import to_hex
 from txhound.chain.assets import ASSETS, rough_dollars
-from txhound.memory import Memory
-from txhound.rules.blocks import Blocks
-from txhound.rules.cast import Cast
-from txhound.rules.moves import Move
+from txhound.chain.decoded import DecodedBatch
+from txhound.chain.flows import Flow
+from txhound.rules.cast import PartyOrigins
 from txhound.rules.rug_pull.agenda import Agenda, Transaction, agendas_of, times_of
 from txhound.rules.rug_pull.book import Opening, Pool, PoolBook, Run
 from txhound.rules.rug_pull.collapse import Collapse, tokens_of
 from txhound.rules.rug_pull.migration import Haul, deposits_beside
 from txhound.rules.rug_pull.shifts import Shift, shifts_in
-from txhound.rules.rule import Context, Options, Rule
+from txhound.rules.rule import Rule, RuleContext, RuleOptions
+from txhound.state.map import UndoableMap
 
-_MOST_HELD = 16
+_MAX_HELD = 16
 
 
-class RugPullOptions(Options):
+class RugPullOptions(RuleOptions):
     collapse: float = Field(0.8, gt=0, le=1)
     window_seconds: int = Field(86_400, ge=0)
     least_dollars: float = Field(100, ge=0)
@@ -32,8 +32,8 @@ class RugPullOptions(Options):
     migration_seconds: int = Field(600, ge=0)
 
 
-class Held(NamedTuple):
-    signal: Signal
+class Held(Struct, frozen=True):
+    signal: RuleSignal
     haul: Haul
     due: int
 
@@ -42,7 +42,7 @@ class RugPull(Rule[RugPullOptions]):
     name = "rug-pull"
     options_type = RugPullOptions
 
-    def __init__(self, context: Context, options: RugPullOptions) -> None:
+    def __init__(self, context: RuleContext, options: RugPullOptions) -> None:
         super().__init__(context, options)
         self._book = PoolBook(
             self.memory("pools", bytes, Pool),
@@ -55,19 +55,19 @@ class RugPull(Rule[RugPullOptions]):
         self._told = self.memory("told", bytes, tuple[Held, ...])
         """Removals that were reported. Each is taken back if it proves a migration before `due`."""
 
-    def inspect(self, blocks: Blocks) -> Iterator[Signal]:
-        if not (len(blocks.batch.transactions) or self._held):
+    def inspect(self, batch: DecodedBatch) -> Iterator[RuleSignal]:
+        if not (len(batch.records.transactions) or self._held):
             return
-        agendas = agendas_of(blocks)
+        agendas = agendas_of(batch)
         may_hold = self._held or any(agenda.transactions for agenda in agendas.values())
-        times = times_of(blocks) if may_hold else {}
+        times = times_of(batch) if may_hold else {}
         for block in sorted(times.keys() | agendas.keys()):
             if agenda := agendas.get(block):
                 yield from self._work_through(agenda, block)
             if self._held:
                 yield from self._release(block, times.get(block, 0))
 
-    def _work_through(self, agenda: Agenda, block: int) -> Iterator[Signal]:
+    def _work_through(self, agenda: Agenda, block: int) -> Iterator[RuleSignal]:
         for mint in agenda.mints:
             for party in dict.fromkeys(filter(None, (mint.signer, mint.recipient))):
                 self._minters.put(mint.asset + party, True, block)
@@ -78,23 +78,25 @@ class RugPull(Rule[RugPullOptions]):
         for transaction in agenda.transactions.values():
             yield from self._follow(transaction)
 
-    def _follow(self, transaction: Transaction) -> Iterator[Signal]:
-        log, blocks, signer = transaction.log, transaction.blocks, transaction.signer
+    def _follow(self, transaction: Transaction) -> Iterator[RuleSignal]:
+        log, batch, signer = transaction.log, transaction.batch, transaction.signer
         held = before = self._held.get(signer) or ()
-        for shift in shifts_in(blocks.logs_beside(log)):
+        for shift in shifts_in(batch.transaction_logs(log)):
             run = self._book.extend_run(shift, signer)
             is_empty = run and not run.was_told and min(run.kept) <= 1 - self.options.collapse
-            if run and is_empty and len(held) < _MOST_HELD:
+            if run and is_empty and len(held) < _MAX_HELD:
                 held += tuple(self._judge(shift, run, signer, transaction))
             self._book.weigh(shift, signer)
         if held or signer in self._told.keys:
-            deposits = deposits_beside(log, blocks, self._book)
+            deposits = deposits_beside(log, batch, self._book)
             yield from self._withdraw(transaction, deposits)
             held = tuple(it for it in held if not it.haul.is_put_back(self.chain, deposits))
         if held != before:
             _keep(self._held, signer, held, log.block)
 
-    def _withdraw(self, within: Transaction, deposits: Mapping[bytes, float]) -> Iterator[Signal]:
+    def _withdraw(
+        self, within: Transaction, deposits: Mapping[bytes, float]
+    ) -> Iterator[RuleSignal]:
         log, signer, left = within.log, within.signer, []
         told = self._told.get(signer) or ()
         for pull in (it for it in told if log.time <= it.due):
@@ -107,7 +109,7 @@ class RugPull(Rule[RugPullOptions]):
             signal = self.signal(
                 log,
                 kind="migration",
-                stage=None,
+                phase=None,
                 severity=Severity.INFORMATIONAL,
                 headline=f"Liquidity of token {to_hex(haul.token)} put back",
                 reason=f"In block {log.block}, {to_hex(signer)} put the liquidity that it had "
@@ -121,11 +123,11 @@ class RugPull(Rule[RugPullOptions]):
 
     def _judge(self, shift: Shift, run: Run, signer: bytes, within: Transaction) -> Iterator[Held]:
         log, options = shift.log, self.options
-        pool, moves = self._book[log.address], within.transfers[log.address]
-        tokens, priced = tokens_of(shift, pool, moves), ASSETS[self.chain].keys()
+        pool, flows = self._book[log.address], within.transfers[log.address]
+        tokens, priced = tokens_of(shift, pool, flows), ASSETS[self.chain].keys()
         if not tokens or priced >= set(tokens):
             return
-        cast = Cast(self.origins, log, [signer, *tokens, *pool.buyers[0], *pool.buyers[1]])
+        cast = PartyOrigins(self.origins, log, [signer, *tokens, *pool.buyers[0], *pool.buyers[1]])
         minted = {it for it in tokens if it in within.minted or it + signer in self._minters.keys}
         case = Collapse.of(shift, pool, signer, cast, tokens=tokens, priced=priced, minted=minted)
         haul, side = case.haul, case.money_side
@@ -144,22 +146,22 @@ class RugPull(Rule[RugPullOptions]):
             ):
                 return
             wait = max(wait, options.migration_seconds)
-        if signal := self._signal_on(case, left, moves):
+        if signal := self._signal_on(case, left, flows):
             self._book.mark_told(log, signer, run)
             yield Held(signal, haul, log.time + wait)
 
-    def _signal_on(self, case: Collapse, left: float, moves: list[Move]) -> Signal | None:
+    def _signal_on(self, case: Collapse, left: float, flows: list[Flow]) -> RuleSignal | None:
         if not (charge := case.charge()):
             return None
         log, haul, signer = case.shift.log, case.haul, case.signer
         how = "removing liquidity" if case.is_removal else "selling the token"
         bought = "Others had bought it" if case.buyers else "Nobody else was seen to buy it"
-        cited = sorted(moves, key=lambda move: (move.asset != haul.money, -move.value))[:3]
+        cited = sorted(flows, key=lambda flow: (flow.asset != haul.money, -flow.value))[:3]
         taken = self.cite_event(log, "transfer", haul.money, log.address, signer, haul.money_units)
         return self.signal(
             log,
             kind="liquidity" if case.is_removal else "dump",
-            stage=charge.stage,
+            phase=charge.phase,
             severity=charge.severity,
             headline=f"Rug pull of token {to_hex(haul.token)}",
             reason=f"By {how}, {to_hex(signer)} took {1 - left:.0%} of the money in "
@@ -171,25 +173,27 @@ class RugPull(Rule[RugPullOptions]):
                 (log.address, Role.CONTRACT),
                 *((buyer, Role.VICTIM) for buyer in case.buyers),
             ],
-            evidence=[self.cite(move) for move in cited] or [taken],
+            evidence=[self.cite(flow) for flow in cited] or [taken],
         )
 
-    def _release(self, block: int, now: int) -> Iterator[Signal]:
+    def _release(self, block: int, now: int) -> Iterator[RuleSignal]:
         for signer, held in sorted(self._held.items(), key=lambda entry: entry[0]):
             if not (due := [it for it in held if it.due <= now]):
                 continue
             yield from (replace(it.signal, block_number=block, block_timestamp=now) for it in due)
             _keep(self._held, signer, tuple(it for it in held if it.due > now), block)
             until = now + self.options.migration_seconds
-            if removals := [it._replace(due=until) for it in due if it.signal.kind == "liquidity"]:
+            if removals := [
+                Held(it.signal, it.haul, due=until) for it in due if it.signal.kind == "liquidity"
+            ]:
                 told = (*(self._told.get(signer) or ()), *removals)
-                _keep(self._told, signer, told[-_MOST_HELD:], block)
+                _keep(self._told, signer, told[-_MAX_HELD:], block)
 
 
 def _keep(
-    memory: Memory[bytes, tuple[Held, ...]], signer: bytes, held: tuple[Held, ...], block: int
+    memory: UndoableMap[bytes, tuple[Held, ...]], signer: bytes, held: tuple[Held, ...], block: int
 ) -> None:
     if held:
         memory.put(signer, held, block)
     else:
-        memory.forget(signer, block)
+        memory.remove(signer, block)

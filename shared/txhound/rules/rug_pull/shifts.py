@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from txhound.chain.logs import Log
 from txhound.chain.signatures import BURN, MINT, SWAP, SYNC
-from txhound.rules.blocks import Log
 
 Pair: TypeAlias = tuple[float, float]
 """An amount of each of a pool's two tokens, in base units."""

@@ -7,7 +7,7 @@ import math
 
 from txhound.chain.networks import WEI_PER_COIN
 from txhound.simulator.actors import exchanges, users
-from txhound.simulator.roles import Role
+from txhound.simulator.roles import ActorRole
 from txhound.simulator.world import Script, World
 
 _USERS_PER_MERCHANT = 500
@@ -23,7 +23,7 @@ def populate(world: World) -> None:
 
 def _trade(world: World) -> Script:
     rng = world.rng
-    shop = exchanges.new_funded_address(world, Role.MERCHANT, world.amount_wei(WEI_PER_COIN))
+    shop = exchanges.new_funded_address(world, ActorRole.MERCHANT, world.amount_wei(WEI_PER_COIN))
     exchange = rng.choice(world.exchanges)
     prices_wei = [world.amount_wei(_TYPICAL_PRICE_WEI, 0.6) for _ in range(4)]
     customers = rng.choices(world.users, k=rng.randint(20, 60))

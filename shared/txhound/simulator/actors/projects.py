@@ -3,8 +3,8 @@
 Their creators take liquidity out too, but a part of it, or into a new pool, and trading goes on.
 """
 
-from txhound.simulator.market import Market, new_creator
-from txhound.simulator.roles import Role
+from txhound.simulator.actors.market import Market, new_creator
+from txhound.simulator.roles import ActorRole
 from txhound.simulator.world import HOUR_SECONDS, Script, User, World
 
 _COMMUNITY = 40
@@ -22,7 +22,7 @@ def populate(world: World) -> None:
 def _launch(world: World, *, migrates: bool) -> Script:
     rng = world.rng
     community = rng.sample(world.users, min(_COMMUNITY, len(world.users)))
-    market = Market(world, new_creator(world, Role.DEPLOYER), Role.HONEST_TOKEN)
+    market = Market(world, new_creator(world, ActorRole.DEPLOYER), ActorRole.HONEST_TOKEN)
     for member in community[: rng.randint(0, 3)]:
         yield world.pause(HOUR_SECONDS)
         market.grant(member.address, rng.uniform(0.01, 0.05))

@@ -2,14 +2,14 @@
 
 from txhound.chain.networks import WEI_PER_COIN
 from txhound.simulator.actors.exchanges import new_funded_address
-from txhound.simulator.ledger import ZERO_ADDRESS, Call
-from txhound.simulator.roles import Role
+from txhound.simulator.ledger import ZERO_ADDRESS, SimulatedCall
+from txhound.simulator.roles import ActorRole
 from txhound.simulator.world import Token, TokenPayment, World
 
-TRANSFER = Call(bytes.fromhex("a9059cbb"), 90_000, 51_600)
-BUY = Call(bytes.fromhex("7ff36ab5"), 210_000, 138_000)
-SELL = Call(bytes.fromhex("18cbafe5"), 230_000, 152_000)
-_MINT = Call(bytes.fromhex("1249c58b"), 160_000, 104_000)
+TRANSFER = SimulatedCall(bytes.fromhex("a9059cbb"), 90_000, 51_600)
+BUY = SimulatedCall(bytes.fromhex("7ff36ab5"), 210_000, 138_000)
+SELL = SimulatedCall(bytes.fromhex("18cbafe5"), 230_000, 152_000)
+_MINT = SimulatedCall(bytes.fromhex("1249c58b"), 160_000, 104_000)
 
 # Two dollar coins of 6 decimals, and three tokens of 18 whose amounts overflow 64 bits.
 _UNITS_PER_WEI = (2.3e-9, 2.3e-9, 150.0, 4e4, 2e8)
@@ -21,14 +21,16 @@ _SLIPPAGE_FAILURES = 0.06
 
 
 def populate(world: World) -> None:
-    world.routers += [_deploy(world, Role.ROUTER) for _ in range(_ROUTERS)]
+    world.routers += [_deploy(world, ActorRole.ROUTER) for _ in range(_ROUTERS)]
     for units_per_wei in _UNITS_PER_WEI:
-        token = Token(_deploy(world, Role.TOKEN), units_per_wei)
+        token = Token(_deploy(world, ActorRole.TOKEN), units_per_wei)
         world.tokens.append(token)
         for router in world.routers:
             supply = int(_LIQUIDITY_WEI * units_per_wei)
             world.ledger.move_tokens(token.address, ZERO_ADDRESS, router, supply)
-    world.nft_collections += [_deploy(world, Role.NFT_COLLECTION) for _ in range(_NFT_COLLECTIONS)]
+    world.nft_collections += [
+        _deploy(world, ActorRole.NFT_COLLECTION) for _ in range(_NFT_COLLECTIONS)
+    ]
 
 
 def buy(world: World, buyer: bytes, token: Token, value_wei: int) -> None:
@@ -62,8 +64,8 @@ def mint_nft(world: World, minter: bytes) -> None:
         )
 
 
-def _deploy(world: World, role: Role) -> bytes:
-    deployer = new_funded_address(world, Role.DEPLOYER, world.amount_wei(WEI_PER_COIN, 0.3))
+def _deploy(world: World, role: ActorRole) -> bytes:
+    deployer = new_funded_address(world, ActorRole.DEPLOYER, world.amount_wei(WEI_PER_COIN, 0.3))
     contract = world.new_address(role)
     world.ledger.create(deployer, contract)
     return contract

@@ -4,7 +4,7 @@ import math
 
 from txhound.chain.networks import WEI_PER_COIN
 from txhound.simulator.actors import exchanges, tokens
-from txhound.simulator.roles import Role
+from txhound.simulator.roles import ActorRole
 from txhound.simulator.world import MINUTE_SECONDS, Script, Token, TokenPayment, User, World
 
 _TYPICAL_PAYMENT_WEI = 0.12 * WEI_PER_COIN
@@ -16,7 +16,7 @@ _SAME_SITTING = 0.35
 
 def populate(world: World) -> None:
     for _ in range(world.scenario.users):
-        address = world.new_address(Role.USER)
+        address = world.new_address(ActorRole.USER)
         typical_wei = _TYPICAL_PAYMENT_WEI * world.rng.lognormvariate(0, 1.2)
         world.users.append(User(address, world.rng.choice(world.exchanges), typical_wei))
     for user in world.users:

@@ -2,7 +2,7 @@
 
 from txhound.chain.networks import WEI_PER_COIN
 from txhound.simulator.actors import exchanges, users
-from txhound.simulator.roles import Role
+from txhound.simulator.roles import ActorRole
 from txhound.simulator.world import HOUR_SECONDS, Script, World
 
 # Reported phishing wallets typically take about half a coin a victim, over about two days.
@@ -21,7 +21,7 @@ def populate(world: World) -> None:
 
 def _run_campaign(world: World) -> Script:
     rng = world.rng
-    collector = world.new_address(Role.PHISHING_COLLECTOR)
+    collector = world.new_address(ActorRole.PHISHING_COLLECTOR)
     mules: list[bytes] = []
     count = max(_FEWEST_VICTIMS, round(_TYPICAL_VICTIMS * rng.lognormvariate(0, 0.6)))
     victims = rng.sample(world.users, min(count, len(world.users)))
@@ -47,7 +47,7 @@ def _sweep(world: World, collector: bytes, mules: list[bytes]) -> None:
     if loot_wei < _SMALLEST_LOSS_WEI // 2:
         return
     if not mules or (len(mules) == 1 and world.rng.random() < 0.4):
-        mules.append(world.new_address(Role.MULE))
+        mules.append(world.new_address(ActorRole.MULE))
     world.ledger.send(collector, mules[-1], loot_wei)
     world.start(_cash_out(world, mules[-1]))
 

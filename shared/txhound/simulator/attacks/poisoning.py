@@ -4,12 +4,12 @@ from collections.abc import Generator
 
 from txhound.chain.networks import WEI_PER_COIN
 from txhound.simulator.actors.exchanges import new_funded_address
-from txhound.simulator.ledger import DAY_SECONDS, Call
-from txhound.simulator.roles import Role
+from txhound.simulator.ledger import DAY_SECONDS, SimulatedCall
+from txhound.simulator.roles import ActorRole
 from txhound.simulator.world import MINUTE_SECONDS, Script, TokenPayment, World
 
-_TRANSFER_FROM = Call(bytes.fromhex("23b872dd"), 70_000, 36_000)
-_AIRDROP = Call(bytes.fromhex("67243482"), 60_000, 31_000)
+_TRANSFER_FROM = SimulatedCall(bytes.fromhex("23b872dd"), 70_000, 36_000)
+_AIRDROP = SimulatedCall(bytes.fromhex("67243482"), 60_000, 31_000)
 _BAITS = 120
 _DUST_WEI = 10**12
 _GAS_MONEY_WEI = 2 * 10**15
@@ -23,8 +23,8 @@ def populate(world: World) -> None:
 
 
 def _poison(world: World) -> Script:
-    poisoner = new_funded_address(world, Role.POISONER, WEI_PER_COIN)
-    counterfeit = world.new_address(Role.COUNTERFEIT_TOKEN)
+    poisoner = new_funded_address(world, ActorRole.POISONER, WEI_PER_COIN)
+    counterfeit = world.new_address(ActorRole.COUNTERFEIT_TOKEN)
     world.ledger.create(poisoner, counterfeit)
     mistakes = world.scenario.mistakes
     while True:
@@ -60,13 +60,18 @@ def _fall_for(world: World, victim: bytes, look_alike: bytes) -> Script:
     ledger.send(victim, look_alike, max(ledger.spendable_wei(victim), 0) // 2)
     for _ in range(2):
         yield world.pause(10 * MINUTE_SECONDS)
-        mule = world.new_address(Role.MULE)
+        mule = world.new_address(ActorRole.MULE)
         ledger.send(holder, mule, max(ledger.spendable_wei(holder), 0))
         holder = mule
 
 
 def _spoof(
-    world: World, poisoner: bytes, call: Call, payment: TokenPayment, token: bytes, units: int
+    world: World,
+    poisoner: bytes,
+    call: SimulatedCall,
+    payment: TokenPayment,
+    token: bytes,
+    units: int,
 ) -> None:
     """Make `token` log a transfer from the victim, who signed nothing."""
     if world.ledger.send(poisoner, token, 0, call):
@@ -77,5 +82,5 @@ def _spoof(
 def _imitate(world: World, address: bytes) -> bytes:
     middle = world.rng.randbytes(len(address) - 2 * _MATCHING_BYTES)
     look_alike = address[:_MATCHING_BYTES] + middle + address[-_MATCHING_BYTES:]
-    world.roles[look_alike] = Role.LOOK_ALIKE
+    world.roles[look_alike] = ActorRole.LOOK_ALIKE
     return look_alike

@@ -4,11 +4,11 @@ Some creators do it again and again, and each reaches much the same audience eve
 """
 
 from txhound.simulator.actors import exchanges
-from txhound.simulator.market import Market, new_creator
-from txhound.simulator.roles import Role
+from txhound.simulator.actors.market import Market, new_creator
+from txhound.simulator.roles import ActorRole
 from txhound.simulator.world import HOUR_SECONDS, MINUTE_SECONDS, Script, User, World
 
-_MOST_PER_CREATOR = 3
+_MAX_PER_CREATOR = 3
 _AUDIENCE = 20
 _TYPICAL_TRADES = 22
 _FEWEST_TRADES = 12
@@ -22,13 +22,13 @@ def populate(world: World) -> None:
     while left:
         # The first creator is always a serial one, so that two rugs are enough for a link.
         is_first = left == world.scenario.rugs
-        rugs = min(left, world.rng.randint(2 if is_first else 1, _MOST_PER_CREATOR))
+        rugs = min(left, world.rng.randint(2 if is_first else 1, _MAX_PER_CREATOR))
         world.start(_run_series(world, rugs), world.moment(0.05, 0.5))
         left -= rugs
 
 
 def _run_series(world: World, rugs: int) -> Script:
-    creator = new_creator(world, Role.RUG_PULLER)
+    creator = new_creator(world, ActorRole.RUG_PULLER)
     audience = world.rng.sample(world.users, min(_AUDIENCE, len(world.users)))
     for _ in range(rugs):
         yield from _pull_rug(world, creator, audience)
@@ -38,7 +38,7 @@ def _run_series(world: World, rugs: int) -> Script:
 
 def _pull_rug(world: World, creator: bytes, audience: list[User]) -> Script:
     rng = world.rng
-    market = Market(world, creator, Role.RUG_TOKEN)
+    market = Market(world, creator, ActorRole.RUG_TOKEN)
     yield world.pause(10 * MINUTE_SECONDS)
     market.add_liquidity(rng.uniform(0.8, 0.99))
     life_seconds = min(_TYPICAL_LIFE_SECONDS * rng.lognormvariate(0, 0.9), world.moment(0.03, 0.06))

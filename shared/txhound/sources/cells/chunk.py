@@ -13,7 +13,7 @@ import polars as pl
 from txhound.sources.cells import numbers
 from txhound.sources.cells.times import read_times
 from txhound.sources.limits import MAX_TOPICS, MAX_UINT64
-from txhound.sources.report import Origin, Report, quoted
+from txhound.sources.report import ReadReport, RowOrigin, quoted
 
 _NULLS = ["", "null", "NULL", "None", "nan", "NaN", "NA", "<NA>", "\\N"]
 _FLAGS = {"1": True, "1.0": True, "0x1": True, "true": True}
@@ -35,9 +35,11 @@ class Heading:
 
 
 class Chunk:
-    def __init__(self, cells: pl.DataFrame, file: int, report: Report, heading: Heading) -> None:
+    def __init__(
+        self, cells: pl.DataFrame, file: int, report: ReadReport, heading: Heading
+    ) -> None:
         self.heading = heading
-        self.chain_ids: dict[int, Origin] = {}
+        self.chain_ids: dict[int, RowOrigin] = {}
         self._cells = cells
         self._file = file
         self._report = report
@@ -192,8 +194,8 @@ class Chunk:
             return self._cells[name]
         return pl.repeat(None, len(self._cells), dtype=pl.String, eager=True)
 
-    def _origin(self, position: int) -> Origin:
-        return Origin(self._file, self._cells["row"][position])
+    def _origin(self, position: int) -> RowOrigin:
+        return RowOrigin(self._file, self._cells["row"][position])
 
     def _fixed(self, name: str, size: int, what: str) -> pl.Series:
         text = self._column(name).cast(pl.String)

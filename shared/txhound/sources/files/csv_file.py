@@ -16,7 +16,7 @@ from txhound.sources.cells.chunk import Heading
 from txhound.sources.formats.registry import is_header, recognise
 from txhound.sources.intake import Intake
 from txhound.sources.limits import MAX_CSV_ROW, MAX_TITLE_LINES, MIB
-from txhound.sources.report import Origin
+from txhound.sources.report import RowOrigin
 
 PIECE_CHARACTERS = MIB // 4
 CHUNK_PIECES = 64
@@ -64,7 +64,7 @@ def _find_header(text: io.TextIOBase, intake: Intake) -> _Header:
         names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
         if is_header(names):
             if passed:
-                first = Origin(intake.file, passed[0].row)
+                first = RowOrigin(intake.file, passed[0].row)
                 intake.report.remark("ignored: text above the header", first, len(passed))
             return _Header(names, delimiter, row)
         passed.append(_Header(names, delimiter, row))
@@ -177,7 +177,7 @@ def _parse(
             if width < len(positions)
             else "the row has more cells than the header"
         )
-        origin = Origin(intake.file, int(rows[index]))
+        origin = RowOrigin(intake.file, int(rows[index]))
         intake.report.reject(cause, origin, example=f"{width} against {len(positions)}")
     return cells, [int(rows[index]) for index in broken]
 

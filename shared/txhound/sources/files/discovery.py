@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from txhound.errors import InputError
-from txhound.sources.report import Report
+from txhound.sources.report import ReadReport
 
 _READABLE = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".gz", ".gzip"}
 # These probably hold history, so they are opened and refused rather than passed over.
@@ -14,7 +14,7 @@ _NUMBERED_SHARD = re.compile(r"[0-9]{5}$")
 _NAMES_SHOWN = 5
 
 
-def find_files(paths: Sequence[Path], report: Report) -> list[Path]:
+def find_files(paths: Sequence[Path], report: ReadReport) -> list[Path]:
     """Each file once, in an order that does not depend on the order of `paths`."""
     found: dict[Path, Path] = {}
     try:
@@ -31,7 +31,7 @@ def find_files(paths: Sequence[Path], report: Report) -> list[Path]:
     return [found[real] for real in sorted(found)]
 
 
-def _data_files(folder: Path, report: Report) -> list[Path]:
+def _data_files(folder: Path, report: ReadReport) -> list[Path]:
     files: list[Path] = []
     ignored: list[str] = []
     for path in _walk(folder, set()):

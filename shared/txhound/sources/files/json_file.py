@@ -16,7 +16,7 @@ from txhound.sources.formats.layout import Layout
 from txhound.sources.formats.registry import find_layout
 from txhound.sources.intake import Intake
 from txhound.sources.limits import MAX_DOCUMENT, MIB
-from txhound.sources.report import Origin, quoted
+from txhound.sources.report import RowOrigin, quoted
 
 CHUNK_BYTES = 8 * MIB
 
@@ -37,7 +37,7 @@ def read_json(text: io.TextIOBase, intake: Intake) -> None:
             objects.add(content, row)
         except (msgspec.DecodeError, RecursionError) as error:
             cause, example = _explain(error)
-            intake.report.reject(cause, Origin(intake.file, row), example=example)
+            intake.report.reject(cause, RowOrigin(intake.file, row), example=example)
         size += len(content)
         if size >= CHUNK_BYTES or intake.report.must_stop:
             objects.flush()
@@ -169,7 +169,9 @@ class _Objects:
                 if is_address
                 else "the JSON is not a row of chain history, nor a node's reply"
             )
-            self._intake.report.reject(cause, Origin(self._intake.file, row), example=quoted(item))
+            self._intake.report.reject(
+                cause, RowOrigin(self._intake.file, row), example=quoted(item)
+            )
 
     def _layout(self, keys: tuple[str, ...]) -> Layout | None:
         if keys not in self._layouts:

@@ -7,8 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from txhound.errors import InputError
-from txhound.quoting import gist
+from txhound.errors import InputError, short_error
 from txhound.sources.cells.chunk import Heading
 from txhound.sources.formats.registry import recognise
 from txhound.sources.intake import Intake
@@ -35,7 +34,7 @@ def read_parquet(stream: io.BufferedReader, intake: Intake) -> None:
             intake.report.stop_at_bad_row()
             row += len(batch)
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        cause = f"the Parquet file is truncated or damaged ({gist(error)})"
+        cause = f"the Parquet file is truncated or damaged ({short_error(error)})"
         raise InputError(cause, intake.path) from error
 
 

@@ -11,7 +11,7 @@ from txhound.sources.formats.json_rpc import Decoder
 from txhound.sources.formats.recording import FORMAT_VERSION, BlockReplies, Line
 from txhound.sources.intake import Intake
 from txhound.sources.limits import MAX_DOCUMENT, MIB
-from txhound.sources.report import Origin
+from txhound.sources.report import RowOrigin
 
 
 class _Version(msgspec.Struct):
@@ -36,7 +36,7 @@ class _Recording:
         self._unflushed_bytes = 0
 
     def add(self, text: bytes, row: int) -> None:
-        origin = Origin(self._intake.file, row)
+        origin = RowOrigin(self._intake.file, row)
         try:
             version = msgspec.json.decode(text, type=_Version).txhound_recording
             if version != FORMAT_VERSION:
@@ -53,7 +53,7 @@ class _Recording:
         self._intake.fragments.chain_ids.setdefault(NETWORKS[line.chain].chain_id, origin)
         if line.number in self._held and self._held[line.number][1].hash != line.hash:
             for number in [number for number in self._held if number >= line.number]:
-                orphan = Origin(self._intake.file, self._held.pop(number)[0])
+                orphan = RowOrigin(self._intake.file, self._held.pop(number)[0])
                 self._report.remark("left out: blocks that a reorg orphaned", orphan)
         self._held[line.number] = row, line
         self.release_through(line.settled)
@@ -64,7 +64,7 @@ class _Recording:
             try:
                 replies = msgspec.json.decode(line.replies, type=BlockReplies)
             except (msgspec.DecodeError, ValueError, RecursionError) as error:
-                self._reject(Origin(self._intake.file, row), error)
+                self._reject(RowOrigin(self._intake.file, row), error)
                 continue
             self._decoder.add(list(replies.results()), row)
             self._unflushed_bytes += len(line.replies)
@@ -73,5 +73,5 @@ class _Recording:
             self._unflushed_bytes = 0
             self._report.stop_at_bad_row()
 
-    def _reject(self, origin: Origin, error: Exception) -> None:
+    def _reject(self, origin: RowOrigin, error: Exception) -> None:
         self._report.reject("the line is not one that follow recorded", origin, example=str(error))

@@ -4,7 +4,7 @@ import polars as pl
 
 from txhound.sources.cells.chunk import Chunk
 from txhound.sources.formats.layout import Columns, Layout
-from txhound.sources.fragments import REMOVED_LOG, Kind
+from txhound.sources.fragments import REMOVED_LOG, FragmentKind
 from txhound.sources.limits import MAX_BLOCK_NUMBER, MAX_CALL_DEPTH, MAX_INDEX
 
 _PLACE = ("block_timestamp", "block_hash", "transaction_index", "transaction_hash")
@@ -53,7 +53,7 @@ def _outcome(chunk: Chunk) -> dict[str, pl.Series]:
     }
 
 
-def read_transactions(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
+def read_transactions(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
     block = _block(chunk)
     is_genesis = block["block_number"] == 0
     if is_genesis.any():
@@ -69,10 +69,13 @@ def read_transactions(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
         "selector": chunk.data("input", first_bytes=4),
         **_outcome(chunk),
     }
-    return {Kind.TRANSACTIONS: chunk.rows(columns), Kind.BLOCKS: distinct_blocks(chunk, block)}
+    return {
+        FragmentKind.TRANSACTIONS: chunk.rows(columns),
+        FragmentKind.BLOCKS: distinct_blocks(chunk, block),
+    }
 
 
-def read_token_transfers(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
+def read_token_transfers(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
     block = _block(chunk)
     columns = {
         **_place(chunk, block),
@@ -80,10 +83,13 @@ def read_token_transfers(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
         **required_addresses(chunk, "token_address", "from_address", "to_address"),
         "value": chunk.require("value", chunk.amount("value")),
     }
-    return {Kind.TOKEN_TRANSFERS: chunk.rows(columns), Kind.BLOCKS: distinct_blocks(chunk, block)}
+    return {
+        FragmentKind.TOKEN_TRANSFERS: chunk.rows(columns),
+        FragmentKind.BLOCKS: distinct_blocks(chunk, block),
+    }
 
 
-def read_logs(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
+def read_logs(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
     block = _block(chunk)
     columns = {
         **_place(chunk, block),
@@ -93,10 +99,13 @@ def read_logs(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
         "data": chunk.data("data").fill_null(b""),
     }
     chunk.drop(chunk.flag("removed"), REMOVED_LOG)
-    return {Kind.LOGS: chunk.rows(columns), Kind.BLOCKS: distinct_blocks(chunk, block)}
+    return {
+        FragmentKind.LOGS: chunk.rows(columns),
+        FragmentKind.BLOCKS: distinct_blocks(chunk, block),
+    }
 
 
-def read_traces(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
+def read_traces(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
     block = _block(chunk)
     path = chunk.text("trace_address").str.replace_all(r"[\[\]{}\s]", "").fill_null("")
     is_path = path.str.contains("^([0-9]{1,9}(,[0-9]{1,9})*)?$")
@@ -115,13 +124,13 @@ def read_traces(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
     }
     chunk.remark(~moves, "not internal transfers: traces that are top-level or moved no value")
     return {
-        Kind.INTERNAL_TRANSFERS: chunk.rows(columns, moves),
-        Kind.FAILED_CALLS: chunk.rows(columns, failed),
-        Kind.BLOCKS: distinct_blocks(chunk, block),
+        FragmentKind.INTERNAL_TRANSFERS: chunk.rows(columns, moves),
+        FragmentKind.FAILED_CALLS: chunk.rows(columns, failed),
+        FragmentKind.BLOCKS: distinct_blocks(chunk, block),
     }
 
 
-def _receipts(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
+def _receipts(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
     block = {
         "block_number": chunk.index("block_number", MAX_BLOCK_NUMBER),
         "block_hash": chunk.hash("block_hash"),
@@ -129,14 +138,17 @@ def _receipts(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
     }
     columns = {**_place(chunk, block), **_outcome(chunk)}
     chunk.require("transaction_hash", columns["transaction_hash"])
-    return {Kind.RECEIPTS: chunk.rows(columns), Kind.BLOCKS: distinct_blocks(chunk, block)}
+    return {
+        FragmentKind.RECEIPTS: chunk.rows(columns),
+        FragmentKind.BLOCKS: distinct_blocks(chunk, block),
+    }
 
 
-def read_blocks(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
-    return {Kind.BLOCKS: distinct_blocks(chunk, _block(chunk))}
+def read_blocks(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
+    return {FragmentKind.BLOCKS: distinct_blocks(chunk, _block(chunk))}
 
 
-def _descriptions(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
+def _descriptions(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
     chunk.remark(chunk.text("address").is_not_null(), "ignored: lists of contracts and tokens")
     return {}
 

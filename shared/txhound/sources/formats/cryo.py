@@ -9,10 +9,10 @@ from txhound.errors import InputError
 from txhound.sources.cells.chunk import Chunk
 from txhound.sources.formats import bigquery
 from txhound.sources.formats.layout import Columns, Layout
-from txhound.sources.fragments import Kind
+from txhound.sources.fragments import FragmentKind
 from txhound.sources.limits import MAX_INDEX, MAX_TOPICS
 
-_Fragments = dict[Kind, pl.DataFrame]
+_Fragments = dict[FragmentKind, pl.DataFrame]
 
 _PLACE = ("block_timestamp", "block_hash", "transaction_index", "transaction_hash", "chain_id")
 _TRANSFER = ("from_address", "to_address", "value")
@@ -64,7 +64,9 @@ def _token_transfers(chunk: Chunk) -> _Fragments:
     if is_nft:
         chunk.rewrite("value", chunk.text("token_id"))
     fragments = bigquery.read_token_transfers(chunk)
-    fragments[Kind.TOKEN_TRANSFERS] = fragments[Kind.TOKEN_TRANSFERS].with_columns(is_nft=is_nft)
+    fragments[FragmentKind.TOKEN_TRANSFERS] = fragments[FragmentKind.TOKEN_TRANSFERS].with_columns(
+        is_nft=is_nft
+    )
     return fragments
 
 

@@ -3,12 +3,12 @@
 import polars as pl
 
 from txhound.sources.cells.chunk import Chunk
-from txhound.sources.formats.explorer_rows import ERC_1155, Dialect
+from txhound.sources.formats.explorer_rows import ERC_1155, ExplorerDialect
 from txhound.sources.formats.layout import Columns, Layout
-from txhound.sources.fragments import Kind
+from txhound.sources.fragments import FragmentKind
 from txhound.sources.limits import MAX_INDEX
 
-_API = Dialect("blockNumber", "timeStamp", "hash", "from", "to", "contractAddress")
+_API = ExplorerDialect("blockNumber", "timeStamp", "hash", "from", "to", "contractAddress")
 _EVENT = ("blockNumber", "timeStamp", "from", "to")
 _PLACE = ("hash", "blockHash", "transactionIndex")
 _GAS = ("nonce", "gas", "gasPrice", "gasUsed")
@@ -34,7 +34,7 @@ def _amount(chunk: Chunk, name: str) -> pl.Series:
     return chunk.require(name, chunk.amount(name))
 
 
-def _transactions(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
+def _transactions(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
     _zeros(chunk, *_GAS)
     chunk.clear("input", chunk.text("input") == "deprecated")
     return _API.transactions(
@@ -51,7 +51,7 @@ def _transactions(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
     )
 
 
-def _internal_transfers(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
+def _internal_transfers(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
     cause = "the row is a transaction among internal ones (save each action in its own table)"
     chunk.reject(chunk.text("nonce").is_not_null(), cause)
     failed = chunk.flag("isError").fill_null(False)
@@ -59,18 +59,18 @@ def _internal_transfers(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
     return _API.internal_transfers(chunk, _amount(chunk, "value"), failed, call_type)
 
 
-def _token_transfers(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
+def _token_transfers(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
     place = _place(chunk, "transactionIndex", "logIndex")
     return _API.token_transfers(chunk, _API.token(chunk), _amount(chunk, "value"), False, **place)
 
 
-def _nft_transfers(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
+def _nft_transfers(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
     chunk.drop(chunk.text("tokenValue").is_not_null(), ERC_1155)
     place = _place(chunk, "transactionIndex", "logIndex")
     return _API.token_transfers(chunk, _API.token(chunk), _amount(chunk, "tokenID"), True, **place)
 
 
-def _logs(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
+def _logs(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
     time = chunk.text("timeStamp")
     seconds = time.str.extract("^0x([0-9a-fA-F]{1,12})$").str.to_integer(base=16)
     chunk.rewrite("timeStamp", seconds.cast(pl.String).fill_null(time))
@@ -82,7 +82,7 @@ def _logs(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
         **chunk.topics("topics"),
         "data": chunk.data("data").fill_null(b""),
     }
-    return _API.fragments(chunk, Kind.LOGS, _API.block_of(chunk), columns)
+    return _API.fragments(chunk, FragmentKind.LOGS, _API.block_of(chunk), columns)
 
 
 def _has(columns: Columns, *marks: str) -> bool:

@@ -10,12 +10,12 @@ from txhound.errors import InputError
 from txhound.sources.cells.chunk import Chunk
 from txhound.sources.cells.decimals import COIN_DECIMALS, Decimals
 from txhound.sources.cells.numbers import FLOAT_DIGITS
-from txhound.sources.formats.explorer_rows import ERC_1155, Dialect
+from txhound.sources.formats.explorer_rows import ERC_1155, ExplorerDialect
 from txhound.sources.formats.layout import Columns, Layout, squash
 from txhound.sources.formats.token_decimals import smallest_units
-from txhound.sources.fragments import Kind
+from txhound.sources.fragments import FragmentKind
 
-EXPORT = Dialect("Blockno", "UnixTimestamp", "Txhash", "From", "To", "ContractAddress")
+EXPORT = ExplorerDialect("Blockno", "UnixTimestamp", "Txhash", "From", "To", "ContractAddress")
 EVENT = ("Txhash", "Blockno", "UnixTimestamp", "From", "To")
 CHAIN_IDS = {network.coin: network.chain_id for network in NETWORKS.values()}
 CHAIN_IDS["MATIC"] = NETWORKS[Chain.POLYGON].chain_id
@@ -74,7 +74,7 @@ def _value(chunk: Chunk, *, gives_way: bool) -> pl.Series:
     return received.zip_with(received != zero, sent)
 
 
-def _transactions(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
+def _transactions(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
     value = _value(chunk, gives_way=False)
     status = chunk.text("Status").str.to_lowercase()
     chunk.reject(~status.str.starts_with("error"), "Status is not empty or like Error(0)", "Status")
@@ -85,7 +85,7 @@ def _transactions(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
     return EXPORT.transactions(chunk, value, **outcome)
 
 
-def _internal_transfers(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
+def _internal_transfers(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
     # With no index to join by, an amount that a spreadsheet cut short would count twice.
     value = _value(chunk, gives_way=True)
     chunk.require("Txhash", chunk.text("Txhash"))
@@ -113,7 +113,7 @@ def _tokens(chunk: Chunk) -> pl.Series:
     return chunk.everywhere(bytes.fromhex(found[0]))
 
 
-def _token_transfers(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
+def _token_transfers(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
     tokens = _tokens(chunk)
     chunk.require("Txhash", chunk.text("Txhash"))
     chunk.rewrite("USDValueDayOfTx", chunk.text("USDValueDayOfTx").str.strip_chars("$ "))
@@ -123,7 +123,7 @@ def _token_transfers(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
     return EXPORT.token_transfers(chunk, tokens, value, False)
 
 
-def _nft_transfers(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
+def _nft_transfers(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
     is_several = ~chunk.text("Quantity").str.contains("^1([.,]0+)?$")
     is_1155 = chunk.text("Type").str.contains("1.?155").fill_null(is_several)
     chunk.drop(is_1155.fill_null(False), ERC_1155)

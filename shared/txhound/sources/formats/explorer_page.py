@@ -6,7 +6,7 @@ from txhound.sources.cells.chunk import Chunk
 from txhound.sources.cells.decimals import COIN_DECIMALS, Decimals
 from txhound.sources.formats.explorer_csv import CHAIN_IDS, EVENT, EXPORT, export_layout, is_export
 from txhound.sources.formats.layout import Columns
-from txhound.sources.fragments import Kind
+from txhound.sources.fragments import FragmentKind
 
 _DECIMALS = {**dict.fromkeys(CHAIN_IDS, COIN_DECIMALS), "GWEI": 9, "WEI": 0}
 _AMOUNT = r"^(?<number>.*?)\s*(?<unit>[A-Z]*)$"
@@ -42,13 +42,13 @@ def _note_creations(chunk: Chunk) -> None:
     chunk.clear("To", chunk.text("To_Nametag").str.contains(tag))
 
 
-def _transactions(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
+def _transactions(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
     _note_creations(chunk)
     succeeded = _succeeded(chunk, "^(success|error in internal)")
     return EXPORT.transactions(chunk, _value(chunk), succeeded=succeeded)
 
 
-def _internal_transfers(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
+def _internal_transfers(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
     failed = ~_succeeded(chunk, "^success").fill_null(True)
     return EXPORT.internal_transfers(chunk, _value(chunk), failed, chunk.text("Type"))
 

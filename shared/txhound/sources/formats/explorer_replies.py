@@ -10,7 +10,7 @@ import msgspec
 from txhound.chain.networks import NETWORKS
 from txhound.errors import InputError
 from txhound.sources.intake import Intake
-from txhound.sources.report import Origin, quoted
+from txhound.sources.report import RowOrigin, quoted
 
 DOWNLOAD_VERSION = 1
 
@@ -55,7 +55,7 @@ class Pages:
                 new.append((position, result))
         if repeats := len(results) - len(new):
             text = "merged: rows that an earlier reply in the file has too"
-            self._intake.report.remark(text, Origin(self._intake.file, row), repeats)
+            self._intake.report.remark(text, RowOrigin(self._intake.file, row), repeats)
         return new
 
     def _check_download(self, reply: dict[str, Any], row: int) -> None:
@@ -74,7 +74,7 @@ class Pages:
         if chain_id is None:
             cause = f"chainid is not one of {', '.join(supported)}: {quoted(reply.get('chainid'))}"
             raise InputError(cause, self._intake.path, row)
-        self._intake.name_chain(chain_id, Origin(self._intake.file, row))
+        self._intake.name_chain(chain_id, RowOrigin(self._intake.file, row))
 
     def _results(self, reply: dict[str, Any], row: int) -> list[object]:
         status, message, result = (reply.get(key) for key in ("status", "message", "result"))

@@ -6,17 +6,17 @@ import polars as pl
 
 from txhound.sources.cells.chunk import Chunk
 from txhound.sources.formats.bigquery import CALLS_THAT_MOVE_NOTHING, distinct_blocks
-from txhound.sources.fragments import Kind
+from txhound.sources.fragments import FragmentKind
 from txhound.sources.limits import MAX_BLOCK_NUMBER
 
 ERC_1155 = "the transfer is of an ERC-1155 token, which txhound does not follow"
 
 _Columns = dict[str, pl.Series]
-_Fragments = dict[Kind, pl.DataFrame]
+_Fragments = dict[FragmentKind, pl.DataFrame]
 
 
 @dataclass(frozen=True)
-class Dialect:
+class ExplorerDialect:
     """A source's names for the columns that all its tables have."""
 
     block: str
@@ -40,7 +40,7 @@ class Dialect:
             "contract_address": self._address(chunk, self.contract),
             "value": value,
         }
-        return self.fragments(chunk, Kind.TRANSACTIONS, block, columns | details)
+        return self.fragments(chunk, FragmentKind.TRANSACTIONS, block, columns | details)
 
     def internal_transfers(
         self, chunk: Chunk, value: pl.Series, failed: pl.Series, call_type: pl.Series
@@ -58,7 +58,7 @@ class Dialect:
             "value": value,
         }
         chunk.remark(~moves, "not internal transfers: calls that failed or moved no value")
-        return self.fragments(chunk, Kind.INTERNAL_TRANSFERS, block, columns, moves)
+        return self.fragments(chunk, FragmentKind.INTERNAL_TRANSFERS, block, columns, moves)
 
     def token(self, chunk: Chunk) -> pl.Series:
         return self._required(chunk, self.contract)
@@ -80,7 +80,7 @@ class Dialect:
             "value": value,
             "is_nft": chunk.everywhere(is_nft),
         }
-        return self.fragments(chunk, Kind.TOKEN_TRANSFERS, block, columns | details)
+        return self.fragments(chunk, FragmentKind.TOKEN_TRANSFERS, block, columns | details)
 
     def block_of(self, chunk: Chunk) -> _Columns:
         number = chunk.require(self.block, chunk.index(self.block, MAX_BLOCK_NUMBER))
@@ -91,7 +91,7 @@ class Dialect:
     def fragments(
         self,
         chunk: Chunk,
-        kind: Kind,
+        kind: FragmentKind,
         block: _Columns,
         columns: _Columns,
         where: pl.Series | bool = True,
@@ -99,7 +99,7 @@ class Dialect:
         place = {"block_number": block["block_number"], "transaction_hash": chunk.hash(self.hash)}
         return {
             kind: chunk.rows(place | columns, where),
-            Kind.BLOCKS: distinct_blocks(chunk, block),
+            FragmentKind.BLOCKS: distinct_blocks(chunk, block),
         }
 
     def _required(self, chunk: Chunk, name: str, where: pl.Series | bool = True) -> pl.Series:

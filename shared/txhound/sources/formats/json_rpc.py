@@ -11,7 +11,7 @@ import pyarrow as pa
 from txhound.sources.cells.hex_columns import BadObjectError, binaries, number, numbers
 from txhound.sources.formats import node_objects as node
 from txhound.sources.formats.bigquery import CALLS_THAT_MOVE_NOTHING
-from txhound.sources.fragments import REMOVED_LOG, SCHEMAS, Fragments, Kind
+from txhound.sources.fragments import REMOVED_LOG, SCHEMAS, FragmentKind, Fragments
 from txhound.sources.limits import (
     MAX_BLOCK_NUMBER,
     MAX_INDEX,
@@ -19,7 +19,7 @@ from txhound.sources.limits import (
     MAX_TOPICS,
     MAX_UINT64,
 )
-from txhound.sources.report import Origin, Report, quoted
+from txhound.sources.report import ReadReport, RowOrigin, quoted
 
 _MAX_UINT256 = 2**256 - 1
 
@@ -31,13 +31,13 @@ _Read = Callable[[list[Any]], None]
 class Decoder:
     """Collects decoded JSON values. A bad object goes to the report, and its siblings go on."""
 
-    def __init__(self, file: int, report: Report) -> None:
+    def __init__(self, file: int, report: ReadReport) -> None:
         self._file = file
         self._report = report
         self._row = 0
-        self._columns: dict[Kind, list[list[Any]]] = {}
+        self._columns: dict[FragmentKind, list[list[Any]]] = {}
         self._blocks: dict[tuple[object, ...], int] = {}
-        self._chain_ids: dict[int, Origin] = {}
+        self._chain_ids: dict[int, RowOrigin] = {}
 
     def add(self, value: object, row: int) -> None:
         """Takes a reply, a batch of replies, or the result inside one."""
@@ -58,14 +58,14 @@ class Decoder:
         self._blocks.clear()
 
     @property
-    def _origin(self) -> Origin:
-        return Origin(self._file, self._row)
+    def _origin(self) -> RowOrigin:
+        return RowOrigin(self._file, self._row)
 
-    def _keep(self, kind: Kind, *columns: Sequence[Any]) -> None:
+    def _keep(self, kind: FragmentKind, *columns: Sequence[Any]) -> None:
         count = len(columns[0])
         self._extend(kind, [*columns, [self._file] * count, [self._row] * count])
 
-    def _extend(self, kind: Kind, columns: Sequence[Sequence[Any]]) -> None:
+    def _extend(self, kind: FragmentKind, columns: Sequence[Sequence[Any]]) -> None:
         if kind not in self._columns:
             self._columns[kind] = [[] for _ in SCHEMAS[kind].names[:-1]]
         for kept, cells in zip(self._columns[kind], columns, strict=False):
@@ -122,12 +122,12 @@ class Decoder:
             block_number = number("the block's number", height, MAX_BLOCK_NUMBER)
             seconds = numbers("the block's timestamp", [time], MAX_TIMESTAMP)
             hashes = binaries("the block's hash", [block_hash], 32)
-            self._keep(Kind.BLOCKS, [block_number], hashes, seconds, seconds)
+            self._keep(FragmentKind.BLOCKS, [block_number], hashes, seconds, seconds)
             self._blocks[height, block_hash, time] = block_number
         return self._blocks[height, block_hash, time]
 
     def _block(self, values: list[Any]) -> None:
-        (block,) = _convert(values, node.Block, "block")
+        (block,) = _convert(values, node.RpcBlock, "block")
         if any(isinstance(transaction, str) for transaction in block.transactions):
             raise BadObjectError(
                 "the block lists only the hashes of its transactions "
@@ -146,12 +146,12 @@ class Decoder:
         self._transactions(values, blocks, [None] * len(values))
 
     def _transactions(self, values: list[Any], blocks: list[int], positions: list[Any]) -> None:
-        sent = _convert(values, node.Transaction, "transaction")
+        sent = _convert(values, node.RpcTransaction, "transaction")
         indexes = numbers("transactionIndex", [t.transaction_index for t in sent], MAX_INDEX)
         chain_ids = numbers("chainId", list({t.chain_id for t in sent}), _MAX_UINT256)
         unknown = [None] * len(sent)
         self._keep(
-            Kind.TRANSACTIONS,
+            FragmentKind.TRANSACTIONS,
             blocks,
             [p if index is None else index for index, p in zip(indexes, positions, strict=True)],
             binaries("hash", [t.hash for t in sent], 32),
@@ -170,11 +170,11 @@ class Decoder:
             self._chain_ids.setdefault(chain_id, self._origin)
 
     def _receipts(self, values: list[Any]) -> None:
-        receipts = _convert(values, node.Receipt, "receipt")
+        receipts = _convert(values, node.RpcReceipt, "receipt")
         statuses = numbers("status", [r.status for r in receipts], 1)
         self._places(receipts)
         self._keep(
-            Kind.RECEIPTS,
+            FragmentKind.RECEIPTS,
             binaries("transactionHash", [r.transaction_hash for r in receipts], 32),
             numbers("transactionIndex", [r.transaction_index for r in receipts], MAX_INDEX),
             _prices("effectiveGasPrice", [r.effective_gas_price for r in receipts]),
@@ -186,13 +186,13 @@ class Decoder:
             self._all(logs, self._logs)
 
     def _logs(self, values: list[Any]) -> None:
-        logs = [log for log in _convert(values, node.Log, "log") if not log.removed]
+        logs = [log for log in _convert(values, node.RpcLog, "log") if not log.removed]
         if logs:
             # One more log with every topic, so that there is a column for each.
             topics = zip_longest(*(log.topics for log in logs), [None] * MAX_TOPICS)
             words = [binaries("a topic", column[:-1], 32) for column in topics]
             self._keep(
-                Kind.LOGS,
+                FragmentKind.LOGS,
                 self._places(logs),
                 numbers("transactionIndex", [log.transaction_index for log in logs], MAX_INDEX),
                 binaries("transactionHash", [log.transaction_hash for log in logs], 32),
@@ -205,9 +205,9 @@ class Decoder:
             self._report.drop(REMOVED_LOG, self._origin, removed)
 
     def _trace(self, values: list[Any]) -> None:
-        (trace,) = _convert(values, node.Trace, "trace")
+        (trace,) = _convert(values, node.RpcTrace, "trace")
         action, blocks = trace.action, self._places([trace])
-        self._extend(Kind.INTERNAL_TRANSFERS, [])
+        self._extend(FragmentKind.INTERNAL_TRANSFERS, [])
         wei = number("value", action.value or action.balance or 0, _MAX_UINT256)
         moves = trace.trace_address and wei and action.call_type not in CALLS_THAT_MOVE_NOTHING
         if not (moves or trace.error):
@@ -219,12 +219,12 @@ class Decoder:
             [",".join(map(str, trace.trace_address))],
         )
         if trace.error:
-            self._keep(Kind.FAILED_CALLS, *call)
+            self._keep(FragmentKind.FAILED_CALLS, *call)
             return
         created = trace.result.address if trace.result else None
         sender = binaries("from", [action.sender or action.address or ""], 20)
         recipient = binaries("to", [action.to or action.refund_address or created or ""], 20)
-        self._keep(Kind.INTERNAL_TRANSFERS, *call, sender, recipient, [wei.to_bytes(32)])
+        self._keep(FragmentKind.INTERNAL_TRANSFERS, *call, sender, recipient, [wei.to_bytes(32)])
 
 
 def _refuse(values: list[Any]) -> None:

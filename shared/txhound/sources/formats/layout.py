@@ -9,7 +9,7 @@ import polars as pl
 
 from txhound.errors import InputError
 from txhound.sources.cells.chunk import Chunk
-from txhound.sources.fragments import Kind
+from txhound.sources.fragments import FragmentKind
 from txhound.sources.report import quoted
 
 
@@ -48,7 +48,7 @@ class Layout:
     """Should hold even when a required column is missing, so that the error can name it."""
     required: tuple[str, ...]
     optional: tuple[str, ...]
-    convert: Callable[[Chunk], dict[Kind, pl.DataFrame]]
+    convert: Callable[[Chunk], dict[FragmentKind, pl.DataFrame]]
     aliases: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     repeated_column: str | None = None
     """A column of lists, which a spreadsheet spreads over several rows."""

@@ -11,7 +11,7 @@ class NodeObject(msgspec.Struct, rename="camel", kw_only=True, gc=False):
     """Only the fields in use are declared, as nodes and forks keep adding others."""
 
 
-class Transaction(NodeObject, kw_only=True):
+class RpcTransaction(NodeObject, kw_only=True):
     hash: str
     sender: str = msgspec.field(name="from")
     value: str | int
@@ -24,7 +24,7 @@ class Transaction(NodeObject, kw_only=True):
     chain_id: str | int | None = None
 
 
-class Block(NodeObject, kw_only=True):
+class RpcBlock(NodeObject, kw_only=True):
     number: str | int
     timestamp: str | int
     transactions: list[Any]
@@ -37,7 +37,7 @@ class Placed(NodeObject, kw_only=True):
     block_timestamp: str | int | None = None
 
 
-class Log(Placed, kw_only=True):
+class RpcLog(Placed, kw_only=True):
     address: str
     topics: Annotated[list[str], msgspec.Meta(max_length=limits.MAX_TOPICS)]
     data: str
@@ -47,7 +47,7 @@ class Log(Placed, kw_only=True):
     removed: bool | None = None
 
 
-class Receipt(Placed, kw_only=True):
+class RpcReceipt(Placed, kw_only=True):
     transaction_hash: str
     logs: list[Any]
     transaction_index: str | int | None = None
@@ -72,7 +72,7 @@ class _Created(NodeObject, kw_only=True):
     address: str | None = None
 
 
-class Trace(Placed, kw_only=True):
+class RpcTrace(Placed, kw_only=True):
     action: _Action
     trace_address: Annotated[
         list[Annotated[int, msgspec.Meta(ge=0, lt=10**9)]],

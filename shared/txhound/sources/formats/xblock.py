@@ -5,17 +5,17 @@ import polars as pl
 from txhound.sources.cells.chunk import Chunk
 from txhound.sources.cells.decimals import COIN_DECIMALS, Decimals
 from txhound.sources.cells.numbers import FLOAT_DIGITS
-from txhound.sources.formats.explorer_rows import Dialect
+from txhound.sources.formats.explorer_rows import ExplorerDialect
 from txhound.sources.formats.layout import Layout
-from txhound.sources.fragments import Kind
+from txhound.sources.fragments import FragmentKind
 
-_XBLOCK = Dialect("BlockHeight", "TimeStamp", "TxHash", "From", "To", "ContractAddress")
+_XBLOCK = ExplorerDialect("BlockHeight", "TimeStamp", "TxHash", "From", "To", "ContractAddress")
 _FLOATS = (
     "warning: XBlock wrote its values as floats, so the last digits of long ones are not exact"
 )
 
 
-def _transactions(chunk: Chunk) -> dict[Kind, pl.DataFrame]:
+def _transactions(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
     amounts = Decimals(chunk, "Value")
     value = chunk.require("Value", amounts.checked(amounts.scaled(COIN_DECIMALS)))
     chunk.mark_inexact(True)

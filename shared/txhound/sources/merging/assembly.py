@@ -9,15 +9,15 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from txhound.chain.logs import decode_transfers
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
+from txhound.chain.transfer_logs import decode_transfers
 from txhound.sources.fragments import (
     RECEIPT_COLUMNS,
     RECORD_SCHEMAS,
     SCHEMAS,
+    FragmentKind,
     Fragments,
-    Kind,
     conform,
     first_origin,
 )
@@ -25,36 +25,38 @@ from txhound.sources.merging.block_times import BlockTimes, agreed_times, dated_
 from txhound.sources.merging.day_order import find_day_first_files
 from txhound.sources.merging.duplicates import best_known, merge_duplicates
 from txhound.sources.merging.reverted_calls import drop_reverted
-from txhound.sources.report import Report
+from txhound.sources.report import ReadReport
 
 _CHAIN_ORDER = ("block_number", "transaction_index", "log_index", "transaction_hash", "call_order")
 
 
-def assemble(fragments: Fragments, chain: Chain | None, report: Report) -> ChainBatch:
+def assemble(fragments: Fragments, chain: Chain | None, report: ReadReport) -> ChainBatch:
     """Empties `fragments`. Raises InputError where they contradict each other."""
-    times = _block_times(fragments.take(Kind.BLOCKS), chain, report)
+    times = _block_times(fragments.take(FragmentKind.BLOCKS), chain, report)
     tables = {kind: times.drop_undated(fragments.take(kind), report) for kind in RECORD_SCHEMAS}
     report.stop_at_bad_row()
-    receipts = fragments.take(Kind.RECEIPTS)
+    receipts = fragments.take(FragmentKind.RECEIPTS)
 
-    def merged(kind: Kind) -> pa.Table:
+    def merged(kind: FragmentKind) -> pa.Table:
         return with_indexes(merge_duplicates(tables.pop(kind), kind, report), indexed)
 
     indexed: list[pa.Table] = []
-    transactions = with_receipts(merged(Kind.TRANSACTIONS), receipts)
+    transactions = with_receipts(merged(FragmentKind.TRANSACTIONS), receipts)
     remark_on_lone_receipts(receipts, transactions, report)
-    transactions = as_records(transactions, Kind.TRANSACTIONS, times)
+    transactions = as_records(transactions, FragmentKind.TRANSACTIONS, times)
     indexed += [transactions, receipts]
 
-    calls = merged(Kind.INTERNAL_TRANSFERS)
-    calls = drop_reverted(calls, fragments.take(Kind.FAILED_CALLS), indexed, report)
-    logs = as_records(merged(Kind.LOGS), Kind.LOGS, times)
-    tables[Kind.TOKEN_TRANSFERS] = with_logged_transfers(tables[Kind.TOKEN_TRANSFERS], logs)
+    calls = merged(FragmentKind.INTERNAL_TRANSFERS)
+    calls = drop_reverted(calls, fragments.take(FragmentKind.FAILED_CALLS), indexed, report)
+    logs = as_records(merged(FragmentKind.LOGS), FragmentKind.LOGS, times)
+    tables[FragmentKind.TOKEN_TRANSFERS] = with_logged_transfers(
+        tables[FragmentKind.TOKEN_TRANSFERS], logs
+    )
     return ChainBatch(
         transactions,
-        as_records(calls, Kind.INTERNAL_TRANSFERS, times),
+        as_records(calls, FragmentKind.INTERNAL_TRANSFERS, times),
         logs,
-        as_records(merged(Kind.TOKEN_TRANSFERS), Kind.TOKEN_TRANSFERS, times),
+        as_records(merged(FragmentKind.TOKEN_TRANSFERS), FragmentKind.TOKEN_TRANSFERS, times),
     )
 
 
@@ -75,19 +77,19 @@ def with_logged_transfers(tokens: pa.Table, logs: pa.Table) -> pa.Table:
     transfers = decode_transfers(logs)
     for name in ("file", "row"):
         transfers = transfers.append_column(name, pa.repeat(-1, len(transfers)))
-    return pa.concat_tables([tokens, conform(transfers, SCHEMAS[Kind.TOKEN_TRANSFERS])])
+    return pa.concat_tables([tokens, conform(transfers, SCHEMAS[FragmentKind.TOKEN_TRANSFERS])])
 
 
-def as_records(table: pa.Table, kind: Kind, times: BlockTimes) -> pa.Table:
+def as_records(table: pa.Table, kind: FragmentKind, times: BlockTimes) -> pa.Table:
     if not len(table):
         return RECORD_SCHEMAS[kind].empty_table()
-    if kind is Kind.TOKEN_TRANSFERS:
+    if kind is FragmentKind.TOKEN_TRANSFERS:
         is_nft = table["is_nft"].fill_null(False)
         table = table.drop_columns("is_nft").append_column("is_nft", is_nft)
     return _in_chain_order(times.stamp(table), RECORD_SCHEMAS[kind])
 
 
-def _block_times(blocks: pa.Table, chain: Chain | None, report: Report) -> BlockTimes:
+def _block_times(blocks: pa.Table, chain: Chain | None, report: ReadReport) -> BlockTimes:
     day_first_files = find_day_first_files([blocks], chain, report)
     (times,) = dated_blocks([agreed_times(blocks, day_first_files, report)], report)
     return BlockTimes(times)
@@ -111,7 +113,7 @@ def _complete(table: pa.Table, source: pa.Table, columns: Sequence[str]) -> pa.T
     return table
 
 
-def remark_on_lone_receipts(receipts: pa.Table, transactions: pa.Table, report: Report) -> None:
+def remark_on_lone_receipts(receipts: pa.Table, transactions: pa.Table, report: ReadReport) -> None:
     if not len(receipts):
         return
     is_paired = pc.is_in(receipts["transaction_hash"], transactions["transaction_hash"])

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from txhound.chain.addresses import to_hex
 from txhound.sources.fragments import first_origin, origin_of
 from txhound.sources.merging.day_order import with_timestamps
-from txhound.sources.report import Report
+from txhound.sources.report import ReadReport
 
 TIMES = pa.schema({"block_number": pa.int64(), "block_timestamp": pa.int64()})
 _NO_TIME = (
@@ -27,7 +27,7 @@ class BlockTimes:
         self._numbers = times["block_number"].combine_chunks()
         self._times = times["block_timestamp"].combine_chunks()
 
-    def drop_undated(self, table: pa.Table, report: Report) -> pa.Table:
+    def drop_undated(self, table: pa.Table, report: ReadReport) -> pa.Table:
         if not len(table):
             return table
         is_dated = pc.is_in(table["block_number"], self._numbers)
@@ -43,7 +43,7 @@ class BlockTimes:
         return table.append_column("block_timestamp", self._times.take(positions))
 
 
-def agreed_times(fragments: pa.Table, day_first_files: list[int], report: Report) -> pa.Table:
+def agreed_times(fragments: pa.Table, day_first_files: list[int], report: ReadReport) -> pa.Table:
     """A row for each block that has a time, in order. Raises InputError if the files disagree."""
     blocks = with_timestamps(fragments, day_first_files)
     keys = [blocks[name].to_numpy() for name in ("row", "file", "block_number")]
@@ -52,7 +52,7 @@ def agreed_times(fragments: pa.Table, day_first_files: list[int], report: Report
     return _agreed(blocks, "block_timestamp", "times", _spell_time, report)
 
 
-def dated_blocks(agreed: Iterable[pa.Table], report: Report) -> Iterator[pa.Table]:
+def dated_blocks(agreed: Iterable[pa.Table], report: ReadReport) -> Iterator[pa.Table]:
     """The `agreed_times` of consecutive ranges of blocks, checked for time that runs backwards."""
     latest = 0
     for times in agreed:
@@ -66,7 +66,7 @@ def dated_blocks(agreed: Iterable[pa.Table], report: Report) -> Iterator[pa.Tabl
 
 
 def _agreed(
-    blocks: pa.Table, column: str, what: str, spell: Callable[[Any], str], report: Report
+    blocks: pa.Table, column: str, what: str, spell: Callable[[Any], str], report: ReadReport
 ) -> pa.Table:
     """The one value of `column` for each block that has any. `blocks` must be in order."""
     known = blocks.select(["block_number", column, "file", "row"]).drop_null()

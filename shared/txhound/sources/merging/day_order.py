@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from txhound.chain.networks import Chain
 from txhound.sources.fragments import origin_of
-from txhound.sources.report import Report
+from txhound.sources.report import ReadReport
 
 _READINGS = {"month_first": "month/day/year", "day_first": "day/month/year"}
 _IS_UNSURE = pl.col("month_first").ne_missing(pl.col("day_first"))
@@ -42,7 +42,7 @@ _TOLERANCE_SECONDS = 10 * 86_400
 
 
 def find_day_first_files(
-    parts: Iterable[pa.Table], chain: Chain | None, report: Report
+    parts: Iterable[pa.Table], chain: Chain | None, report: ReadReport
 ) -> list[int]:
     """`parts` are the fragments of consecutive ranges of blocks. They may be gone through twice."""
     unsure: set[int] = set()
@@ -92,7 +92,7 @@ class _Evidence:
             if not self._first_unsure or row["row"] < self._first_unsure["row"]:
                 self._first_unsure = row
 
-    def choose(self, chain: Chain | None, report: Report) -> str:
+    def choose(self, chain: Chain | None, report: ReadReport) -> str:
         if len(self._possible) == 1:
             return self._possible[0]
         first = origin_of(self._first_unsure)

@@ -8,9 +8,9 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from txhound.sources.fragments import BOOKKEEPING, Kind, conform, first_origin, origin_of
+from txhound.sources.fragments import BOOKKEEPING, FragmentKind, conform, first_origin, origin_of
 from txhound.sources.merging.inexact_amounts import without_twins
-from txhound.sources.report import Report
+from txhound.sources.report import ReadReport
 
 
 @dataclass(frozen=True)
@@ -25,23 +25,23 @@ class _Event:
 
 _TRANSFER = ("block_number", "from_address", "to_address", "value")
 _EVENTS = {
-    Kind.TRANSACTIONS: _Event(("transaction_hash",), _TRANSFER),
-    Kind.INTERNAL_TRANSFERS: _Event(
+    FragmentKind.TRANSACTIONS: _Event(("transaction_hash",), _TRANSFER),
+    FragmentKind.INTERNAL_TRANSFERS: _Event(
         ("transaction_hash", "trace_address"), _TRANSFER, pl.col("trace_address").is_null()
     ),
-    Kind.TOKEN_TRANSFERS: _Event(
+    FragmentKind.TOKEN_TRANSFERS: _Event(
         ("transaction_hash", "log_index"),
         (*_TRANSFER, "token_address"),
         pl.col("is_nft").eq_missing(False),
     ),
-    Kind.LOGS: _Event(
+    FragmentKind.LOGS: _Event(
         ("transaction_hash", "log_index"),
         ("block_number", "address", "topic0", "topic1", "topic2", "topic3", "data"),
     ),
 }
 
 
-def merge_duplicates(table: pa.Table, kind: Kind, report: Report) -> pa.Table:
+def merge_duplicates(table: pa.Table, kind: FragmentKind, report: ReadReport) -> pa.Table:
     event = _EVENTS[kind]
     if len(table) < 2 or not (is_candidate := _candidates(table, event)).any():
         return table
@@ -81,7 +81,7 @@ def _candidates(table: pa.Table, event: _Event) -> pl.Series:
     return is_candidate
 
 
-def _merge_named(rows: pl.DataFrame, event: _Event, report: Report) -> pl.DataFrame:
+def _merge_named(rows: pl.DataFrame, event: _Event, report: ReadReport) -> pl.DataFrame:
     keys = list(event.identity)
     if "log_index" in keys:
         # Nodes disagree on log indexes, so the same index with other content is another event.
@@ -103,7 +103,7 @@ def _repair_rounded(rows: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
     return rows.with_columns(value=exact)
 
 
-def _check_agreement(rows: pl.DataFrame, event: _Event, report: Report) -> None:
+def _check_agreement(rows: pl.DataFrame, event: _Event, report: ReadReport) -> None:
     keys = list(event.identity)
     for column in event.content:
         stated = rows.remove("rounded") if column == "value" else rows

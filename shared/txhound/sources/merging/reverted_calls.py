@@ -5,14 +5,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from txhound.sources.fragments import first_origin
-from txhound.sources.report import Report
+from txhound.sources.report import ReadReport
 
 _PLACE = ["block_number", "transaction_index", "transaction_hash"]
 _WAYS_TO_NAME_A_TRANSACTION = (["transaction_hash"], ["block_number", "transaction_index"])
 
 
 def drop_reverted(
-    transfers: pa.Table, failed_calls: pa.Table, outcomes: list[pa.Table], report: Report
+    transfers: pa.Table, failed_calls: pa.Table, outcomes: list[pa.Table], report: ReadReport
 ) -> pa.Table:
     """`outcomes` are the transactions and the receipts."""
     if not len(transfers):

@@ -7,13 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from txhound.errors import InputError
-from txhound.sources.report import Report
+from txhound.sources.report import ReadReport
 
 _Result = TypeVar("_Result")
 
 
 def checked_in_parts(
-    check: Callable[[pa.Table], _Result], parts: Iterable[pa.Table], key: str, report: Report
+    check: Callable[[pa.Table], _Result], parts: Iterable[pa.Table], key: str, report: ReadReport
 ) -> Iterator[_Result]:
     """The result for each part, up to the first that fails. Raises only after the last part.
 
@@ -35,7 +35,7 @@ def checked_in_parts(
         raise leading
 
 
-def _witnesses(error: InputError, rows: pa.Table, key: str, report: Report) -> pa.Table:
+def _witnesses(error: InputError, rows: pa.Table, key: str, report: ReadReport) -> pa.Table:
     files = [file for file, path in enumerate(report.files) if path == error.path]
     blamed = rows.filter(pc.field("file").isin(files) & (pc.field("row") == error.row))
     return rows.filter(pc.is_in(rows[key], blamed[key], skip_nulls=True))

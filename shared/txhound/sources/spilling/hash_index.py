@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from txhound.sources.fragments import RECORD_SCHEMAS, SCHEMAS, Kind, conform
+from txhound.sources.fragments import RECORD_SCHEMAS, SCHEMAS, FragmentKind, conform
 from txhound.sources.spilling.overflow import BlockRanges
 from txhound.sources.spilling.shelves import Shelves
 
@@ -24,14 +24,14 @@ class HashIndex:
         self._folder = folder
         self._mentions = {kind: Shelves(_mention_schema(kind), folder) for kind in RECORD_SCHEMAS}
 
-    def add(self, kind: Kind, fragments: pa.Table) -> None:
+    def add(self, kind: FragmentKind, fragments: pa.Table) -> None:
         mentions = self._mentions[kind]
         table = fragments.select(mentions.schema.names)
         keys = pl.DataFrame(table.drop_columns(["file", "row"]))
         is_first = pl.struct(pl.all()).is_first_distinct() & pl.col(_HASH).is_not_null()
         self._deal(table.filter(keys.select(is_first).to_series().to_arrow()), mentions)
 
-    def in_several_blocks(self, kind: Kind) -> Iterator[pa.Table]:
+    def in_several_blocks(self, kind: FragmentKind) -> Iterator[pa.Table]:
         """Fragments, with only their place filled in, whose hash is in more than one block."""
         for mentions in self._mentions[kind]:
             rows = pl.DataFrame(mentions.select([_HASH, "block_number"]))
@@ -50,9 +50,9 @@ class HashIndex:
         """Each bucket's rows, with the mentions of the transactions that they might be about."""
         for bucket in range(self._buckets):
             if len(rows := buckets[bucket]):
-                yield rows, self._mentions[Kind.TRANSACTIONS][bucket]
+                yield rows, self._mentions[FragmentKind.TRANSACTIONS][bucket]
 
-    def deliver(self, buckets: Shelves, by_range: Shelves, kinds: Iterable[Kind]) -> None:
+    def deliver(self, buckets: Shelves, by_range: Shelves, kinds: Iterable[FragmentKind]) -> None:
         """Copies each row to the ranges, other than its own, where `kinds` mention its hash."""
         sources = [self._mentions[kind] for kind in kinds]
         for bucket in range(self._buckets):
@@ -76,5 +76,5 @@ class HashIndex:
         buckets.deal(numbers.to_numpy().astype(np.int64), table)
 
 
-def _mention_schema(kind: Kind) -> pa.Schema:
+def _mention_schema(kind: FragmentKind) -> pa.Schema:
     return pa.schema(field for field in SCHEMAS[kind] if field.name in (*_KEYS, "file", "row"))

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from txhound.sources.fragments import SCHEMAS, Fragments, Kind
+from txhound.sources.fragments import SCHEMAS, FragmentKind, Fragments
 from txhound.sources.spilling.shelves import Shelves
 
 # A run misjudges a range by one sample at most, so even a thousand runs keep it near its size.
@@ -39,8 +39,8 @@ class OverflowingFragments(Fragments):
         self.folder = folder
         self._memory_rows = memory_rows
         self._stride = max(memory_rows // _SAMPLES_PER_RANGE, 1)
-        self._held: Counter[Kind] = Counter()
-        self._runs: dict[Kind, Shelves] = {}
+        self._held: Counter[FragmentKind] = Counter()
+        self._runs: dict[FragmentKind, Shelves] = {}
         self._samples: list[NDArray[np.int64]] = []
         """For each run, every `_stride`-th of its block numbers in order."""
         self._spilled_rows = 0
@@ -50,7 +50,7 @@ class OverflowingFragments(Fragments):
         return bool(self._samples)
 
     @property
-    def kinds(self) -> set[Kind]:
+    def kinds(self) -> set[FragmentKind]:
         return super().kinds | self._runs.keys()
 
     @property
@@ -58,11 +58,11 @@ class OverflowingFragments(Fragments):
         """How many times over the fragments would fill the memory."""
         return -(-(self._spilled_rows + self._held.total()) // self._memory_rows)
 
-    def add(self, kind: Kind, table: pa.Table) -> None:
+    def add(self, kind: FragmentKind, table: pa.Table) -> None:
         super().add(kind, table)
         self._held[kind] += len(table)
         # Most rows also tell of their block, which should not make them count twice.
-        blocks = self._held[Kind.BLOCKS]
+        blocks = self._held[FragmentKind.BLOCKS]
         if max(blocks, self._held.total() - blocks) > self._memory_rows:
             self._spill()
 
@@ -72,7 +72,7 @@ class OverflowingFragments(Fragments):
         step = self._memory_rows // self._stride
         return BlockRanges(np.unique(np.sort(np.concatenate(self._samples))[step - 1 : -1 : step]))
 
-    def take_runs(self, kind: Kind) -> Shelves:
+    def take_runs(self, kind: FragmentKind) -> Shelves:
         """Hands over all fragments of a kind, so that their file goes when the caller is done."""
         return self._runs.pop(kind, None) or Shelves(SCHEMAS[kind], self.folder)
 

@@ -32,13 +32,13 @@ class Section:
 
 
 @dataclass(frozen=True)
-class Report:
+class EvaluationReport:
     title: str
     introduction: str
     sections: Sequence[Section]
 
 
-def to_markdown(report: Report) -> str:
+def to_markdown(report: EvaluationReport) -> str:
     """Without the pictures."""
     parts = [f"# {report.title}", report.introduction]
     for section in report.sections:

@@ -1,0 +1,155 @@
+"""Faust, used for group membership and fetching alone.
+
+Its acknowledgements are off. Faust acknowledges an event whose agent raised, and also the events
+that it drops during a rebalance, even under `noack()`; either would commit past unhandled work.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import faust
+import structlog
+from aiokafka import TopicPartition
+from aiokafka.errors import KafkaError
+
+from txhound.settings import Settings
+from txhound_services.kafka.connection import tls_context
+from txhound_services.kafka.messages import Message
+from txhound_services.kafka.topics import Topic, group_of
+
+Place: TypeAlias = tuple[Topic, int]
+Receiver: TypeAlias = Callable[[Place, Message, int], Awaitable[None]]
+
+# With messages of a megabyte at most, this is the backpressure: fetching stops when it is full.
+_BUFFERED_MESSAGES = 16
+_COMMIT_SECONDS = 5
+
+log = structlog.get_logger()
+
+
+class GroupConsumer:
+    def __init__(
+        self, settings: Settings, service: str, topics: Sequence[Topic], receive: Receiver
+    ) -> None:
+        self._stream = settings.stream
+        self._topics = {topic.of(settings.stream): topic for topic in topics}
+        self._app = faust.App(
+            group_of(settings.stream, service),
+            broker=[f"kafka://{server.strip()}" for server in settings.kafka_servers.split(",")],
+            broker_credentials=_credentials(settings),
+            broker_client_id=f"txhound-{service}",
+            broker_session_timeout=settings.kafka_session_seconds,
+            broker_request_timeout=max(40, 2 * settings.kafka_session_seconds),
+            broker_rebalance_timeout=30,
+            broker_heartbeat_interval=1,
+            broker_max_poll_records=_BUFFERED_MESSAGES,
+            # These feed warnings that Faust's own commits have stopped, which they have.
+            broker_commit_interval=10**6,
+            broker_commit_every=10**12,
+            stream_buffer_maxsize=_BUFFERED_MESSAGES,
+            stream_wait_empty=False,
+            consumer_auto_offset_reset="earliest",
+            table_standby_replicas=0,
+            topic_allow_declare=False,
+            topic_disable_leader=True,
+            web_enabled=False,
+        )
+        # They are for tables, and a scorer may have nowhere to write.
+        self._app._create_directories = lambda: None
+        source = self._app.topic(
+            *self._topics,
+            key_serializer="raw",
+            value_serializer="raw",
+            acks=False,
+            allow_empty=True,
+        )
+
+        async def forward(stream: Any) -> None:
+            async for event in stream.noack().events():
+                record = event.message
+                place = self._topics[record.topic], record.partition
+                message = Message.of(record.offset, record.headers, record.value)
+                is_latest = record.offset + 1 >= self._known_end(place)
+                await receive(place, replace(message, is_latest=is_latest), record.generation_id)
+
+        self._app.agent(source, name=service)(forward)
+
+    async def start(self) -> None:
+        self._app.finalize()
+        # A full buffer already blocks the fetcher. Faust would also pause the partition, and then
+        # idle for a second, so that a backlog drained at one bufferful a second.
+        self._app.consumer.on_buffer_full = lambda _partition: None
+        await self._app.start()
+
+    async def stop(self) -> None:
+        """Leaves the group, so that the others need not wait for the session to time out."""
+        await self._app.stop()
+
+    @property
+    def crash(self) -> BaseException | None:
+        reason: BaseException | None = self._app.crash_reason
+        return reason
+
+    @property
+    def assignment(self) -> set[Place] | None:
+        """None until the group has settled."""
+        if self._app.rebalancing or not self._app.flow_control.is_active():
+            return None
+        return {(self._topics[tp.topic], tp.partition) for tp in self._app.consumer.assignment()}
+
+    async def rewind(self, place: Place, offset: int) -> None:
+        async def seek() -> None:
+            self._client.seek(self._partition(place), offset)
+
+        # Or Faust would discard what it has already read once.
+        self._app.consumer._read_offset[faust.types.TP(*self._partition(place))] = None
+        await self._on_client_thread("rewind", seek)
+
+    async def commit(self, offsets: Mapping[Place, int]) -> bool:
+        """A failure costs only repeats. Faust's own commit would stop the process on one."""
+        wanted = {self._partition(place): offset for place, offset in offsets.items()}
+
+        async def commit() -> None:
+            await asyncio.wait_for(self._client.commit(wanted), _COMMIT_SECONDS)
+
+        return await self._on_client_thread("commit", commit)
+
+    @property
+    def _client(self) -> Any:
+        return self._app.consumer._thread._consumer
+
+    def _known_end(self, place: Place) -> int:
+        """As of the latest fetch."""
+        try:
+            return int(self._client.highwater(self._partition(place)) or 0)
+        except (AssertionError, AttributeError):  # Its thread has just had it revoked.
+            return 0
+
+    def _partition(self, place: Place) -> TopicPartition:
+        return TopicPartition(place[0].of(self._stream), place[1])
+
+    async def _on_client_thread(self, what: str, call: Callable[[], Awaitable[None]]) -> bool:
+        async def guarded() -> bool:
+            try:
+                await call()
+            except (KafkaError, TimeoutError) as error:
+                log.info(f"could not {what} for now", cause=repr(error))
+                return False
+            return True
+
+        loop = self._app.consumer._thread.thread_loop
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(guarded(), loop))
+
+
+def _credentials(settings: Settings) -> Any:
+    context = tls_context(settings)
+    if not settings.kafka_password:
+        return context
+    return faust.SASLCredentials(
+        username=settings.kafka_username,
+        password=settings.kafka_password.get_secret_value(),
+        mechanism=settings.kafka_sasl_mechanism.upper(),
+        ssl_context=context,
+    )

@@ -1,0 +1,76 @@
+"""A chain's partition of the raw topic, as its producers see it."""
+
+from collections.abc import Sequence
+
+from txhound.chain.networks import Chain
+from txhound.settings import Settings
+from txhound.sources.nodes.trail import ChainCursor
+from txhound.state.store import BEFORE_GENESIS
+from txhound_services.kafka.broker import Broker
+from txhound_services.kafka.outages import OutageRetry
+from txhound_services.kafka.publisher import Publisher
+from txhound_services.kafka.raw import Entry, RawBlocks, RawHeader, RawReader, Revert, Skip
+from txhound_services.kafka.topics import PARTITION_OF, Topic
+
+RECORDS_PER_MESSAGE = 4000
+_FIRST_LOOK_BACK = 8
+
+
+class RawTopic:
+    """The topic is the only checkpoint, so it cannot disagree with what was delivered."""
+
+    def __init__(self, settings: Settings, chain: Chain, outage_retry: OutageRetry) -> None:
+        self.name = Topic.RAW.of(settings.stream)
+        self._chain, self._partition = chain, PARTITION_OF[chain]
+        self._reach = settings.undo_blocks
+        self._broker = Broker(settings)
+        self._broker.create_topics()
+        self._publisher = Publisher(settings, outage_retry)
+
+    def trail(self) -> ChainCursor | None:
+        place = Topic.RAW, self._partition
+        first, end = self._broker.first_offset(*place), self._broker.end_offsets([place])[place]
+        look_back = _FIRST_LOOK_BACK
+        while True:
+            start = max(first, end - look_back)
+            trail = self._trail_from(start)
+            has_blocks = trail.last_block != BEFORE_GENESIS
+            if start == 0 or (has_blocks and (trail.floor in trail.hashes or not trail.is_live)):
+                return trail
+            if start == first:
+                # A fork further back than the hashes that are left could not be found.
+                trail.floor = min(trail.hashes, default=trail.last_block)
+                return trail if has_blocks else None
+            look_back *= 4
+
+    def send(self, messages: Sequence[tuple[RawHeader, bytes]]) -> None:
+        for header, body in messages:
+            self._publisher.send(Topic.RAW, self._partition, header, body)
+
+    def flush(self) -> None:
+        self._publisher.flush()
+
+    def deliver(self, messages: Sequence[tuple[RawHeader, bytes]]) -> None:
+        self.send(messages)
+        self.flush()
+
+    def checkpoint(self, *, final: bool = False) -> None:
+        pass
+
+    def _trail_from(self, offset: int) -> ChainCursor:
+        reader, trail = RawReader(self._chain), ChainCursor()
+        for message in self._broker.read(Topic.RAW, {self._partition: offset}):
+            for entry in reader.read(message):
+                retrace(trail, entry, self._reach)
+        return trail
+
+
+def retrace(trail: ChainCursor, entry: Entry, reach: int) -> None:
+    """Moves `trail` as the follower's own moved when it sent `entry`."""
+    match entry:
+        case RawBlocks(header):
+            trail.extend(header.last_block, header.hashes, final=header.replay, reach=reach)
+        case Revert(block):
+            trail.revert(block)
+        case Skip():
+            trail.skip_to(entry.last_block)

@@ -1,0 +1,179 @@
+"""One partition's position, and the order of delivery, snapshot and commit.
+
+The numbered steps are those of docs/guarantees.md.
+"""
+
+import time
+from concurrent.futures import Executor, Future
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import structlog
+
+from txhound.errors import InputError
+from txhound.state.atomic import atomic_write, remove_stale_drafts
+from txhound.state.snapshots import read_snapshot, write_snapshot
+from txhound.state.store import State
+from txhound_services.kafka.broker import Broker
+from txhound_services.kafka.messages import BadMessageError, Message
+from txhound_services.kafka.monitoring import metrics
+from txhound_services.kafka.service import Idle, Service, ServiceContext, StatefulHandler
+from txhound_services.kafka.topics import CHAIN_OF, Topic, group_of
+
+log = structlog.get_logger()
+
+
+class PartitionWorker:
+    """Applies only the very next offset, whatever the consumer delivers. Used from one thread."""
+
+    def __init__(
+        self,
+        service: Service,
+        context: ServiceContext,
+        broker: Broker,
+        topic: Topic,
+        partition: int,
+    ) -> None:
+        self._context, self._broker = context, broker
+        self._topic, self._partition = topic, partition
+        self._may_miss_expired = service.may_miss_expired
+        has_owner = not topic.is_by_chain or partition in CHAIN_OF
+        self.handler = service.open(context, topic, partition) if has_owner else Idle()
+        metrics.DEAD_LETTERS.labels(topic)
+        self._checked_generation: int | None = None
+        self._saving: Future[int] | None = None
+        self._saved_at = time.monotonic()
+        self.next_offset = self._starting_offset()
+        self.safe_offset = self._checkpointed = self.next_offset
+        """Everything before it is delivered and saved: step 4 may commit it."""
+        self.check_log()
+        if isinstance(self.handler, StatefulHandler):
+            self.handler.start()
+        log.info("reading", topic=topic, partition=partition, offset=self.next_offset)
+
+    def offer(self, message: Message, generation: int) -> bool:
+        """False when messages were skipped, and the consumer must go back to `next_offset`."""
+        if message.offset < self.next_offset:
+            return True
+        if message.offset > self.next_offset and not self._follows(message.offset, generation):
+            return False
+        self._checked_generation = generation
+        # 1. Apply the message, and hand its outputs to the producer.
+        with metrics.HANDLING.labels(self._topic).time():
+            try:
+                self.handler.handle(message)
+            except BadMessageError as error:
+                self._context.reject(self._topic, self._partition, message, str(error))
+        metrics.MESSAGES.labels(self._topic).inc()
+        self.next_offset = message.offset + 1
+        return True
+
+    def checkpoint(self, writer: Executor, *, final: bool = False) -> None:
+        """Call often. Advances `safe_offset`, at once if `final` and otherwise when it is due."""
+        self.handler.tick()
+        self.collect_snapshot(wait=final)
+        stateful = self.handler if isinstance(self.handler, StatefulHandler) else None
+        early = time.monotonic() - self._saved_at < self._context.settings.snapshot_seconds
+        # A handler with no state may write out what it held back while no message arrives.
+        done_to = self._checkpointed if stateful else self.safe_offset
+        if done_to == self.next_offset or self._saving or (stateful and early and not final):
+            return
+        # 2. Wait until the brokers hold every output so far.
+        self._context.publisher.flush()
+        needed = self.handler.oldest_needed()
+        resume_offset = self.next_offset if needed is None else needed
+        self._checkpointed = self.next_offset
+        if stateful is None:
+            self.safe_offset = resume_offset
+            return
+        # 3. Save state and offset in one atomic file. Only the copying holds up the stream.
+        with metrics.SNAPSHOT_PAUSE.time():
+            state = stateful.checkpoint()
+        self._saving = writer.submit(self._save, state, resume_offset)
+        self.collect_snapshot(wait=final)
+
+    def collect_snapshot(self, *, wait: bool) -> None:
+        if self._saving and (wait or self._saving.done()):
+            self.safe_offset = self._saving.result()
+            self._saving, self._saved_at = None, time.monotonic()
+
+    def check_log(self) -> None:
+        """Raises InputError if Kafka no longer holds the place where this lane has to go on."""
+        place, retry = (self._topic, self._partition), self._context.outage_retry.retry
+        first = retry(lambda: self._broker.first_offset(*place))
+        end = retry(lambda: self._broker.end_offsets([place]))[place]
+        if end < self.next_offset:
+            raise InputError(
+                f"{self._name} ends at offset {end}, but was read up to {self.next_offset}: Kafka "
+                "has lost messages. Replay into a new stream"
+            )
+        if first <= self.next_offset:
+            return
+        cause = (
+            f"offsets {self.next_offset} to {first - 1} of {self._name} were deleted by retention "
+            "before this service had them"
+        )
+        if not self._may_miss_expired:
+            raise InputError(f"{cause}. Restore its state, or replay into a new stream")
+        log.error("going on without expired messages", cause=cause)
+        self.next_offset = first
+
+    @property
+    def _name(self) -> str:
+        return f"{self._topic.of(self._context.settings.stream)} partition {self._partition}"
+
+    @property
+    def _snapshot_path(self) -> Path:
+        settings, chain = self._context.settings, CHAIN_OF[self._partition]
+        return settings.state_dir / settings.stream / chain / f"{self._context.service}.npz"
+
+    def _starting_offset(self) -> int:
+        context = self._context
+        if not isinstance(self.handler, StatefulHandler):
+            group = group_of(context.settings.stream, context.service)
+            return (
+                context.outage_retry.retry(
+                    lambda: self._broker.committed(group, self._topic, self._partition)
+                )
+                or 0
+            )
+        # The snapshot decides, not the committed offset. Without one, all is computed again.
+        if not self._snapshot_path.exists():
+            return 0
+        snapshot = read_snapshot(self._snapshot_path)
+        if str(snapshot.state.get("topic_identity")) != context.topics[self._topic].identity:
+            raise InputError(
+                f"this state is not of {self._name} as it is now: the topic was made anew, or is "
+                "on another cluster. Move the stream's state away to start afresh",
+                snapshot.path,
+            )
+        snapshot.restore_into(self.handler)
+        return int(snapshot.state["next_offset"])
+
+    def _follows(self, offset: int, generation: int) -> bool:
+        """Whether the offsets between are not in the log, as opposed to dropped by the consumer."""
+        # Faust drops messages only around a rebalance, and compaction leaves very many holes.
+        if self._topic.is_compacted and generation == self._checked_generation:
+            return True
+        self.check_log()
+
+        def next_in_log() -> int | None:
+            with closing(
+                self._broker.read(self._topic, {self._partition: self.next_offset})
+            ) as rest:
+                return next((message.offset for message in rest), None)
+
+        return self._context.outage_retry.retry(next_in_log) == offset
+
+    def _save(self, state: State, resume_offset: int) -> int:
+        position = {
+            "next_offset": np.array(resume_offset),
+            "topic_identity": np.array(self._context.topics[self._topic].identity),
+        }
+        path = self._snapshot_path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        remove_stale_drafts(path)
+        with atomic_write(path) as file:
+            write_snapshot(file, CHAIN_OF[self._partition], {**state, **position})
+        return resume_offset

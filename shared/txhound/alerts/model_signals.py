@@ -1,0 +1,134 @@
+"""Decides which scores are worth a person's time, and writes those up with their reasons.
+
+What one model last flagged each suspect for, so that it is not said again.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from txhound.alerts.evidence import activity_of, neighbours_of, token_activity, token_case
+from txhound.alerts.severity import Severity
+from txhound.alerts.signal import TOKEN_DETECTOR, WALLET_DETECTOR, Activity, ModelSignal
+from txhound.chain.addresses import to_hex
+from txhound.chain.columns import Record, Records, addresses_of
+from txhound.chain.networks import NETWORKS, Chain
+from txhound.labels.index import LabelIndex
+from txhound.models.bundle import Bundle
+from txhound.models.reasons import TokenExplainer, WalletExplainer
+from txhound.models.token_scorer import ScoredTokens
+from txhound.models.wallet_scorer import Scores, flagged_wallets
+from txhound.state.map import UndoableMap
+from txhound.state.store import RollbackLimit
+
+WORSE_FACTOR = 10
+"""A flag is renewed when the odds of fraud, or what is at stake, have grown by this factor."""
+
+
+class Raised(Struct, frozen=True):
+    block: int
+    seconds: int
+    score: float
+    stake: float
+    """A wallet's takings, or the number of addresses that a token has reached."""
+
+    def in_words(self) -> str:
+        return f"It was last flagged at block {self.block}, with a score of {self.score:.4f}."
+
+
+class SignalSuppressor(UndoableMap[bytes, Raised]):
+    def __init__(self, label_index: LabelIndex, capacity: int, limit: RollbackLimit) -> None:
+        super().__init__(bytes, Raised, capacity, limit)
+        self._label_index = label_index
+
+    def admit(self, suspect: bytes, now: Raised) -> bool:
+        """Whether that is news. It is, once a suppression that closed the last flag has expired."""
+        before, is_cleared = self.get(suspect), self._label_index.is_cleared
+        if is_cleared(suspect, now.seconds):
+            return False
+        if before and not _is_worse(now, before) and not is_cleared(suspect, before.seconds):
+            return False
+        self.put(suspect, now, now.block)
+        return True
+
+
+def _is_worse(now: Raised, before: Raised) -> bool:
+    if now.score < before.score:
+        return False
+    # Odds are compared cross-multiplied, since a score can be exactly 1.
+    surer = now.score * (1 - before.score) > WORSE_FACTOR * before.score * (1 - now.score)
+    return surer or now.stake > WORSE_FACTOR * before.stake
+
+
+class ModelSignaller:
+    """Explaining costs far more than scoring, so only what is news gets written up."""
+
+    def __init__(self, chain: Chain, bundle: Bundle) -> None:
+        self._chain, self.manifest = chain, bundle.manifest
+        self._explainer = WalletExplainer(bundle, NETWORKS[chain].coin)
+        self._token_explainer = TokenExplainer(bundle)
+
+    def wallets(
+        self, wallets: Records, scores: Scores, docket: SignalSuppressor
+    ) -> list[ModelSignal]:
+        high = flagged_wallets(wallets, scores, self.manifest)
+        wallets, scores = wallets[high], scores.take(high)
+        if not len(news := _news(docket, wallets, scores, wallets["incoming"]["total"])):
+            return []
+        wallets, scores = wallets[news], scores.take(news)
+        reasons = self._explainer.reasons(wallets)
+        return [
+            replace(
+                self._flag(WALLET_DETECTOR, wallet, activity_of(wallet), scores, i),
+                reasons=reasons[i],
+                neighbours=neighbours_of(wallet),
+            )
+            for i, wallet in enumerate(wallets)
+        ]
+
+    def contracts(self, flagged: ScoredTokens, docket: SignalSuppressor) -> list[ModelSignal]:
+        tokens = flagged.captured.tokens
+        if not len(news := _news(docket, tokens, flagged.scores, tokens["recipients"]["peers"])):
+            return []
+        flagged = flagged.take(news)
+        tokens = flagged.captured.tokens
+        reasons = self._token_explainer.reasons(tokens)
+        return [
+            replace(
+                self._flag(TOKEN_DETECTOR, token, token_activity(token), flagged.scores, i),
+                reasons=reasons[i],
+                token=token_case(flagged, i),
+            )
+            for i, token in enumerate(tokens)
+        ]
+
+    def _flag(
+        self, detector: str, record: Record, activity: Activity, scores: Scores, row: int
+    ) -> ModelSignal:
+        model = self.manifest if detector == WALLET_DETECTOR else self.manifest.contracts
+        validated = model is not None and self._chain in model.validated_chains
+        caveat = f"The model was not validated on {NETWORKS[self._chain].title}."
+        return ModelSignal(
+            detector=detector,
+            suspect=to_hex(record["address"].tobytes()),
+            severity=Severity.MEDIUM if validated else Severity.LOW,
+            score=float(scores.combined[row]),
+            model_scores=tuple((name, float(p[row])) for name, p in scores.by_model.items()),
+            reasons=(),
+            caveat=None if validated else caveat,
+            activity=activity,
+            neighbours=(),
+            block_number=int(record["last_block"]),
+            block_timestamp=int(record["last_time"]),
+            bundle_version=self.manifest.version,
+        )
+
+
+def _news(
+    docket: SignalSuppressor, records: Records, scores: Scores, stakes: NDArray[np.floating]
+) -> NDArray[np.int64]:
+    columns = records["last_block"], records["last_time"], scores.combined, stakes
+    moments = map(Raised, *(column.tolist() for column in columns))
+    return np.flatnonzero(list(map(docket.admit, addresses_of(records), moments)))

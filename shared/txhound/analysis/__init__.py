@@ -1,0 +1,1 @@
+"""What a person reads after a scan: explanations, reports, backtests and calibrations."""

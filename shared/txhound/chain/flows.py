@@ -1,0 +1,211 @@
+"""The table of value flows: every movement of a coin, token or NFT, with who signed for it."""
+
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from txhound.chain.columns import (
+    ADDRESS,
+    WORD,
+    Records,
+    are_valid,
+    as_bytes,
+    base_units,
+    byte_matrix,
+    concatenate_records,
+    flags_of,
+    is_nonzero,
+    numbers_of,
+    one_array,
+)
+from txhound.chain.networks import Chain
+from txhound.chain.records import ChainBatch
+
+LAST_IN_BLOCK = np.iinfo(np.int64).max
+"""The position of a transaction whose index is not known."""
+UNKNOWN = -1
+"""A nonce, log index or transaction row that is not known or does not apply."""
+_BSC_SYSTEM_CONTRACTS = [bytes(18) + b"\x10\x00", bytes(18) + b"\x10\x02"]
+
+
+class FlowKind(IntEnum):
+    TRANSACTION = 0
+    """A user's transaction that did not fail, with or without value."""
+    CREATION = 1
+    """Such a transaction that created a contract, which is the recipient."""
+    INTERNAL = 2
+    """A payment of the coin by a contract, inside a transaction."""
+    TOKEN = 3
+    """An ERC-20 transfer as the token logged it, which proves nothing about the sender."""
+    NFT = 4
+
+
+# An address or hash that is not known is all zero.
+FLOW_ROW = np.dtype(
+    [
+        ("block", "i8"),
+        ("position", "i8"),  # the index of its transaction in the block
+        ("log_index", "i8"),
+        ("nonce", "i8"),
+        ("amount", "f8"),  # in base units, or an NFT's id
+        ("hash", WORD),
+        ("value", WORD),  # the exact amount, big-endian
+        ("asset", ADDRESS),
+        ("sender", ADDRESS),
+        ("recipient", ADDRESS),
+        ("signer", ADDRESS),
+        ("called", ADDRESS),
+        ("time", "u4"),
+        ("transaction", "i4"),  # its row in the batch's transactions
+        ("kind", "u1"),
+    ],
+    align=True,
+)
+
+
+class Flow(NamedTuple):
+    """One row of the table as Python values, for the few that a rule looks at closely."""
+
+    place: tuple[int, int, int]
+    """Block, transaction and log. Flows and logs sort by it together, if the sort is stable."""
+    block: int
+    time: int
+    hash: bytes | None
+    signer: bytes | None
+    """Who signed its transaction. None where the source has no transactions."""
+    called: bytes | None
+    """The address that its transaction was sent to."""
+    kind: FlowKind
+    asset: bytes
+    """A token's address, or NATIVE."""
+    sender: bytes
+    recipient: bytes
+    value: int
+
+
+class Transactions:
+    """A batch's transactions as arrays, and the join of other records to them.
+
+    Each array has one more row at its end, which is blank. The row UNKNOWN therefore reads as a
+    transaction of which nothing is known.
+    """
+
+    def __init__(self, table: pa.Table, chain: Chain) -> None:
+        self.table = table
+        self.signer = _with_blank(byte_matrix(table["from_address"]).view("<u4"), 0)
+        self.called = _with_blank(byte_matrix(table["to_address"]).view("<u4"), 0)
+        self.position = _with_blank(
+            numbers_of(table["transaction_index"], LAST_IN_BLOCK), LAST_IN_BLOCK
+        )
+        self.failed = _with_blank(~flags_of(table["succeeded"], unknown=True), False)
+        self.by_user = is_nonzero(self.signer)
+        """False for genesis allocations and the system transactions of Polygon and BSC."""
+        if chain is Chain.BSC:
+            system = pa.array(_BSC_SYSTEM_CONTRACTS, table["to_address"].type)
+            is_free = numbers_of(table["gas_price"], 0) == 0
+            self.by_user[:-1] &= ~(flags_of(pc.is_in(table["to_address"], system)) & is_free)
+        self._block = _with_blank(numbers_of(table["block_number"], 0), UNKNOWN)
+
+    def rows_of(self, records: pa.Table) -> NDArray[np.integer]:
+        """Return the row of each record's transaction, found by its hash, or UNKNOWN."""
+        if not len(self.table):
+            return np.full(len(records), UNKNOWN)
+        hashes = one_array(self.table["transaction_hash"])
+        rows = numbers_of(
+            pc.index_in(records["transaction_hash"], hashes, skip_nulls=True), UNKNOWN
+        )
+        # A match in another block would be there or not, according to the size of the batch.
+        return np.where(self._block[rows] == numbers_of(records["block_number"], 0), rows, UNKNOWN)
+
+    def positions_of(self, records: pa.Table, rows: NDArray[np.integer]) -> NDArray[np.integer]:
+        """Return each record's transaction index: its own, or else that of its row here."""
+        own = numbers_of(records["transaction_index"], LAST_IN_BLOCK)
+        return np.where(own == LAST_IN_BLOCK, self.position[rows], own)
+
+
+def flows_of(batch: ChainBatch, transactions: Transactions) -> Records:
+    """Build the table, in the order of the chain. In a transaction, coins come before tokens."""
+    parts = [transaction_flows(transactions, transactions.by_user & ~transactions.failed)]
+    if len(calls := batch.internal_transfers):
+        parts.append(_flows(calls, transactions, transactions.rows_of(calls)))
+        parts[-1]["kind"] = FlowKind.INTERNAL
+    if len(logged := batch.token_transfers):
+        tokens = _flows(logged, transactions, transactions.rows_of(logged))
+        tokens["asset"] = byte_matrix(logged["token_address"]).view("<u4")
+        tokens["log_index"] = numbers_of(logged["log_index"], 0)
+        tokens["kind"] = np.where(flags_of(logged["is_nft"]), FlowKind.NFT, FlowKind.TOKEN)
+        parts.append(tokens)
+    return in_chain_order(parts)
+
+
+def transaction_flows(transactions: Transactions, is_wanted: NDArray[np.bool_]) -> Records:
+    """Return what each wanted transaction moved at its top level, or failed to."""
+    rows, table = np.flatnonzero(is_wanted), transactions.table
+    table = table if len(rows) == len(table) else table.filter(is_wanted[:-1])
+    flows = _flows(table, transactions, rows)
+    has_nonce = are_valid(table["nonce"])
+    flows["nonce"] = np.where(has_nonce, numbers_of(table["nonce"], 0).astype("i8"), UNKNOWN)
+    if table["to_address"].null_count:
+        # Some exports fill in the contract address of ordinary transactions too, with zero.
+        creates = ~are_valid(table["to_address"])
+        flows["kind"][creates] = FlowKind.CREATION
+        flows["recipient"][creates] = byte_matrix(table["contract_address"]).view("<u4")[creates]
+    return flows
+
+
+def in_chain_order(parts: list[Records]) -> Records:
+    """Join records that have a `block` and a `position`, sorted by those and then as given."""
+    parts = [part for part in parts if len(part)] or parts[:1]
+    records = concatenate_records(parts, parts[0].dtype) if len(parts) > 1 else parts[0]
+    blocks, positions = records["block"].copy(), records["position"].copy()
+    if len(parts) == 1 and np.all((blocks[1:] > blocks[:-1]) | (positions[1:] >= positions[:-1])):
+        return records
+    return records.take(np.lexsort((positions, blocks)))
+
+
+def unpacked(flows: Records) -> list[Flow]:
+    """Convert rows of the table to Python values. Each costs some microseconds."""
+    numbers = (flows[name].tolist() for name in ("block", "position", "log_index", "time", "kind"))
+    names = "hash", "signer", "called", "asset", "sender", "recipient", "value"
+    rows = zip(*numbers, *(as_bytes(flows[name]) for name in names), strict=True)
+    return [
+        Flow(
+            place=(block, position, log_index),
+            block=block,
+            time=time,
+            hash=hashed if any(hashed) else None,
+            signer=signer if any(signer) else None,
+            called=called if any(called) else None,
+            kind=FlowKind(kind),
+            asset=asset,
+            sender=sender,
+            recipient=to,
+            value=int.from_bytes(value),
+        )
+        for block, position, log_index, time, kind, hashed, signer, called, asset, sender, to, value
+        in rows
+    ]  # fmt: skip
+
+
+def _flows(table: pa.Table, transactions: Transactions, rows: NDArray[np.integer]) -> Records:
+    flows, values = np.zeros(len(table), FLOW_ROW), byte_matrix(table["value"])
+    flows["block"] = numbers_of(table["block_number"], 0)
+    flows["time"] = numbers_of(table["block_timestamp"], 0)
+    flows["position"] = transactions.positions_of(table, rows)
+    flows["log_index"] = flows["nonce"] = UNKNOWN
+    flows["amount"], flows["value"] = base_units(values), values.view("<u8")
+    flows["hash"] = byte_matrix(table["transaction_hash"]).view("<u8")
+    flows["sender"] = byte_matrix(table["from_address"]).view("<u4")
+    flows["recipient"] = byte_matrix(table["to_address"]).view("<u4")
+    flows["signer"] = transactions.signer.take(rows, axis=0)
+    flows["called"] = transactions.called.take(rows, axis=0)
+    flows["transaction"] = rows
+    return flows
+
+
+def _with_blank(column: NDArray[Any], blank: int) -> NDArray[Any]:
+    return np.concatenate([column, np.full((1, *column.shape[1:]), blank, column.dtype)])

@@ -1,1 +1,0 @@
-"""Whether the traffic that a model scores still looks as it did."""

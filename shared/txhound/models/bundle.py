@@ -1,0 +1,150 @@
+"""Reads a bundle and proves it whole, or writes one."""
+
+import hashlib
+import secrets
+import shutil
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from txhound.errors import InputError
+from txhound.models.manifest import (
+    ATTRIBUTIONS_FILE,
+    CONTRACTS_VERSION,
+    FORMAT_VERSION,
+    MANIFEST_FILE,
+    Manifest,
+    TokenModel,
+)
+from txhound.tokens.features import DEFINITIONS_VERSION as TOKEN_DEFINITIONS_VERSION
+from txhound.tokens.features import TOKEN_FEATURES
+from txhound.wallets.features import DEFINITIONS_VERSION, WALLET_FEATURES
+
+SHIPPED = Path(__file__).parent / "default"
+MAX_FILE_BYTES = 512 * 2**20
+TOO_LARGE = f"a bundle's files may be {MAX_FILE_BYTES >> 20} MiB at most"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    manifest: Manifest
+    files: Mapping[str, bytes]
+    folder: Path | None = None
+
+
+class _Envelope(msgspec.Struct):
+    format_version: int
+
+
+def load_bundle(folder: Path | None = None) -> Bundle:
+    """The bundle in `folder`, or the one that ships. Raises InputError if it cannot be trusted."""
+    return read_bundle(folder or SHIPPED, _read)
+
+
+def read_bundle(folder: Path, read: Callable[[Path], bytes]) -> Bundle:
+    manifest = _decode_manifest(read(folder / MANIFEST_FILE), folder / MANIFEST_FILE)
+    files = {}
+    needed = {ATTRIBUTIONS_FILE, *(model.file for model in manifest.models), *manifest.sha256}
+    for name in sorted(needed | (manifest.contracts.files if manifest.contracts else set())):
+        files[name] = read(folder / name)
+        if hashlib.sha256(files[name]).hexdigest() != manifest.sha256.get(name):
+            raise InputError("damaged bundle: its checksum is not the manifest's", folder / name)
+    return Bundle(manifest, files, folder)
+
+
+def with_token_model(bundle: Bundle, model: TokenModel, files: Mapping[str, bytes]) -> Bundle:
+    """The same wallet models, and `model` in place of any other, under a version of its own."""
+    replaced = bundle.manifest.contracts.files if bundle.manifest.contracts else set()
+    files = {
+        **{name: content for name, content in bundle.files.items() if name not in replaced},
+        **{name: files[name] for name in sorted(model.files)},
+    }
+    manifest = msgspec.structs.replace(
+        bundle.manifest,
+        format_version=CONTRACTS_VERSION,
+        sha256={name: hashlib.sha256(files[name]).hexdigest() for name in sorted(files)},
+        contracts=model,
+    )
+    return Bundle(versioned(manifest), files)
+
+
+def versioned(manifest: Manifest) -> Manifest:
+    """Under a version that is a digest of all else that it says."""
+    content = msgspec.json.encode(msgspec.structs.replace(manifest, version="0"))
+    return msgspec.structs.replace(manifest, version=hashlib.sha256(content).hexdigest()[:12])
+
+
+def with_token_model_of(donor: Bundle, bundle: Bundle) -> Bundle:
+    model = donor.manifest.contracts
+    return with_token_model(bundle, model, donor.files) if model else bundle
+
+
+def bundle_files(bundle: Bundle) -> dict[str, bytes]:
+    """In the order to write them: the manifest is last."""
+    manifest = msgspec.json.format(msgspec.json.encode(bundle.manifest)) + b"\n"
+    return {**bundle.files, MANIFEST_FILE: manifest}
+
+
+def check_vacant(folder: Path) -> None:
+    """Bundles are never overwritten: alerts name their version, and may need explaining later."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError("already exists and is not an empty folder", folder)
+
+
+def save_bundle(bundle: Bundle, folder: Path) -> None:
+    """The folder appears whole or not at all."""
+    check_vacant(folder)
+    target = folder.resolve()
+    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
+    try:
+        draft.mkdir(parents=True)
+        for name, content in bundle_files(bundle).items():
+            (draft / name).write_bytes(content)
+        draft.replace(target)
+    except OSError as error:
+        raise InputError(f"cannot be written: {error.strerror}", folder) from error
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _decode_manifest(content: bytes, path: Path) -> Manifest:
+    try:
+        version = msgspec.json.decode(content, type=_Envelope).format_version
+        if version not in (FORMAT_VERSION, CONTRACTS_VERSION):
+            raise InputError(
+                f"bundle format {version} is not one that this txhound reads: upgrade txhound", path
+            )
+        manifest = msgspec.json.decode(content, type=Manifest)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(f"damaged bundle: {error}", path) from error
+    _check_features(manifest, WALLET_FEATURES, DEFINITIONS_VERSION, path)
+    if tokens := manifest.contracts:
+        _check_features(tokens, TOKEN_FEATURES, TOKEN_DEFINITIONS_VERSION, path)
+    return manifest
+
+
+def _check_features(
+    model: Manifest | TokenModel, known: Container[str], definitions: int, path: Path
+) -> None:
+    """A feature is never redefined, so an older model works while those that it names exist."""
+    unknown = [name for name in model.feature_names if name not in known]
+    if model.feature_definitions > definitions:
+        lacking = f"version {model.feature_definitions}"
+        raise InputError(f"needs features that this txhound lacks ({lacking}): upgrade it", path)
+    if unknown:
+        raise InputError(
+            f"needs a feature that this txhound lacks ({unknown[0]!r}): upgrade txhound if the "
+            "bundle is the newer of the two, or else train it again",
+            path,
+        )
+
+
+def _read(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(TOO_LARGE, path)
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read this part of the bundle: {error.strerror}", path) from error

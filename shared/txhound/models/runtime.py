@@ -1,0 +1,147 @@
+"""Opens and runs ONNX Runtime sessions, and makes sure of the device that they really use."""
+
+import io
+import os
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+from txhound.errors import InputError, short_error
+from txhound.settings import VRAM_MEGABYTES, Device
+
+# ONNX Runtime reads this as it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+import onnxruntime
+
+Session: TypeAlias = Any
+Arrays: TypeAlias = Mapping[str, NDArray[Any]]
+
+_CPU = "CPUExecutionProvider"
+_CUDA = "CUDAExecutionProvider"
+_FATAL_ONLY = 4
+_GROW_AS_REQUESTED, _DEFAULT = 1, -1
+
+_arena_megabytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Sessions:
+    sessions: list[Session]
+    device: Device
+    why_not_cuda: str | None = None
+
+    def describe(self) -> str:
+        return f"{self.device} ({self.why_not_cuda})" if self.why_not_cuda else str(self.device)
+
+
+def has_cuda_build() -> bool:
+    """onnxruntime-gpu says so on any machine, with a GPU or without."""
+    return _CUDA in onnxruntime.get_available_providers()
+
+
+def open_sessions(
+    models: list[bytes], device: Device, vram_megabytes: int = VRAM_MEGABYTES
+) -> Sessions:
+    """Raises InputError for `Device.CUDA` where CUDA would not really be used.
+
+    All sessions of a process share one cap on VRAM: the first that is asked for.
+    """
+    onnxruntime.set_default_logger_severity(_FATAL_ONLY)
+    if device is Device.CPU:
+        return Sessions(list(map(_on_cpu, models)), Device.CPU)
+    try:
+        return Sessions(_open_on_cuda(models, vram_megabytes), Device.CUDA)
+    except _NoCudaError as error:
+        if device is Device.CUDA:
+            raise InputError(f"--device cuda: CUDA is not in use, because {error}") from error
+        return Sessions(list(map(_on_cpu, models)), Device.CPU, str(error))
+
+
+def run(session: Session, arrays: Arrays) -> dict[str, NDArray[Any]]:
+    """Every output, by name. `arrays` may hold more than the model takes."""
+    feed = {port.name: arrays[port.name] for port in session.get_inputs()}
+    names = [port.name for port in session.get_outputs()]
+    if _CUDA not in session.get_providers():
+        return dict(zip(names, session.run(names, feed), strict=True))
+    try:
+        return dict(zip(names, run_bound(session, names, feed, "cuda"), strict=True))
+    except Exception as error:  # ONNX Runtime's exceptions share no narrower base class.
+        raise InputError(f"a model failed on the GPU{_in_words(error)}") from error
+
+
+def run_bound(session: Session, names: list[str], feed: Arrays, device: str) -> list[NDArray[Any]]:
+    """Copies the inputs over before the run and the outputs back after it, not in its course."""
+    binding = session.io_binding()
+    # A binding does not keep the arrays alive, and reads them as if they were contiguous.
+    inputs = {name: array.copy(order="C") for name, array in feed.items()}
+    for name, array in inputs.items():
+        binding.bind_cpu_input(name, array)
+    for name in names:
+        binding.bind_output(name, device)
+    session.run_with_iobinding(binding)
+    return list(binding.copy_outputs_to_cpu())
+
+
+class _NoCudaError(Exception):
+    pass
+
+
+def _open_on_cuda(models: list[bytes], vram_megabytes: int) -> list[Session]:
+    if not has_cuda_build():
+        raise _NoCudaError("onnxruntime-gpu is not installed")
+    # Trees have no CUDA kernel, and the steps around them are not worth two copies.
+    networks = [model for model in models if b"TreeEnsemble" not in model]
+    if not networks:
+        raise _NoCudaError("it has no kernel for any of these models")
+    try:
+        if _arena_megabytes is None:
+            _start_cuda(networks[0], vram_megabytes)
+        return [_on_cuda(model) if model in networks else _on_cpu(model) for model in models]
+    except _NoCudaError:
+        raise
+    except Exception as error:  # ONNX Runtime's exceptions share no narrower base class.
+        raise _NoCudaError(f"it failed to start{_in_words(error)}") from error
+
+
+def _in_words(error: Exception) -> str:
+    cap = f", with vram_megabytes at {_arena_megabytes}" if _arena_megabytes else ""
+    return f"{cap}: {short_error(error)}"
+
+
+def _start_cuda(model: bytes, megabytes: int) -> None:
+    """Each session would otherwise have an arena, and a cap, of its own."""
+    global _arena_megabytes
+    # It finds CUDA and cuDNN in pip's packages too, and prints what it misses among the alerts.
+    with redirect_stdout(io.StringIO()):
+        onnxruntime.preload_dlls()
+    _on_cuda(model)
+    arena = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
+    memory = onnxruntime.OrtMemoryInfo("Cuda", arena, 0, onnxruntime.OrtMemType.DEFAULT)
+    limits = onnxruntime.OrtArenaCfg(megabytes * 10**6, _GROW_AS_REQUESTED, _DEFAULT, _DEFAULT)
+    onnxruntime.create_and_register_allocator_v2(_CUDA, memory, {}, limits)
+    _arena_megabytes = megabytes
+
+
+def _on_cuda(model: bytes) -> Session:
+    # TF32 keeps only 10 bits of a product's mantissa, so scores would differ from the CPU's.
+    session = _open(model, [(_CUDA, {"use_tf32": "0"}), _CPU])
+    # ONNX Runtime drops a provider silently if it cannot load it.
+    if _CUDA not in session.get_providers():
+        raise _NoCudaError("ONNX Runtime could not load the GPU driver, CUDA or cuDNN")
+    return session
+
+
+def _on_cpu(model: bytes) -> Session:
+    return _open(model, [_CPU])
+
+
+def _open(model: bytes, providers: list[Any]) -> Session:
+    options = onnxruntime.SessionOptions()
+    # Between batches the cores are needed by the other stages.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.use_env_allocators", "1")
+    return onnxruntime.InferenceSession(model, options, providers=providers, enable_fallback=False)

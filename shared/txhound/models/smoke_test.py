@@ -1,0 +1,44 @@
+"""Tries a bundle as the scorer and the alerter will use it, before a stream depends on it."""
+
+from functools import cache
+
+import numpy as np
+
+from txhound.chain.columns import Records, concatenate_records
+from txhound.chain.decoded import DecodedBatch
+from txhound.chain.networks import NETWORKS, Chain
+from txhound.errors import InputError
+from txhound.models.bundle import Bundle
+from txhound.models.reasons import TokenExplainer, WalletExplainer
+from txhound.models.token_scorer import TokenScorer
+from txhound.models.wallet_scorer import WalletScorer, as_bundle_error
+from txhound.simulator.chain import simulate
+from txhound.tokens.captures import TokenCaptures
+from txhound.tokens.stage import TokenStage
+from txhound.wallets.layout import WALLET
+from txhound.wallets.stage import WalletStage
+
+
+def smoke_test(bundle: Bundle) -> None:
+    """Raises InputError unless it scores and explains simulated wallets and tokens, with no NaN."""
+    wallets, tokens = _simulated()
+    scorer, token_scorer = WalletScorer(bundle), TokenScorer(bundle)
+    with as_bundle_error(bundle, "it fails on wallets"):
+        scores = scorer.score(wallets)
+        WalletExplainer(bundle, NETWORKS[Chain.ETHEREUM].coin).reasons(wallets)
+    with as_bundle_error(bundle, "it fails on tokens"):
+        token_scores = token_scorer.score(tokens).scores
+        TokenExplainer(bundle).reasons(tokens.graphs)
+    for kind in (scores, token_scores):
+        for name, own in {**kind.by_model, "the combination": kind.combined}.items():
+            if np.isnan(own).any():
+                raise InputError(f"damaged bundle: {name} gives NaN", bundle.folder)
+
+
+@cache
+def _simulated() -> tuple[Records, TokenCaptures]:
+    records = simulate(users=30, days=10, frauds=2).records
+    batch = DecodedBatch(records, Chain.ETHEREUM)
+    stage = WalletStage(max_addresses=3 * records.rows)
+    wallets = concatenate_records([stage.process(batch).milestones, stage.records], WALLET)
+    return wallets, TokenStage(max_contracts=records.rows).process(batch)

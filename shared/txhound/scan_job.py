@@ -1,0 +1,91 @@
+"""One scan: what is read, where it resumes, and the batches that it runs."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from txhound.chain.networks import NETWORKS, Chain
+from txhound.chain.records import ChainBatch
+from txhound.errors import InputError
+from txhound.labels.label import Label
+from txhound.models.bundle import load_bundle
+from txhound.pipeline import BatchResult, Pipeline
+from txhound.settings import Settings
+from txhound.sources.source import OpenSource, totals_in_range
+from txhound.sources.totals import Totals
+from txhound.state.snapshots import read_snapshot
+from txhound.state.store import BEFORE_GENESIS
+
+
+class ScanJob:
+    """Opens its source as it is made, so that bad files stop it before any alert."""
+
+    def __init__(
+        self,
+        open_source: OpenSource,
+        settings: Settings,
+        *,
+        chain: Chain | None = None,
+        state: Path | None = None,
+        first_block: int = 0,
+        last_block: int | None = None,
+        labels: Sequence[Label] = (),
+    ) -> None:
+        bundle = load_bundle(settings.model)
+        snapshot = read_snapshot(state) if state else None
+        if snapshot:
+            if chain not in (None, snapshot.chain):
+                raise InputError(f"this state is of {snapshot.chain}, not {chain}", state)
+            chain = snapshot.chain
+        self._batch_size = settings.batch_size
+        self.source = open_source(chain)
+        self.pipeline = Pipeline(chain or self.source.chain or Chain.ETHEREUM, bundle, settings)
+        if snapshot:
+            snapshot.restore_into(self.pipeline)
+        self._relabelled = self.pipeline.relabel(labels)
+        self._reached, self._last_block = self.pipeline.features.last_block, last_block
+        self._first_block = max(first_block, self._reached + 1)
+        if (first_block, last_block) != (0, None):
+            totals_in_range(self.source, first_block, last_block)
+        self._passed_over = self.source.totals(first_block, self._reached)
+        self._expected = self.source.totals(self._first_block, last_block)
+        self.scanned = Totals()
+
+    @property
+    def expected_rows(self) -> int | None:
+        return self._expected.rows if self._expected else None
+
+    @property
+    def notes(self) -> list[str]:
+        """`run` adds to them where the source knows nothing in advance."""
+        return [*self.source.notes, *self._note_on_resuming(), *self._blind_spots()]
+
+    def run(self) -> Iterator[tuple[ChainBatch, BatchResult]]:
+        if self._relabelled:
+            yield ChainBatch(), BatchResult(self._relabelled)
+        for batch in self.source.batches(self._batch_size, self._first_block, self._last_block):
+            self.scanned += Totals.of(batch)
+            yield batch, self.pipeline.process(batch)
+
+    def _note_on_resuming(self) -> Iterator[str]:
+        reason = f"the saved state already reaches block {self._reached}"
+        if self._passed_over is None:
+            if self._reached != BEFORE_GENESIS:
+                yield f"passing over any earlier blocks: {reason}"
+        elif self._passed_over.rows:
+            yield f"passed over {self._passed_over.rows:,} records: {reason}"
+
+    def _blind_spots(self) -> Iterator[str]:
+        chain, manifest = self.pipeline.chain, self.pipeline.bundle.manifest
+        network, totals = NETWORKS[chain], self._expected or self.scanned
+        if chain not in manifest.validated_chains:
+            yield f"the wallet model was not validated on {network.title}: its alerts are Low"
+        contracts = manifest.contracts
+        if totals.token_transfers and contracts is None:
+            yield "this bundle has no contract model, so tokens are not scored"
+        if totals.token_transfers and contracts and chain not in contracts.validated_chains:
+            yield f"the contract model was not validated on {network.title}: its alerts are Low"
+        if totals.rows and not totals.transactions:
+            yield (
+                f"there are no transactions here, and wallets are judged by their {network.coin} "
+                "payments: a lack of alerts does not mean that these wallets are clean"
+            )

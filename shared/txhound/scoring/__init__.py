@@ -1,1 +1,0 @@
-"""From features to scores, on ONNX Runtime."""

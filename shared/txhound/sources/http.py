@@ -1,0 +1,62 @@
+"""HTTP calls that are bounded in size and time, and whose errors never show an API key."""
+
+import time
+from dataclasses import dataclass
+
+import httpx
+
+from txhound import __version__
+from txhound.errors import InputError
+
+_LONGEST_RETRY_AFTER_SECONDS = 60
+
+
+class UnavailableError(InputError):
+    """The server did not answer, or asked us to come back. The same call may succeed later."""
+
+    def __init__(self, cause: str, retry_after_seconds: float = 0) -> None:
+        super().__init__(cause)
+        self.retry_after_seconds = retry_after_seconds
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    body: bytes
+    retry_after_seconds: float
+    """What the server asked for, within reason, or 0."""
+
+
+def new_client(timeout_seconds: float) -> httpx.Client:
+    """It follows no redirect, as that would hand the key to another host."""
+    return httpx.Client(timeout=timeout_seconds, headers={"User-Agent": f"txhound/{__version__}"})
+
+
+def redacted(url: httpx.URL) -> str:
+    """Keys sit in the path, the query or the user's name, so only the origin is shown."""
+    return f"{url.scheme}://{url.netloc.decode()}"
+
+
+def exchange(client: httpx.Client, request: httpx.Request, *, max_bytes: int) -> Reply:
+    """Any status is a reply. Raises UnavailableError, or InputError for a reply too large."""
+    server = redacted(request.url)
+    # The client's timeout is for each read, which a trickle of bytes would never trip.
+    deadline = time.monotonic() + (client.timeout.read or 0)
+    chunks, size = [], 0
+    try:
+        response = client.send(request, stream=True)
+        try:
+            for chunk in response.iter_bytes():
+                chunks.append(chunk)
+                size += len(chunk)
+                if size > max_bytes:
+                    raise InputError(f"{server} sent more than the limit of {max_bytes:,} bytes")
+                if time.monotonic() > deadline:
+                    raise httpx.ReadTimeout("timed out")
+        finally:
+            response.close()
+    except httpx.RequestError as error:
+        raise UnavailableError(f"{server} does not answer: {error}") from None
+    asked = response.headers.get("Retry-After", "")
+    seconds = min(int(asked[:9]), _LONGEST_RETRY_AFTER_SECONDS) if asked.isdecimal() else 0
+    return Reply(response.status_code, b"".join(chunks), seconds)

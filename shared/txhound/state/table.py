@@ -1,0 +1,208 @@
+"""Records, packed at the front of one array and found by address.
+
+A hash index from an address to the row of its record, by linear probing.
+
+It is one array. Each slot holds 32 bits of the address's hash and its row plus one, or 0 if it is
+empty. The addresses themselves are in the records. The last element counts the entries.
+"""
+
+import secrets
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from txhound.chain.columns import ADDRESS, Records, concatenate_records
+from txhound.state.compiled import compiled
+
+Index: TypeAlias = NDArray[np.int64]
+Addresses: TypeAlias = NDArray[np.uint32]
+
+_MIN_SLOTS = 1024
+_ROW_BITS = 2**32 - 1
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_HALF = np.uint64(32)
+
+
+def with_room(index: Index | None, more: int) -> Index:
+    """The same or a larger one, which that many more entries leave at most two thirds full."""
+    index = np.zeros(_MIN_SLOTS + 1, np.int64) if index is None else index
+    if (needed := (int(index[-1]) + more) * 3 // 2) < len(index) - 1:
+        return index
+    larger = np.zeros(2 ** needed.bit_length() + 1, np.int64)
+    _enter_all(index, larger)
+    return larger
+
+
+def all_rows(index: Index) -> NDArray[np.int64]:
+    return np.sort(index[np.flatnonzero(index[:-1])] & _ROW_BITS) - 1
+
+
+@compiled
+def size_of(index: Index) -> int:
+    return int(index[-1])
+
+
+@compiled
+def row_at(index: Index, slot: int) -> int:
+    """-1 if the slot is empty."""
+    return int(index[slot] & _ROW_BITS) - 1
+
+
+@compiled
+def slot_of(storage: Records, index: Index, salt: Addresses, address: Addresses) -> int:
+    """Where the address is, or the empty slot where it would go. Only `drop` moves an entry."""
+    tag, last = _tag(salt, address), len(index) - 2
+    slot = tag & last
+    while index[slot]:
+        if index[slot] >> 32 == tag:
+            stored, difference = storage[row_at(index, slot)]["address"], 0
+            for i in range(len(address)):
+                difference |= stored[i] ^ address[i]
+            if not difference:
+                break
+        slot = (slot + 1) & last
+    return slot
+
+
+@compiled
+def enter(
+    storage: Records, index: Index, salt: Addresses, address: Addresses, slot: int, row: int
+) -> None:
+    """Into its empty slot, and into the record at `row`."""
+    index[slot] = _tag(salt, address) << 32 | (row + 1)
+    index[-1] += 1
+    stored = storage[row]["address"]
+    for i in range(len(address)):
+        stored[i] = address[i]
+
+
+@compiled
+def repoint(index: Index, slot: int, row: int) -> None:
+    index[slot] += row - row_at(index, slot)
+
+
+@compiled
+def drop(index: Index, slot: int) -> None:
+    """Later entries move back into the gap, so that no search ends early."""
+    last = len(index) - 2
+    later = (slot + 1) & last
+    while index[later]:
+        if (later - (index[later] >> 32)) & last >= (later - slot) & last:
+            index[slot], slot = index[later], later
+        later = (later + 1) & last
+    index[slot] = 0
+    index[-1] -= 1
+
+
+@compiled
+def _tag(salt: Addresses, address: Addresses) -> int:
+    mixed = np.uint64(0)
+    for i in range(len(address)):
+        mixed = (mixed ^ np.uint64(address[i]) ^ np.uint64(salt[i]) << _HALF) * _MIXER
+        mixed ^= mixed >> _HALF
+    return int(np.int64((mixed * _MIXER) >> _HALF >> np.uint64(1)))
+
+
+@compiled
+def _enter_all(old: Index, new: Index) -> None:
+    last = len(new) - 2
+    for entry in old[:-1]:
+        if entry:
+            slot = entry >> 32 & last
+            while new[slot]:
+                slot = (slot + 1) & last
+            new[slot] = entry
+    new[-1] = old[-1]
+
+
+class RecordTable:
+    """The order of rows carries no meaning, and changes as records are removed."""
+
+    def __init__(self, expected: int, dtype: np.dtype[np.void]) -> None:
+        # The system commits zeroed pages only as they are written to.
+        self.storage: Records = np.zeros(expected, dtype)
+        self.index = with_room(None, 0)
+        # Without a secret, an attacker could pay addresses chosen to collide in the index.
+        self.salt: Addresses = np.frombuffer(bytearray(secrets.token_bytes(20)), ADDRESS)[0]
+
+    def __len__(self) -> int:
+        return int(self.index[-1])
+
+    @property
+    def records(self) -> Records:
+        """Valid until the table next changes."""
+        return self.storage[: len(self)]
+
+    @property
+    def rows(self) -> NDArray[np.int64]:
+        return np.arange(len(self))
+
+    def take(self, rows: NDArray[np.int64]) -> Records:
+        return self.storage.take(rows)
+
+    def copy_all(self) -> Records:
+        return concatenate_records([self.records], self.storage.dtype)
+
+    def reserve(self, more: int) -> None:
+        """Call before a kernel may add that many. It may replace `storage` and `index`."""
+        self.index, needed = with_room(self.index, more), len(self) + more
+        if needed > len(self.storage):
+            larger = np.zeros(max(needed, len(self.storage) * 2), self.storage.dtype)
+            larger[: len(self)] = self.records
+            self.storage = larger
+
+    def rows_of(self, addresses: Addresses) -> NDArray[np.int64]:
+        """-1 for an address that is not tracked."""
+        rows = np.empty(len(addresses), np.int64)
+        _find_all(self.storage, self.index, self.salt, np.ascontiguousarray(addresses), rows)
+        return rows
+
+    def put(self, records: Records) -> None:
+        """Adds or overwrites."""
+        self.reserve(len(records))
+        _put_all(self.storage, self.index, self.salt, records)
+
+    def remove(self, addresses: Addresses) -> None:
+        """Addresses that are not tracked are passed over."""
+        blank = np.zeros(1, self.storage.dtype)
+        _remove_all(self.storage, self.index, self.salt, np.ascontiguousarray(addresses), blank)
+
+
+@compiled
+def find_or_add(storage: Records, index: Index, salt: Addresses, address: Addresses) -> int:
+    """The caller has reserved room. Rows past the last record are always blank."""
+    slot = slot_of(storage, index, salt, address)
+    if not index[slot]:
+        enter(storage, index, salt, address, slot, size_of(index))
+    return row_at(index, slot)
+
+
+@compiled
+def _find_all(
+    storage: Records, index: Index, salt: Addresses, addresses: Addresses, rows: NDArray[np.int64]
+) -> None:
+    for i in range(len(addresses)):
+        rows[i] = row_at(index, slot_of(storage, index, salt, addresses[i]))
+
+
+@compiled
+def _put_all(storage: Records, index: Index, salt: Addresses, records: Records) -> None:
+    for i in range(len(records)):
+        storage[find_or_add(storage, index, salt, records[i]["address"])] = records[i]
+
+
+@compiled
+def _remove_all(
+    storage: Records, index: Index, salt: Addresses, addresses: Addresses, blank: Records
+) -> None:
+    for i in range(len(addresses)):
+        slot = slot_of(storage, index, salt, addresses[i])
+        row = row_at(index, slot)
+        if row >= 0:
+            drop(index, slot)
+            last = size_of(index)
+            if row != last:
+                repoint(index, slot_of(storage, index, salt, storage[last]["address"]), row)
+                storage[row] = storage[last]
+            storage[last] = blank[0]

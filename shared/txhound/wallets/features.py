@@ -1,0 +1,253 @@
+"""Every wallet feature, declared once. None depends on a date, a block number or an identity."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+from numpy.typing import NDArray
+
+from txhound.chain.columns import Records
+from txhound.wallets.definition import (
+    Column,
+    Feature,
+    OptionalData,
+    Unit,
+    given,
+    ratio,
+    spread,
+    typical_seconds,
+)
+
+DEFINITIONS_VERSION = 1
+"""Bundles name the version that they were trained on, and any later txhound serves them.
+
+Add features freely, but never redefine one: a new definition takes a new name.
+"""
+
+_DAY_SECONDS = 86_400
+
+
+def _in(wallets: Records, field: str = "count") -> Column:
+    return wallets["incoming"][field]
+
+
+def _out(wallets: Records, field: str = "count") -> Column:
+    return wallets["outgoing"][field]
+
+
+def _intervals(events: Column) -> Column:
+    return events - 1.0
+
+
+def _span(earlier: Column, later: Column) -> Column:
+    return np.subtract(later, earlier, dtype=np.float64)
+
+
+def _age(wallets: Records) -> Column:
+    return _span(wallets["first_time"], wallets["last_time"])
+
+
+def _top_share(wallets: Records, paid: str, total: Column) -> Column:
+    return np.minimum(ratio(reduce(np.maximum, wallets["neighbours"][paid].T), total), 1)
+
+
+# fmt: off
+_FEATURES = (
+    # The four sender-side statistics of the GCN paper.
+    Feature("mean_sent", Unit.COINS, "amounts out", "Pays out {} on average",
+            lambda w: ratio(_out(w, "total"), _out(w))),
+    Feature("mean_gas", Unit.COUNT, "gas", "Uses {} gas per transaction",
+            lambda w: ratio(w["gas_total"], w["gas_reports"]), OptionalData.GAS),
+    Feature("mean_send_interval", Unit.SECONDS, "pace out", "Sends a transaction every {}",
+            lambda w: ratio(_span(w["first_signed_time"], w["last_signed_time"]),
+                            _intervals(w["signed"]))),
+    Feature("transactions_sent", Unit.COUNT, "use", "Transactions of its own: {}",
+            lambda w: w["signed"]),
+
+    Feature("payments_in", Unit.COUNT, "collecting", "Payments received: {}", _in),
+    Feature("payments_out", Unit.COUNT, "use", "Payments made: {}", _out),
+    Feature("incoming_share", Unit.SHARE, "collecting", "{} of its activity is being paid",
+            lambda w: ratio(_in(w), w["activity"])),
+    Feature("longest_run_in", Unit.COUNT, "collecting",
+            "Most payments taken in a row without paying out: {}", lambda w: w["longest_run_in"]),
+    Feature("current_run_in", Unit.COUNT, "collecting",
+            "Payments taken since it last paid out: {}", lambda w: w["run_in"]),
+    Feature("payments_per_turn", Unit.FACTOR, "collecting",
+            "Collects {} payments each time before it pays out",
+            lambda w: ratio(_in(w) - w["run_in"], w["turns"])),
+
+    Feature("distinct_senders", Unit.PEERS, "senders", "Different addresses that paid it: {}",
+            lambda w: _in(w, "peers")),
+    Feature("new_sender_share", Unit.SHARE, "senders",
+            "{} of payments to it came from a first-time payer",
+            lambda w: ratio(_in(w, "peers"), _in(w))),
+    Feature("top_sender_share", Unit.SHARE, "senders",
+            "Its largest payer supplied {} of its funds",
+            lambda w: _top_share(w, "paid_in", _in(w, "total"))),
+    Feature("senders_per_recipient", Unit.FACTOR, "senders",
+            "Has {} payers for each address that it pays",
+            lambda w: ratio(_in(w, "peers"), _out(w, "peers"))),
+    Feature("senders_per_session", Unit.FACTOR, "senders",
+            "Gains {} new payers in each spell of activity",
+            lambda w: ratio(_in(w, "peers"), w["sessions"])),
+    Feature("senders_per_day", Unit.FACTOR, "senders", "Gains {} new payers a day",
+            lambda w: _in(w, "peers") / (1 + _age(w) / _DAY_SECONDS)),
+    Feature("senders_per_transaction", Unit.FACTOR, "senders",
+            "Has about {} payers for each transaction of its own",
+            lambda w: _in(w, "peers") / (1.0 + w["signed"])),
+    Feature("distinct_recipients", Unit.PEERS, "recipients", "Different addresses that it paid: {}",
+            lambda w: _out(w, "peers")),
+    Feature("new_recipient_share", Unit.SHARE, "recipients",
+            "{} of its payments went to an address it had not paid before",
+            lambda w: ratio(_out(w, "peers"), _out(w))),
+    Feature("top_recipient_share", Unit.SHARE, "recipients",
+            "{} of what it paid out went to one address",
+            lambda w: _top_share(w, "paid_out", _out(w, "total"))),
+    Feature("two_way_peers", Unit.COUNT, "returns",
+            "Addresses that it both paid and was paid by: {}", lambda w: w["two_way_peers"]),
+
+    Feature("total_in", Unit.COINS, "volume", "Received {} in all", lambda w: _in(w, "total")),
+    Feature("total_out", Unit.COINS, "volume", "Paid out {} in all", lambda w: _out(w, "total")),
+    Feature("mean_in", Unit.COINS, "amounts in", "Receives {} per payment on average",
+            lambda w: ratio(_in(w, "total"), _in(w))),
+    Feature("typical_in", Unit.COINS, "amounts in", "A typical payment to it is {}",
+            lambda w: given(_in(w), np.exp(_in(w, "log_amount")["mean"], dtype=np.float64))),
+    Feature("first_in", Unit.COINS, "amounts in", "The first payment to it was {}",
+            lambda w: given(_in(w), _in(w, "first_amount"))),
+    Feature("last_in", Unit.COINS, "amounts in", "The latest payment to it was {}",
+            lambda w: given(_in(w), _in(w, "last_amount"))),
+    Feature("in_per_sender", Unit.COINS, "amounts in", "Took {} from each payer on average",
+            lambda w: ratio(_in(w, "total"), _in(w, "peers"))),
+    Feature("in_per_session", Unit.COINS, "volume", "Takes in {} in each spell of activity",
+            lambda w: ratio(_in(w, "total"), w["sessions"])),
+    Feature("in_per_activity", Unit.COINS, "volume",
+            "Takes in {} for each transaction that it is part of",
+            lambda w: ratio(_in(w, "total"), w["activity"])),
+    Feature("largest_in", Unit.COINS, "amounts in", "The largest payment to it was {}",
+            lambda w: given(_in(w), _in(w, "largest"))),
+    Feature("smallest_in", Unit.COINS, "amounts in", "The smallest payment to it was {}",
+            lambda w: given(_in(w), _in(w, "smallest"))),
+    Feature("spread_in", Unit.FACTOR, "mix in", "Payments to it vary in size by a factor of {}",
+            lambda w: spread(_in(w, "log_amount"), _in(w))),
+    Feature("digits_in", Unit.FACTOR, "mix in",
+            "Amounts paid to it have {} significant digits on average",
+            lambda w: ratio(_in(w, "digits"), _in(w))),
+    Feature("round_share_in", Unit.SHARE, "mix in", "{} of payments to it are round amounts",
+            lambda w: ratio(_in(w, "round_amounts"), _in(w))),
+    Feature("round_payments_in", Unit.COUNT, "mix in", "Payments to it of a round amount: {}",
+            lambda w: _in(w, "round_amounts")),
+    Feature("repeat_share_in", Unit.SHARE, "mix in",
+            "{} of payments to it repeat the previous amount",
+            lambda w: ratio(_in(w, "repeated_amounts"), _intervals(_in(w)))),
+    Feature("largest_out", Unit.COINS, "amounts out", "Its largest payment was {}",
+            lambda w: given(_out(w), _out(w, "largest"))),
+    Feature("smallest_out", Unit.COINS, "amounts out", "Its smallest payment was {}",
+            lambda w: given(_out(w), _out(w, "smallest"))),
+    Feature("first_out", Unit.COINS, "amounts out", "Its first payment was {}",
+            lambda w: given(_out(w), _out(w, "first_amount"))),
+    Feature("last_out", Unit.COINS, "amounts out", "Its latest payment was {}",
+            lambda w: given(_out(w), _out(w, "last_amount"))),
+    Feature("typical_out", Unit.COINS, "amounts out", "A typical payment from it is {}",
+            lambda w: given(_out(w), np.exp(_out(w, "log_amount")["mean"], dtype=np.float64))),
+    Feature("out_per_recipient", Unit.COINS, "amounts out", "Paid each payee {} on average",
+            lambda w: ratio(_out(w, "total"), _out(w, "peers"))),
+    Feature("repeat_share_out", Unit.SHARE, "mix out",
+            "{} of its payments repeat the previous amount",
+            lambda w: ratio(_out(w, "repeated_amounts"), _intervals(_out(w)))),
+    Feature("spread_out", Unit.FACTOR, "mix out", "Its payments vary in size by a factor of {}",
+            lambda w: spread(_out(w, "log_amount"), _out(w))),
+    Feature("digits_out", Unit.FACTOR, "mix out",
+            "Amounts that it pays have {} significant digits on average",
+            lambda w: ratio(_out(w, "digits"), _out(w))),
+    Feature("round_share_out", Unit.SHARE, "mix out", "{} of its payments are round amounts",
+            lambda w: ratio(_out(w, "round_amounts"), _out(w))),
+    Feature("consolidation", Unit.FACTOR, "sweeping",
+            "Its payments out are {} times the size of those it receives",
+            lambda w: ratio(_out(w, "total") * _in(w), _in(w, "total") * _out(w))),
+
+    Feature("forwarded_share", Unit.SHARE, "sweeping", "Passed on {} of what it received",
+            lambda w: np.minimum(ratio(w["forwarded"], _in(w, "total")), 1)),
+    Feature("quick_share", Unit.SHARE, "holding",
+            "Passed on {} of its funds within an hour of being paid",
+            lambda w: np.minimum(ratio(w["forwarded_quickly"], _in(w, "total")), 1)),
+    Feature("sweep_share", Unit.SHARE, "sweeping", "{} of its payments emptied the wallet",
+            lambda w: ratio(w["sweeps"], _out(w))),
+    # Rounded down, or an emptied wallet's remainder would be its fee: the gas price of its day.
+    Feature("balance", Unit.COINS, "holding", "Still holds about {} of what it received",
+            lambda w: np.floor(w["balance"] * 100.0) / 100),
+    Feature("peak_balance", Unit.COINS, "volume", "Held {} at most", lambda w: w["peak_balance"]),
+    Feature("peak_share", Unit.SHARE, "holding", "Held up to {} of its takings at once",
+            lambda w: np.minimum(ratio(w["peak_balance"], _in(w, "total")), 1)),
+    Feature("explained_share", Unit.SHARE, "funding",
+            "{} of what it paid out was seen coming in",
+            lambda w: np.minimum(ratio(w["forwarded"], _out(w, "total")), 1)),
+    Feature("holding_time", Unit.SECONDS, "holding", "Holds funds for {} on average",
+            lambda w: ratio(w["coin_seconds"], _in(w, "total"))),
+    Feature("turn_delay", Unit.SECONDS, "holding", "Typically pays out {} after being paid",
+            lambda w: typical_seconds(w["log_turn_delay"], w["turns"])),
+    Feature("first_turn_delay", Unit.SECONDS, "holding", "First paid out {} after it appeared",
+            lambda w: given(_out(w), _span(w["first_time"], _out(w, "first_time")))),
+
+    Feature("age", Unit.SECONDS, "age", "Its whole activity spans {}", _age),
+    Feature("sessions", Unit.COUNT, "age", "Spells of activity, more than a day apart: {}",
+            lambda w: w["sessions"]),
+    Feature("longest_interval", Unit.SECONDS, "age", "Its longest pause was {}",
+            lambda w: given(_intervals(w["activity"]), w["longest_interval"])),
+    Feature("last_interval", Unit.SECONDS, "pace", "Its latest activity followed a pause of {}",
+            lambda w: given(_intervals(w["activity"]), w["last_interval"])),
+    Feature("time_since_paid", Unit.SECONDS, "pace",
+            "Its latest activity came {} after it was last paid",
+            lambda w: given(_in(w), _span(_in(w, "last_time"), w["last_time"]))),
+    Feature("typical_interval", Unit.SECONDS, "pace", "Is typically active every {}",
+            lambda w: typical_seconds(w["log_interval"], _intervals(w["activity"]))),
+    Feature("interval_spread", Unit.FACTOR, "pace", "Its pauses vary in length by a factor of {}",
+            lambda w: spread(w["log_interval"], _intervals(w["activity"]))),
+    Feature("typical_interval_in", Unit.SECONDS, "bursts", "Payments to it typically come {} apart",
+            lambda w: typical_seconds(_in(w, "log_interval"), _intervals(_in(w)))),
+    Feature("interval_spread_in", Unit.FACTOR, "bursts",
+            "The time between payments to it varies by a factor of {}",
+            lambda w: spread(_in(w, "log_interval"), _intervals(_in(w)))),
+    Feature("typical_interval_out", Unit.SECONDS, "pace out", "Its payments are typically {} apart",
+            lambda w: typical_seconds(_out(w, "log_interval"), _intervals(_out(w)))),
+    Feature("interval_spread_out", Unit.FACTOR, "pace out",
+            "The time between its payments varies by a factor of {}",
+            lambda w: spread(_out(w, "log_interval"), _intervals(_out(w)))),
+    Feature("hour_burst", Unit.COUNT, "bursts", "Payments received in its busiest hour: about {}",
+            lambda w: w["hour_peak"]),
+    Feature("day_burst", Unit.COUNT, "bursts", "Payments received on its busiest day: about {}",
+            lambda w: w["day_peak"]),
+    Feature("day_burst_share", Unit.SHARE, "bursts",
+            "About {} of payments to it came within one day",
+            lambda w: ratio(w["day_peak"], _in(w))),
+
+    Feature("dust_share", Unit.SHARE, "dust", "{} of its transactions send dust",
+            lambda w: ratio(w["dust_sent"], w["signed"])),
+    Feature("empty_share", Unit.SHARE, "calls",
+            "{} of its transactions are contract calls or others that pay nobody",
+            lambda w: ratio(w["empty_sent"], w["signed"])),
+    Feature("empty_transactions", Unit.COUNT, "calls",
+            "Contract calls and other transactions that pay nobody: {}", lambda w: w["empty_sent"]),
+    Feature("failure_share", Unit.SHARE, "failures", "{} of its transactions failed",
+            lambda w: ratio(w["failures"], w["signed"]), OptionalData.STATUS),
+    Feature("tokens_sent", Unit.COUNT, "tokens", "Token transfers that it made: {}",
+            lambda w: w["tokens_sent"], OptionalData.TOKENS),
+    Feature("tokens_obtained", Unit.COUNT, "tokens",
+            "Token transfers to it in its own transactions: {}",
+            lambda w: w["tokens_obtained"], OptionalData.TOKENS),
+)
+# fmt: on
+
+WALLET_FEATURES = {feature.name: feature for feature in _FEATURES}
+
+# Few enough records to stay in the processor's cache while each feature passes over them.
+_RECORDS_PER_PASS = 2048
+
+
+def feature_matrix(wallets: Records, names: Sequence[str]) -> NDArray[np.float32]:
+    """A row per wallet, and a column per name."""
+    matrix = np.empty((len(wallets), len(names)), np.float32)
+    for start in range(0, len(wallets), _RECORDS_PER_PASS):
+        rows = slice(start, start + _RECORDS_PER_PASS)
+        for column, name in enumerate(names):
+            matrix[rows, column] = WALLET_FEATURES[name].compute(wallets[rows])
+    return matrix

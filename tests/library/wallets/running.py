@@ -1,0 +1,40 @@
+"""Runs the feature stage, and puts what it holds in forms that compare."""
+
+import numpy as np
+
+from tests.chains import address, decoded
+from txhound.chain.columns import addresses_of
+from txhound.chain.networks import Chain
+from txhound.wallets.features import WALLET_FEATURES, feature_matrix
+from txhound.wallets.stage import WalletStage
+
+
+def a_stage(max_addresses=1000, **options):
+    return WalletStage(max_addresses=max_addresses, **options)
+
+
+def after(built, /, chain=Chain.ETHEREUM, **options):
+    stage = a_stage(**options)
+    stage.process(decoded(built.records(), chain))
+    return stage
+
+
+def features_of(stage, name):
+    (values,) = feature_matrix(stage.lookup(address(name)), list(WALLET_FEATURES))
+    return dict(zip(WALLET_FEATURES, values.tolist(), strict=True))
+
+
+def contents(records):
+    """Every field of each record as bytes, without the padding between fields."""
+
+    def leaves(array):
+        if array.dtype.names is None:
+            return [np.ascontiguousarray(array).tobytes()]
+        return [leaf for name in array.dtype.names for leaf in leaves(array[name])]
+
+    return [b"".join(leaves(records[i : i + 1])) for i in range(len(records))]
+
+
+def state_of(stage):
+    wallets = stage.records
+    return stage.last_block, dict(zip(addresses_of(wallets), contents(wallets), strict=True))

@@ -1,0 +1,96 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.chains import DAY, a_chain, a_phishing_chain, address, chains, decoded
+from tests.library.wallets.running import a_stage, after, contents, features_of
+from txhound.chain.columns import addresses_of
+from txhound.chain.networks import Chain
+
+SPOOFS = {
+    "zero value": lambda chain, target: chain.pay("spoofer", target, 0),
+    "dust": lambda chain, target: chain.pay("spoofer", target, 0.001),
+    "failed fortune": lambda chain, target: chain.pay("spoofer", target, 900, succeeded=False),
+    "call": lambda chain, target: chain.pay("spoofer", target, 1e-6, selector=b"\1\2\3\4"),
+    "internal dust": lambda c, target: c.pay("spoofer", "sprayer", 0).internal(
+        "sprayer", target, 1e-9
+    ),
+    "forged sender": lambda c, target: c.pay("spoofer", "token", 0).token(target, "twin", 10**21),
+    "airdrop": lambda c, target: c.pay("spoofer", "token", 0).token("spoofer", target, 10**21),
+    "unknown signer": lambda chain, target: chain.token(target, "twin", 10**21),
+}
+
+
+@given(chains(), st.lists(st.tuples(st.sampled_from(list(SPOOFS)), st.integers(0, 8)), min_size=1))
+def test_dust_and_spoofed_transfers_change_nothing_about_their_target(chain, spoofs):
+    targets = [address(number) for number in range(9)]
+    before = after(chain)
+    for spoof, target in spoofs:
+        SPOOFS[spoof](chain.later(DAY), target)
+
+    spoofed = after(chain)
+
+    for target in targets:
+        assert contents(spoofed.lookup(target)) == contents(before.lookup(target))
+
+
+def test_dust_counts_against_its_sender():
+    stage = after(a_chain().pay("spoofer", "a", 1e-6).pay("spoofer", "b", 1))
+
+    assert features_of(stage, "spoofer")["dust_share"] == 0.5
+
+
+def test_one_wei_above_dust_is_a_payment():
+    stage = after(a_chain().pay("a", "b", "0.001000000000000001"))
+
+    assert features_of(stage, "b")["payments_in"] == 1
+
+
+def test_token_transfers_count_for_the_wallet_that_signed_them():
+    chain = a_chain().pay("ann", "router", 0).token("ann", "pool", 5).token("pool", "ann", 7)
+
+    features = features_of(after(chain), "ann")
+
+    assert (features["tokens_sent"], features["tokens_obtained"]) == (1, 1)
+
+
+def test_system_transactions_and_genesis_rows_make_no_wallet():
+    validator_set = bytes(18) + b"\x10\x00"
+    chain = a_chain().pay(None, "heir", 9).pay(bytes(20), bytes(20), 0)
+    chain.pay("miner", validator_set, 1, gas_price=0).pay("staker", validator_set, 1, gas_price=5)
+
+    stage = after(chain, chain=Chain.BSC)
+
+    assert set(addresses_of(stage.records)) == {address("staker"), validator_set}
+
+
+@pytest.mark.parametrize(
+    "sign",
+    [
+        lambda chain: chain.pay("deployer", None, 0, contract_address=address("pool")),
+        lambda chain: chain.pay("user", "pool", 1).token("a", "b", 1, token="pool"),
+        lambda chain: chain.pay("user", "pool", 1).internal("pool", "user", 1),
+        lambda chain: [chain.pay(n, "pool", 1, selector=b"\1\2\3\4") for n in range(20)],
+    ],
+    ids=["deployed", "logs", "pays from code", "is called"],
+)
+def test_a_contract_is_never_put_up_for_scoring(sign):
+    chain = a_chain()
+    sign(chain)
+    for payer in range(10):
+        chain.later().pay(payer, "pool", 1).pay(payer, "plain", 1)
+
+    due = addresses_of(a_stage().process(decoded(chain.records())).milestones)
+
+    assert address("plain") in due
+    assert address("pool") not in due
+
+
+def test_a_wallet_cannot_pass_for_a_contract_once_it_has_signed():
+    chain = a_phishing_chain(victims=10)
+    for payer in range(40):
+        chain.later().pay(payer, "thief", 1, selector=b"\1\2\3\4")
+
+    milestones = a_stage().process(decoded(chain.records())).milestones
+
+    assert milestones[-1]["activity"] > 40

@@ -1,0 +1,105 @@
+import pytest
+from msgspec.structs import replace
+
+from txhound.chain.networks import Chain
+from txhound.errors import InputError
+from txhound.models.manifest import Pin
+from txhound.settings import Settings
+from txhound_services.alerter.shadow import has_earned_promotion
+from txhound_services.kafka.batches import ShadowCounts
+from txhound_services.kafka.models.requests import promotions, rollbacks
+from txhound_services.kafka.models.schedule import BundleSchedule, BundleSwitch
+from txhound_services.kafka.raw import SwitchCause, UseBundle
+
+FIRST = BundleSchedule((BundleSwitch(0, Pin("a")),), "a", shipped=True)
+
+
+def an_order(version, block=None, cause=SwitchCause.PROMOTION, shipped=False):
+    order = UseBundle.ordering(Chain.ETHEREUM, Pin(version), cause, block, "", block or 0)
+    return replace(order, shipped=shipped)
+
+
+def after(*orders, lineup=FIRST, next_block=0):
+    for order in orders:
+        lineup = lineup if lineup.is_moot(order) else lineup.after(order, next_block)
+    return lineup
+
+
+def versions(lineup, *blocks):
+    return "".join(lineup.at(block).bundle.version for block in blocks)
+
+
+def test_a_switch_falls_at_its_block_or_at_the_next_if_that_has_passed():
+    assert versions(after(an_order("b", 10)), 9, 10) == "ab"
+    assert versions(after(an_order("b", 10), next_block=20), 10, 19, 20) == "aab"
+
+
+def test_an_earlier_switch_cancels_one_that_is_still_due():
+    lineup = after(an_order("b", 10), an_order("c", 5))
+
+    assert (versions(lineup, 4, 5, 10), lineup.earlier) == ("acc", (Pin("a"),))
+
+
+def test_rollbacks_go_ever_further_back_and_then_stop():
+    lineup = after(an_order("b", 10), an_order("c", 20))
+
+    for block in (30, 40):
+        (pin,) = rollbacks({Chain.ETHEREUM: lineup}, None).values()
+        lineup = after(an_order(pin.version, block, SwitchCause.ROLLBACK), lineup=lineup)
+
+    assert versions(lineup, 20, 30, 40) == "cba"
+    with pytest.raises(InputError, match="no earlier bundle"):
+        rollbacks({Chain.ETHEREUM: lineup}, None)
+
+
+def test_orders_with_no_chain_leave_unconcerned_chains_alone():
+    lineups = {
+        Chain.ETHEREUM: after(an_order("c", 20)).shadowing(Pin("d")),
+        Chain.BSC: after(an_order("b", 10)),
+    }
+
+    assert rollbacks(lineups, None) == {Chain.ETHEREUM: Pin("a")}
+    assert promotions(lineups, None, None) == {Chain.ETHEREUM: Pin("d")}
+    assert promotions(lineups, Pin("d"), None) == {Chain.ETHEREUM: Pin("d")}
+    assert list(promotions(lineups, Pin("e"), None)) == list(Chain)
+    with pytest.raises(InputError, match="no candidate"):
+        promotions(lineups, None, Chain.BSC)
+
+
+def test_an_upgrade_brings_its_bundle_unless_another_was_promoted():
+    upgrade = an_order("new", cause=SwitchCause.CONFIGURED, shipped=True)
+
+    assert versions(after(upgrade), 50) == "new"
+    assert versions(after(an_order("b", 10), upgrade), 50) == "b"
+
+
+def test_naming_another_model_overrules_a_promotion_but_only_once():
+    restart = an_order("mine", cause=SwitchCause.CONFIGURED)
+
+    assert versions(after(an_order("b", 10), restart), 50) == "mine"
+    assert versions(after(restart, an_order("b", 10), restart), 50) == "b"
+
+
+def test_an_automatic_promotion_that_is_sent_again_does_not_undo_a_rollback():
+    automatic, shadowed = an_order("b", 10, SwitchCause.AUTOMATIC), FIRST.shadowing(Pin("b"))
+    back = an_order("a", 20, SwitchCause.ROLLBACK)
+
+    lineup = after(automatic, back, automatic, lineup=shadowed)
+
+    assert (versions(lineup, 10, 20), lineup.candidate) == ("ba", None)
+
+
+@pytest.mark.parametrize(
+    ("tally", "scores", "earned"),
+    [
+        (ShadowCounts(100, active=10, candidate=10, both=5), 100, True),
+        (ShadowCounts(100, active=10, candidate=10, both=5), None, False),
+        (ShadowCounts(99, active=10, candidate=10, both=5), 100, False),
+        (ShadowCounts(100, active=10, candidate=11, both=10), 100, False),
+        (ShadowCounts(100, active=10, candidate=4, both=4), 100, False),
+        (ShadowCounts(100, active=0, candidate=0, both=0), 100, False),
+        (ShadowCounts(100, active=10, candidate=10, both=10, failures=1), 100, False),
+    ],
+)
+def test_what_earns_an_automatic_promotion(tally, scores, earned):
+    assert has_earned_promotion(tally, Settings(auto_promote_scores=scores)) is earned

@@ -1,0 +1,20 @@
+import numpy as np
+import pytest
+
+from txhound.chain.networks import Chain
+from txhound.wallets.features import WALLET_FEATURES
+from txhound_training.datasets.split import PARTS
+from txhound_training.wallets.self_play.env import Casting
+from txhound_training.wallets.self_play.histories import FraudHistories
+
+NAMES = list(WALLET_FEATURES)
+
+
+@pytest.fixture(scope="session")
+def histories(folders):
+    return FraudHistories.of(folders, Chain.ETHEREUM, PARTS)
+
+
+@pytest.fixture(scope="session")
+def casting(histories):
+    return Casting(histories, np.ones(len(histories)), NAMES)

@@ -1,0 +1,142 @@
+"""A rewritten history is one that a criminal could have made, and production sees it the same."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from rich.progress import Progress
+
+from tests.chains import a_chain, a_phishing_chain, address, chains
+from tests.library.wallets.running import after
+from tests.training.wallets.self_play.conftest import NAMES
+from txhound.chain.networks import Chain
+from txhound.wallets.events import WalletEventKind
+from txhound.wallets.tensors import ModelInputs
+from txhound_training.datasets.folders import LabelledFolder
+from txhound_training.datasets.replay import replay_folders
+from txhound_training.datasets.split import PARTS
+from txhound_training.wallets.self_play.histories import EventRole, FraudHistories
+from txhound_training.wallets.self_play.moves import TOP_LEVEL, EvasionMove, rewrite
+from txhound_training.wallets.self_play.playback import last_states, milestones
+from txhound_training.wallets.self_play.tables import BUDGET, HOLD, TURNS, Tables
+
+PLANS = st.lists(st.integers(0, TOP_LEVEL), min_size=len(EvasionMove), max_size=len(EvasionMove))
+FIRST = np.array([0])
+
+
+def histories_of(chain, frauds, benign=()):
+    labels = dict.fromkeys(map(address, frauds), True) | dict.fromkeys(map(address, benign), False)
+    folder = LabelledFolder("only", chain.records(), labels)
+    return folder, FraudHistories.of([folder], Chain.ETHEREUM, PARTS)
+
+
+def assert_same(inputs, others):
+    for name, array in inputs.arrays().items():
+        np.testing.assert_allclose(array, others.arrays()[name], 1e-4, 1e-5, err_msg=name)
+
+
+def rewritten(histories, plan, seed=0):
+    wallets = np.arange(len(histories))
+    return rewrite(
+        histories, wallets, np.tile(plan, (len(wallets), 1)), np.random.default_rng(seed)
+    )
+
+
+@settings(max_examples=10)
+@given(chains(most_blocks=40))
+def test_with_no_moves_the_game_sees_just_what_the_feature_stage_does(chain):
+    folder, histories = histories_of(chain, frauds=[0, 1, 2, 3], benign=[4])
+    wallets = np.arange(len(histories))
+    examples = replay_folders(
+        [folder], Chain.ETHEREUM, PARTS, NAMES, Progress(disable=True)
+    ).examples
+
+    deeds, costs = rewritten(histories, [0] * len(EvasionMove))
+
+    is_last = examples.about["is_last"]
+    states = last_states(histories, wallets, deeds)
+    assert_same(ModelInputs.of(states, NAMES), examples.take(examples.is_fraud & is_last).inputs)
+    assert len(milestones(histories, wallets, deeds)[0]) == (examples.is_fraud & ~is_last).sum()
+    assert not costs.any()
+
+
+@given(PLANS, st.integers(0, 99))
+def test_sent_as_real_transactions_a_rewritten_history_gives_the_same_features(plan, seed):
+    _, histories = histories_of(a_phishing_chain(victims=12), ["thief"])
+    plan[EvasionMove.ROUND] = 0  # The builder would write these amounts with other last digits.
+    deeds, _ = rewritten(histories, plan, seed)
+
+    chain = a_chain(time=0)
+    for deed in deeds[deeds["role"] != EventRole.BYSTANDER]:
+        parties = ["thief", deed["peer"].tobytes()][:: 1 if deed["role"] == EventRole.ACTOR else -1]
+        selector = b"call" if deed["is_call"] else b""
+        chain.later(int(deed["time"]) - chain.time)
+        chain.pay(*parties, deed["amount"], gas_used=int(deed["gas_used"]), selector=selector)
+
+    real = ModelInputs.of(after(chain).lookup(address("thief")), NAMES)
+    assert_same(ModelInputs.of(last_states(histories, FIRST, deeds), NAMES), real)
+
+
+@given(PLANS, st.integers(0, 99))
+def test_victims_are_untouched_and_all_the_loot_reaches_the_same_hands_no_sooner(
+    histories, plan, seed
+):
+    before = histories.deeds
+    after, _ = rewritten(histories, plan, seed)
+
+    real = after[~after["is_decoy"]]
+    for name in ("wallet", "time", "amount", "peer"):
+        np.testing.assert_array_equal(
+            *(d[d["role"] == EventRole.PAYEE][name] for d in (before, real))
+        )
+    arrived = paid_out(real)
+    assert {k: arrived[k] for k in paid_out(before)} == pytest.approx(paid_out(before))
+    for wallet in range(0, len(histories), 7):
+        old, new = (balances(deeds[deeds["wallet"] == wallet]) for deeds in (before, after))
+        assert new[-1] == pytest.approx(old[-1], abs=1e-6)
+        assert new.min() >= min(old.min(), 0) - 1e-6
+
+
+def paid_out(deeds):
+    totals = Counter()
+    for deed in deeds[
+        (deeds["kind"] == WalletEventKind.PAYMENT) & (deeds["role"] != EventRole.PAYEE)
+    ]:
+        totals[deed["wallet"], deed["peer"].tobytes()] += deed["amount"]
+    return dict(totals)
+
+
+def balances(deeds):
+    signs = np.array([-1, 1, 0])[deeds["role"]] * (deeds["kind"] == WalletEventKind.PAYMENT)
+    return np.cumsum(signs * deeds["amount"])
+
+
+@pytest.mark.parametrize("move", list(EvasionMove))
+def test_each_move_changes_what_the_models_see_and_costs_more_at_a_higher_level(histories, move):
+    wallets, outcomes = np.arange(len(histories)), []
+    for level in (0, TOP_LEVEL):
+        plan = np.zeros(len(EvasionMove), int)
+        plan[EvasionMove.DECOYS], plan[move] = move is EvasionMove.STAKE, level
+        deeds, costs = rewritten(histories, plan)
+        features = ModelInputs.of(last_states(histories, wallets, deeds), NAMES).features
+        outcomes.append((np.nan_to_num(features), costs.sum()))
+
+    (plain, free), (changed, cost) = outcomes
+    assert (plain != changed).any()
+    assert cost > free
+
+
+def test_a_wallet_stops_at_its_budget(histories):
+    tables = Tables(histories, np.arange(len(histories)), NAMES, np.random.default_rng(0))
+
+    for move in [EvasionMove.AGE] * 3 + [EvasionMove.WAIT] * 3:
+        tables.play(np.full(len(histories), move))
+
+    assert tables.turn == TURNS
+    assert 0 < tables.costs.max() <= BUDGET
+    assert (tables.plans[:, EvasionMove.WAIT] < TOP_LEVEL).any()
+    before = tables.inputs
+    tables.play(np.full(len(histories), HOLD))
+    assert_same(tables.inputs, before)

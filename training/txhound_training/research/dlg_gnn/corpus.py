@@ -1,0 +1,35 @@
+"""The labelled tokens of one comparison, from a labelled folder or a chain of Graphs of Graphs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+from scipy import sparse
+
+from txhound.chain.networks import Chain
+from txhound_training.research.dlg_gnn.histories import TokenHistories, compacted
+from txhound_training.tokens.folders import TokenFolder
+
+
+@dataclass(frozen=True)
+class Corpus:
+    name: str
+    chain: Chain
+    labels: Mapping[bytes, bool]
+    """True means fraud. Tokens are numbered in this order."""
+    histories: TokenHistories
+    folder: TokenFolder | None = None
+    """None for Graphs of Graphs, which does not fit in memory."""
+    published_links: sparse.csr_array | None = None
+    """[tokens, tokens]: the data set's own meta-graph, of whole histories."""
+
+
+def folder_corpus(folder: TokenFolder, chain: Chain, temp_dir: Path | None) -> Corpus:
+    tokens = pl.DataFrame({"token": pl.Series(folder.transfers["token_address"])})
+    rows = dict(tokens.with_row_index().group_by("token").agg("index").iter_rows())
+    labels = dict(sorted(folder.labels.items()))
+    compact, histories = compacted(folder.transfers), TokenHistories(temp_dir)
+    for token in labels:
+        histories.add(compact.take(rows[token]))
+    return Corpus(folder.name, chain, labels, histories, folder)

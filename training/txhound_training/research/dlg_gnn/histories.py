@@ -1,0 +1,90 @@
+"""Each token's transfers, kept on disk so that only one token's are in memory at a time."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from txhound.chain.columns import byte_matrix, coins
+from txhound.chain.networks import WEI_PER_COIN
+from txhound.sources.spilling.shelves import Shelves
+
+RESERVED_IDS = 2**16
+"""Wallet ids below this are the zero address, 0x…dEaD and system contracts."""
+
+_SCHEMA = pa.schema(
+    {"seconds": pa.uint32(), "sender": pa.uint64(), "receiver": pa.uint64(), "size": pa.float32()}
+)
+_MIXERS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 1], np.uint64)
+
+
+@dataclass(frozen=True)
+class TokenHistory:
+    """One token's transfers, in order of time and then of content."""
+
+    seconds: NDArray[np.uint32]
+    sender: NDArray[np.uint64]
+    receiver: NDArray[np.uint64]
+    size: NDArray[np.float32]
+    """log10(1 + value), the value being in the token's smallest unit."""
+
+    @classmethod
+    def of(cls, compact: pa.Table) -> Self:
+        return cls(*(compact[name].to_numpy() for name in _SCHEMA.names))
+
+    def __len__(self) -> int:
+        return len(self.seconds)
+
+    def before(self, moment: int) -> Self:
+        end = np.count_nonzero(self.seconds < moment)
+        return type(self)(
+            self.seconds[:end], self.sender[:end], self.receiver[:end], self.size[:end]
+        )
+
+    def wallets(self) -> NDArray[np.uint64]:
+        wallets = np.union1d(self.sender, self.receiver)
+        return wallets[wallets >= RESERVED_IDS]
+
+
+class TokenHistories:
+    """Tokens are numbered in the order in which they are added."""
+
+    def __init__(self, temp_dir: Path | None) -> None:
+        self.temp_dir = temp_dir
+        self.first_seconds: list[int] = []
+        self.last_seconds: list[int] = []
+        self._shelves = Shelves(_SCHEMA, temp_dir)
+
+    @property
+    def transfers(self) -> int:
+        return self._shelves.rows
+
+    def add(self, compact: pa.Table) -> None:
+        """At least one row from `compacted`, in any order."""
+        ordered = compact.sort_by([(name, "ascending") for name in _SCHEMA.names])
+        self._shelves.put(len(self.first_seconds), ordered)
+        self.first_seconds.append(ordered["seconds"][0].as_py())
+        self.last_seconds.append(ordered["seconds"][-1].as_py())
+
+    def __getitem__(self, token: int) -> TokenHistory:
+        return TokenHistory.of(self._shelves[token])
+
+
+def compacted(transfers: pa.Table) -> pa.Table:
+    """24 bytes a row, from the time, parties and value of TOKEN_TRANSFERS."""
+    columns = [
+        transfers["block_timestamp"],
+        _wallet_ids(transfers["from_address"]),
+        _wallet_ids(transfers["to_address"]),
+        np.log10(1 + coins(byte_matrix(transfers["value"])) * WEI_PER_COIN).astype(np.float32),
+    ]
+    return pa.table(columns, schema=_SCHEMA)
+
+
+def _wallet_ids(addresses: pa.ChunkedArray) -> NDArray[np.uint64]:
+    """From all 20 bytes, since look-alike addresses share both ends."""
+    limbs = np.pad(byte_matrix(addresses), ((0, 0), (4, 0))).view(">u8").astype(np.uint64)
+    return np.asarray(limbs @ _MIXERS)

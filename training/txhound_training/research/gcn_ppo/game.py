@@ -1,0 +1,92 @@
+"""The paper's game: detector and fraudster see the same wallet, and each makes a binary choice."""
+
+from typing import Any, ClassVar
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+from numpy.typing import NDArray
+from pettingzoo import ParallelEnv
+
+from txhound_training.wallets.self_play.rewards import detector_reward, fraudster_reward
+
+DETECTOR, FRAUDSTER = AGENTS = ("detector", "fraudster")
+PASS, ACT = 0, 1
+"""To act is to flag, for the detector, and to strike, for the fraudster."""
+
+EPISODE_WALLETS = 100
+
+Observation = NDArray[np.float32]
+Infos = dict[str, dict[str, Any]]
+
+
+class PaperGame(ParallelEnv):  # type: ignore[misc]
+    """Wallets are drawn at random. No choice changes what either agent sees next."""
+
+    metadata: ClassVar = {"name": "paper_fraud_game_v0", "render_modes": []}
+
+    def __init__(self, observations: NDArray[np.float32], is_fraud: NDArray[np.bool_]) -> None:
+        self.possible_agents = list(AGENTS)
+        self.agents: list[str] = []
+        self.wallet = 0
+        self._observations, self._is_fraud = observations, is_fraud
+        self._observation_space = Box(-np.inf, np.inf, observations.shape[1:], np.float32)
+        self._action_spaces: dict[str, Discrete[np.int64]] = {a: Discrete(2) for a in AGENTS}
+        self._rng = np.random.default_rng()
+        self._played = 0
+
+    def observation_space(self, agent: str) -> gymnasium.Space[Any]:
+        return self._observation_space
+
+    def action_space(self, agent: str) -> gymnasium.Space[np.int64]:
+        return self._action_spaces[agent]
+
+    def reset(
+        self, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[dict[str, Observation], Infos]:
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
+        self.agents, self._played = list(AGENTS), 0
+        return self._next_wallet(), {agent: {} for agent in AGENTS}
+
+    def step(
+        self, actions: dict[str, int]
+    ) -> tuple[dict[str, Observation], dict[str, float], dict[str, bool], dict[str, bool], Infos]:
+        is_fraud, flagged = bool(self._is_fraud[self.wallet]), actions[DETECTOR] == ACT
+        rewards = {
+            DETECTOR: detector_reward(is_fraud, flagged),
+            FRAUDSTER: fraudster_reward(is_fraud, flagged, struck=actions[FRAUDSTER] == ACT),
+        }
+        self._played += 1
+        is_over = self._played == EPISODE_WALLETS
+        if is_over:
+            self.agents = []
+        terminations, truncations = dict.fromkeys(AGENTS, is_over), dict.fromkeys(AGENTS, False)
+        return self._next_wallet(), rewards, terminations, truncations, {a: {} for a in AGENTS}
+
+    def _next_wallet(self) -> dict[str, Observation]:
+        self.wallet = int(self._rng.integers(len(self._observations)))
+        return dict.fromkeys(AGENTS, self._observations[self.wallet])
+
+
+class PaperSeat(gymnasium.Env[Observation, np.int64]):
+    """The game as one agent sees it. The other acts on each wallet with the chance given."""
+
+    def __init__(self, game: PaperGame, agent: str, other_chances: NDArray[np.float64]) -> None:
+        self.observation_space = game.observation_space(agent)
+        self.action_space = game.action_space(agent)
+        self._game, self._agent, self._other_chances = game, agent, other_chances
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        super().reset(seed=seed)
+        # With one seed for both, the other's choices would follow from the wallets drawn.
+        observations, _ = self._game.reset(int(self.np_random.integers(2**31)))
+        return observations[self._agent], {}
+
+    def step(self, action: np.int64) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        acts = self.np_random.random() < self._other_chances[self._game.wallet]
+        actions = dict.fromkeys(AGENTS, ACT if acts else PASS) | {self._agent: int(action)}
+        observations, rewards, terminations, _, _ = self._game.step(actions)
+        return observations[self._agent], rewards[self._agent], terminations[self._agent], False, {}

@@ -1,0 +1,140 @@
+"""A labelled folder as the paper's transaction graph, scaled without its test wallets."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from sklearn.preprocessing import MinMaxScaler
+
+from txhound.chain.columns import byte_matrix, coins
+from txhound_training.datasets.folders import LabelledFolder
+from txhound_training.datasets.split import HOLDOUT, part_of
+
+
+class PaperFeature(IntEnum):
+    """Of the transactions that a wallet sent."""
+
+    MEAN_AMOUNT = 0
+    MEAN_GAS = 1
+    MEAN_GAP_SECONDS = 2
+    COUNT = 3
+
+
+TRANSACTION_VALUES = (
+    "sender",
+    "receiver",
+    "amount",
+    "gas_used",
+    "gas_price",
+    "block_timestamp",
+    "block_number",
+)
+
+
+@dataclass(frozen=True)
+class PaperWallets:
+    nodes: NDArray[np.int64]
+    is_fraud: NDArray[np.bool_]
+
+    def take(self, rows: NDArray[np.integer]) -> Self:
+        return type(self)(self.nodes[rows], self.is_fraud[rows])
+
+
+@dataclass(frozen=True)
+class TransactionGraph:
+    """Holds no labels, so nothing that is computed from it can depend on a test label."""
+
+    addresses: list[bytes]
+    features: NDArray[np.float32]
+    """[nodes, Feature], from 0 to 1."""
+    edges: NDArray[np.int64]
+    """[2, edges]: sender and receiver, once for each pair, and never the same node."""
+    weights: NDArray[np.float32]
+    transactions: pl.DataFrame
+    """TRANSACTION_VALUES of those with no test wallet at either end."""
+    scaler: MinMaxScaler
+
+    @classmethod
+    def of(cls, folder: LabelledFolder) -> Self:
+        addresses, transactions = _numbered(folder)
+        is_test = np.array([a in folder.labels and part_of(a) == HOLDOUT for a in addresses])
+        seen = transactions.filter(
+            ~is_test[transactions["sender"].to_numpy()]
+            & ~is_test[transactions["receiver"].to_numpy()]
+        )
+        features = _sender_features(transactions, len(addresses))
+        scaler = MinMaxScaler(clip=True).fit(features[~is_test])
+
+        amounts = seen["amount"].to_numpy() if len(seen) else np.zeros(1)
+        scaled = (pl.col("amount") - amounts.min()) / (np.ptp(amounts) or 1)
+        # A GCN adds up parallel edges, so one edge with their total weight gives the same logits.
+        pairs = (
+            transactions.filter(pl.col("sender") != pl.col("receiver"))
+            .group_by("sender", "receiver")
+            .agg(weight=scaled.clip(0, 1).sum())
+            .sort("receiver", "sender")
+        )
+        return cls(
+            addresses,
+            scaler.transform(features).astype(np.float32),
+            np.stack([pairs["sender"].to_numpy(), pairs["receiver"].to_numpy()]),
+            pairs["weight"].to_numpy().astype(np.float32),
+            seen,
+            scaler,
+        )
+
+    def wallets(self, folder: LabelledFolder, parts: tuple[int, ...]) -> PaperWallets:
+        nodes = [
+            n for n, a in enumerate(self.addresses) if a in folder.labels and part_of(a) in parts
+        ]
+        is_fraud = [folder.labels[self.addresses[node]] for node in nodes]
+        return PaperWallets(np.array(nodes, np.int64), np.array(is_fraud, np.bool_))
+
+    def fraud_transactions(self, wallets: PaperWallets) -> NDArray[np.float64]:
+        """Those with a fraud among `wallets` at either end."""
+        frauds = wallets.nodes[wallets.is_fraud].tolist()
+        either = pl.col("sender").is_in(frauds) | pl.col("receiver").is_in(frauds)
+        return self.transactions.filter(either).cast(pl.Float64).fill_null(0).to_numpy()
+
+
+def _numbered(folder: LabelledFolder) -> tuple[list[bytes], pl.DataFrame]:
+    """Addresses in order, and the transactions with their places in that order for addresses."""
+    table = folder.records.transactions
+    ends = ["from_address", "to_address", "contract_address"]
+    rows = (
+        pl.DataFrame(table.select([*ends, *TRANSACTION_VALUES[3:]]))
+        .with_columns(
+            sender=pl.col("from_address"),
+            receiver=pl.coalesce("to_address", "contract_address"),
+            amount=coins(byte_matrix(table["value"])),
+        )
+        .select(TRANSACTION_VALUES)
+        .drop_nulls(["sender", "receiver"])
+    )
+    labelled = pl.Series(list(folder.labels), dtype=pl.Binary)
+    addresses = pl.concat([labelled, rows["sender"], rows["receiver"]]).unique().sort()
+    numbers = np.arange(len(addresses))
+    numbered = pl.col("sender", "receiver").replace_strict(
+        addresses, pl.Series(numbers), return_dtype=pl.Int64
+    )
+    return addresses.to_list(), rows.with_columns(numbered)
+
+
+def _sender_features(transactions: pl.DataFrame, nodes: int) -> NDArray[np.float64]:
+    """Zero where there is nothing to average: no transaction sent, only one, or no gas."""
+    time = pl.col("block_timestamp")
+    definitions = {
+        PaperFeature.MEAN_AMOUNT: pl.col("amount").mean(),
+        PaperFeature.MEAN_GAS: pl.col("gas_used").mean(),
+        PaperFeature.MEAN_GAP_SECONDS: (time.max() - time.min())
+        / pl.max_horizontal(pl.len() - 1, 1),
+        PaperFeature.COUNT: pl.len(),
+    }
+    sent = transactions.group_by("sender").agg(**{f.name: e for f, e in definitions.items()})
+    features = np.zeros((nodes, len(PaperFeature)))
+    for feature in PaperFeature:
+        features[sent["sender"].to_numpy(), feature] = sent[feature.name].fill_null(0).to_numpy()
+    return features

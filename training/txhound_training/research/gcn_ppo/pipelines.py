@@ -1,0 +1,114 @@
+"""Fits every pipeline from one seed. The wallets to score come without their labels."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+import torch
+import xgboost
+from numpy.typing import NDArray
+from scipy.special import expit, logit
+from sklearn.model_selection import train_test_split
+
+from txhound_training.calibration import Logistic
+from txhound_training.research.gcn_ppo.agents import train_alone, train_together
+from txhound_training.research.gcn_ppo.graph import PaperWallets, TransactionGraph
+from txhound_training.research.gcn_ppo.neighbourhood import Neighbourhood
+from txhound_training.research.gcn_ppo.networks import PaperGat, PaperGcn, PaperNetwork
+from txhound_training.research.gcn_ppo.preset import Preset
+from txhound_training.research.gcn_ppo.synthetic import synthetic_frauds
+from txhound_training.wallets.self_play.rewards import BEST_CUT
+
+
+class PaperPipeline(StrEnum):
+    XGBOOST = "XGBoost"
+    GCN = "GCN"
+    GAT = "GAT"
+    PPO = "PPO"
+    HYBRID = "Hybrid"
+    CALIBRATED = "Calibrated, cut at 1/6"
+    DATE_ONLY = "Date only"
+    FLAG_ALL = "Flag all"
+
+
+@dataclass(frozen=True)
+class PipelineRun:
+    scores: dict[PaperPipeline, NDArray[np.float64]]
+    """Each pipeline flags a wallet whose score is over 0.5."""
+    embeddings: NDArray[np.float32]
+    rewards: dict[str, list[float]]
+    gan_coverage: float
+
+
+def run_pipelines(
+    graph: TransactionGraph,
+    known: PaperWallets,
+    asked: NDArray[np.int64],
+    preset: Preset,
+    seed: int,
+) -> PipelineRun:
+    rows = train_test_split(
+        np.arange(len(known.nodes)),
+        test_size=preset.validation_share,
+        stratify=known.is_fraud,
+        random_state=seed,
+    )
+    taught, validation = map(known.take, rows)
+    around_taught, around_asked = (Neighbourhood.of(graph, n) for n in (taught.nodes, asked))
+
+    def fitted(kind: type[PaperGcn | PaperGat], hidden: int) -> PaperNetwork:
+        torch.manual_seed(seed)
+        return kind(hidden).fit(around_taught, taught.is_fraud, preset)
+
+    trees, calibrated = _tree_scores(graph, taught, validation, asked, preset, seed)
+    alone = train_alone(graph.features[taught.nodes], taught.is_fraud, preset, seed)
+
+    encoder = fitted(PaperGcn, preset.embedding_width)
+    synthetic, gan_coverage = synthetic_frauds(graph, taught, preset, seed)
+    seen = [encoder.embeddings(a) for a in (around_taught, Neighbourhood.isolated(synthetic))]
+    is_fraud = np.r_[taught.is_fraud, np.ones(len(synthetic), np.bool_)]
+    detector, fraudster = train_together(np.concatenate(seen), is_fraud, preset, seed)
+    embeddings = encoder.embeddings(around_asked)
+
+    scores = {
+        PaperPipeline.XGBOOST: trees,
+        PaperPipeline.GCN: fitted(PaperGcn, preset.hidden).probabilities(around_asked),
+        PaperPipeline.GAT: fitted(PaperGat, preset.hidden).probabilities(around_asked),
+        PaperPipeline.PPO: alone.chances(graph.features[asked]),
+        PaperPipeline.HYBRID: detector.chances(embeddings),
+        PaperPipeline.CALIBRATED: calibrated,
+    }
+    rewards = {
+        "Hybrid detector": detector.rewards,
+        "Hybrid fraudster": fraudster.rewards,
+        "PPO alone": alone.rewards,
+    }
+    return PipelineRun(scores, embeddings, rewards, gan_coverage)
+
+
+def _tree_scores(
+    graph: TransactionGraph,
+    taught: PaperWallets,
+    validation: PaperWallets,
+    asked: NDArray[np.int64],
+    preset: Preset,
+    seed: int,
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """As XGBoost gives them; and calibrated, then shifted so that BEST_CUT falls on 0.5."""
+    trees = xgboost.XGBClassifier(
+        n_estimators=preset.most_tree_rounds,
+        max_depth=preset.tree_depth,
+        early_stopping_rounds=preset.early_stopping_rounds,
+        random_state=seed,
+    ).fit(
+        graph.features[taught.nodes],
+        taught.is_fraud,
+        eval_set=[(graph.features[validation.nodes], validation.is_fraud)],
+        verbose=False,
+    )
+    on_validation, on_asked = (
+        trees.predict(graph.features[nodes], output_margin=True).astype(np.float64)[:, None]
+        for nodes in (validation.nodes, asked)
+    )
+    platt = Logistic.fit(on_validation, validation.is_fraud, np.ones(len(on_validation)))
+    return expit(on_asked[:, 0]), expit(logit(platt.probabilities(on_asked)) - logit(BEST_CUT))

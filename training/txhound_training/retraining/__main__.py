@@ -1,0 +1,52 @@
+"""The trainer service's child process. Its arguments are the job's folder, niceness and cores."""
+
+import os
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+
+def _give_way(niceness: int, cores: int) -> None:
+    """Before any library starts a thread, as threads inherit both."""
+    os.nice(niceness)
+    # ONNX Runtime heeds no variable that caps its threads.
+    if sys.platform == "linux":
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-cores:])
+        with suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def _end_with_the_service() -> None:
+    """The pipe closes however the service ends, even by SIGKILL."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+def _work(folder: Path) -> None:
+    import msgspec
+
+    from txhound.errors import InputError
+    from txhound.state.atomic import atomic_write
+    from txhound_training.retraining.job import (
+        JOB_FILE,
+        RESULT_FILE,
+        RetrainingJob,
+        RetrainingOutcome,
+        RetrainingResult,
+    )
+    from txhound_training.retraining.retraining import retrain
+
+    job = msgspec.json.decode((folder / JOB_FILE).read_bytes(), type=RetrainingJob)
+    try:
+        result = retrain(job, folder, note=print)
+    except InputError as error:
+        result = RetrainingResult(RetrainingOutcome.FAILED, str(error))
+    with atomic_write(folder / RESULT_FILE) as file:
+        file.write(msgspec.json.encode(result))
+
+
+if __name__ == "__main__":
+    _give_way(int(sys.argv[2]), int(sys.argv[3]))
+    threading.Thread(target=_end_with_the_service, daemon=True).start()
+    _work(Path(sys.argv[1]))

@@ -1,0 +1,22 @@
+"""Drift: the population stability index of a bundle's recent scores against its first ones."""
+
+import numpy as np
+from msgspec import Struct, field
+from numpy.typing import NDArray
+
+from txhound.models.drift import SCORE_EDGES, binned, psi
+
+
+class Drift(Struct):
+    bundle: str = ""
+    reference: list[int] | None = None
+    window: list[int] = field(default_factory=lambda: [0] * (len(SCORE_EDGES) + 1))
+    psi: float = 0
+    """Of the last full window."""
+
+    def add(self, scores: NDArray[np.float64], window_scores: int) -> None:
+        self.window = (binned(scores, SCORE_EDGES) + self.window).tolist()
+        if sum(self.window) >= window_scores:
+            self.reference = self.reference or self.window
+            self.psi = psi(self.reference, self.window)
+            self.window = [0] * len(self.window)

@@ -1,0 +1,127 @@
+"""When to retrain, from what the trainer remembers across restarts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct, field
+
+from txhound.errors import InputError
+from txhound.settings import Settings
+from txhound.state.atomic import atomic_write, remove_stale_drafts
+from txhound_training.retraining.drift import Drift
+from txhound_training.retraining.job import RetrainingOutcome
+
+FORMAT_VERSION = 1
+
+_MINUTE_MS, _HOUR_MS = 60_000, 3_600_000
+_MAX_DOUBLINGS = 5
+
+
+class Attempt(Struct):
+    started_at_ms: int
+    trigger: str
+    current: str
+    raw_offset: int
+    """Where the chain's raw partition ended."""
+    ended_at_ms: int | None = None
+    outcome: RetrainingOutcome | None = None
+    reason: str = ""
+
+
+class TrainerState(Struct, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    since_ms: int
+    last: Attempt | None = None
+    failures: int = 0
+    """In a row."""
+    labels: dict[str, bool] = {}
+    """Those that the last attempt was given."""
+    drift: Drift = field(default_factory=Drift)
+
+
+class _Versioned(Struct):
+    format_version: int
+
+
+def read_memory(path: Path, now_ms: int) -> TrainerState:
+    if not path.exists():
+        return TrainerState(since_ms=now_ms)
+    content = path.read_bytes()
+    try:
+        version = msgspec.json.decode(content, type=_Versioned).format_version
+        if version != FORMAT_VERSION:
+            cause = f"format {version} is not one that this txhound reads: upgrade txhound"
+            raise InputError(cause, path)
+        return msgspec.json.decode(content, type=TrainerState)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"is damaged. Remove it to start afresh: {error}", path) from error
+
+
+def write_memory(memory: TrainerState, path: Path) -> None:
+    remove_stale_drafts(path)
+    with atomic_write(path) as file:
+        file.write(msgspec.json.encode(memory))
+
+
+@dataclass(frozen=True)
+class RetrainingDue:
+    trigger: str
+
+
+@dataclass(frozen=True)
+class RetrainingNotDue:
+    reason: str
+
+
+def next_step(
+    memory: TrainerState,
+    labels: Mapping[str, bool],
+    raw_offset: int,
+    now_ms: int,
+    settings: Settings,
+) -> RetrainingDue | RetrainingNotDue:
+    fraud = sum(labels.values())
+    benign, least = len(labels) - fraud, settings.trainer_least_holdout
+    if not settings.trainer_data and min(fraud, benign) < least:
+        return RetrainingNotDue(
+            f"too few labels: {fraud} fraud and {benign} benign, and no trainer_data. The holdout, "
+            f"a fifth of them, needs {least} of each"
+        )
+    changed = len({address for address, _ in labels.items() ^ memory.labels.items()})
+    if last := memory.last:
+        doublings = min(max(memory.failures - 1, 0), _MAX_DOUBLINGS)
+        rest_ms = settings.trainer_rest_minutes * _MINUTE_MS * 2**doublings
+        if now_ms < (until := (last.ended_at_ms or last.started_at_ms) + rest_ms):
+            return RetrainingNotDue(
+                f"resting until {_time(until)}. Last time: {last.outcome}: {last.reason}"
+            )
+        if last.outcome is RetrainingOutcome.FAILED:
+            return RetrainingDue("the last attempt failed")
+        if last.outcome is RetrainingOutcome.WAITING and (changed or raw_offset != last.raw_offset):
+            return RetrainingDue("more data")
+    awaited = []
+    if wanted := settings.trainer_new_labels:
+        if changed >= wanted:
+            return RetrainingDue(f"{changed} new labels")
+        awaited.append(f"{wanted} new labels (has {changed})")
+    if limit := settings.trainer_drift_psi:
+        if memory.drift.psi >= limit:
+            return RetrainingDue(f"drift, with a PSI of {memory.drift.psi:.2f}")
+        awaited.append(f"a PSI of {limit:g}")
+    if hours := settings.trainer_schedule_hours:
+        due_ms = (last.started_at_ms if last else memory.since_ms) + hours * _HOUR_MS
+        if now_ms >= due_ms:
+            return RetrainingDue("the schedule")
+        awaited.append(_time(due_ms))
+    if last and last.outcome is RetrainingOutcome.WAITING:
+        return RetrainingNotDue(last.reason)
+    return RetrainingNotDue(
+        f"waiting for {', or '.join(awaited)}" if awaited else "every trigger is off"
+    )
+
+
+def _time(at_ms: float) -> str:
+    return f"{datetime.fromtimestamp(min(at_ms, 2**47) / 1000, UTC):%Y-%m-%d %H:%M} UTC"

@@ -1,0 +1,106 @@
+"""Splits a contract's graph into parts that fit in a memory budget (equation 2 of the paper)."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csgraph, csr_array
+
+from txhound_training.tokens.graphs import TransferGraph
+
+MEMORY_BYTES = 160_000_000
+HIDDEN = 32
+LAYERS = 2
+EDGES_PER_NODE = 8
+# A wallet with more counterparties than this is a pool, an exchange or an airdrop. It joins
+# strangers, so it is no step of a trail.
+HUB_PEERS = 32
+
+
+def most_nodes(memory_bytes: int = MEMORY_BYTES, hidden: int = HIDDEN, layers: int = LAYERS) -> int:
+    """K: so many nodes, with `EDGES_PER_NODE` times the edges, are trained on within the budget."""
+    # In single-precision numbers: what each layer keeps for the backward pass, that pass's own
+    # working space, and an allowance for indices and for up to about 16 features.
+    per_message = (3 * hidden + 16) * layers + 3 * hidden + 40
+    per_node = 2 * hidden * layers + 4 * hidden + 40
+    return max(2, memory_bytes // (4 * (per_node + (EDGES_PER_NODE + 1) * per_message)))
+
+
+def partition(
+    graph: TransferGraph, most_nodes: int, most_edges: int | None = None
+) -> Iterator[TransferGraph]:
+    """Parts of at most so many nodes and edges; by default, `EDGES_PER_NODE` edges for each node.
+
+    No edge is cut: each is in exactly one part, with both its wallets. So a wallet may be in
+    several parts, and counts in the readout once for each. Hubs are repeated in this way.
+
+    A trail is what stays connected without the hubs, with its transfers to and from them. One that
+    fits in a part is never split. A larger one is cut into stretches of a depth-first walk.
+    """
+    most_edges = EDGES_PER_NODE * most_nodes if most_edges is None else most_edges
+    if most_nodes < 2 or most_edges < 1:
+        raise ValueError("a part must have room for one transfer and its two wallets")
+    wallets, transfers = len(graph.nodes), len(graph.edges)
+    if wallets <= most_nodes and transfers <= most_edges:
+        yield graph
+        return
+
+    # A wallet with no transfer gets its place by way of a loop, which no part keeps.
+    alone = np.flatnonzero(np.bincount(graph.edge_index.ravel(), minlength=wallets) == 0)
+    ends = np.concatenate([graph.edge_index, np.stack([alone, alone])], axis=1)
+    order, trail_ends = _along_trails(ends, wallets)
+    for stretch in _stretches(ends[:, order], trail_ends, most_nodes, most_edges):
+        rows = np.sort(order[stretch])
+        members, renumbered = np.unique(ends[:, rows].ravel(), return_inverse=True)
+        is_real = rows < transfers
+        edge_index = renumbered.reshape(2, -1)[:, is_real]
+        yield TransferGraph(graph.nodes[members], edge_index, graph.edges[rows[is_real]])
+
+
+def _along_trails(
+    ends: NDArray[np.int64], wallets: int
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The edges in order of trail and then of walk, and where in that order each trail ends."""
+    is_hub = np.diff(_undirected(ends, wallets).indptr) > HUB_PEERS
+    steps = ends[:, ~is_hub[ends].any(axis=0)]
+    _, trail = csgraph.connected_components(_undirected(steps, wallets), directed=False)
+
+    # One walk covers all trails once they are strung together. Hanging them from one root would
+    # take quadratic time, as SciPy reads a node's neighbours anew on each return to it.
+    _, firsts = np.unique(trail, return_index=True)
+    strung = np.concatenate([steps, np.stack([firsts[:-1], firsts[1:]])], axis=1)
+    walk = csgraph.depth_first_order(_undirected(strung, wallets), 0, return_predecessors=False)
+    place = np.empty(wallets, np.int64)
+    place[walk] = np.arange(wallets)
+
+    # With its receiver where possible, so that a wallet hears all its messages in one part.
+    senders, receivers = ends
+    anchors = np.where(is_hub[receivers], senders, receivers)
+    order = np.lexsort((place[anchors], trail[anchors]))
+    return order, np.flatnonzero(np.diff(trail[anchors[order]], append=-1)) + 1
+
+
+def _undirected(ends: NDArray[np.int64], wallets: int) -> csr_array:
+    both_ways = np.concatenate([ends, ends[::-1]], axis=1)
+    return csr_array((np.ones(both_ways.shape[1]), tuple(both_ways)), shape=(wallets, wallets))
+
+
+def _stretches(
+    ends: NDArray[np.int64], trail_ends: NDArray[np.intp], most_nodes: int, most_edges: int
+) -> Iterator[slice]:
+    """The longest runs of edges within the limits, each stopping at a trail's end if it has one."""
+    mentions = ends.T.ravel()
+    by_wallet = np.argsort(mentions, kind="stable")
+    is_repeat = mentions[by_wallet[1:]] == mentions[by_wallet[:-1]]
+    last_seen_at_edge = np.full(len(mentions), -1)
+    last_seen_at_edge[by_wallet[1:][is_repeat]] = by_wallet[:-1][is_repeat] // 2
+
+    start = 0
+    while start < ends.shape[1]:
+        is_new = last_seen_at_edge[2 * start : 2 * (start + most_edges)] < start
+        stop = start + int(np.searchsorted(np.cumsum(is_new)[1::2], most_nodes, side="right"))
+        ended = np.searchsorted(trail_ends, stop, side="right")
+        if ended and trail_ends[ended - 1] > start:
+            stop = int(trail_ends[ended - 1])
+        yield slice(start, stop)
+        start = stop

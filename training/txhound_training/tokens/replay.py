@@ -1,0 +1,98 @@
+"""Labelled tokens, captured by the very stage that serves them."""
+
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from txhound.chain.decoded import DecodedBatch
+from txhound.chain.networks import Chain
+from txhound.chain.records import ADDRESS, ChainBatch
+from txhound.settings import Settings
+from txhound.tokens.captures import TokenCaptures
+from txhound.tokens.stage import TokenStage
+from txhound.tokens.tensors import GraphTensors, link_features
+from txhound_training.tokens.graphs import Neighbourhoods, TransferGraph
+
+DAY_SECONDS = 86_400
+
+
+@dataclass(frozen=True)
+class ReplayedTokens:
+    """Tokens at their milestones and at their last transfers, in block order."""
+
+    captured: TokenCaptures
+    is_last: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, transfers: pa.Table, wanted: Container[bytes]) -> Self:
+        stage = TokenStage(max_contracts=Settings.model_fields["max_contracts"].default)
+        stage.with_latest = True
+        # Token records are computed alike on every chain.
+        captured = stage.process(
+            DecodedBatch(ChainBatch(token_transfers=transfers), Chain.ETHEREUM)
+        )
+        captured = captured.take(np.array([token in wanted for token in captured.addresses], bool))
+        is_last = np.zeros(len(captured), np.bool_)
+        is_last[list({token: row for row, token in enumerate(captured.addresses)}.values())] = True
+        return cls(captured, is_last)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        captured = TokenCaptures.joined(part.captured for part in parts)
+        return cls(captured, np.concatenate([part.is_last for part in parts]))
+
+    def take(self, rows: NDArray[np.bool_]) -> Self:
+        return type(self)(self.captured.take(rows), self.is_last[rows])
+
+    def latest(self) -> Self:
+        return self.take(self.is_last)
+
+    @cached_property
+    def addresses(self) -> list[bytes]:
+        return self.captured.addresses
+
+    def peaks(self, scores: NDArray[np.float64]) -> dict[bytes, float]:
+        """Each token's highest score at a moment when it could have alerted, or 0."""
+        could = self.captured.can_alert()
+        peaks = dict.fromkeys(self.addresses, 0.0)
+        for token, score in zip(self.addresses, np.where(could, scores, 0).tolist(), strict=True):
+            peaks[token] = max(peaks[token], score)
+        return peaks
+
+
+class BoundedGraphs:
+    """The `GraphSet` of some captures, and their `neighbourhoods`."""
+
+    def __init__(self, captured: TokenCaptures, names: Sequence[str]) -> None:
+        self._tensors = GraphTensors.of(captured.graphs, names)
+        self.summaries = self._tensors.summaries
+        own = captured.captures["graph"].astype(np.int64)
+        self.neighbourhoods = Neighbourhoods(own, captured.related, link_features(captured))
+
+    def parts(self, graph: int) -> Iterator[TransferGraph]:
+        tensors = self._tensors
+        first = tensors.members[graph, 0]
+        rows = slice(first, tensors.members[graph].max() + 1)
+        hearers, places = np.nonzero(tensors.peers[rows] >= 0)
+        edge_index = np.stack([tensors.peers[rows][hearers, places] - first, hearers])
+        yield TransferGraph(tensors.nodes[rows], edge_index, tensors.edges[rows][hearers, places])
+
+
+def first_day(transfers: pa.Table) -> pa.Table:
+    time = pl.col("block_timestamp")
+    frame = pl.DataFrame(transfers.select(["token_address", "block_timestamp"]))
+    early = frame.select(time < time.min().over("token_address") + DAY_SECONDS).to_series()
+    return transfers.filter(early.to_numpy())
+
+
+def without(transfers: pa.Table, tokens: Sequence[bytes]) -> pa.Table:
+    return transfers.filter(
+        pc.invert(pc.is_in(transfers["token_address"], pa.array(tokens, ADDRESS)))
+    )

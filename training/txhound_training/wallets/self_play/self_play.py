@@ -1,0 +1,155 @@
+"""Self-play: a new fraudster attacks the latest detectors, which then learn from every attack."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from rich.progress import Progress
+
+from txhound.wallets.tensors import ModelInputs
+from txhound_training.calibration import Logistic
+from txhound_training.datasets.examples import ExampleLabel, Examples
+from txhound_training.datasets.split import FOLDS
+from txhound_training.metrics import FALSE_POSITIVE_RATE
+from txhound_training.recipe import Recipe
+from txhound_training.wallets.gcn import Gcn
+from txhound_training.wallets.ppo import PpoDetector
+from txhound_training.wallets.self_play.attacks import (
+    at_a_late_milestone,
+    at_the_end,
+    hardest_found,
+)
+from txhound_training.wallets.self_play.detector import fit_detector
+from txhound_training.wallets.self_play.env import Casting
+from txhound_training.wallets.self_play.fraudster import Fraudster, Margins, random_moves
+from txhound_training.wallets.self_play.histories import FraudHistories
+from txhound_training.wallets.self_play.synthetic import synthetic_frauds
+from txhound_training.wallets.trees import Trees
+
+ATTACKED_SHARE = 0.2
+"""Of a fraud wallet's weight, which its rewritten histories share."""
+
+# The detectors of a round are thrown away, and weaker ones have much the same blind spots.
+_SPARRING_EFFORT = 0.4
+
+
+@dataclass(frozen=True)
+class Detectors:
+    trees: Trees
+    gcn: Gcn
+    ppo: PpoDetector
+    gan_coverage: float
+
+    def logits(self, inputs: ModelInputs) -> NDArray[np.float64]:
+        """A column for each."""
+        return np.column_stack([model.logits(inputs) for model in (self.trees, self.gcn, self.ppo)])
+
+
+@dataclass(frozen=True)
+class SelfPlay:
+    """All that the detectors learn from. It grows by a fraudster and its attacks in each round."""
+
+    clean: Examples
+    clean_weights: NDArray[np.float64]
+    casting: Casting
+    recipe: Recipe
+    pool: tuple[Fraudster, ...] = ()
+    attacks: tuple[Examples, ...] = ()
+    """Each has a row for every wallet of the casting."""
+    rounds: tuple[dict[str, float], ...] = ()
+
+    @classmethod
+    def begin(
+        cls,
+        clean: Examples,
+        weights: NDArray[np.float64],
+        histories: FraudHistories,
+        feature_names: Sequence[str],
+        recipe: Recipe,
+    ) -> Self:
+        keys = np.concatenate([a[["folder", "address"]] for a in (clean.about, histories.about)])
+        wallets = np.unique(keys, return_inverse=True)[1]
+        totals = np.bincount(wallets[: len(clean)], weights, wallets.max() + 1).astype(np.float64)
+        casting = Casting(histories, totals[wallets[len(clean) :]], feature_names)
+        return cls(clean, weights, casting, recipe)
+
+    def lessons(self) -> tuple[Examples, NDArray[np.float64]]:
+        """The clean examples, then the attacked ones, with their weights."""
+        if not self.attacks:
+            return self.clean, self.clean_weights
+        kept = self.clean_weights * np.where(self.clean.is_fraud, 1 - ATTACKED_SHARE, 1)
+        shared = self.casting.chances * ATTACKED_SHARE / len(self.attacks)
+        weights = np.concatenate([kept, *[shared] * len(self.attacks)])
+        return Examples.joined([self.clean, *self.attacks]), weights
+
+    def fit(self, parts: Sequence[int]) -> Detectors:
+        """On the wallets of `parts` alone, attacked or not."""
+        recipe, names = self.recipe, self.casting.feature_names
+        examples, weights = self.lessons()
+        taught = np.isin(examples.about["part"], parts) & (weights > 0)
+        examples, weights = examples.take(taught), weights[taught]
+        trees = Trees.fit(examples, weights, recipe.tree_rounds, recipe.seed, names)
+        gcn = Gcn.fit(examples, weights, names, recipe.gcn_steps, recipe.seed)
+        synthetic = synthetic_frauds(examples, weights, names, recipe.gan_steps, recipe.seed)
+        is_dealt = np.isin(self.casting.histories.about["part"], parts)
+        ppo = fit_detector(
+            gcn,
+            self.clean,
+            self.clean_weights * np.isin(self.clean.about["part"], parts),
+            None if synthetic.has_collapsed else synthetic.inputs,
+            replace(self.casting, chances=self.casting.chances * is_dealt),
+            self.pool,
+            recipe.detector_steps,
+            recipe.seed,
+        )
+        return Detectors(trees, gcn, ppo, synthetic.coverage)
+
+    def out_of_fold(self, progress: Progress) -> NDArray[np.float64]:
+        """The logits of each lesson, by detectors that never saw its wallet."""
+        lessons, _ = self.lessons()
+        logits = np.empty((len(lessons), 3))
+        for fold in progress.track(FOLDS, description="Cross-validating"):
+            asked = lessons.about["part"] == fold
+            others = [part for part in FOLDS if part != fold]
+            logits[asked] = self.fit(others).logits(lessons.inputs.take(asked))
+        return logits
+
+    def after_round(self, parts: Sequence[int]) -> Self:
+        recipe = self.recipe
+        sparring = replace(
+            recipe,
+            tree_rounds=math.ceil(_SPARRING_EFFORT * recipe.tree_rounds),
+            gcn_steps=math.ceil(_SPARRING_EFFORT * recipe.gcn_steps),
+            detector_steps=math.ceil(_SPARRING_EFFORT * recipe.detector_steps),
+            gan_steps=math.ceil(_SPARRING_EFFORT * recipe.gan_steps),
+        )
+        detectors = replace(self, recipe=sparring).fit(parts)
+        seed = self.recipe.seed + len(self.pool)
+        margins, rng = self._margins(detectors), np.random.default_rng(seed)
+        fraudster = Fraudster.fit(self.casting, margins, self.recipe.fraudster_steps, seed)
+        hardest = hardest_found(self.casting, fraudster.moves, margins, rng)
+        midway = at_a_late_milestone(self.casting, fraudster.moves, rng)
+        # Random moves keep the detectors from unlearning what no fraudster plays any more.
+        random = at_the_end(self.casting, random_moves, rng)
+        passed = margins(hardest.inputs, np.arange(len(hardest))) < 0
+        figures = {"evaded": round(float(np.average(passed, weights=self.casting.chances)), 4)}
+        return replace(
+            self,
+            pool=(*self.pool, fraudster),
+            attacks=(*self.attacks, hardest, midway, random),
+            rounds=(*self.rounds, figures),
+        )
+
+    def _margins(self, detectors: Detectors) -> Margins:
+        """The models count equally: stacking on what they were fitted to would favour the trees."""
+        rows = self.clean.about["is_last"] & (self.clean_weights > 0)
+        last, weights = self.clean.take(rows), self.clean_weights[rows]
+        logits = detectors.logits(last.inputs)
+        ppo_slope = Logistic.fit(logits[:, 2:], last.is_fraud, weights).slopes[0]
+        shares = np.array([1, 1, ppo_slope]) / 3
+        benign = logits[last.about["label"] == ExampleLabel.BENIGN] @ shares
+        threshold = np.quantile(benign, 1 - FALSE_POSITIVE_RATE)
+        return lambda inputs, _: detectors.logits(inputs) @ shares - threshold
