@@ -24,6 +24,25 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
 
 
+@compiled
+def same_address(one: Addresses, other: Addresses) -> bool:
+    """Return whether two addresses are equal."""
+    for i in range(len(one)):  # noqa: SIM110 (numba has no all())
+        if one[i] != other[i]:
+            return False
+    return True
+
+
+@compiled
+def copy_words(source: NDArray[np.generic], target: NDArray[np.generic]) -> None:
+    """Copy a short array, such as an address or a hash, into another.
+
+    This is several times faster than slice assignment, which checks for overlap.
+    """
+    for i in range(len(source)):
+        target[i] = source[i]
+
+
 def with_room(index: Index | None, more: int) -> Index:
     """The same or a larger one, which that many more entries leave at most two thirds full."""
     index = np.zeros(_MIN_SLOTS + 1, np.int64) if index is None else index

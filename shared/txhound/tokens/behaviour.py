@@ -4,7 +4,8 @@ import math
 
 from txhound.chain.columns import Record
 from txhound.state.compiled import compiled
-from txhound.tokens.graph import copy_words, edge_between, same_address
+from txhound.state.table import copy_words, same_address
+from txhound.tokens.graph import edge_between
 from txhound.tokens.layout import VOID
 from txhound.wallets.sketch import add_peer, fingerprint
 

@@ -4,25 +4,11 @@ import numpy as np
 
 from txhound.chain.columns import Record
 from txhound.state.compiled import compiled
-from txhound.state.table import Addresses
+from txhound.state.table import Addresses, same_address
 from txhound.tokens.layout import EDGE, HOLDER, MAX_EDGES, PLACES, VOID
 
 _NO_HOLDER = np.zeros(1, HOLDER)
 _NO_EDGE = np.zeros(1, EDGE)
-
-
-@compiled
-def same_address(one: Addresses, other: Addresses) -> bool:
-    for i in range(len(one)):  # noqa: SIM110 (numba has no all())
-        if one[i] != other[i]:
-            return False
-    return True
-
-
-@compiled
-def copy_words(source: Addresses, target: Addresses) -> None:
-    for i in range(len(source)):
-        target[i] = source[i]
 
 
 @compiled

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from txhound.chain.columns import Record, Records
 from txhound.state.compiled import allocating, compiled
-from txhound.state.table import Addresses, Index, find_or_add, size_of
+from txhound.state.table import Addresses, Index, copy_words, find_or_add, size_of
 from txhound.tokens.behaviour import count, enter_block, move
-from txhound.tokens.graph import copy_words, lightest_holder, place_of, vacate
+from txhound.tokens.graph import lightest_holder, place_of, vacate
 from txhound.tokens.layout import MAX_RELATED, NO_GRAPH, PLACES
 from txhound.tokens.meta_graph import Heads, leave, sit, strongest_links
 from txhound.tokens.milestones import reach_milestone

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from txhound.chain.columns import Record, Records
 from txhound.state.compiled import compiled
+from txhound.state.table import same_address
 from txhound.tokens.behaviour import cite
-from txhound.tokens.graph import same_address
 from txhound.tokens.layout import VOID
 
 RETURN_SHARE = 0.3

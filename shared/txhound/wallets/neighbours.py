@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from txhound.chain.columns import Record
 from txhound.state.compiled import compiled
+from txhound.state.table import copy_words as copy_words
 from txhound.wallets.behaviour import log1p
 from txhound.wallets.layout import FANOUT, PROFILE
 
@@ -124,10 +125,3 @@ def _write_second_hop(peer: Record, entry: Record) -> None:
 @compiled
 def _mean(total: float, count: float) -> float:
     return total / count if count > 0 else 0.0
-
-
-@compiled
-def copy_words(source: NDArray[np.generic], target: NDArray[np.generic]) -> None:
-    # Several times faster than slice assignment, which checks for overlap.
-    for i in range(len(source)):
-        target[i] = source[i]
