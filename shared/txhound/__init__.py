@@ -20,7 +20,7 @@ _Path = str | PathLike[str]
 def scan(
     paths: _Path | Iterable[_Path], *, chain: str | None = None, model: _Path | None = None
 ) -> Iterator[dict[str, Any]]:
-    """The OCSF alerts that `txhound scan` prints. TXHOUND_* variables apply here too.
+    """Yield the OCSF alerts that `txhound scan` prints. TXHOUND_* variables apply here too.
 
     Raises InputError for bad input before it returns. What the command would note on standard
     error, such as a loss of precision, is logged as a warning.
@@ -44,4 +44,4 @@ def scan(
     job = ScanJob(source, settings, chain=named, labels=stored_labels(settings))
     for note in job.notes:
         logging.getLogger(__name__).warning("%s", note)
-    return (replay_alert(finding) for _, outcome in job.run() for finding in outcome.findings)
+    return (replay_alert(finding) for _, result in job.run() for finding in result.findings)

@@ -1,7 +1,4 @@
-"""The one exception that means "the user can fix this".
-
-Text that others wrote, made fit to show.
-"""
+"""The error that a user can fix, and the means to quote other people's text safely in one."""
 
 import re
 from os import PathLike
@@ -33,19 +30,19 @@ _LONGEST_QUOTE = 300
 
 
 def printable(text: str) -> str:
-    """Spells out what a terminal would obey: escapes, line breaks and changes of direction."""
+    """Return the text with escapes, line breaks and changes of direction spelt out."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def short_error(error: object) -> str:
-    """A library's error on one short line, as it may repeat the whole of its input."""
+    """Return a library's error as one short line, since it may repeat the whole of its input."""
     return printable(" ".join(str(error).split())[:_LONGEST_QUOTE])
 
 
 def without_secrets(text: str, *secrets: str) -> str:
-    """For an error that may repeat the request. It is cut last, so no half of a key is left."""
+    """Return an error's text with each secret masked. It is cut last, so no part of one is left."""
     forms = {form for s in secrets for form in (s, quote(s, safe=""), quote_plus(s), repr(s)[1:-1])}
     pattern = "|".join(map(re.escape, sorted(forms, key=len, reverse=True))) or "(?!)"
     return printable(re.sub(pattern, "[key]", text, flags=re.IGNORECASE)[:_LONGEST_QUOTE])

@@ -1,4 +1,7 @@
-"""One scan: what is read, where it resumes, and the batches that it runs."""
+"""One scan: what is read, where it resumes, and the batches that it runs.
+
+This module is not named `scan`, as importing it would then hide the function `txhound.scan`.
+"""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,7 +20,7 @@ from txhound.state.store import BEFORE_GENESIS
 
 
 class ScanJob:
-    """Opens its source as it is made, so that bad files stop it before any alert."""
+    """A source and a pipeline. The source is opened at once, so bad files stop it early."""
 
     def __init__(
         self,
@@ -56,10 +59,11 @@ class ScanJob:
 
     @property
     def notes(self) -> list[str]:
-        """`run` adds to them where the source knows nothing in advance."""
+        """What the user should know of this scan. A source such as a node has more after `run`."""
         return [*self.source.notes, *self._note_on_resuming(), *self._blind_spots()]
 
     def run(self) -> Iterator[tuple[ChainBatch, BatchResult]]:
+        """Yield each batch with what the pipeline made of it."""
         if self._relabelled:
             yield ChainBatch(), BatchResult(self._relabelled)
         for batch in self.source.batches(self._batch_size, self._first_block, self._last_block):

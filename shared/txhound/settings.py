@@ -44,6 +44,8 @@ _SEVERITY_IDS = {"informational": 1, "low": 2, "medium": 3, "high": 4, "critical
 
 
 class Device(StrEnum):
+    """Where models run."""
+
     AUTO = "auto"
     CPU = "cpu"
     CUDA = "cuda"
@@ -54,7 +56,10 @@ _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,31}")
 
 
 class DestinationSettings(BaseModel):
-    """Secrets and files are checked by the forwarder alone, as other services may lack them."""
+    """One table of `destinations`, as docs/forwarding.md describes it.
+
+    Only the forwarder checks its secrets and files, as other services may lack them.
+    """
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", hide_input_in_errors=True, allow_inf_nan=False
@@ -76,7 +81,7 @@ class DestinationSettings(BaseModel):
 
     @property
     def wants_every_update(self) -> bool:
-        """A campaign is updated in most blocks, which would bury all else in a chat."""
+        """Whether to send every revision. In a chat, a campaign's would bury everything else."""
         return self.updates == "all" if self.updates else self.kind != "slack"
 
     @field_validator("least_severity", mode="before")
@@ -112,7 +117,7 @@ _WEB_ADDRESS = r"^https?://[^\s/]+\S*$"
 
 
 class Settings(BaseSettings):
-    """Each field is described in docs/settings.md. Use `load_settings` to read them."""
+    """All settings, as docs/settings.md describes them. Read them with `load_settings`."""
 
     model_config = SettingsConfigDict(
         env_prefix=_PREFIX, env_ignore_empty=True, frozen=True, hide_input_in_errors=True

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from txhound.alerts.severity import Severity
 from txhound.errors import InputError
 from txhound.settings import load_settings
 
@@ -106,3 +107,51 @@ def test_variables_give_the_trainers_folders_and_recipe(monkeypatch):
     monkeypatch.setenv("TXHOUND_TRAINER_RECIPE", "tree_rounds=5")
     with pytest.raises(InputError, match=r"must be JSON.*trainer_recipe"):
         load_settings()
+
+
+@pytest.mark.parametrize(
+    ("variable", "meant"),
+    [
+        ("TXHOUND_MAX_ADRESSES", "TXHOUND_MAX_ADDRESSES"),
+        ("TXHOUND_WACTH", "TXHOUND_WATCH"),
+        ("TXHOUND_KAFKA_SERVER", "TXHOUND_KAFKA_SERVERS"),
+        ("txhound_etherscan_api_key", "TXHOUND_ETHERSCAN_KEY"),
+        ("TXHOUND_CONFG", "TXHOUND_CONFIG"),
+    ],
+)
+def test_a_misspelt_variable_is_refused_with_the_name_that_was_meant(monkeypatch, variable, meant):
+    monkeypatch.setenv(variable, "secret")
+
+    with pytest.raises(InputError) as refusal:
+        load_settings()
+
+    assert str(refusal.value) == f"{variable} is not a setting. Did you mean {meant}?"
+
+
+@pytest.mark.parametrize("name", ["SERVICE_HOST", "KAFKA_SERVICE_PORT", "NEO4J_PORT", "PORT"])
+def test_a_variable_that_kubernetes_sets_draws_only_a_warning(monkeypatch, caplog, name):
+    monkeypatch.setenv(f"TXHOUND_{name}", "secret")
+
+    load_settings()
+
+    assert caplog.messages == [f"TXHOUND_{name} is not a setting, and is ignored"]
+
+
+def test_a_table_in_a_variable_changes_only_the_keys_that_it_names(config, monkeypatch):
+    config.write_text(
+        "[rules.laundering]\nenabled = false\n"
+        "[rules.Rug_Pull]\nenabled = false\ncollapse = 0.5\n"
+        "[destinations.pager]\nkind = 'webhook'\nurl = 'https://pager.example'\n"
+    )
+    monkeypatch.setenv("TXHOUND_RULES", '{"rug-pull": {"collapse": 0.9}, "exposure": {}}')
+    monkeypatch.setenv("TXHOUND_DESTINATIONS", '{"pager": {"least_severity": "High"}}')
+
+    settings = load_settings(config)
+
+    assert settings.rules == {
+        "laundering": {"enabled": False},
+        "rug-pull": {"enabled": False, "collapse": 0.9},
+        "exposure": {},
+    }
+    pager = settings.destinations["pager"]
+    assert (pager.kind, pager.least_severity) == ("webhook", Severity.HIGH)

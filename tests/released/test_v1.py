@@ -60,9 +60,9 @@ def test_the_bundle_still_gives_its_alert_with_every_field():
 def test_the_snapshot_restores_whole_with_its_undo_journal():
     restored, fresh, block = pipeline(), pipeline(), RECORDS.last_block - 3
     read_snapshot(V1 / "snapshot.npz").restore_into(restored)
-    assert features_of(restored.features, "thief")["distinct_senders"] == 12
+    assert features_of(restored.features.wallets, "thief")["distinct_senders"] == 12
     assert restored.alerter.wallets.get(address("thief"))
-    assert restored.features.evicted_at(address("victim 0"))
+    assert restored.features.wallets.evicted_at(address("victim 0"))
 
     restored.rollback(block)
 

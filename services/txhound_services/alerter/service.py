@@ -1,7 +1,4 @@
-"""Scores in, in any order; alerts out, in the order of the chain.
-
-Scored batches that arrived before their turn.
-"""
+"""The alerter service: scored batches in, in any order; alerts out, in the order of the chain."""
 
 import math
 import sqlite3
@@ -39,9 +36,15 @@ from txhound_services.kafka.monitoring.meters import AlertMeter, StateMeter
 from txhound_services.kafka.service import Handler, Service, ServiceContext, StatefulHandler
 from txhound_services.kafka.topics import CHAIN_OF, PARTITION_OF, Topic
 
+# Scorers that run side by side finish out of order all the time.
+_USUAL_WAIT_SECONDS = 2
+
 
 class ReorderBuffer:
-    """While one scorer is down the others run ahead without limit, so this spills to disk."""
+    """Holds scored batches that arrived before their turn.
+
+    While one scorer is down the others run ahead without limit, so this spills to disk.
+    """
 
     def __init__(self) -> None:
         # An empty name is a private database that lives in a small cache and a temporary file.
@@ -57,7 +60,7 @@ class ReorderBuffer:
         return self._size
 
     def add(self, sequence: int, message: Message) -> None:
-        """A repeat is dropped."""
+        """Hold a batch, unless one with its number is already held."""
         row = sequence, message.offset, message.header, message.body
         added = self._database.execute("INSERT OR IGNORE INTO batches VALUES (?, ?, ?, ?)", row)
         self._size += added.rowcount
@@ -72,17 +75,14 @@ class ReorderBuffer:
         return Message(*row)
 
     def oldest_offset(self) -> int | None:
-        offset: int | None = self._database.execute("SELECT min(position) FROM batches").fetchone()[
-            0
-        ]
+        row = self._database.execute("SELECT min(position) FROM batches").fetchone()
+        offset: int | None = row[0]
         return offset
 
 
-# Scorers that run side by side finish out of order all the time.
-_USUAL_WAIT_SECONDS = 2
-
-
 class AlerterService(Service):
+    """Runs an alerter for each chain whose scores partition it is assigned."""
+
     name = "alerter"
     reads = (Topic.SCORES,)
     usual_port = 9472
@@ -95,13 +95,15 @@ class AlerterService(Service):
 
 
 class ChainAlerts(StatefulHandler):
+    """Handles one chain's scores partition, by sequence number."""
+
     def __init__(self, context: ServiceContext, chain: Chain, bundles: BundleResolver) -> None:
         settings = context.settings
         self._context, self._chain, self._bundles = context, chain, bundles
         self._alerter = Alerter(
             chain, bundles.configured, settings, undo_blocks=settings.undo_blocks
         )
-        self._sound = bundles.configured
+        self._last_usable = bundles.configured
         self._faults, self._shadow = BundleFaultReporter(context), ShadowComparer(context, chain)
         self._alert_meter, self._state_meter = AlertMeter(chain), StateMeter(chain)
         self._waiting = ReorderBuffer()
@@ -152,19 +154,19 @@ class ChainAlerts(StatefulHandler):
                     for finding in self._alerter.relabel(read_labels(message)):
                         self._send(to_ocsf(finding, detected_at_ms=now_ms(), replay=False))
                 case GapHeader():
-                    self._report(header)
+                    self._send_gap(header)
                 case RevertHeader(block):
                     self._alerter.rollback(block)
         except BadMessageError as error:
             self._context.reject(Topic.SCORES, PARTITION_OF[self._chain], message, str(error))
             if isinstance(header, BatchHeader):
-                self._report(GapHeader.in_place_of(header, str(error)))
+                self._send_gap(GapHeader.in_place_of(header, str(error)))
         self._next_sequence += 1
         self._advanced_at = time.monotonic()
 
     def _alert(self, header: BatchHeader, scored: ScoredBatch) -> None:
         if header.bundle != self._alerter.manifest.version:
-            self._switch(header)
+            self._switch_bundle(header)
         self._shadow.add(header)
         findings = self._alerter.process(scored, header.last_block, final=header.replay)
         if not header.more:
@@ -173,29 +175,32 @@ class ChainAlerts(StatefulHandler):
             self._send(to_ocsf(finding, detected_at_ms=now_ms(), replay=header.replay))
         self._alert_meter.examined(header)
 
-    def _switch(self, header: BatchHeader) -> None:
+    def _switch_bundle(self, header: BatchHeader) -> None:
         try:
             if header.fallback:
                 bundle = self._bundles.get(header.pin)
             else:
                 bundle = self._context.outage_retry.retry(lambda: self._bundles.get(header.pin))
             self._alerter.use(bundle)
-            self._sound = bundle
+            self._last_usable = bundle
         except InputError as error:
             self._faults.report(header.bundle, str(error))
             # The scorer had it whole and has applied its threshold, so only the reasons are lost.
             manifest = msgspec.structs.replace(
-                self._sound.manifest, version=header.bundle, threshold=math.ulp(0)
+                self._last_usable.manifest, version=header.bundle, threshold=math.ulp(0)
             )
-            self._alerter.use(replace(self._sound, manifest=manifest))
+            self._alerter.use(replace(self._last_usable, manifest=manifest))
 
-    def _report(self, gap: GapHeader) -> None:
-        span = gap.first_block, gap.last_block
-        self._send(
-            coverage_gap_alert(
-                self._chain, *span, gap.reason, detected_at_ms=now_ms(), replay=gap.replay
-            )
+    def _send_gap(self, gap: GapHeader) -> None:
+        alert = coverage_gap_alert(
+            self._chain,
+            first_block=gap.first_block,
+            last_block=gap.last_block,
+            cause=gap.reason,
+            detected_at_ms=now_ms(),
+            replay=gap.replay,
         )
+        self._send(alert)
 
     def _send(self, alert: dict[str, Any]) -> None:
         finding, partition = alert["finding_info"], PARTITION_OF[self._chain]

@@ -19,7 +19,7 @@ from txhound_services.kafka.service import ServiceContext
 from txhound_services.kafka.topics import PARTITION_OF, Topic
 
 MIN_AGREEMENT = 0.5
-"""Of the active bundle's flags, the share that a candidate must raise too."""
+"""The share of what the active bundle flags that a candidate must flag too."""
 
 _ANNOUNCE_SECONDS = 5
 
@@ -27,6 +27,8 @@ log = structlog.get_logger()
 
 
 class ShadowTrial(Struct, frozen=True):
+    """One candidate's comparison with one active bundle so far."""
+
     active: str
     candidate: Pin
     tally: ShadowCounts = ShadowCounts()
@@ -34,6 +36,7 @@ class ShadowTrial(Struct, frozen=True):
 
 
 def has_earned_promotion(tally: ShadowCounts, settings: Settings) -> bool:
+    """Return whether a candidate agrees enough with the active bundle to replace it unasked."""
     return (
         settings.auto_promote_scores is not None
         and tally.wallets >= settings.auto_promote_scores
@@ -44,12 +47,14 @@ def has_earned_promotion(tally: ShadowCounts, settings: Settings) -> bool:
 
 
 class ShadowComparer:
+    """Adds up the scorers' comparisons for one chain, announces them, and promotes a winner."""
+
     def __init__(self, context: ServiceContext, chain: Chain) -> None:
         self._context, self._chain = context, chain
         self.trial: ShadowTrial | None = None
         self._announced: ShadowTrial | None = None
         self._announced_at = -math.inf
-        self._flags = {
+        self._flagged = {
             by: metrics.SHADOW_FLAGS.labels(chain, by) for by in ("active", "candidate", "both")
         }
 
@@ -63,7 +68,7 @@ class ShadowComparer:
         trial = trial or ShadowTrial(header.bundle, header.shadow)
         self.trial = trial = replace(trial, tally=trial.tally + tally)
         metrics.SHADOW_SCORES.labels(self._chain).inc(tally.wallets)
-        for by, counter in self._flags.items():
+        for by, counter in self._flagged.items():
             counter.inc(getattr(tally, by))
         if not trial.promoted and has_earned_promotion(trial.tally, self._context.settings):
             self.trial = replace(trial, promoted=True)
@@ -75,15 +80,20 @@ class ShadowComparer:
 
     def _promote(self, trial: ShadowTrial, header: BatchHeader) -> None:
         block = header.last_block + 1 + self._context.settings.switch_lead_blocks
-        order = UseBundle.ordering(
-            self._chain, trial.candidate, SwitchCause.AUTOMATIC, block, "", now_ms()
+        request = UseBundle.of(
+            self._chain, trial.candidate, SwitchCause.AUTOMATIC, from_block=block
         )
-        self._context.publisher.send(Topic.RAW, PARTITION_OF[self._chain], order)
-        log.info("promoting", chain=self._chain, bundle=order.bundle, tally=repr(trial.tally))
+        self._context.publisher.send(Topic.RAW, PARTITION_OF[self._chain], request)
+        log.info("promoting", chain=self._chain, bundle=request.bundle, tally=repr(trial.tally))
 
     def _announce(self) -> None:
         if (trial := self.trial) and trial != self._announced:
-            versions = trial.active, trial.candidate.version
-            comparison = ComparisonNotice(self._chain, *versions, trial.tally, at_ms=now_ms())
+            comparison = ComparisonNotice(
+                chain=self._chain,
+                active=trial.active,
+                candidate=trial.candidate.version,
+                tally=trial.tally,
+                at_ms=now_ms(),
+            )
             announce(self._context.publisher, comparison)
             self._announced, self._announced_at = trial, time.monotonic()

@@ -1,4 +1,4 @@
-"""Cuts what the stages made of some blocks into batches that fit a message."""
+"""Cuts what the feature stage made of some blocks into batches that each fit a message."""
 
 from collections.abc import Iterator
 
@@ -19,9 +19,9 @@ _MAX_BYTES = WALLETS_PER_BATCH * (WALLET.itemsize + ANCESTORS.itemsize)
 def batches(
     due: FeatureBatch, lineup: BundleSchedule
 ) -> Iterator[tuple[BundleSwitch, FeatureBatch]]:
-    """In the order of alerts: by block, then signals, wallets and tokens.
+    """Yield batches in the order of alerts: by block, then signals, wallets and tokens.
 
-    None reaches across a switch of bundle.
+    No batch reaches across a switch of bundle.
     """
     signals, wallets, tokens = due.rules.signals, due.wallets, due.tokens
     signal_blocks = np.array([group[0].block_number for group in signals], np.int64)
@@ -41,12 +41,16 @@ def batches(
         while start < end:
             fits = np.searchsorted(bytes_before, bytes_before[start] + _MAX_BYTES, side="right")
             stop = min(max(int(fits) - 1, start + 1), end)
-            said, own, held = (slice(before[start], before[stop]) for before in counts_before)
-            part = FeatureBatch(wallets[own], tokens.take(held))
+            signal_rows, wallet_rows, token_rows = (
+                slice(before[start], before[stop]) for before in counts_before
+            )
+            part = FeatureBatch(wallets[wallet_rows], tokens.take(token_rows))
             ancestors = _ancestors_of(part, due.rules.ancestors, blocks[start], blocks[stop - 1])
             yield (
                 switch,
-                FeatureBatch(part.wallets, part.tokens, RuleOutput(signals[said], ancestors)),
+                FeatureBatch(
+                    part.wallets, part.tokens, RuleOutput(signals[signal_rows], ancestors)
+                ),
             )
             start = stop
 

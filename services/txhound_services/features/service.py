@@ -1,4 +1,4 @@
-"""Raw blocks in, numbered batches out: signals, and wallets and tokens that are due a score."""
+"""The feature service: raw blocks in, numbered batches of signals, wallets and tokens out."""
 
 from dataclasses import replace
 
@@ -52,6 +52,8 @@ log = structlog.get_logger()
 
 
 class FeatureService(Service):
+    """Runs the feature stage for each chain whose raw partition it is assigned."""
+
     name = "features"
     reads = (Topic.RAW,)
     usual_port = 9470
@@ -73,6 +75,8 @@ class FeatureService(Service):
 
 
 class ChainFeatures(StatefulHandler):
+    """Handles one chain's raw partition: its blocks, reverts, labels and bundle requests."""
+
     def __init__(
         self,
         context: ServiceContext,
@@ -87,15 +91,15 @@ class ChainFeatures(StatefulHandler):
         self._stage = FeatureStage(chain, settings, undo_blocks=settings.undo_blocks)
         self._stage.timer = lambda part: metrics.STAGE.labels(part).time()
         self._label_index = self._stage.rules.label_index
-        self._switchboard = BundleSwitcher(context, chain, bundles, configured)
-        self._feed, self._labels_fed = feed, 0
+        self._switcher = BundleSwitcher(context, chain, bundles, configured)
+        self._feed, self._labels_relayed = feed, 0
         self._meter = StateMeter(chain)
         self._next_sequence = 0
         for counter in (metrics.TRANSACTIONS, metrics.EVICTIONS, metrics.REPEATED_RECORDS):
             counter.labels(chain)
 
     def start(self) -> None:
-        self._switchboard.start(self._stage.last_block + 1)
+        self._switcher.start(self._stage.last_block + 1)
 
     def handle(self, message: Message) -> None:
         for entry in self._reader.read(message):
@@ -105,17 +109,17 @@ class ChainFeatures(StatefulHandler):
                 case Revert(block):
                     self._revert(block)
                 case Skip():
-                    self._report(entry.first_block, entry.last_block, SKIPPED, replay=False)
+                    self._send_gap(entry.first_block, entry.last_block, SKIPPED, replay=False)
                 case UseBundle() | Shadow():
-                    self._switchboard.obey(entry, message.offset, self._stage.last_block + 1)
+                    self._switcher.decide(entry, message.offset, self._stage.last_block + 1)
                 case RawLabels(labels):
                     self._relabel(labels)
                 case Rejected():
                     self._reject(entry)
 
     def tick(self) -> None:
-        fresh = self._feed.labels[self._labels_fed :]
-        self._labels_fed += len(fresh)
+        fresh = self._feed.labels[self._labels_relayed :]
+        self._labels_relayed += len(fresh)
         relay(self._context.publisher, self._chain, self._label_index.news_among(fresh))
         self._meter.count(self._stage.usage())
 
@@ -126,14 +130,14 @@ class ChainFeatures(StatefulHandler):
         state = {
             **self._stage.checkpoint(),
             "next_sequence": np.array(self._next_sequence),
-            "lineup": pack(self._switchboard.lineup),
+            "lineup": pack(self._switcher.lineup),
         }
         return self._meter.weighed(state)
 
     def restore(self, state: State) -> None:
         self._stage.restore(state)
         self._next_sequence = int(state["next_sequence"])
-        self._switchboard.lineup = unpack(state["lineup"], BundleSchedule)
+        self._switcher.lineup = unpack(state["lineup"], BundleSchedule)
 
     def _apply(self, blocks: RawBlocks) -> None:
         chain, source, records = self._chain, blocks.header, blocks.records
@@ -143,29 +147,29 @@ class ChainFeatures(StatefulHandler):
             log.warning("passing over applied blocks", chain=chain, block=source.first_block)
         with self._stage.start(records, final=source.replay) as run:
             due = replace(run.due, rules=run.rule_output(run.due.wallets, run.due.tokens))
-        span = source.first_block, source.last_block
-        lineup = self._switchboard.lineup
+        lineup = self._switcher.lineup
         parts = list(batches(due, lineup))
         # Followed blocks always make a batch: the alerter waits for it before it closes a finding.
         if source.hashes and not parts:
             parts = [(lineup.at(source.last_block), due)]
         for number, (switch, part) in enumerate(parts, start=1):
             header = BatchHeader(
-                switch.bundle.version,
-                *span,
-                source.replay,
-                source.sent_at_ms,
+                bundle=switch.bundle.version,
+                first_block=source.first_block,
+                last_block=source.last_block,
+                replay=source.replay,
+                sent_at_ms=source.sent_at_ms,
                 more=number < len(parts),
                 digest=switch.bundle.digest,
                 fallback=switch.fallback,
                 shadow=lineup.candidate,
                 times=() if number < len(parts) else source.times,
                 chain=chain,
-                sequence=self._number(),
+                sequence=self._take_sequence(),
                 format_version=SIGNALS_VERSION if part.rules.signals else FORMAT_VERSION,
             )
             self._send(header, encode_features(part))
-        self._switchboard.reached(max(self._stage.last_block, source.last_block) + 1)
+        self._switcher.reached(max(self._stage.last_block, source.last_block) + 1)
         metrics.TRANSACTIONS.labels(chain).inc(len(records.transactions))
         metrics.EVICTIONS.labels(chain).inc(len(run.evicted_wallets))
         metrics.TRACKED_ADDRESSES.labels(chain).set(self._stage.wallets.tracked)
@@ -174,14 +178,14 @@ class ChainFeatures(StatefulHandler):
 
     def _revert(self, block: int) -> None:
         self._stage.rollback(block)
-        self._send(RevertHeader(block, chain=self._chain, sequence=self._number()))
+        self._send(RevertHeader(block, chain=self._chain, sequence=self._take_sequence()))
         log.info("reverted", chain=self._chain, block=block)
 
     def _relabel(self, labels: list[Label]) -> None:
         # One that lies amid the parts of a large block is read again after a restart.
         if news := self._label_index.news_among(labels):
             self._label_index.update(news)
-            header = LabelsHeader(chain=self._chain, sequence=self._number())
+            header = LabelsHeader(chain=self._chain, sequence=self._take_sequence())
             self._send(header, msgspec.json.encode(news))
 
     def _reject(self, rejected: Rejected) -> None:
@@ -190,13 +194,20 @@ class ChainFeatures(StatefulHandler):
         )
         lost = rejected.lost
         if lost and lost.last_block > self._stage.last_block:
-            self._report(lost.first_block, lost.last_block, rejected.reason, replay=lost.replay)
+            self._send_gap(lost.first_block, lost.last_block, rejected.reason, replay=lost.replay)
 
-    def _report(self, first_block: int, last_block: int, reason: str, *, replay: bool) -> None:
-        span = first_block, last_block
-        self._send(GapHeader(*span, replay, reason, chain=self._chain, sequence=self._number()))
+    def _send_gap(self, first_block: int, last_block: int, reason: str, *, replay: bool) -> None:
+        gap = GapHeader(
+            first_block=first_block,
+            last_block=last_block,
+            replay=replay,
+            reason=reason,
+            chain=self._chain,
+            sequence=self._take_sequence(),
+        )
+        self._send(gap)
 
-    def _number(self) -> int:
+    def _take_sequence(self) -> int:
         self._next_sequence += 1
         return self._next_sequence - 1
 

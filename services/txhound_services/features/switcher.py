@@ -1,4 +1,4 @@
-"""Rules on a chain's control messages, and keeps its lineup of bundles."""
+"""Decides on a chain's requests to switch bundles, and keeps its bundle schedule."""
 
 from functools import cached_property
 
@@ -25,6 +25,8 @@ log = structlog.get_logger()
 
 
 class BundleSwitcher:
+    """One chain's schedule. The feature service owns it, as it sees the whole chain in order."""
+
     def __init__(
         self, context: ServiceContext, chain: Chain, store: BundleStore, configured: Pin
     ) -> None:
@@ -33,61 +35,61 @@ class BundleSwitcher:
         self.lineup = BundleSchedule(
             (BundleSwitch(0, configured),), configured.version, self._shipped
         )
-        self._has_ordered = False
+        self._has_requested = False
         self._active: str | None = None
 
     def start(self, next_block: int) -> None:
-        self._order_configured(self.lineup.configured, self.lineup.shipped)
-        self._tell(next_block)
+        self._request_configured(self.lineup.configured, self.lineup.shipped)
+        self._announce_schedule(next_block)
 
-    def obey(self, order: UseBundle | Shadow, offset: int, next_block: int) -> None:
-        """Raises BadMessageError for a bundle that is refused, and then nothing changes."""
+    def decide(self, request: UseBundle | Shadow, offset: int, next_block: int) -> None:
+        """Apply a request and announce the decision. A refused bundle raises BadMessageError."""
         # One that lies amid the parts of a large block is read again after a restart.
         if offset <= self.lineup.offset:
             return
         self.lineup = replace(self.lineup, offset=offset)
-        if isinstance(order, UseBundle) and order.cause is SwitchCause.CONFIGURED:
-            self._order_configured(order.bundle, order.shipped)
-        if isinstance(order, UseBundle) and self.lineup.is_moot(order):
+        if isinstance(request, UseBundle) and request.cause is SwitchCause.CONFIGURED:
+            self._request_configured(request.bundle, request.shipped)
+        if isinstance(request, UseBundle) and self.lineup.is_moot(request):
             return
-        request = order.request or f"{self._context.topics[Topic.RAW].identity}/{offset}"
-        ruling = self._ruling(request, order.pin)
-        if ruling.refusal is None:
+        request_id = request.request or f"{self._context.topics[Topic.RAW].identity}/{offset}"
+        decision = self._decision(request_id, request.pin)
+        if decision.refusal is None:
             self.lineup = (
-                self.lineup.after(order, next_block)
-                if isinstance(order, UseBundle)
-                else self.lineup.shadowing(order.pin)
+                self.lineup.after(request, next_block)
+                if isinstance(request, UseBundle)
+                else self.lineup.shadowing(request.pin)
             )
-            self._tell(next_block)
-        announce(self._context.publisher, ruling)
-        # No batch may depend on a ruling that a crash could lose.
+            self._announce_schedule(next_block)
+        announce(self._context.publisher, decision)
+        # No batch may depend on a decision that a crash could lose.
         self._context.publisher.flush()
-        if ruling.refusal is not None:
+        if decision.refusal is not None:
             metrics.BUNDLE_REFUSALS.inc()
-            raise BadMessageError(f"bundle {ruling.bundle} is refused: {ruling.refusal}")
+            raise BadMessageError(f"bundle {decision.bundle} is refused: {decision.refusal}")
 
     def reached(self, next_block: int) -> None:
+        """Announce a scheduled switch once the stream has come to its block."""
         if self.lineup.at(next_block).bundle.version != self._active:
-            self._tell(next_block)
+            self._announce_schedule(next_block)
 
-    def _order_configured(self, known: str, known_as_shipped: bool) -> None:
-        if self._has_ordered or (known, known_as_shipped) == (
-            self._configured.version,
-            self._shipped,
-        ):
+    def _request_configured(self, known: str, known_as_shipped: bool) -> None:
+        """Request the configured bundle, once, if the schedule knows of another."""
+        is_known = known == self._configured.version and known_as_shipped == self._shipped
+        if self._has_requested or is_known:
             return
-        self._has_ordered = True
+        self._has_requested = True
         # Through the log, so that the switch falls at the same block however often it is read.
-        order = UseBundle.ordering(
-            self._chain, self._configured, SwitchCause.CONFIGURED, None, "", now_ms()
+        request = UseBundle.of(
+            self._chain, self._configured, SwitchCause.CONFIGURED, from_block=None
         )
-        order = replace(order, shipped=self._shipped)
-        self._context.publisher.send(Topic.RAW, PARTITION_OF[self._chain], order)
+        request = replace(request, shipped=self._shipped)
+        self._context.publisher.send(Topic.RAW, PARTITION_OF[self._chain], request)
 
-    def _ruling(self, request: str, pin: Pin | None) -> DecisionNotice:
-        """The store may have changed since a crash, so an earlier ruling is not made anew."""
+    def _decision(self, request_id: str, pin: Pin | None) -> DecisionNotice:
+        """Test the bundle. An earlier decision stands, as the store may have changed since."""
         self._context.outage_retry.retry(self._catalog.refresh)
-        if earlier := self._catalog.ruling(self._chain, request):
+        if earlier := self._catalog.ruling(self._chain, request_id):
             return earlier
         refusal = None
         try:
@@ -96,13 +98,13 @@ class BundleSwitcher:
         except (InputError, OSError) as error:
             refusal = str(error)[:1000]
         version = pin.version if pin else None
-        return DecisionNotice(self._chain, request, version, refusal, at_ms=now_ms())
+        return DecisionNotice(self._chain, request_id, version, refusal, at_ms=now_ms())
 
     @cached_property
     def _catalog(self) -> ModelCatalog:
         return ModelCatalog(Broker(self._context.settings))
 
-    def _tell(self, next_block: int) -> None:
+    def _announce_schedule(self, next_block: int) -> None:
         active = self.lineup.at(next_block).bundle.version
         if active != self._active:
             event = "switched bundle" if self._active else "using bundle"

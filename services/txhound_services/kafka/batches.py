@@ -16,13 +16,15 @@ from txhound_services.kafka.messages import (
 )
 
 
-class Numbered(MessageHeader, frozen=True, kw_only=True):
+class _NumberedHeader(MessageHeader, frozen=True, kw_only=True):
+    """The header of a message that has a place in its chain's sequence."""
+
     sequence: Natural
     """Counts from 0 for each chain, with no gaps. A repeated number is a repeated batch."""
 
 
 class ShadowCounts(msgspec.Struct, frozen=True):
-    """Of the wallets and tokens that two bundles scored, how many each flagged."""
+    """How many wallets and tokens two bundles scored, and how many of those each flagged."""
 
     wallets: Natural = 0
     active: Natural = 0
@@ -38,8 +40,8 @@ class ShadowCounts(msgspec.Struct, frozen=True):
         return type(self)(*(ours + theirs for ours, theirs in pairs))
 
 
-class BatchHeader(Numbered, frozen=True, tag="wallets"):
-    """Its body may hold tokens too."""
+class BatchHeader(_NumberedHeader, frozen=True, tag="wallets"):
+    """The header of a batch of wallets, tokens and signals, or of their scores."""
 
     bundle: Version
     first_block: Natural
@@ -47,32 +49,34 @@ class BatchHeader(Numbered, frozen=True, tag="wallets"):
     replay: bool
     sent_at_ms: Natural
     more: bool = False
-    """The next batch is of the same blocks."""
+    """Whether the next batch is of the same blocks."""
     digest: Digest | None = None
     fallback: Pin | None = None
     shadow: Pin | None = None
     tally: ShadowCounts | None = None
     """The scorer's comparison with `shadow`."""
     times: tuple[Natural, ...] = ()
-    """Of the followed blocks that this batch completes."""
+    """The Unix times of the followed blocks that this batch completes."""
 
     @property
     def pin(self) -> Pin:
         return Pin(self.bundle, self.digest)
 
 
-class RevertHeader(Numbered, frozen=True, tag="revert"):
+class RevertHeader(_NumberedHeader, frozen=True, tag="revert"):
+    """Says that the blocks after `block` are no longer part of the chain."""
+
     block: Natural
 
 
-class LabelsHeader(Numbered, frozen=True, tag="labels", kw_only=True):
-    """Its body is labels, as a JSON array."""
+class LabelsHeader(_NumberedHeader, frozen=True, tag="labels", kw_only=True):
+    """The header of labels that changed, which the body holds as a JSON array."""
 
     format_version: int = SIGNALS_VERSION
 
 
-class GapHeader(Numbered, frozen=True, tag="gap"):
-    """Blocks that were not examined, or not wholly."""
+class GapHeader(_NumberedHeader, frozen=True, tag="gap"):
+    """Says that some blocks were not examined, or not wholly."""
 
     first_block: Natural
     last_block: Natural
@@ -81,8 +85,15 @@ class GapHeader(Numbered, frozen=True, tag="gap"):
 
     @classmethod
     def in_place_of(cls, lost: BatchHeader, reason: str) -> Self:
-        span = lost.first_block, lost.last_block
-        return cls(*span, lost.replay, reason, chain=lost.chain, sequence=lost.sequence)
+        """Return the gap that takes the sequence number of a batch that could not be used."""
+        return cls(
+            first_block=lost.first_block,
+            last_block=lost.last_block,
+            replay=lost.replay,
+            reason=reason,
+            chain=lost.chain,
+            sequence=lost.sequence,
+        )
 
 
 SequencedHeader: TypeAlias = BatchHeader | RevertHeader | LabelsHeader | GapHeader
@@ -91,6 +102,7 @@ _HEADERS: msgspec.json.Decoder[SequencedHeader] = msgspec.json.Decoder(Sequenced
 
 
 def read_batch_header(message: Message, chain: Chain | None = None) -> SequencedHeader:
+    """Decode a header, or raise BadMessageError. With `chain`, it must be of that chain."""
     header = read_header(message, _HEADERS)
     if chain not in (None, header.chain):
         raise BadMessageError(f"it is of {header.chain}, in the partition of {chain}")

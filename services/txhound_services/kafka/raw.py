@@ -1,5 +1,6 @@
 """The raw topic: whole blocks as Arrow IPC, in parts if they are large, and control messages."""
 
+import time
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
@@ -37,20 +38,20 @@ SKIPPED = "follow was told to skip them"
 
 
 class BlocksHeader(MessageHeader, frozen=True, tag="blocks"):
-    """The parts of one batch have equal headers but for `part`."""
+    """The header of one part of some blocks. All parts have the same one, but for `part`."""
 
     first_block: Natural
     last_block: Natural
     replay: bool
-    """Stored history: final, so it can never be reverted."""
+    """Whether they are stored history, which is final and can never be reverted."""
     sent_at_ms: Natural
     crc32: Natural
     part: Natural
     parts: Annotated[int, Meta(ge=1, le=MAX_PARTS)]
     hashes: tuple[str, ...] = ()
-    """Of the last blocks, in order, if they came from a node. Such blocks may have no records."""
+    """The last blocks' hashes, in order, if they came from a node. They may have no records."""
     times: tuple[Natural, ...] = ()
-    """Of those same blocks, in Unix seconds. Only metrics use them."""
+    """The Unix times of those same blocks. Only metrics use them."""
 
 
 class Revert(MessageHeader, frozen=True, tag="revert"):
@@ -71,6 +72,8 @@ _Request = Annotated[str, Meta(max_length=64)]
 
 
 class SwitchCause(StrEnum):
+    """Why a chain switches to a bundle."""
+
     CONFIGURED = "configured"
     PROMOTION = "promotion"
     AUTOMATIC = "automatic"
@@ -78,29 +81,40 @@ class SwitchCause(StrEnum):
 
 
 class UseBundle(MessageHeader, frozen=True, tag="use-bundle"):
+    """Asks that a bundle score the chain from some block on."""
+
     bundle: Version
     from_block: Natural | None = None
-    """None is for all that follows in the log."""
+    """None means for all that follows in the log."""
     digest: Digest | None = None
     cause: SwitchCause | None = None
     request: _Request = ""
-    """The sender finds the ruling by it."""
+    """An id by which the sender finds the decision."""
     sent_at_ms: Natural = 0
     shipped: bool = False
-    """The `model` setting is unset, and this is the bundle that ships."""
+    """Whether the `model` setting is unset, and this is the bundle that ships."""
 
     @classmethod
-    def ordering(
+    def of(
         cls,
         chain: Chain,
         pin: Pin,
         cause: SwitchCause,
+        *,
         from_block: int | None,
-        request: str,
-        at_ms: int,
+        request: str = "",
     ) -> Self:
-        given = pin.version, from_block, pin.digest, cause, request, at_ms
-        return cls(*given, chain=chain, format_version=FOLLOWED_VERSION)
+        """Return a request that is sent now."""
+        return cls(
+            bundle=pin.version,
+            from_block=from_block,
+            digest=pin.digest,
+            cause=cause,
+            request=request,
+            sent_at_ms=time.time_ns() // 1_000_000,
+            chain=chain,
+            format_version=FOLLOWED_VERSION,
+        )
 
     @property
     def pin(self) -> Pin:
@@ -116,24 +130,30 @@ class Shadow(MessageHeader, frozen=True, tag="shadow", kw_only=True):
 
 
 class Relabel(MessageHeader, frozen=True, tag="labels", kw_only=True):
-    """Its body is labels, as a JSON array. They hold for all that follows in the log."""
+    """The header of labels, which the body holds as a JSON array. They apply from here on."""
 
     format_version: int = SIGNALS_VERSION
 
 
 @dataclass(frozen=True)
 class RawLabels:
+    """Labels that were read from the raw topic."""
+
     labels: list[Label]
 
 
 @dataclass(frozen=True)
 class RawBlocks:
+    """Blocks that were read from the raw topic, with all their parts joined."""
+
     header: BlocksHeader
     records: ChainBatch
 
 
 @dataclass(frozen=True)
 class Rejected:
+    """A message that could not be used, and why."""
+
     message: Message
     reason: str
     lost: BlocksHeader | None = None
@@ -156,7 +176,7 @@ def encode_blocks(
     hashes: Sequence[str] = (),
     times: Sequence[int] = (),
 ) -> list[tuple[BlocksHeader, bytes]]:
-    """Blocks from a node have a hash each, from `first_block` on."""
+    """Return the messages that carry whole blocks. From a node, each block has its hash."""
     if first_block is None:
         first_block, last_block = records.first_block, records.last_block
     else:
@@ -168,7 +188,14 @@ def encode_blocks(
         limit = MAX_PARTS * MAX_MESSAGE_BYTES // 10**6
         raise InputError(f"blocks {first_block} to {last_block} pass the limit of {limit} MB")
     header = BlocksHeader(
-        first_block, last_block, replay, sent_at_ms, zlib.crc32(body), 0, len(starts), chain=chain
+        first_block=first_block,
+        last_block=last_block,
+        replay=replay,
+        sent_at_ms=sent_at_ms,
+        crc32=zlib.crc32(body),
+        part=0,
+        parts=len(starts),
+        chain=chain,
     )
     if hashes:
         kept = slice(-1 if replay else 0, None)
@@ -176,7 +203,7 @@ def encode_blocks(
             header,
             hashes=tuple(hashes[kept]),
             # A node may give any number, and no block must be refused for the sake of a metric.
-            times=tuple(min(time, 2**32) for time in times[kept]),
+            times=tuple(min(seconds, 2**32) for seconds in times[kept]),
             format_version=FOLLOWED_VERSION,
         )
     return [
@@ -199,6 +226,7 @@ class RawReader:
         return self._parts[0].offset if self._parts else None
 
     def read(self, message: Message) -> Iterator[Entry]:
+        """Take the next message, and yield whatever it completes. Bad input is `Rejected`."""
         try:
             header = read_header(message, _HEADERS)
             if header.chain is not self._chain:

@@ -34,8 +34,8 @@ log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
-class Verdicts:
-    """One bundle's on one batch. The last two are of its wallets and then its tokens."""
+class BundleScores:
+    """One bundle's scores of one batch. The arrays hold its wallets and then its tokens."""
 
     scored: ScoredBatch
     scores: NDArray[np.float64]
@@ -44,19 +44,21 @@ class Verdicts:
 
 @dataclass(frozen=True)
 class Loaded:
+    """A bundle whose models are ready to run."""
+
     pin: Pin
     manifest: Manifest
     scorer: Scorer
 
-    def judge(self, batches: Sequence[FeatureBatch]) -> list[Verdicts]:
+    def judge(self, batches: Sequence[FeatureBatch]) -> list[BundleScores]:
         """Score the batches together, or raise InputError if a model fails."""
         try:
             scored = self.scorer.process(batches)
         except Exception as error:  # ONNX Runtime's exceptions share no narrower base class.
             raise InputError(f"a model fails: {short_error(error)}") from error
-        return list(map(self._verdicts, batches, scored))
+        return list(map(self._bundle_scores, batches, scored))
 
-    def _verdicts(self, batch: FeatureBatch, scored: ScoredBatch) -> Verdicts:
+    def _bundle_scores(self, batch: FeatureBatch, scored: ScoredBatch) -> BundleScores:
         wallet_scores, tokens = scored.wallet_scores["score"], batch.tokens
         is_high = wallet_scores >= self.manifest.threshold
         if model := self.manifest.contracts:
@@ -67,7 +69,7 @@ class Loaded:
                 np.full(len(tokens), NO_EVIDENCE),
                 np.zeros(len(tokens), bool),
             )
-        return Verdicts(
+        return BundleScores(
             scored=scored,
             scores=np.r_[wallet_scores, token_scores],
             flags=np.r_[can_alert(batch.wallets, self.manifest) & is_high, token_flags],
@@ -75,7 +77,7 @@ class Loaded:
 
 
 class LoadedBundles:
-    """One thread may load a bundle while another scores with the rest."""
+    """The bundles that were used last. One thread may load one while another scores."""
 
     def __init__(self, bundles: BundleResolver, settings: Settings) -> None:
         self._bundles, self._settings = bundles, settings
@@ -85,7 +87,10 @@ class LoadedBundles:
         self.configured = self.get(Pin.of(bundles.configured.manifest))
 
     def get(self, pin: Pin, *, insist: bool = False) -> Loaded:
-        """Raises InputError. A refusal lasts a minute, unless it is missing and you `insist`."""
+        """Return a loaded bundle, or raise InputError.
+
+        A refusal is remembered for a minute, unless the bundle is only missing and you `insist`.
+        """
         with self._lock:
             if pin in self._loaded:
                 self._loaded.move_to_end(pin)
@@ -106,7 +111,7 @@ class LoadedBundles:
         return loaded
 
     def warm_up_ahead(self, catalog: ModelCatalog) -> None:
-        """Never returns. Loads each bundle as it is accepted, before a batch names it."""
+        """Load each bundle as it is accepted, before a batch names it. This never returns."""
         while True:
             try:
                 catalog.refresh()
@@ -120,7 +125,7 @@ class LoadedBundles:
     def _warm_up(self, catalog: ModelCatalog) -> None:
         for lineup in catalog.lineups().values():
             for pin in filter(None, (lineup.latest.bundle, lineup.candidate)):
-                # It was just vetted, so it may have been mended since this scorer refused it.
+                # It was just tested, so it may have been mended since this scorer refused it.
                 self._refused.pop(pin, None)
                 # The batch that needs it reports a failure.
                 with suppress(InputError):

@@ -1,4 +1,4 @@
-"""Batches of wallets and tokens in, their scores out. It keeps no state, so any number may run."""
+"""The scorer service: feature batches in, scores out. It keeps no state, so any number may run."""
 
 import threading
 from collections.abc import Iterator
@@ -32,13 +32,15 @@ from txhound_services.kafka.monitoring.devices import export_device
 from txhound_services.kafka.service import Handler, Service, ServiceContext
 from txhound_services.kafka.topics import PARTITION_OF, Topic
 from txhound_services.scorer.drift import DriftGauges
-from txhound_services.scorer.loaded import Loaded, LoadedBundles, Verdicts
+from txhound_services.scorer.loaded import BundleScores, Loaded, LoadedBundles
 
 _GIVES_NAN = "a model gives NaN"
-_MAX_HELD_BYTES = 10_000_000
+_MAX_PENDING_BYTES = 10_000_000
 
 
 class ScorerService(Service):
+    """Scores the partitions of the features topic that it is assigned."""
+
     name = "scorer"
     reads = (Topic.FEATURES,)
     usual_port = 9471
@@ -84,7 +86,7 @@ class _Scoring:
     def __init__(self, context: ServiceContext, bundles: LoadedBundles, drift: DriftGauges) -> None:
         self._context, self._bundles, self._faults = context, bundles, BundleFaultReporter(context)
         self._drift = drift
-        self._held: list[_Job] = []
+        self._pending: list[_Job] = []
 
     def take(self, partition: int, message: Message) -> None:
         header = read_batch_header(message)
@@ -92,33 +94,38 @@ class _Scoring:
             self._send(header, message.body)
         else:
             try:
-                self._held.append(_Job(partition, message, header, decode_features(message.body)))
+                self._pending.append(
+                    _Job(partition, message, header, decode_features(message.body))
+                )
             except BadMessageError as error:
                 self._give_up(partition, message, header, error)
-        if message.is_latest or sum(len(job.message.body) for job in self._held) > _MAX_HELD_BYTES:
+        if (
+            message.is_latest
+            or sum(len(job.message.body) for job in self._pending) > _MAX_PENDING_BYTES
+        ):
             self.flush()
 
     def flush(self) -> None:
-        held, self._held = self._held, []
-        for _, group in groupby(held, lambda job: (job.header.pin, job.header.fallback)):
+        pending, self._pending = self._pending, []
+        for _, group in groupby(pending, lambda job: (job.header.pin, job.header.fallback)):
             jobs = list(group)
             with metrics.STAGE.labels("scorer").time():
                 for job, scored in zip(jobs, self._score_together(jobs), strict=True):
                     try:
-                        self._pass_on(job, *(scored or self._score(job.header, job.due)))
+                        self._send_scores(job, *(scored or self._score(job.header, job.due)))
                     except BadMessageError as error:
                         self._give_up(job.partition, job.message, job.header, error)
 
-    def _pass_on(self, job: _Job, used: Loaded, verdicts: Verdicts) -> None:
+    def _send_scores(self, job: _Job, used: Loaded, result: BundleScores) -> None:
         header, due = job.header, job.due
-        tally = self._compare(header.shadow, due, verdicts) if header.shadow else None
+        tally = self._compare(header.shadow, due, result) if header.shadow else None
         header = replace(header, bundle=used.pin.version, digest=used.pin.digest, tally=tally)
-        self._send(header, encode_scores(verdicts.scored))
+        self._send(header, encode_scores(result.scored))
         metrics.WALLETS_SCORED.labels(header.chain).inc(len(due.wallets))
         metrics.CONTRACTS_SCORED.labels(header.chain).inc(
-            np.isfinite(verdicts.scored.token_scores["score"]).sum().item()
+            np.isfinite(result.scored.token_scores["score"]).sum().item()
         )
-        self._drift.observe(header.chain, used, due, verdicts)
+        self._drift.observe(header.chain, used, due, result)
 
     def _give_up(
         self, partition: int, message: Message, header: BatchHeader, error: BadMessageError
@@ -130,34 +137,37 @@ class _Scoring:
     def _send(self, header: SequencedHeader, body: bytes = b"") -> None:
         self._context.publisher.send(Topic.SCORES, PARTITION_OF[header.chain], header, body)
 
-    def _score_together(self, jobs: list[_Job]) -> list[tuple[Loaded, Verdicts] | None]:
-        """None for a batch that must be tried by itself, where a fault is traced and reported."""
+    def _score_together(self, jobs: list[_Job]) -> list[tuple[Loaded, BundleScores] | None]:
+        """Score all in one run. None is a batch to try by itself, so that its fault is traced."""
         if len(jobs) > 1:
             with suppress(InputError):
                 bundle = self._bundles.get(jobs[0].header.pin)
-                every = bundle.judge([job.due for job in jobs])
-                return [None if np.isnan(it.scores).any() else (bundle, it) for it in every]
+                results = bundle.judge([job.due for job in jobs])
+                return [
+                    None if np.isnan(result.scores).any() else (bundle, result)
+                    for result in results
+                ]
         return [None] * len(jobs)
 
-    def _score(self, header: BatchHeader, due: FeatureBatch) -> tuple[Loaded, Verdicts]:
+    def _score(self, header: BatchHeader, due: FeatureBatch) -> tuple[Loaded, BundleScores]:
         flawed = None
         for bundle in self._choices(header):
             try:
-                (verdicts,) = bundle.judge([due])
+                (result,) = bundle.judge([due])
             except InputError as error:
                 self._faults.report(bundle.pin.version, str(error))
                 continue
-            if not np.isnan(verdicts.scores).any():
-                return bundle, verdicts
+            if not np.isnan(result.scores).any():
+                return bundle, result
             self._faults.report(bundle.pin.version, _GIVES_NAN)
-            flawed = flawed or (bundle, verdicts)
+            flawed = flawed or (bundle, result)
         # One wallet that no bundle can score must not hide the rest of its batch.
         if flawed:
             return flawed
         raise BadMessageError("no bundle could score it")
 
     def _choices(self, header: BatchHeader) -> Iterator[Loaded]:
-        """The named bundle is waited for only if it is missing and there is none before it."""
+        """Yield the bundles to try. A missing one is waited for only if it has no fallback."""
         for pin in filter(None, (header.pin, header.fallback)):
             try:
                 if header.fallback:
@@ -169,7 +179,7 @@ class _Scoring:
                 self._faults.report(pin.version, str(error))
         yield self._bundles.configured
 
-    def _compare(self, shadow: Pin, due: FeatureBatch, active: Verdicts) -> ShadowCounts:
+    def _compare(self, shadow: Pin, due: FeatureBatch, active: BundleScores) -> ShadowCounts:
         try:
             (candidate,) = self._bundles.get(shadow).judge([due])
             if np.isnan(candidate.scores).any():
@@ -177,7 +187,10 @@ class _Scoring:
         except InputError as error:
             self._faults.report(shadow.version, str(error))
             return ShadowCounts(failures=1)
-        by_active, by_candidate = active.flags, candidate.flags
-        counts = (int(flags.sum()) for flags in (by_active, by_candidate, by_active & by_candidate))
-        gap = float(np.nansum(np.abs(active.scores - candidate.scores)))
-        return ShadowCounts(len(active.scores), *counts) + ShadowCounts(score_gap=gap)
+        return ShadowCounts(
+            wallets=len(active.scores),
+            active=int(active.flags.sum()),
+            candidate=int(candidate.flags.sum()),
+            both=int((active.flags & candidate.flags).sum()),
+            score_gap=float(np.nansum(np.abs(active.scores - candidate.scores))),
+        )

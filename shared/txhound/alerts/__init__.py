@@ -1,1 +1,1 @@
-"""From scores to findings, and from findings to OCSF."""
+"""From signals and scores to incidents and findings, and from findings to OCSF alerts."""

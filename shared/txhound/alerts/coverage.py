@@ -19,7 +19,7 @@ def coverage_gap_alert(
     detected_at_ms: int,
     replay: bool,
 ) -> dict[str, Any]:
-    """Its `time` is that of detection, since the blocks' own times are among what was lost."""
+    """Return the alert for a gap. Its `time` is that of detection, as the blocks' own are lost."""
     uid = finding_uid(chain, DETECTOR, f"{first_block}-{last_block}")
     title = (
         f"Blocks {first_block} to {last_block} of {NETWORKS[chain].title} were not fully examined"

@@ -1,7 +1,4 @@
-"""Reads the evidence for a finding out of a wallet's record.
-
-Reads the evidence for a finding out of a token's record and its links.
-"""
+"""Reads a model signal's evidence out of a wallet's or a token's record."""
 
 from txhound.alerts.signal import Activity, CitedFlow, Neighbour, RelatedToken, TokenEvidence
 from txhound.chain.addresses import to_hex
@@ -11,6 +8,7 @@ from txhound.tokens.layout import NO_GRAPH
 
 
 def activity_of(wallet: Record) -> Activity:
+    """Return the totals of a wallet's payments."""
     incoming, outgoing = wallet["incoming"], wallet["outgoing"]
     return Activity(
         payments_in=int(incoming["count"]),
@@ -24,7 +22,7 @@ def activity_of(wallet: Record) -> Activity:
 
 
 def neighbours_of(wallet: Record) -> tuple[Neighbour, ...]:
-    """The largest first."""
+    """Return a wallet's counterparties, the largest first."""
     suspect = to_hex(wallet["address"].tobytes())
     listed = wallet["neighbours"][: wallet["neighbour_count"]]
     neighbours = [_neighbour(entry, suspect) for entry in listed]
@@ -47,7 +45,7 @@ def _neighbour(entry: Record, suspect: str) -> Neighbour:
 
 
 def token_activity(token: Record) -> Activity:
-    """Every transfer of a token is both sent and received."""
+    """Return the totals of a token's transfers, each of which counts as both sent and received."""
     transfers, volume = int(token["senders"]["count"]), float(token["volume"])
     return Activity(
         payments_in=transfers,
@@ -61,13 +59,14 @@ def token_activity(token: Record) -> Activity:
 
 
 def token_case(scored: ScoredTokens, row: int) -> TokenEvidence:
+    """Return the related tokens and the cited transfers of one scored token."""
     graphs, capture = scored.captured.graphs, scored.captured.captures[row]
     related = [
         RelatedToken(
-            to_hex(graphs[link["graph"]]["address"].tobytes()),
-            float(weight),
-            int(link["shared"]),
-            bool(link["same_creator"]),
+            address=to_hex(graphs[link["graph"]]["address"].tobytes()),
+            weight=float(weight),
+            shared_wallets=int(link["shared"]),
+            same_creator=bool(link["same_creator"]),
         )
         for link, weight in zip(capture["links"], scored.attention[row], strict=True)
         if link["graph"] != NO_GRAPH

@@ -1,4 +1,4 @@
-"""What txhound has to say about an actor, before it is worded as OCSF or drawn in a report."""
+"""A finding: what is reported of an incident, before it is worded as OCSF or drawn in a report."""
 
 import uuid
 from collections import defaultdict
@@ -19,6 +19,7 @@ _INNOCENT = {Role.VICTIM, Role.IMPERSONATED}
 
 
 def finding_uid(chain: Chain, detector: str, subject: str) -> str:
+    """Return the id of a finding, which depends on no score, bundle or clock."""
     return str(uuid.uuid5(_FINDING_NAMESPACE, f"{NETWORKS[chain].chain_id}:{detector}:{subject}"))
 
 
@@ -40,7 +41,7 @@ class RevisionCause(StrEnum):
 
     @property
     def closes(self) -> bool:
-        """Its value is then the closure's reason."""
+        """Whether it closes the finding. Its value is then the alert's `closure_reason`."""
         return self in (
             RevisionCause.ORPHANED,
             RevisionCause.CLEARED,
@@ -59,24 +60,24 @@ class Finding:
     bundle_version: str
     model_signals: tuple[ModelSignal, ...] = ()
     rule_signals: tuple[RuleSignal, ...] = ()
-    """In block order, as are `flags`. There is at least one of either."""
+    """In block order, as are `model_signals`. There is at least one of either."""
     omitted: int = 0
-    """Older signals and flags that no longer fit."""
+    """How many older signals no longer fit."""
     watched: tuple[str, ...] = ()
     revision: int = 0
-    """1 when the finding is raised, and one more each time that anything is said of it."""
+    """1 when the finding is raised, and one more with each later alert on it."""
     cause: RevisionCause = RevisionCause.RAISED
     merged_into: str | None = None
 
     @property
     def signals(self) -> list[Signal]:
-        """The gravest first. Among equals, rules come before models, and the latest first."""
-        leads: list[Signal] = [*reversed(self.rule_signals), *reversed(self.model_signals)]
-        return sorted(leads, key=lambda signal: -signal.severity)
+        """All signals, the most severe first. Among equals, rules lead, and then the latest."""
+        signals: list[Signal] = [*reversed(self.rule_signals), *reversed(self.model_signals)]
+        return sorted(signals, key=lambda signal: -signal.severity)
 
     @property
     def top_model_signal(self) -> ModelSignal | None:
-        """The one with the highest score."""
+        """The model signal with the highest score."""
         return max(self.model_signals, key=attrgetter("score"), default=None)
 
     @property
@@ -89,10 +90,11 @@ class Finding:
 
     @property
     def first_timestamp(self) -> int:
+        """The time of the earliest evidence or activity."""
         cited = (
             e.transfer.block_timestamp for signal in self.rule_signals for e in signal.evidence
         )
-        active = (flag.activity.first_timestamp for flag in self.model_signals)
+        active = (signal.activity.first_timestamp for signal in self.model_signals)
         return min(self.block_timestamp, *cited, *active, self.signals[0].block_timestamp)
 
     @property
@@ -110,15 +112,15 @@ class Finding:
 
     @property
     def parties(self) -> dict[str, list[Role]]:
-        """Those of the gravest lead first. A victim of anything in it is a suspect of nothing."""
+        """The roles of each address, in the order of `signals`. A victim is never a suspect too."""
         roles: defaultdict[str, set[Role]] = defaultdict(set)
-        tied: defaultdict[str, set[str]] = defaultdict(set)
+        subjects_by_key: defaultdict[str, set[str]] = defaultdict(set)
         for signal in self.signals:
             for address, role in _parties(signal):
                 roles[address].add(role)
             for key in signal.correlation_keys:
-                tied[key].add(signal.subject)
-        for key, subjects in tied.items():
+                subjects_by_key[key].add(signal.subject)
+        for key, subjects in subjects_by_key.items():
             if len(subjects) > 1 and key.startswith("0x") and key not in roles:
                 roles[key].add(Role.FUNDER)
         return {
@@ -134,5 +136,7 @@ class Finding:
 def _parties(signal: Signal) -> list[tuple[str, Role]]:
     if isinstance(signal, RuleSignal):
         return list(signal.parties)
-    tokens = [signal.suspect, *(it.address for it in signal.token.related)] if signal.token else []
+    tokens = (
+        [signal.suspect, *(token.address for token in signal.token.related)] if signal.token else []
+    )
     return [(signal.suspect, Role.SUSPECT), *((token, Role.CONTRACT) for token in tokens)]

@@ -1,8 +1,8 @@
-"""All that is known of one actor, whether or not it is worth an alert yet."""
+"""An incident: all the signals on one actor, and the finding and severity that they add up to."""
 
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from operator import attrgetter
 from typing import Self
 
@@ -11,31 +11,36 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from txhound.alerts.finding import Finding, Signal
-from txhound.alerts.grading import grade, involved
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import AttackPhase, ModelSignal, Role, RuleSignal
 from txhound.chain.networks import Chain
 from txhound.labels.index import LabelIndex
 
 # These keep an alert within one Kafka message, and a long campaign's updates small.
-MAX_FLAGS = 20
+MAX_MODEL_SIGNALS = 20
 KEPT_SIGNALS = 50
+"""The latest rule signals, which are always kept."""
 MAX_SIGNALS = 250
+"""Older rule signals are kept up to this many in all, while they are recent."""
 RECENT_SECONDS = 900
 
 _BY_BLOCK = attrgetter("block_number")
 
 
 class Incident(Struct, frozen=True, rename={"model_signals": "flags", "rule_signals": "signals"}):
-    """Snapshots hold these as JSON, so a new field needs a default."""
+    """Signals that share correlation keys, whether or not they are worth an alert yet.
+
+    Snapshots hold incidents as JSON, so a new field needs a default.
+    """
 
     uid: str
     bundle_version: str
     model_signals: tuple[ModelSignal, ...] = ()
     rule_signals: tuple[RuleSignal, ...] = ()
     omitted: int = 0
+    """How many older signals no longer fit."""
     alerted_block: int | None = None
-    """When it was first worth an alert."""
+    """The block at which it was first worth an alert."""
     merged_into: str | None = None
 
     @classmethod
@@ -43,102 +48,132 @@ class Incident(Struct, frozen=True, rename={"model_signals": "flags", "rule_sign
         return msgspec.json.decode(zlib.decompress(packed), type=cls)
 
     def packed(self) -> bytes:
+        """Return the compressed form in which it is held in memory and in snapshots."""
         return zlib.compress(msgspec.json.encode(self), level=1)
 
     @property
     def signals(self) -> tuple[Signal, ...]:
         return (*self.model_signals, *self.rule_signals)
 
-    def with_signals(self, leads: Sequence[Signal]) -> Self:
-        """A flag replaces the earlier one on its suspect. Nothing is dropped until `trimmed`."""
-        model_signals = sorted(
-            [*self.model_signals, *(it for it in leads if isinstance(it, ModelSignal))],
-            key=_BY_BLOCK,
-        )
-        latest = {(flag.detector, flag.suspect): flag for flag in model_signals}
-        signals = [*self.rule_signals, *(it for it in leads if isinstance(it, RuleSignal))]
-        if any(isinstance(it, RuleSignal) and it.withdraws for it in leads):
-            signals = _less_withdrawn(signals)
+    def with_signals(self, added: Sequence[Signal]) -> Self:
+        """Return it with more signals. A model's replaces its earlier one on the same suspect."""
+        by_models = [*self.model_signals, *(s for s in added if isinstance(s, ModelSignal))]
+        latest = {(s.detector, s.suspect): s for s in sorted(by_models, key=_BY_BLOCK)}
+        by_rules = [*self.rule_signals, *(s for s in added if isinstance(s, RuleSignal))]
+        if any(isinstance(signal, RuleSignal) and signal.withdraws for signal in added):
+            by_rules = _without_withdrawn(by_rules)
         return replace(
             self,
             model_signals=tuple(sorted(latest.values(), key=_BY_BLOCK)),
-            rule_signals=tuple(sorted(signals, key=_BY_BLOCK)),
+            rule_signals=tuple(sorted(by_rules, key=_BY_BLOCK)),
         )
 
     def trimmed(self) -> Self:
-        """Drops old signals of the commonest sort, so that no stage or severity is lost."""
-        signals, model_signals = list(self.rule_signals), self.model_signals[-MAX_FLAGS:]
-        since = signals[-1].block_timestamp - RECENT_SECONDS if signals else 0
-        counts = Counter(map(_sort, signals))
-        while len(signals) > KEPT_SIGNALS:
-            is_full = len(signals) > MAX_SIGNALS
-            spare = [
+        """Drop old signals of the commonest pattern, so that no phase or severity is lost."""
+        by_rules, by_models = list(self.rule_signals), self.model_signals[-MAX_MODEL_SIGNALS:]
+        since = by_rules[-1].block_timestamp - RECENT_SECONDS if by_rules else 0
+        counts = Counter(map(_pattern, by_rules))
+        while len(by_rules) > KEPT_SIGNALS:
+            is_full = len(by_rules) > MAX_SIGNALS
+            droppable = [
                 row
-                for row, signal in enumerate(signals[:-KEPT_SIGNALS])
-                if counts[_sort(signal)] > 1 and (is_full or signal.block_timestamp < since)
+                for row, signal in enumerate(by_rules[:-KEPT_SIGNALS])
+                if counts[_pattern(signal)] > 1 and (is_full or signal.block_timestamp < since)
             ]
-            if not spare:
+            if not droppable:
                 break
-            counts[_sort(signals.pop(max(spare, key=lambda row: counts[_sort(signals[row])])))] -= 1
-        dropped = len(self.signals) - len(signals) - len(model_signals)
-        return replace(
-            self,
-            model_signals=model_signals,
-            rule_signals=tuple(signals),
-            omitted=self.omitted + dropped,
-        )
+            commonest = max(droppable, key=lambda row: counts[_pattern(by_rules[row])])
+            counts[_pattern(by_rules.pop(commonest))] -= 1
+        omitted = self.omitted + len(self.signals) - len(by_rules) - len(by_models)
+        return replace(self, model_signals=by_models, rule_signals=tuple(by_rules), omitted=omitted)
 
-    def finding(self, chain: Chain, label_index: LabelIndex) -> Finding | None:
-        """Less whatever accuses a cleared address. None if the rest is not worth an alert."""
+    def finding(self, chain: Chain, labels: LabelIndex) -> Finding | None:
+        """Return what to report under these labels, or None if that is not worth an alert."""
         now = max((signal.block_timestamp for signal in self.signals), default=0)
-        model_signals = tuple(flag for flag in self.model_signals if stands(flag, label_index, now))
-        signals = tuple(
-            _less_cleared(it, label_index, now)
-            for it in self.rule_signals
-            if stands(it, label_index, now)
+        by_models = tuple(s for s in self.model_signals if still_applies(s, labels, now))
+        by_rules = tuple(
+            _without_cleared_suspects(signal, labels, now)
+            for signal in self.rule_signals
+            if still_applies(signal, labels, now)
         )
-        if not (model_signals or signals):
+        signals: tuple[Signal, ...] = (*by_models, *by_rules)
+        if not signals:
             return None
-        leads: tuple[Signal, ...] = (*model_signals, *signals) if label_index.watched else ()
-        named = (address for signal in leads for address in involved(signal))
-        watched = {
-            address for address in named if bytes.fromhex(address[2:]) in label_index.watched
-        }
-        severity = grade(model_signals, signals, watched)
+        named = set().union(*map(_addresses_in, signals)) if labels.watched else set()
+        watched = {address for address in named if bytes.fromhex(address[2:]) in labels.watched}
+        severity = severity_of(signals, watched)
         if severity is Severity.INFORMATIONAL:
             return None
-        known = model_signals, signals, self.omitted, tuple(sorted(watched))
-        return Finding(self.uid, chain, severity, self.bundle_version, *known)
+        return Finding(
+            uid=self.uid,
+            chain=chain,
+            severity=severity,
+            bundle_version=self.bundle_version,
+            model_signals=by_models,
+            rule_signals=by_rules,
+            omitted=self.omitted,
+            watched=tuple(sorted(watched)),
+        )
 
 
-def stands(signal: Signal, label_index: LabelIndex, seconds: int) -> bool:
+def severity_of(signals: Sequence[Signal], watched: Set[str]) -> Severity:
+    """Return the highest severity of any signal, raised by a step for each further attack phase.
+
+    Without an exploitation, phases raise it to Medium at most.
+    """
+    highest = max(_own_severity(signal, watched) for signal in signals)
+    phases = {signal.phase for signal in signals if isinstance(signal, RuleSignal) and signal.phase}
+    ceiling = Severity.CRITICAL if AttackPhase.EXPLOITATION in phases else Severity.MEDIUM
+    return Severity(max(highest, min(highest + len(phases) - 1, ceiling)))
+
+
+def still_applies(signal: Signal, labels: LabelIndex, seconds: int) -> bool:
+    """Return False if the signal accuses a cleared address, or rests on a withdrawn label."""
     listed = signal.listed if isinstance(signal, RuleSignal) else None
-    if listed and label_index.is_delisted(bytes.fromhex(listed[2:])):
+    if listed and labels.is_delisted(bytes.fromhex(listed[2:])):
         return False
     # A theft is no less one for having paid someone who is innocent.
     is_theft = isinstance(signal, RuleSignal) and signal.phase is AttackPhase.EXPLOITATION
     accused = signal.suspects[:1] if is_theft else signal.suspects
-    return not any(label_index.is_cleared(bytes.fromhex(it[2:]), seconds) for it in accused)
+    return not any(labels.is_cleared(bytes.fromhex(suspect[2:]), seconds) for suspect in accused)
 
 
-def _less_cleared(signal: RuleSignal, label_index: LabelIndex, seconds: int) -> RuleSignal:
+def _own_severity(signal: Signal, watched: Set[str]) -> int:
+    """A signal that involves a watched address is at least one step more severe."""
+    is_watched = watched and not watched.isdisjoint(_addresses_in(signal))
+    if signal.severity is Severity.INFORMATIONAL or not is_watched:
+        return signal.severity
+    floor = Severity.MEDIUM if isinstance(signal, ModelSignal) else Severity.HIGH
+    return min(max(signal.severity + 1, floor), Severity.CRITICAL)
+
+
+def _addresses_in(signal: Signal) -> set[str]:
+    if isinstance(signal, RuleSignal):
+        return {address for address, _ in signal.parties}
+    ends = (end for flow in signal.transfers for end in (flow.from_address, flow.to_address))
+    return {signal.suspect, *ends}
+
+
+def _without_cleared_suspects(signal: RuleSignal, labels: LabelIndex, seconds: int) -> RuleSignal:
     if signal.phase is not AttackPhase.EXPLOITATION:
         return signal
-    cleared = [
-        it for it in signal.suspects if label_index.is_cleared(bytes.fromhex(it[2:]), seconds)
-    ]
-    parties = (it for it in signal.parties if it[1] is not Role.SUSPECT or it[0] not in cleared)
-    return replace(signal, parties=tuple(parties)) if cleared else signal
+    cleared = {
+        (suspect, Role.SUSPECT)
+        for suspect in signal.suspects
+        if labels.is_cleared(bytes.fromhex(suspect[2:]), seconds)
+    }
+    parties = tuple(party for party in signal.parties if party not in cleared)
+    return replace(signal, parties=parties) if cleared else signal
 
 
-def _less_withdrawn(signals: list[RuleSignal]) -> list[RuleSignal]:
-    """Once no theft is left, nothing that was moved is proceeds."""
-    withdrawn = {(it.detector, (it.withdraws,)) for it in signals if it.withdraws}
-    left = [it for it in signals if (it.detector, it.evidence[:1]) not in withdrawn]
-    if any(it.phase is AttackPhase.EXPLOITATION for it in left):
+def _without_withdrawn(signals: list[RuleSignal]) -> list[RuleSignal]:
+    """Drop the signals that later ones withdraw and, if no theft is left, those of its proceeds."""
+    withdrawn = {(signal.detector, (signal.withdraws,)) for signal in signals if signal.withdraws}
+    left = [signal for signal in signals if (signal.detector, signal.evidence[:1]) not in withdrawn]
+    if any(signal.phase is AttackPhase.EXPLOITATION for signal in left):
         return left
-    return [it for it in left if not it.kind.startswith("proceeds")]
+    return [signal for signal in left if not signal.kind.startswith("proceeds")]
 
 
-def _sort(signal: RuleSignal) -> tuple[object, ...]:
+def _pattern(signal: RuleSignal) -> tuple[object, ...]:
     return signal.detector, signal.kind, signal.phase, signal.severity

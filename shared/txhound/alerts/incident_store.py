@@ -1,7 +1,7 @@
-"""Files each signal and flag with the incident that it belongs to, and merges incidents."""
+"""Keeps incidents, finds the one that each signal belongs to, and merges those that it links."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -16,85 +16,85 @@ _NEVER = float("inf")
 
 
 @dataclass(frozen=True)
-class Filing:
-    """Incidents that changed, by id. Those that were merged away are as they were before."""
+class IncidentChanges:
+    """The incidents that some signals changed, by id."""
 
-    grown: dict[str, Incident]
-    absorbed: dict[str, Incident]
+    grown: dict[str, Incident] = field(default_factory=dict)
+    absorbed: dict[str, Incident] = field(default_factory=dict)
+    """Those that were merged into another, as they were before."""
 
 
 class IncidentStore(StoreGroup):
+    """Incidents by id, with indexes by correlation key and by suspect."""
+
     def __init__(self, chain: Chain, capacity: int, limit: RollbackLimit) -> None:
         self._chain = chain
-        self.incidents = UndoableMap(str, bytes, capacity, limit)
+        self.packed = UndoableMap(str, bytes, capacity, limit)
         self._by_key = UndoableMap(str, str, 4 * capacity, limit)
-        self._accusers = UndoableMap(str, tuple[str, ...], 4 * capacity, limit)
+        self._by_suspect = UndoableMap(str, tuple[str, ...], 4 * capacity, limit)
         super().__init__(
-            {"incidents": self.incidents, "ties": self._by_key, "accusers": self._accusers}
+            {"incidents": self.packed, "ties": self._by_key, "accusers": self._by_suspect}
         )
 
     def get(self, uid: str) -> Incident | None:
-        packed = self.incidents.get(uid)
+        packed = self.packed.get(uid)
         return Incident.unpacked(packed) if packed else None
 
+    def put(self, incident: Incident, block: int) -> None:
+        self.packed.put(incident.uid, incident.packed(), block)
+
     def accusing(self, suspects: Iterable[str]) -> list[Incident]:
-        """The latest incidents in which any of them is or was a suspect."""
-        uids = (uid for suspect in suspects for uid in self._accusers.get(suspect) or ())
-        return list(self._current(uids, {}).values())
+        """Return the latest incidents in which any of these addresses is or was a suspect."""
+        uids = (uid for suspect in suspects for uid in self._by_suspect.get(suspect) or ())
+        return list(self._resolved(uids, unsaved={}).values())
 
-    def gather(self, leads: Sequence[Signal], bundle_version: str) -> Filing:
-        """The leads are of one block. Each grown incident is then to be given to `keep`."""
-        filing = Filing({}, {})
-        open_files: dict[str, Incident] = {}
-        for signal in leads:
-            block, own = (
-                signal.block_number,
-                finding_uid(self._chain, signal.detector, signal.subject),
-            )
-            tied = self._current(
-                [*filter(None, map(self._by_key.get, signal.correlation_keys)), own], open_files
-            )
-            home, *others = sorted(tied.values(), key=_seniority) or [Incident(own, bundle_version)]
+    def merged_into(self, uid: str) -> str | None:
+        """Return the id of the incident that now holds this one's signals, if it was merged."""
+        return next((other for other in self._resolved([uid], unsaved={}) if other != uid), None)
+
+    def correlate(self, signals: Sequence[Signal], bundle_version: str) -> IncidentChanges:
+        """Add one block's signals to their incidents. The caller must `put` each grown one."""
+        changes = IncidentChanges()
+        unsaved: dict[str, Incident] = {}
+        for signal in signals:
+            own_uid = finding_uid(self._chain, signal.detector, signal.subject)
+            linked_uids = filter(None, map(self._by_key.get, signal.correlation_keys))
+            linked = self._resolved([*linked_uids, own_uid], unsaved).values()
+            survivor, *others = sorted(linked, key=_seniority) or [
+                Incident(own_uid, bundle_version)
+            ]
             for other in others:
-                home = replace(
-                    home.with_signals(other.signals), omitted=home.omitted + other.omitted
-                )
-                filing.grown.pop(other.uid, None)
-                filing.absorbed[other.uid] = self.get(other.uid) or other
-                open_files[other.uid] = Incident(other.uid, bundle_version, merged_into=home.uid)
-                self.keep(open_files[other.uid], block)
-            home = replace(home.with_signals([signal]), bundle_version=bundle_version)
-            filing.grown[home.uid] = open_files[home.uid] = home
-            self._index(signal, home.uid)
-        return filing
+                omitted = survivor.omitted + other.omitted
+                survivor = replace(survivor.with_signals(other.signals), omitted=omitted)
+                changes.grown.pop(other.uid, None)
+                changes.absorbed[other.uid] = self.get(other.uid) or other
+                unsaved[other.uid] = Incident(other.uid, bundle_version, merged_into=survivor.uid)
+                self.put(unsaved[other.uid], signal.block_number)
+            survivor = replace(survivor.with_signals([signal]), bundle_version=bundle_version)
+            changes.grown[survivor.uid] = unsaved[survivor.uid] = survivor
+            self._index(signal, survivor.uid)
+        return changes
 
-    def keep(self, incident: Incident, block: int) -> None:
-        self.incidents.put(incident.uid, incident.packed(), block)
-
-    def heir(self, uid: str) -> str | None:
-        """The incident that now holds what this one did, if it was merged."""
-        return next((heir for heir in self._current([uid], {}) if heir != uid), None)
-
-    def _current(self, uids: Iterable[str], open_files: dict[str, Incident]) -> dict[str, Incident]:
-        current = {}
+    def _resolved(self, uids: Iterable[str], unsaved: dict[str, Incident]) -> dict[str, Incident]:
+        """Return the incidents with these ids, or those that they were merged into."""
+        resolved = {}
         for uid in dict.fromkeys(uids):
-            incident = open_files.get(uid) or self.get(uid)
-            while incident and (heir := incident.merged_into):
-                incident = open_files.get(heir) or self.get(heir)
+            incident = unsaved.get(uid) or self.get(uid)
+            while incident and (survivor := incident.merged_into):
+                incident = unsaved.get(survivor) or self.get(survivor)
             if incident:
-                current[incident.uid] = incident
-        return current
+                resolved[incident.uid] = incident
+        return resolved
 
     def _index(self, signal: Signal, uid: str) -> None:
         for key in signal.correlation_keys:
             self._by_key.put(key, uid, signal.block_number)
         for suspect in signal.suspects:
-            others = (it for it in self._accusers.get(suspect) or () if it != uid)
-            self._accusers.put(
-                suspect, (*others, uid)[-_INCIDENTS_PER_SUSPECT:], signal.block_number
-            )
+            others = (other for other in self._by_suspect.get(suspect) or () if other != uid)
+            latest = (*others, uid)[-_INCIDENTS_PER_SUSPECT:]
+            self._by_suspect.put(suspect, latest, signal.block_number)
 
 
 def _seniority(incident: Incident) -> tuple[float, str]:
-    """The finding that people have known longest goes on."""
+    """In a merge, the finding that people have known longest survives."""
     return (_NEVER if incident.alerted_block is None else incident.alerted_block), incident.uid

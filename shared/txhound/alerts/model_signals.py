@@ -1,7 +1,4 @@
-"""Decides which scores are worth a person's time, and writes those up with their reasons.
-
-What one model last flagged each suspect for, so that it is not said again.
-"""
+"""Turns scores over the threshold into signals with reasons, and suppresses repeats."""
 
 from dataclasses import replace
 
@@ -24,27 +21,34 @@ from txhound.state.map import UndoableMap
 from txhound.state.store import RollbackLimit
 
 WORSE_FACTOR = 10
-"""A flag is renewed when the odds of fraud, or what is at stake, have grown by this factor."""
+"""A signal is renewed when the odds of fraud, or what is at stake, have grown by this factor."""
 
 
-class Raised(Struct, frozen=True):
+class LastSignal(Struct, frozen=True):
+    """When a model last raised a signal on a suspect, and how bad it was."""
+
     block: int
     seconds: int
     score: float
     stake: float
-    """A wallet's takings, or the number of addresses that a token has reached."""
+    """What a wallet has received, or the number of addresses that a token has reached."""
 
     def in_words(self) -> str:
         return f"It was last flagged at block {self.block}, with a score of {self.score:.4f}."
 
 
-class SignalSuppressor(UndoableMap[bytes, Raised]):
+class SignalSuppressor(UndoableMap[bytes, LastSignal]):
+    """Remembers one model's last signal on each suspect, so that it is not raised again."""
+
     def __init__(self, label_index: LabelIndex, capacity: int, limit: RollbackLimit) -> None:
-        super().__init__(bytes, Raised, capacity, limit)
+        super().__init__(bytes, LastSignal, capacity, limit)
         self._label_index = label_index
 
-    def admit(self, suspect: bytes, now: Raised) -> bool:
-        """Whether that is news. It is, once a suppression that closed the last flag has expired."""
+    def admit(self, suspect: bytes, now: LastSignal) -> bool:
+        """Record a flagged score, and return True if it should raise a signal.
+
+        It should if it is new, if it is much worse, or if a label that closed it has expired.
+        """
         before, is_cleared = self.get(suspect), self._label_index.is_cleared
         if is_cleared(suspect, now.seconds):
             return False
@@ -54,7 +58,7 @@ class SignalSuppressor(UndoableMap[bytes, Raised]):
         return True
 
 
-def _is_worse(now: Raised, before: Raised) -> bool:
+def _is_worse(now: LastSignal, before: LastSignal) -> bool:
     if now.score < before.score:
         return False
     # Odds are compared cross-multiplied, since a score can be exactly 1.
@@ -62,52 +66,56 @@ def _is_worse(now: Raised, before: Raised) -> bool:
     return surer or now.stake > WORSE_FACTOR * before.stake
 
 
-class ModelSignaller:
-    """Explaining costs far more than scoring, so only what is news gets written up."""
+class ModelSignalBuilder:
+    """Makes signals of flagged scores. Explaining is costly, so repeats are suppressed first."""
 
     def __init__(self, chain: Chain, bundle: Bundle) -> None:
-        self._chain, self.manifest = chain, bundle.manifest
+        self._chain, self._manifest = chain, bundle.manifest
         self._explainer = WalletExplainer(bundle, NETWORKS[chain].coin)
         self._token_explainer = TokenExplainer(bundle)
 
-    def wallets(
-        self, wallets: Records, scores: Scores, docket: SignalSuppressor
+    def for_wallets(
+        self, wallets: Records, scores: Scores, suppressor: SignalSuppressor
     ) -> list[ModelSignal]:
-        high = flagged_wallets(wallets, scores, self.manifest)
-        wallets, scores = wallets[high], scores.take(high)
-        if not len(news := _news(docket, wallets, scores, wallets["incoming"]["total"])):
+        is_flagged = flagged_wallets(wallets, scores, self._manifest)
+        wallets, scores = wallets[is_flagged], scores.take(is_flagged)
+        if not len(
+            admitted := _admitted(suppressor, wallets, scores, wallets["incoming"]["total"])
+        ):
             return []
-        wallets, scores = wallets[news], scores.take(news)
+        wallets, scores = wallets[admitted], scores.take(admitted)
         reasons = self._explainer.reasons(wallets)
         return [
             replace(
-                self._flag(WALLET_DETECTOR, wallet, activity_of(wallet), scores, i),
+                self._signal(WALLET_DETECTOR, wallet, activity_of(wallet), scores, i),
                 reasons=reasons[i],
                 neighbours=neighbours_of(wallet),
             )
             for i, wallet in enumerate(wallets)
         ]
 
-    def contracts(self, flagged: ScoredTokens, docket: SignalSuppressor) -> list[ModelSignal]:
+    def for_tokens(self, flagged: ScoredTokens, suppressor: SignalSuppressor) -> list[ModelSignal]:
         tokens = flagged.captured.tokens
-        if not len(news := _news(docket, tokens, flagged.scores, tokens["recipients"]["peers"])):
+        if not len(
+            admitted := _admitted(suppressor, tokens, flagged.scores, tokens["recipients"]["peers"])
+        ):
             return []
-        flagged = flagged.take(news)
+        flagged = flagged.take(admitted)
         tokens = flagged.captured.tokens
         reasons = self._token_explainer.reasons(tokens)
         return [
             replace(
-                self._flag(TOKEN_DETECTOR, token, token_activity(token), flagged.scores, i),
+                self._signal(TOKEN_DETECTOR, token, token_activity(token), flagged.scores, i),
                 reasons=reasons[i],
                 token=token_case(flagged, i),
             )
             for i, token in enumerate(tokens)
         ]
 
-    def _flag(
+    def _signal(
         self, detector: str, record: Record, activity: Activity, scores: Scores, row: int
     ) -> ModelSignal:
-        model = self.manifest if detector == WALLET_DETECTOR else self.manifest.contracts
+        model = self._manifest if detector == WALLET_DETECTOR else self._manifest.contracts
         validated = model is not None and self._chain in model.validated_chains
         caveat = f"The model was not validated on {NETWORKS[self._chain].title}."
         return ModelSignal(
@@ -122,13 +130,13 @@ class ModelSignaller:
             neighbours=(),
             block_number=int(record["last_block"]),
             block_timestamp=int(record["last_time"]),
-            bundle_version=self.manifest.version,
+            bundle_version=self._manifest.version,
         )
 
 
-def _news(
-    docket: SignalSuppressor, records: Records, scores: Scores, stakes: NDArray[np.floating]
+def _admitted(
+    suppressor: SignalSuppressor, records: Records, scores: Scores, stakes: NDArray[np.floating]
 ) -> NDArray[np.int64]:
     columns = records["last_block"], records["last_time"], scores.combined, stakes
-    moments = map(Raised, *(column.tolist() for column in columns))
-    return np.flatnonzero(list(map(docket.admit, addresses_of(records), moments)))
+    candidates = map(LastSignal, *(column.tolist() for column in columns))
+    return np.flatnonzero(list(map(suppressor.admit, addresses_of(records), candidates)))

@@ -34,17 +34,17 @@ def now_ms() -> int:
 
 
 def replay_alert(finding: Finding) -> dict[str, Any]:
-    """The alert for a finding that was just made in stored history."""
+    """Return the alert for a finding that was just raised in stored history."""
     return to_ocsf(finding, detected_at_ms=now_ms(), replay=True)
 
 
 def to_ocsf(finding: Finding, *, detected_at_ms: int, replay: bool) -> dict[str, Any]:
-    """Every such alert has the same keys, and only `metadata.processed_time` is from a clock."""
-    network, flag, cause = NETWORKS[finding.chain], finding.top_model_signal, finding.cause
-    score, text = _rounded(flag.score if flag else 0), wording.text_of(finding)
+    """Return a finding's alert. Its keys never vary, and only `processed_time` is from a clock."""
+    network, signal, cause = NETWORKS[finding.chain], finding.top_model_signal, finding.cause
+    score, text = _rounded(signal.score if signal else 0), wording.text_of(finding)
     return {
         **envelope(finding.uid, finding.revision, finding.severity, detected_at_ms, cause),
-        "confidence_score": round(score * 100) if flag else 100,
+        "confidence_score": round(score * 100) if signal else 100,
         "time": finding.block_timestamp * 1000 or detected_at_ms,
         "start_time": finding.first_timestamp * 1000,
         "message": text.message,
@@ -68,21 +68,23 @@ def to_ocsf(finding: Finding, *, detected_at_ms: int, replay: bool) -> dict[str,
             # A list, so that a new model adds no field to an index's mapping.
             "model_scores": [
                 {"model": model, "score": _rounded(value)}
-                for model, value in (flag.model_scores if flag else ())
+                for model, value in (signal.model_scores if signal else ())
             ],
             "reasons": text.reasons,
             "caveats": text.caveats,
-            "activity": _activity(flag, network),
+            "activity": _activity(signal, network),
         },
     }
 
 
 def evidence_of(finding: Finding) -> list[Evidence]:
-    """That of the gravest lead first."""
+    """Return a finding's evidence, that of its most severe signal first."""
     network, cited = NETWORKS[finding.chain], list[Evidence]()
     for signal in finding.signals:
         if isinstance(signal, ModelSignal):
-            cited += (Evidence("transfer", _asset(signal, network), it) for it in signal.transfers)
+            cited += (
+                Evidence("transfer", _asset(signal, network), flow) for flow in signal.transfers
+            )
         else:
             cited += signal.evidence
     return list(dict.fromkeys(cited))[:_MAX_EVIDENCE]
@@ -95,7 +97,7 @@ def envelope(
     detected_at_ms: int,
     cause: RevisionCause = RevisionCause.RAISED,
 ) -> dict[str, Any]:
-    """The top-level fields that every kind of alert has alike."""
+    """Return the top-level fields that all kinds of alert share."""
     is_new, is_closed = revision == 1 or cause is RevisionCause.REOPENED, cause.closes
     activity_id, activity_name = _CLOSE if is_closed else _CREATE if is_new else _UPDATE
     return {
@@ -122,7 +124,7 @@ def envelope(
 def common_unmapped(
     chain: Chain, block_number: int, revision: int, *, replay: bool
 ) -> dict[str, Any]:
-    """The fields under `unmapped` that every kind of alert has alike."""
+    """Return the fields under `unmapped` that all kinds of alert share."""
     return {
         "format_version": FORMAT_VERSION,
         "revision": revision,
@@ -148,8 +150,8 @@ def _resources(finding: Finding, network: Network) -> list[dict[str, Any]]:
             "shared_wallets": contract.shared_wallets,
             "same_creator": contract.same_creator,
         }
-        for flag in finding.model_signals
-        for contract in (flag.token.related if flag.token else ())
+        for signal in finding.model_signals
+        for contract in (signal.token.related if signal.token else ())
     }
     return [
         {
@@ -166,15 +168,15 @@ def _resources(finding: Finding, network: Network) -> list[dict[str, Any]]:
     ]
 
 
-def _asset(flag: ModelSignal | None, network: Network) -> str:
-    return flag.suspect if flag and flag.token else network.coin
+def _asset(signal: ModelSignal | None, network: Network) -> str:
+    return signal.suspect if signal and signal.token else network.coin
 
 
 def _analytic(finding: Finding) -> dict[str, Any]:
-    gravest = finding.signals[0]
-    type_id, type_name = _LEARNING if isinstance(gravest, ModelSignal) else _RULE
+    most_severe = finding.signals[0]
+    type_id, type_name = _LEARNING if isinstance(most_severe, ModelSignal) else _RULE
     return {
-        "name": gravest.detector,
+        "name": most_severe.detector,
         "type_id": type_id,
         "type": type_name,
         "version": finding.bundle_version,
@@ -204,10 +206,10 @@ def _evidence(evidence: Evidence, network: Network) -> dict[str, Any]:
     }
 
 
-def _activity(flag: ModelSignal | None, network: Network) -> dict[str, Any]:
-    activity = flag.activity if flag else _NO_ACTIVITY
+def _activity(signal: ModelSignal | None, network: Network) -> dict[str, Any]:
+    activity = signal.activity if signal else _NO_ACTIVITY
     return {
-        "asset": _asset(flag, network),
+        "asset": _asset(signal, network),
         "amount_received": decimal_coins(activity.received, _TOTAL_DIGITS),
         "amount_sent": decimal_coins(activity.sent, _TOTAL_DIGITS),
         "payments_in": activity.payments_in,

@@ -1,10 +1,10 @@
-"""How urgent a finding is. `grading` says which findings get which."""
+"""How urgent a finding is. `incident.severity_of` says which findings get which."""
 
 from enum import IntEnum
 
 
 class Severity(IntEnum):
-    """The values are OCSF's `severity_id`."""
+    """A severity, whose value is OCSF's `severity_id`."""
 
     INFORMATIONAL = 1
     LOW = 2

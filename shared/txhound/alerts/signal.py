@@ -1,6 +1,6 @@
-"""What a rule has to say about something that it saw.
+"""Signals: what a rule or a model observed, with its evidence.
 
-What a model has to say about a wallet or token that it scored over its threshold.
+Snapshots and messages hold all of these as JSON, by field name. A new field needs a default.
 """
 
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ TOKEN_DETECTOR = "contract-model"
 
 @dataclass(frozen=True)
 class CitedFlow:
-    """A payment in the native coin, or a transfer of a suspect token. Some have no hashes."""
+    """A flow that a signal cites. `value_wei` is in base units. Some sources give no hash."""
 
     transaction_hash: str | None
     block_number: int
@@ -51,7 +51,7 @@ class Activity:
 
 @dataclass(frozen=True)
 class RelatedToken:
-    """A token that shares holders with a suspect token. That is no charge against it."""
+    """A token that shares holders with a suspect token. It is not itself accused."""
 
     address: str
     weight: float
@@ -62,17 +62,17 @@ class RelatedToken:
 
 @dataclass(frozen=True)
 class TokenEvidence:
-    """Amounts here, and in the flag's activity, are in the token's base units."""
+    """What a signal shows of a suspect token. Amounts, here and in its activity, are base units."""
 
     related: tuple[RelatedToken, ...]
-    """The weightiest first."""
+    """Those with the most attention come first."""
     transfers: tuple[CitedFlow, ...]
     """Its latest withdrawal, if it has had one, and the largest of its latest and first blocks."""
 
 
 @dataclass(frozen=True)
 class ModelSignal:
-    """Snapshots hold these as JSON, so a new field needs a default."""
+    """A wallet or token that a model scored over its threshold, with the reasons."""
 
     detector: str
     suspect: str
@@ -80,9 +80,9 @@ class ModelSignal:
     score: float
     model_scores: tuple[tuple[str, float], ...]
     reasons: tuple[str, ...]
-    """Sentences, the weightiest first."""
+    """Sentences on what raised the score, the strongest first."""
     caveat: str | None
-    """Why the flag deserves less trust than usual."""
+    """Why the signal deserves less trust than usual."""
     activity: Activity
     neighbours: tuple[Neighbour, ...]
     block_number: int
@@ -91,7 +91,7 @@ class ModelSignal:
     token: TokenEvidence | None = None
     """In place of `neighbours`, when the suspect is a token contract."""
     ancestors: tuple[str, ...] = ()
-    """Who funded or created the suspect, and who that one."""
+    """Who funded or created the suspect, then who funded or created that address."""
 
     @property
     def subject(self) -> str:
@@ -107,13 +107,15 @@ class ModelSignal:
 
     @property
     def transfers(self) -> tuple[CitedFlow, ...]:
-        """Its evidence."""
+        """The flows that it cites as evidence."""
         if self.token:
             return self.token.transfers
         return tuple(neighbour.largest_transfer for neighbour in self.neighbours)
 
 
 class Role(StrEnum):
+    """The part that an address plays in a signal."""
+
     SUSPECT = "suspect"
     VICTIM = "victim"
     CONTRACT = "contract"
@@ -123,7 +125,7 @@ class Role(StrEnum):
 
 
 class AttackPhase(StrEnum):
-    """In the order in which an attack goes through them."""
+    """The steps of an attack, in order. Alerts give them as `unmapped.stages`."""
 
     FUNDING = "funding"
     PREPARATION = "preparation"
@@ -133,7 +135,7 @@ class AttackPhase(StrEnum):
 
 @dataclass(frozen=True)
 class Evidence:
-    """A transfer, or an event told as one: an approval goes from the owner to the spender."""
+    """A cited flow, or an event in the form of one: an approval goes from owner to spender."""
 
     name: str
     asset: str
@@ -142,28 +144,28 @@ class Evidence:
 
 
 class RuleSignal(Struct, frozen=True, rename={"phase": "stage", "correlation_keys": "ties"}):
-    """Snapshots and messages hold these as JSON, so a new field needs a default."""
+    """A pattern that a rule found in one block."""
 
     detector: str
     kind: str
-    """Which of its rule's patterns, such as `bait`."""
+    """Which of its rule's patterns it is, such as `bait`."""
     phase: AttackPhase | None
-    """None for what is no step of an attack, and so adds to no other signal's severity."""
+    """None if it is no step of an attack. It then raises no other signal's severity."""
     severity: Severity
-    """By itself. An Informational signal is evidence only: alone, it raises no alert."""
+    """Its severity when alone. An Informational signal only adds evidence to other signals."""
     headline: str
-    """The title of a finding in which this is the gravest, less the chain."""
+    """The finding's title, without the chain, if this is its most severe signal."""
     reason: str
     parties: tuple[tuple[str, Role], ...]
     evidence: tuple[Evidence, ...]
     block_number: int
     block_timestamp: int
     correlation_keys: tuple[str, ...]
-    """Whatever shares one of these is in the same finding. The first makes a new finding's id."""
+    """Signals that share one of these are one incident. The first makes a new finding's id."""
     listed: str | None = None
-    """The suspect on whose fraud label it rests. It falls with that label."""
+    """The suspect on whose fraud label it rests. If that label is withdrawn, so is the signal."""
     withdraws: Evidence | None = None
-    """It takes back the earlier signal of its detector that cited this first."""
+    """If set, this withdraws the same detector's earlier signal whose first evidence it is."""
 
     @property
     def subject(self) -> str:

@@ -1,4 +1,4 @@
-"""A finding in words, from shortest to fullest."""
+"""Puts a finding into words: its title, message, description, reasons and caveats."""
 
 from dataclasses import dataclass
 
@@ -25,7 +25,9 @@ _PREFACES = {
 
 
 @dataclass(frozen=True)
-class Text:
+class FindingText:
+    """A finding in words. The first three fields run from the shortest to the fullest."""
+
     title: str
     message: str
     description: str
@@ -33,17 +35,21 @@ class Text:
     caveats: list[str]
 
 
-def text_of(finding: Finding) -> Text:
-    network, leads = NETWORKS[finding.chain], finding.signals
-    title = f"{_headline(leads[0])} on {network.title}"
-    said = (reason for signal in leads for reason in _reasons(signal, is_alone=len(leads) == 1))
-    reasons = list(dict.fromkeys(said))[:_MAX_REASONS]
-    caveats = list(dict.fromkeys(flag.caveat for flag in finding.model_signals if flag.caveat))
+def text_of(finding: Finding) -> FindingText:
+    network, signals = NETWORKS[finding.chain], finding.signals
+    title = f"{_headline(signals[0])} on {network.title}"
+    stated = (
+        reason for signal in signals for reason in _reasons(signal, is_alone=len(signals) == 1)
+    )
+    reasons = list(dict.fromkeys(stated))[:_MAX_REASONS]
+    caveats = list(
+        dict.fromkeys(signal.caveat for signal in finding.model_signals if signal.caveat)
+    )
     cause = finding.cause
     preface = [_PREFACES[cause].format(finding.merged_into)] if cause in _PREFACES else []
-    watched = [f"It involves the watched address {it}." for it in finding.watched[:1]]
+    watched = [f"It involves the watched address {address}." for address in finding.watched[:1]]
     described = [*reasons[:_REASONS_DESCRIBED], *_summary(finding), *watched]
-    return Text(
+    return FindingText(
         title,
         " ".join([*preface, f"{title}.", *reasons[:1], *watched, *caveats]),
         " ".join([*preface, *described, *caveats]),
@@ -76,12 +82,12 @@ def _summary(finding: Finding) -> list[str]:
     return _totals(first, NETWORKS[finding.chain].coin) if isinstance(first, ModelSignal) else []
 
 
-def _totals(flag: ModelSignal, coin: str) -> list[str]:
-    activity = flag.activity
-    if not flag.token:
+def _totals(signal: ModelSignal, coin: str) -> list[str]:
+    activity = signal.activity
+    if not signal.token:
         received, sent = format_coins(activity.received, coin), format_coins(activity.sent, coin)
         return [f"So far it has received {received} and sent {sent}."]
     totals = [f"So far it has had {activity.payments_in:,} transfers."]
-    if related := ", ".join(contract.address for contract in flag.token.related):
+    if related := ", ".join(token.address for token in signal.token.related):
         totals.append(f"It shares holders with these tokens, the weightiest first: {related}.")
     return totals

@@ -16,8 +16,7 @@ from tests.ocsf_schema import validate_ocsf
 from tests.pipelines import a_pipeline, findings_of, scored_batch
 from txhound.alerts.alerter import Alerter
 from txhound.alerts.finding import RevisionCause, finding_uid
-from txhound.alerts.grading import grade
-from txhound.alerts.incident import MAX_SIGNALS
+from txhound.alerts.incident import MAX_SIGNALS, severity_of
 from txhound.alerts.inputs import RuleOutput
 from txhound.alerts.ocsf import to_ocsf
 from txhound.alerts.severity import Severity
@@ -95,7 +94,9 @@ def test_evidence_alone_raises_nothing_and_each_stage_then_adds_to_one_finding(a
 def test_severity_follows_the_table(flag, signals, watched, severity):
     flags = [a_flag(severity=flag)] if flag else []
 
-    assert grade(flags, [step(*it, 0) for it in signals], {an_address(watched)}) is severity
+    assert (
+        severity_of([*flags, *(step(*it, 0) for it in signals)], {an_address(watched)}) is severity
+    )
 
 
 def test_findings_that_come_to_share_a_tie_merge_into_the_older(an_alerter):

@@ -2,6 +2,7 @@ import zlib
 from dataclasses import replace
 
 import msgspec
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -138,3 +139,47 @@ def test_damage_anywhere_in_a_body_never_raises(place, junk):
     (entry,) = read([resealed(HEADER, BODY[:place] + junk + BODY[place + len(junk) :])])
 
     assert isinstance(entry, RawBlocks | Rejected)
+
+
+def body_of(*tables):
+    sink = pa.BufferOutputStream()
+    for table in tables:
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(table)
+    return bytes(sink.getvalue())
+
+
+def test_columns_and_tables_that_a_later_txhound_adds_are_passed_over():
+    transactions, *others = THREE.tables
+    wider = transactions.add_column(2, "added", [["x", "y", "z"]])
+    added = pa.table({"anything": [1]}, metadata={"txhound.table": "added"})
+
+    (entry,) = read([resealed(HEADER, body_of(wider, *others, added))])
+
+    assert entry.records == THREE
+
+
+def test_a_column_that_an_earlier_txhound_lacked_is_null():
+    records = a_chain(block=1).pay("a", "b", 1, nonce=5).records()
+    ((header, _),) = parts_of(records)
+    transactions, *others = records.tables
+
+    (entry,) = read([resealed(header, body_of(transactions.drop_columns("nonce"), *others))])
+
+    assert entry.records == with_column(records, "nonce", [None])
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda first, rest: [first.drop_columns("value"), *rest], "value is missing"),
+        (lambda first, rest: [first.append_column("nonce", first["nonce"]), *rest], "nonce is"),
+        (lambda first, rest: [first.set_column(0, "block_number", [list("abc")]), *rest], "block_"),
+        (lambda first, rest: [first, *rest[:-1]], "not Arrow IPC"),
+        (lambda first, rest: [first, *rest * 30], "64 tables or more"),
+    ],
+)
+def test_a_body_that_lacks_what_every_txhound_sends_is_rejected(change, reason):
+    (entry,) = read([resealed(HEADER, body_of(*change(THREE.tables[0], THREE.tables[1:])))])
+
+    assert reason in entry.reason

@@ -26,18 +26,21 @@ log = structlog.get_logger()
 
 
 class ModelCatalog:
+    """The latest notice of each key on the models topic."""
+
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
         self._next_offset = 0
         self._notices: dict[str, Notice] = {}
 
     def refresh(self) -> None:
-        """Raises OutageError when Kafka does not answer."""
+        """Read any new notices. Raises OutageError when Kafka does not answer."""
         if self._broker.end_offsets([(Topic.MODELS, 0)])[Topic.MODELS, 0] > self._next_offset:
             for _ in self.read_on(follow=False):
                 pass
 
     def read_on(self, *, follow: bool) -> Iterator[Notice]:
+        """Take in and yield new notices. With `follow`, wait for more for ever."""
         messages = self._broker.read(Topic.MODELS, {0: self._next_offset}, follow=follow)
         with closing(messages):
             for message in messages:
@@ -51,7 +54,7 @@ class ModelCatalog:
                 yield notice
 
     def all(self, kind: type[_Kind]) -> list[_Kind]:
-        """The oldest first."""
+        """Return the notices of one kind, the oldest first."""
         found = [notice for notice in self._notices.values() if isinstance(notice, kind)]
         return sorted(found, key=lambda notice: notice.at_ms)
 
@@ -60,12 +63,12 @@ class ModelCatalog:
         return {chain: known[chain] for chain in Chain if chain in known}
 
     def ruling(self, chain: Chain, request: str) -> DecisionNotice | None:
-        return next(
-            (r for r in self.all(DecisionNotice) if (r.chain, r.request) == (chain, request)), None
-        )
+        """Return the feature service's answer to a request, if it has given one."""
+        decisions = self.all(DecisionNotice)
+        return next((d for d in decisions if (d.chain, d.request) == (chain, request)), None)
 
     def pins(self) -> dict[str, Pin]:
-        """Every bundle that the stream has used or been offered."""
+        """Return every bundle that the stream has used or been offered, by version."""
         pins = [
             pin
             for lineup in self.lineups().values()

@@ -16,14 +16,16 @@ log = structlog.get_logger()
 
 
 class BundleFaultReporter:
+    """Reports a bundle that a service could not use, at most once a minute for each bundle."""
+
     def __init__(self, context: ServiceContext) -> None:
         self._context = context
-        self._said_at: dict[str, float] = {}
+        self._reported_at: dict[str, float] = {}
 
     def report(self, version: str, reason: str) -> None:
         metrics.BUNDLE_REFUSALS.inc()
-        if time.monotonic() > self._said_at.get(version, -math.inf) + _QUIET_SECONDS:
-            self._said_at[version] = time.monotonic()
+        if time.monotonic() > self._reported_at.get(version, -math.inf) + _QUIET_SECONDS:
+            self._reported_at[version] = time.monotonic()
             log.error("refused bundle", bundle=version, reason=reason)
             fault = FaultNotice(self._context.service, version, reason, at_ms=now_ms())
             announce(self._context.publisher, fault)

@@ -1,4 +1,4 @@
-"""What is said on the models topic. Of the notices with one key, the last stands."""
+"""The notices on the models topic. Of those with one key, the last one stands."""
 
 from typing import Any, TypeAlias
 
@@ -23,7 +23,7 @@ class _Notice(Struct, frozen=True, kw_only=True, tag_field="kind"):
 
 
 class PublishedNotice(_Notice, frozen=True, tag="published"):
-    """The bundle is whole in the store."""
+    """A bundle was published, and is whole in the store."""
 
     bundle: Pin
     author: str
@@ -34,7 +34,7 @@ class PublishedNotice(_Notice, frozen=True, tag="published"):
 
 
 class DecisionNotice(_Notice, frozen=True, tag="ruling"):
-    """The feature service's answer to a control message. It stands if that is read again."""
+    """The feature service's answer to a request. It stands if that request is read again."""
 
     chain: Chain
     request: str
@@ -47,6 +47,8 @@ class DecisionNotice(_Notice, frozen=True, tag="ruling"):
 
 
 class ScheduleNotice(_Notice, frozen=True, tag="in-force"):
+    """A chain's bundle schedule, and the bundle that is scoring it now."""
+
     chain: Chain
     lineup: BundleSchedule
     active: Version
@@ -69,6 +71,8 @@ class FaultNotice(_Notice, frozen=True, tag="fault"):
 
 
 class ComparisonNotice(_Notice, frozen=True, tag="comparison"):
+    """How a candidate in shadow compares with the active bundle so far."""
+
     chain: Chain
     active: Version
     candidate: Version
@@ -80,6 +84,8 @@ class ComparisonNotice(_Notice, frozen=True, tag="comparison"):
 
 
 class RetrainingNotice(_Notice, frozen=True, tag="retraining"):
+    """How one retraining ended."""
+
     chain: Chain
     started_at_ms: Natural
     trigger: str
@@ -88,7 +94,7 @@ class RetrainingNotice(_Notice, frozen=True, tag="retraining"):
     reason: str
     candidate: Version | None = None
     figures: dict[str, tuple[float, float]] = {}
-    """Of the current bundle, then of the candidate."""
+    """Each metric's value for the current bundle and for the candidate."""
 
     @property
     def key(self) -> str:
@@ -96,6 +102,8 @@ class RetrainingNotice(_Notice, frozen=True, tag="retraining"):
 
 
 class TrainerNotice(_Notice, frozen=True, tag="trainer"):
+    """What the trainer is doing."""
+
     chain: Chain
     doing: str
 
@@ -125,12 +133,13 @@ _NOTICE: msgspec.json.Decoder[Notice] = msgspec.json.Decoder(Notice)
 
 
 def announce(publisher: Publisher, notice: Notice) -> None:
-    """Delivery is certain only after the publisher's `flush`."""
+    """Send a notice. Its delivery is certain only after the publisher's `flush`."""
     header = _NoticeHeader(notice.__struct_config__.tag, NOTICE_VERSION)
     publisher.send(Topic.MODELS, 0, header, msgspec.json.encode(notice), key=notice.key)
 
 
 def read_notice(message: Message) -> Notice:
+    """Decode a notice, or raise BadMessageError."""
     if (version := read_header(message, _HEADER).format_version) != NOTICE_VERSION:
         raise BadMessageError(f"its format, {version}, is not one that this txhound reads")
     try:

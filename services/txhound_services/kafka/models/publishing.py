@@ -13,7 +13,10 @@ from txhound_services.kafka.publisher import Publisher
 def publish_bundle(
     bundle: Bundle, author: str, store: BundleStore, catalog: ModelCatalog, publisher: Publisher
 ) -> Pin:
-    """Safe to repeat. `catalog` is up to date."""
+    """Put a bundle in the store, then announce it. This is safe to repeat.
+
+    `catalog` must be up to date.
+    """
     pin = Pin.of(bundle.manifest)
     if not catalog.pins().get(pin.version, pin).fits(bundle.manifest):
         raise InputError(

@@ -1,10 +1,9 @@
-"""An operator's orders: which chains each is for, and the control messages that carry it."""
+"""An operator's requests to switch bundles: the chains that they are for, and how they are sent."""
 
 import secrets
 import time
 from collections.abc import Mapping, Sequence
 
-from txhound.alerts.ocsf import now_ms
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.models.manifest import Pin
@@ -26,35 +25,50 @@ _POLL_SECONDS = 0.3
 def promotions(
     lineups: Mapping[Chain, BundleSchedule], pin: Pin | None, chain: Chain | None
 ) -> dict[Chain, Pin]:
-    """With no chain: those where it is the candidate, or else all."""
+    """Return the bundle to promote on each chain.
+
+    With no `pin`, that is its candidate. With no `chain`, the chains are those on which the bundle
+    is the candidate, or else all.
+    """
     candidates = {
-        place: lineup.candidate
-        for place, lineup in lineups.items()
-        if lineup.candidate and chain in (None, place)
+        each_chain: lineup.candidate
+        for each_chain, lineup in lineups.items()
+        if lineup.candidate and chain in (None, each_chain)
     }
     if pin is None:
         if not candidates:
             raise InputError("there is no candidate in shadow: name a version")
         return candidates
-    shadowed = [place for place, held in candidates.items() if held.version == pin.version]
+    shadowed = [
+        each_chain
+        for each_chain, candidate in candidates.items()
+        if candidate.version == pin.version
+    ]
     return dict.fromkeys([chain] if chain else shadowed or Chain, pin)
 
 
 def rollbacks(lineups: Mapping[Chain, BundleSchedule], chain: Chain | None) -> dict[Chain, Pin]:
-    """With no chain: those that are on the bundle which was switched to last."""
-    asked = {place: lineup for place, lineup in lineups.items() if chain in (None, place)}
-    possible = {place: lineup for place, lineup in asked.items() if lineup.earlier}
+    """Return the bundle to go back to on each chain.
+
+    With no `chain`, the chains are those that use the bundle which was switched to last.
+    """
+    asked = {
+        each_chain: lineup for each_chain, lineup in lineups.items() if chain in (None, each_chain)
+    }
+    possible = {each_chain: lineup for each_chain, lineup in asked.items() if lineup.earlier}
     if not possible:
         raise InputError("there is no earlier bundle to go back to")
     last = max((lineup.latest for lineup in possible.values()), key=lambda switch: switch.at_ms)
     return {
-        place: lineup.earlier[-1]
-        for place, lineup in possible.items()
+        each_chain: lineup.earlier[-1]
+        for each_chain, lineup in possible.items()
         if lineup.latest.bundle.version == last.bundle.version
     }
 
 
 class BundleRequests:
+    """Makes control messages for the raw topic, sends them, and waits for the answers."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         broker = Broker(settings)
@@ -75,22 +89,24 @@ class BundleRequests:
             trail = RawTopic(self._settings, chain, OutageRetry()).trail()
             lead = 0 if cause is SwitchCause.ROLLBACK else self._settings.switch_lead_blocks
             block = (trail.last_block + 1 if trail else 0) + lead
-        return UseBundle.ordering(chain, pin, cause, block, secrets.token_hex(8), now_ms())
+        return UseBundle.of(chain, pin, cause, from_block=block, request=secrets.token_hex(8))
 
     def shadow(self, chain: Chain, pin: Pin | None) -> Shadow:
         return Shadow(pin=pin, request=secrets.token_hex(8), chain=chain)
 
     def send(
-        self, orders: Sequence[UseBundle | Shadow], wait_seconds: float
+        self, requests: Sequence[UseBundle | Shadow], wait_seconds: float
     ) -> dict[Chain, DecisionNotice | None]:
-        """None where the feature service has not answered yet. It will when it gets there."""
-        for order in orders:
-            self.publisher.send(Topic.RAW, PARTITION_OF[order.chain], order)
+        """Send requests and wait for the decisions. None is one that has not been made yet."""
+        for request in requests:
+            self.publisher.send(Topic.RAW, PARTITION_OF[request.chain], request)
         self.publisher.flush()
         deadline = time.monotonic() + wait_seconds
         while True:
             self.catalog.refresh()
-            rulings = {o.chain: self.catalog.ruling(o.chain, o.request) for o in orders}
-            if all(rulings.values()) or time.monotonic() >= deadline:
-                return rulings
+            decisions = {
+                sent.chain: self.catalog.ruling(sent.chain, sent.request) for sent in requests
+            }
+            if all(decisions.values()) or time.monotonic() >= deadline:
+                return decisions
             time.sleep(_POLL_SECONDS)

@@ -9,12 +9,14 @@ from txhound_services.kafka.outages import OutageError
 
 
 class BundleResolver:
+    """Finds the bundle that a batch names: the configured one, or one in the store."""
+
     def __init__(self, settings: Settings, configured: Bundle) -> None:
         self.configured = configured
         self._store = BundleStore(settings)
 
     def get(self, pin: Pin) -> Bundle:
-        """A missing one is an outage, as it may yet be copied in. A bad one is an InputError."""
+        """Return the bundle. A missing one raises OutageError, as it may yet be copied in."""
         if pin.fits(self.configured.manifest):
             return self.configured
         try:

@@ -1,4 +1,4 @@
-"""One chain's bundles, as the control messages in its raw partition have left them."""
+"""One chain's schedule of bundles, as the control messages in its raw partition have left it."""
 
 from typing import Annotated, Self
 
@@ -8,10 +8,12 @@ from msgspec.structs import replace
 from txhound.models.manifest import Pin, Version
 from txhound_services.kafka.raw import SwitchCause, UseBundle
 
-_REMEMBERED = 50
+_MAX_REMEMBERED = 50
 
 
 class BundleSwitch(Struct, frozen=True):
+    """A bundle that scores from a block on."""
+
     from_block: int
     bundle: Pin
     cause: SwitchCause = SwitchCause.CONFIGURED
@@ -21,63 +23,77 @@ class BundleSwitch(Struct, frozen=True):
 
 
 class BundleSchedule(Struct, frozen=True):
-    """It goes by block number, so a reorg needs no undoing here."""
+    """Which bundle scores which blocks. It goes by block number, so a reorg undoes nothing."""
 
     switches: Annotated[tuple[BundleSwitch, ...], Meta(min_length=1)]
     configured: Version
     """What the `model` setting last named."""
     shipped: bool = False
-    """That was the bundle that ships with txhound."""
+    """Whether that was the bundle that ships with txhound."""
     earlier: tuple[Pin, ...] = ()
-    """Where rollbacks lead, the last one first."""
+    """The bundles that were used before. A rollback goes to the last of them."""
     candidate: Pin | None = None
     offset: int = -1
-    """Of the last control message that was dealt with."""
+    """The offset of the last control message that was applied."""
 
     @property
     def latest(self) -> BundleSwitch:
-        """Its block may be yet to come."""
+        """The last switch, whose block may be yet to come."""
         return self.switches[-1]
 
     def at(self, block: int) -> BundleSwitch:
-        return next((s for s in reversed(self.switches) if s.from_block <= block), self.switches[0])
+        """Return the switch that is in force at a block."""
+        return next(
+            (switch for switch in reversed(self.switches) if switch.from_block <= block),
+            self.switches[0],
+        )
 
-    def is_moot(self, order: UseBundle) -> bool:
-        """Services repeat their orders after a crash, and must not undo what came between."""
-        if order.cause is SwitchCause.AUTOMATIC:
-            return self.candidate is None or self.candidate.version != order.bundle
-        is_repeat = (order.bundle, order.shipped) == (self.configured, self.shipped)
-        return order.cause is SwitchCause.CONFIGURED and is_repeat
+    def is_moot(self, request: UseBundle) -> bool:
+        """Return True for a request that was repeated after a crash, and is now stale."""
+        if request.cause is SwitchCause.AUTOMATIC:
+            return self.candidate is None or self.candidate.version != request.bundle
+        is_repeat = (request.bundle, request.shipped) == (self.configured, self.shipped)
+        return request.cause is SwitchCause.CONFIGURED and is_repeat
 
-    def after(self, order: UseBundle, next_block: int) -> Self:
-        """An order whose block has passed holds from `next_block`, and cancels those after it."""
-        cause = order.cause or (
-            SwitchCause.CONFIGURED if order.from_block is None else SwitchCause.PROMOTION
+    def after(self, request: UseBundle, next_block: int) -> Self:
+        """Return the schedule after a request, which cancels any switches later than its own.
+
+        A request whose block has passed holds from `next_block`.
+        """
+        cause = request.cause or (
+            SwitchCause.CONFIGURED if request.from_block is None else SwitchCause.PROMOTION
         )
         lineup = self
         if cause is SwitchCause.CONFIGURED:
-            lineup = replace(self, configured=order.bundle, shipped=order.shipped)
-            is_upgrade = order.shipped and self.shipped
+            lineup = replace(self, configured=request.bundle, shipped=request.shipped)
+            is_upgrade = request.shipped and self.shipped
             was_overruled = self.latest.bundle.version != self.configured
-            if order.cause and (order.bundle == self.configured or (is_upgrade and was_overruled)):
+            if request.cause and (
+                request.bundle == self.configured or (is_upgrade and was_overruled)
+            ):
                 return lineup
-        block = max(order.from_block or 0, next_block)
-        earlier = self._earlier_than(order.bundle, cause, self._before(block))
+        block = max(request.from_block or 0, next_block)
+        earlier = self._earlier_than(request.bundle, cause, self._before(block))
         # With no block it holds for all that follows in the log, also after a reorg.
-        block = 0 if order.from_block is None else block
-        switch = BundleSwitch(
-            block, order.pin, cause, order.sent_at_ms, earlier[-1] if earlier else None
+        block = 0 if request.from_block is None else block
+        added = BundleSwitch(
+            from_block=block,
+            bundle=request.pin,
+            cause=cause,
+            at_ms=request.sent_at_ms,
+            fallback=earlier[-1] if earlier else None,
         )
-        kept = [s for s in self.switches if s.from_block < block]
-        is_candidate = self.candidate is not None and self.candidate.version == order.bundle
+        kept = [switch for switch in self.switches if switch.from_block < block]
+        is_candidate = self.candidate is not None and self.candidate.version == request.bundle
         return replace(
             lineup,
-            switches=(*kept[-_REMEMBERED:], switch),
-            earlier=earlier[-_REMEMBERED:],
+            switches=(*kept[-_MAX_REMEMBERED:], added),
+            earlier=earlier[-_MAX_REMEMBERED:],
             candidate=None if is_candidate else self.candidate,
         )
 
     def shadowing(self, candidate: Pin | None) -> Self:
+        """Return the schedule with this candidate, unless that is the bundle in use."""
         is_in_use = candidate is not None and candidate.version == self.latest.bundle.version
         return self if is_in_use else replace(self, candidate=candidate)
 

@@ -15,8 +15,8 @@ FIRST = BundleSchedule((BundleSwitch(0, Pin("a")),), "a", shipped=True)
 
 
 def an_order(version, block=None, cause=SwitchCause.PROMOTION, shipped=False):
-    order = UseBundle.ordering(Chain.ETHEREUM, Pin(version), cause, block, "", block or 0)
-    return replace(order, shipped=shipped)
+    order = UseBundle.of(Chain.ETHEREUM, Pin(version), cause, from_block=block)
+    return replace(order, shipped=shipped, sent_at_ms=block or 0)
 
 
 def after(*orders, lineup=FIRST, next_block=0):

@@ -41,7 +41,7 @@ def send(stack, order):
 
 
 def promote(stack, pin, block):
-    send(stack, UseBundle.ordering(Chain.ETHEREUM, pin, SwitchCause.PROMOTION, block, "", 0))
+    send(stack, UseBundle.of(Chain.ETHEREUM, pin, SwitchCause.PROMOTION, from_block=block))
 
 
 def run_features(stack, **settings):
@@ -126,7 +126,7 @@ def test_each_kind_of_bad_bundle_is_refused_for_good_and_the_old_one_goes_on(sta
     next(stack.settings.state_dir.rglob("features.npz")).unlink()
     restarted = run_features(stack)
 
-    assert restarted.handler._switchboard.lineup.latest.bundle == Pin.of(bundle.manifest)
+    assert restarted.handler._switcher.lineup.latest.bundle == Pin.of(bundle.manifest)
     assert score_and_alert(stack) == scanned(bundle, records)
     refusals = {ruling.bundle: ruling.refusal for ruling in catalog_of(stack).all(DecisionNotice)}
     assert [pin.version for pin, why in reasons.items() if why not in refusals[pin.version]] == []
