@@ -41,7 +41,7 @@ def test_tables_maps_and_logs_all_report_their_usage(used):
     assert (usage["features"].entries, usage["features"].capacity) == (8, 8)
     assert usage["features"].evictions > 0
     assert usage["alerter.incidents"].entries == 1
-    assert usage["rules.address-poisoning.ledger"].entries == 13
+    assert usage["rules.address-poisoning.ledger"].entries == RECORDS.rows
 
 
 def test_a_rollback_that_is_too_deep_changes_no_store(used):
@@ -93,11 +93,8 @@ def test_a_record_in_a_map_can_gain_a_field_and_a_stage_can_gain_a_store(tmp_pat
 def test_a_snapshot_without_a_stage_or_with_a_malformed_store_is_refused(
     used, fixed_bundle, tmp_path, key, value, cause
 ):
-    state = {
-        name: array
-        for name, array in (used.checkpoint() | {key: value}).items()
-        if array is not None
-    }
+    changed = used.checkpoint() | {key: value}
+    state = {name: array for name, array in changed.items() if array is not None}
 
     with pytest.raises(InputError, match=cause):
         reopened(state, a_pipeline(fixed_bundle), tmp_path)

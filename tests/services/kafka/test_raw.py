@@ -166,7 +166,7 @@ def test_a_column_that_an_earlier_txhound_lacked_is_null():
 
     (entry,) = read([resealed(header, body_of(transactions.drop_columns("nonce"), *others))])
 
-    assert entry.records == with_column(records, "nonce", [None])
+    assert entry.records == with_column(records, "nonce", pa.nulls(1, pa.uint64()))
 
 
 @pytest.mark.parametrize(
