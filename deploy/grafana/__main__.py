@@ -1,4 +1,4 @@
-"""The three dashboards. `python -m deploy.grafana` writes them as the JSON that Grafana loads."""
+"""Defines the three dashboards. `python -m deploy.grafana` writes the JSON that Grafana loads."""
 
 import json
 from pathlib import Path
@@ -38,7 +38,7 @@ def increase(by: str, counter: str, over: str = "$__interval") -> str:
 
 
 def quantiles(by: str, histogram: str, only: str = "", *shares: float) -> dict[str, str]:
-    """Without the series that had no event, whose quantile is NaN."""
+    """Return queries for a histogram's quantiles, without the idle series, which give NaN."""
     buckets = rate(f"le, {by}", f"{histogram}_bucket{only}")
     return {
         f"{{{{{by}}}}} p{share * 100:.0f}": f"histogram_quantile({share}, {buckets}) > 0"
@@ -205,7 +205,7 @@ DASHBOARDS = {"pipeline.json": PIPELINE, "models.json": MODELS, "detections.json
 
 
 def rendered(board: Json) -> str:
-    """A panel to a line, which keeps a change's diff short."""
+    """Return a dashboard's JSON with one panel on each line, which keeps diffs short."""
     panels = ",\n".join(map(json.dumps, board["panels"]))
     return json.dumps(board | {"panels": []}).removesuffix("]}") + f"\n{panels}\n]}}\n"
 

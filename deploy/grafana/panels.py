@@ -1,4 +1,4 @@
-"""The few kinds of panel that the dashboards use, as Grafana's JSON."""
+"""Builds the few kinds of panel that the dashboards use, as Grafana's JSON."""
 
 from collections.abc import Mapping, Sequence
 from string import ascii_uppercase
@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 Json: TypeAlias = dict[str, Any]
 Queries: TypeAlias = Mapping[str, str]
-"""PromQL by legend."""
+"""PromQL expressions, by their legends."""
 
 _SOURCE = {"type": "prometheus", "uid": "${datasource}"}
 _COLUMNS = 24
@@ -15,7 +15,7 @@ _LATEST = {"calcs": ["lastNotNull"], "fields": "", "values": False}
 
 
 def graph(title: str, about: str, unit: str, queries: Queries, **limits: float) -> Json:
-    """`limits` gives the value at which each colour begins."""
+    """Return a time series panel. `limits` gives the value at which each colour begins."""
     panel = _panel("timeseries", title, about, unit, queries, limits)
     panel["fieldConfig"]["defaults"] |= {
         "color": {"mode": "palette-classic"},
@@ -26,7 +26,7 @@ def graph(title: str, about: str, unit: str, queries: Queries, **limits: float) 
 
 
 def counts(title: str, about: str, queries: Queries, colours: Mapping[str, str] = {}) -> Json:
-    """Stacked bars, each of one `$__interval`. `colours` are by legend."""
+    """Return a panel of stacked bars, each of one `$__interval`. `colours` are by legend."""
     panel = graph(title, about, "short", queries)
     panel["interval"] = "1m"
     style = {"drawStyle": "bars", "fillOpacity": 80, "stacking": {"mode": "normal"}}
@@ -42,7 +42,7 @@ def counts(title: str, about: str, queries: Queries, colours: Mapping[str, str] 
 
 
 def stat(title: str, about: str, unit: str, queries: Queries, **limits: float) -> Json:
-    """The value now: a series that has ended shows no old value."""
+    """Return a panel of current values. A series that has ended shows no old value."""
     panel = _panel("stat", title, about, unit, queries, limits)
     defaults = panel["fieldConfig"]["defaults"]
     defaults["decimals"] = 1 if unit == "s" else 0
@@ -61,13 +61,14 @@ def stat(title: str, about: str, unit: str, queries: Queries, **limits: float) -
 
 
 def names(title: str, about: str, queries: Queries) -> Json:
-    """Only the legends."""
+    """Return a panel that shows only the legends of its series."""
     panel = stat(title, about, "none", queries)
     panel["options"]["textMode"] = "name"
     return panel
 
 
 def states(title: str, about: str, queries: Queries, words: Mapping[int, str], good: int) -> Json:
+    """Return a panel that shows each value as a word, in green if it is `good` and else in red."""
     panel = stat(title, about, "none", queries)
     options = {
         str(value): {"text": text, "color": "green" if value == good else "red"}
@@ -79,6 +80,7 @@ def states(title: str, about: str, queries: Queries, words: Mapping[int, str], g
 
 
 def bars(title: str, about: str, unit: str, queries: Queries, **limits: float) -> Json:
+    """Return a panel of current values as horizontal bars."""
     panel = _panel("bargauge", title, about, unit, queries, limits)
     panel["fieldConfig"]["defaults"] |= {"max": 1} if unit == "percentunit" else {}
     # Without it, a lone bar has no name.
@@ -94,6 +96,7 @@ def heading(title: str) -> list[Json]:
 
 
 def choice(name: str, values: Sequence[str]) -> Json:
+    """Return a dashboard variable that selects any of `values`."""
     return {
         "type": "custom",
         "name": name,
@@ -107,7 +110,7 @@ def choice(name: str, values: Sequence[str]) -> Json:
 
 
 def dashboard(title: str, since: str, choices: list[Json], *rows: list[Json]) -> Json:
-    """The panels of a row share its width."""
+    """Return a dashboard in which the panels of each row share its width."""
     panels: list[Json] = []
     top = 0
     for row in rows:

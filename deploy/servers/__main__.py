@@ -1,4 +1,4 @@
-"""python -m deploy.servers start|stop|status"""
+"""`python -m deploy.servers start|stop|status` runs Kafka and Neo4j for development."""
 
 import json
 import shlex
@@ -8,11 +8,10 @@ from typing import Annotated
 
 import typer
 
-from deploy.servers.errors import ServerError
+from deploy.servers.java import ServerError
 from deploy.servers.kafka import Kafka
 from deploy.servers.neo4j import Neo4j
-from deploy.servers.ports import HOST
-from deploy.servers.private_files import write_private
+from deploy.servers.server import HOST, write_private
 
 DEFAULT_FOLDER = Path(".servers")
 

@@ -1,2 +1,1 @@
-class ServerError(Exception):
-    """A server cannot be fetched or started. The message says why, and holds no secret."""
+from deploy.servers.java import ServerError as ServerError

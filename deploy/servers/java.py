@@ -11,35 +11,37 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from deploy.servers.errors import ServerError
-
-OLDEST_JAVA = 17
+MIN_JAVA_VERSION = 17
 COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
 
 
+class ServerError(Exception):
+    """A server cannot be fetched or started. The message says why, and holds no secret."""
+
+
 def java_program(name: str = "java") -> str:
-    """The path of a program that comes with Java. JAVA_HOME wins over PATH, as it does in Maven."""
+    """Return the path of one of Java's programs. JAVA_HOME wins over PATH, as it does in Maven."""
     home = os.environ.get("JAVA_HOME")
     program = shutil.which(name, path=Path(home, "bin") if home else None)
     if program is None:
         place = f"under JAVA_HOME ({home})" if home else "on PATH"
-        raise ServerError(f"Java {OLDEST_JAVA} or later is needed, and no {name} is {place}")
+        raise ServerError(f"Java {MIN_JAVA_VERSION} or later is needed, and no {name} is {place}")
     return program
 
 
 def check_toolchain() -> None:
-    """Raises ServerError that names what to install."""
+    """Check for Java and Maven, and raise a ServerError that names what to install."""
     java = java_program()
     version = _major_version(java)
-    if version < OLDEST_JAVA:
+    if version < MIN_JAVA_VERSION:
         found = f"is Java {version}" if version else "reports no version"
-        raise ServerError(f"Java {OLDEST_JAVA} or later is needed, and {java} {found}")
+        raise ServerError(f"Java {MIN_JAVA_VERSION} or later is needed, and {java} {found}")
     if shutil.which("mvn") is None:
         raise ServerError("Maven is needed to fetch the servers, and no mvn is on PATH")
 
 
 def classpath(server: str) -> str:
-    """The jars that <server>.pom.xml names. Downloads them unless the user's cache has them."""
+    """Return the jars that <server>.pom.xml names, after downloading any that are not cached."""
     pom = Path(__file__).with_name(f"{server.lower()}.pom.xml")
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "txhound"
     jars = cache / f"{server.lower()}-{hashlib.sha256(pom.read_bytes()).hexdigest()[:12]}"
@@ -50,16 +52,16 @@ def classpath(server: str) -> str:
                 partial = Path(scratch, "jars")
                 options = ["-DincludeScope=runtime", f"-DoutputDirectory={partial}"]
                 command = ["mvn", "--batch-mode", "--quiet", "--file", str(pom), COPY_JARS]
-                run_to_end(f"fetch {server} with Maven", [*command, *options])
+                run_checked(f"fetch {server} with Maven", [*command, *options])
                 partial.rename(jars)
     return str(jars / "*")
 
 
-def run_to_end(
+def run_checked(
     purpose: str, command: list[str], secret: str | None = None, **variables: str
 ) -> None:
-    """Raises ServerError with the start of the program's output, less the secret, if it fails."""
-    ending = subprocess.run(
+    """Run a command. If it fails, raise ServerError with its first lines, without the secret."""
+    result = subprocess.run(
         command,
         env=os.environ | variables,
         stdin=subprocess.DEVNULL,
@@ -67,8 +69,8 @@ def run_to_end(
         text=True,
         errors="replace",
     )
-    if ending.returncode != 0:
-        output = "\n".join((ending.stdout + ending.stderr).splitlines()[:10])
+    if result.returncode != 0:
+        output = "\n".join((result.stdout + result.stderr).splitlines()[:10])
         raise ServerError(
             f"could not {purpose}:\n{output.replace(secret, '***') if secret else output}"
         )

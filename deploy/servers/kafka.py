@@ -1,4 +1,4 @@
-"""One Apache Kafka broker that is its own KRaft controller."""
+"""Runs one Apache Kafka broker that is its own KRaft controller."""
 
 import json
 import secrets
@@ -7,10 +7,15 @@ from pathlib import Path
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
-from deploy.servers.certificate import make_certificate
-from deploy.servers.ports import HOST, free_port
-from deploy.servers.private_files import password_in, write_private
-from deploy.servers.server import QUICK_COMPILER, Server
+from deploy.servers.java import java_program, run_checked
+from deploy.servers.server import (
+    HOST,
+    QUICK_COMPILER,
+    Server,
+    free_port,
+    read_or_create_password,
+    write_private,
+)
 
 SETTINGS = {
     "process.roles": "broker,controller",
@@ -35,7 +40,7 @@ LOGIN_MODULE = "org.apache.kafka.common.security.{} required {};"
 
 
 class Kafka(Server):
-    """Listens without authentication at `address`.
+    """A broker that listens without authentication at `address`.
 
     With `secure`, it also listens at `secure_address` for SASL (PLAIN or SCRAM-SHA-512) over TLS.
     SCRAM works only in a folder whose first start was secure.
@@ -66,7 +71,7 @@ class Kafka(Server):
 
     @property
     def password(self) -> str:
-        return password_in(self._password_file)
+        return read_or_create_password(self._password_file)
 
     def answers(self) -> bool:
         admin = AdminClient({"bootstrap.servers": self.address, "log_level": 0})
@@ -80,7 +85,7 @@ class Kafka(Server):
         lines = (f"{name}={_escaped(value)}\n" for name, value in self._settings().items())
         write_private(config, "".join(lines))
         if self._secure_port and not self.ca_file.exists():
-            make_certificate(self.folder / "keystore.p12", self._password_file, self.ca_file)
+            _make_certificate(self.folder / "keystore.p12", self._password_file, self.ca_file)
         if not (self.folder / "data" / "meta.properties").exists():
             self._format(config)
         return ["kafka.Kafka", str(config)]
@@ -130,5 +135,17 @@ class Kafka(Server):
 
 
 def _escaped(value: str) -> str:
-    """Java reads a properties file as Latin-1, and anything else as escaped UTF-16."""
+    """Escape a value for a properties file, which Java reads as Latin-1 with UTF-16 escapes."""
     return json.dumps(value)[1:-1]
+
+
+def _make_certificate(keystore: Path, password_file: Path, pem_file: Path) -> None:
+    """Write a key to a PKCS12 keystore, then the self-signed certificate for clients to trust."""
+    keystore.unlink(missing_ok=True)
+    keytool = [java_program("keytool"), "-alias", "server", "-keystore", str(keystore)]
+    keytool += ["-storetype", "PKCS12", "-storepass:file", str(password_file)]
+    key = ["-keyalg", "EC", "-groupname", "secp256r1", "-validity", "3650"]
+    subject = ["-dname", f"CN={HOST}", "-ext", f"SAN=ip:{HOST}"]
+    run_checked("make a TLS key", [*keytool, "-genkeypair", *key, *subject])
+    keystore.chmod(0o600)
+    run_checked("export a certificate", [*keytool, "-exportcert", "-rfc", "-file", str(pem_file)])

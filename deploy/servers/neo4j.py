@@ -1,14 +1,12 @@
-"""One Neo4j Community server that speaks Bolt only."""
+"""Runs one Neo4j Community server that speaks only Bolt."""
 
 from pathlib import Path
 
 from neo4j import GraphDatabase
 from neo4j.exceptions import AuthError, DriverError, Neo4jError
 
-from deploy.servers.errors import ServerError
-from deploy.servers.ports import HOST
-from deploy.servers.private_files import password_in
-from deploy.servers.server import Server
+from deploy.servers.java import ServerError
+from deploy.servers.server import HOST, Server, read_or_create_password
 
 SETTINGS = {
     "server.default_listen_address": HOST,
@@ -29,7 +27,7 @@ OPEN_PACKAGES = ("java.nio", "java.io", "sun.nio.ch")
 
 
 class Neo4j(Server):
-    """Its one user has a generated password, which is kept in the folder."""
+    """A Neo4j server whose one user has a generated password, which is kept in the folder."""
 
     name = "Neo4j"
     # The optimising compiler stays on: without it, writes run at less than half the speed.
@@ -47,7 +45,7 @@ class Neo4j(Server):
 
     @property
     def password(self) -> str:
-        return password_in(self._password_file)
+        return read_or_create_password(self._password_file)
 
     def answers(self) -> bool:
         try:

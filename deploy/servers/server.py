@@ -1,7 +1,9 @@
-"""The life of one Java server whose settings, data and log are in one folder."""
+"""Starts and stops a Java server on loopback, whose settings, data and log are in one folder."""
 
 import contextlib
 import json
+import secrets
+import socket
 import subprocess
 import tempfile
 import time
@@ -12,10 +14,14 @@ from typing import ClassVar, NamedTuple
 import psutil
 from filelock import FileLock
 
-from deploy.servers.errors import ServerError
-from deploy.servers.java import check_toolchain, classpath, java_program, run_to_end
-from deploy.servers.ports import HOST, free_port, is_free, is_listening
-from deploy.servers.private_files import write_private
+from deploy.servers.java import ServerError, check_toolchain, classpath, java_program, run_checked
+
+HOST = "127.0.0.1"
+
+# Below the range that systems give to outgoing connections. A port in that range can be taken
+# while its server restarts, even by a client that retries it and so connects to itself.
+_PORTS = range(20_000, 32_768)
+_handed_out: set[int] = set()
 
 START_SECONDS = 180
 STOP_SECONDS = 60
@@ -28,33 +34,30 @@ JVM_FLAGS = ("-XX:+UseSerialGC", "-XX:-UsePerfData", "-Djava.net.preferIPv4Stack
 QUICK_COMPILER = "-XX:TieredStopAtLevel=1"
 
 
-class Running(NamedTuple):
+class RunningServer(NamedTuple):
+    """The process and port of a server that is running."""
+
     process: psutil.Process
     port: int
 
 
 class Server(ABC):
-    """A later object for the same folder, in any process, finds the server and can stop it."""
+    """A server in a folder. Any other object for that folder, in any process, can stop it."""
 
     name: ClassVar[str]
     jvm_flags: ClassVar[tuple[str, ...]]
 
     def __init__(self, folder: Path, port: int | None = None) -> None:
         self.folder = folder.resolve()
+        self.log_file = self.folder / "server.log"
+        self.pid_file = self.folder / "pid.json"
+        self._marker_flag = f"-Dtxhound.server={self.folder}"
         running = self.running()
         self.port = port or (running.port if running else free_port())
         self._child: subprocess.Popen[bytes] | None = None
 
-    @property
-    def log_file(self) -> Path:
-        return self.folder / "server.log"
-
-    @property
-    def pid_file(self) -> Path:
-        return self.folder / "pid.json"
-
     def start(self, detach: bool = False) -> None:
-        """Blocks until the server answers, and launches none if it runs already.
+        """Launch the server unless it already runs, and block until it answers.
 
         A detached server outlives its terminal. Any other gets the signals that are sent to the
         caller's process group, so an interrupted test run leaves none behind.
@@ -73,7 +76,7 @@ class Server(ABC):
                 raise
 
     def check(self) -> None:
-        """Raises ServerError for what is sure to make `start` fail."""
+        """Raise ServerError for anything that is sure to make `start` fail."""
         check_toolchain()
         running = self.running()
         if running and running.port != self.port:
@@ -82,7 +85,7 @@ class Server(ABC):
             raise ServerError(f"{self.name} cannot listen on {HOST}:{self.port}: the port is taken")
 
     def stop(self) -> None:
-        """Asks the server to shut down, and kills it if it has not after STOP_SECONDS."""
+        """Ask the server to shut down, and kill it if it has not after STOP_SECONDS."""
         if running := self.running():
             with contextlib.suppress(psutil.NoSuchProcess):
                 running.process.terminate()
@@ -90,7 +93,7 @@ class Server(ABC):
         self.kill()
 
     def kill(self) -> None:
-        """Ends the server as a crash would, with SIGKILL."""
+        """End the server as a crash would, with SIGKILL."""
         if running := self.running():
             with contextlib.suppress(psutil.NoSuchProcess):
                 running.process.kill()
@@ -100,22 +103,26 @@ class Server(ABC):
             self._child.wait()
         self.pid_file.unlink(missing_ok=True)
 
-    def running(self) -> Running | None:
-        """The process in the pid file, unless it has ended or its id now belongs to another."""
+    def running(self) -> RunningServer | None:
+        """Return the process in the pid file, unless it has ended or another has taken its id."""
         try:
             record = json.loads(self.pid_file.read_text(encoding="utf-8"))
             process = psutil.Process(record["pid"])
-            return Running(process, record["port"]) if self._mark in process.cmdline() else None
+            return (
+                RunningServer(process, record["port"])
+                if self._marker_flag in process.cmdline()
+                else None
+            )
         except (FileNotFoundError, ValueError, KeyError, TypeError, psutil.Error):
             return None
 
     @abstractmethod
     def answers(self) -> bool:
-        """Whether the server serves a real request on `port`. May block for a few seconds."""
+        """Return whether the server serves a real request. It may block for a few seconds."""
 
     @abstractmethod
     def _prepare(self) -> list[str]:
-        """Writes what the server needs into the folder. Returns its main class and arguments."""
+        """Write what the server needs into the folder, and return its main class and arguments."""
 
     def _run_tool(
         self, purpose: str, arguments: list[str], secret: str | None, **variables: str
@@ -124,17 +131,13 @@ class Server(ABC):
         with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=self.folder) as file:
             file.write("\n".join(json.dumps(word, ensure_ascii=False) for word in arguments))
             file.flush()
-            run_to_end(purpose, self._java(QUICK_COMPILER, f"@{file.name}"), secret, **variables)
-
-    @property
-    def _mark(self) -> str:
-        return f"-Dtxhound.server={self.folder}"
+            run_checked(purpose, self._java(QUICK_COMPILER, f"@{file.name}"), secret, **variables)
 
     def _java(self, *arguments: str) -> list[str]:
         return [java_program(), *JVM_FLAGS, "-cp", classpath(self.name), *arguments]
 
     def _launch(self, detach: bool) -> None:
-        command = self._java(self._mark, *self.jvm_flags, *self._prepare())
+        command = self._java(self._marker_flag, *self.jvm_flags, *self._prepare())
         with self.log_file.open("wb") as log:
             self._child = subprocess.Popen(
                 command,
@@ -167,3 +170,43 @@ def _wait_until_ended(process: psutil.Process) -> None:
             if process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1:
                 return
             time.sleep(POLL_SECONDS)
+
+
+def free_port() -> int:
+    """Return a port that is free now, and that no earlier call in this process returned."""
+    while True:
+        port = secrets.choice(_PORTS)
+        if port not in _handed_out and is_free(port):
+            _handed_out.add(port)
+            return port
+
+
+def is_free(port: int) -> bool:
+    with socket.socket() as probe:
+        # As the servers do, so that the closed connections of an earlier run do not count.
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind((HOST, port))
+        except OSError:
+            return False
+    return True
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
+
+
+def write_private(path: Path, text: str) -> None:
+    """Write a file atomically, so that only its owner can read it."""
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, delete=False) as draft:
+        draft.write(text)
+    Path(draft.name).replace(path)
+
+
+def read_or_create_password(path: Path) -> str:
+    """Return the password in a file, and generate it the first time."""
+    if not path.exists():
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_private(path, secrets.token_hex(16))
+    return path.read_text(encoding="utf-8").strip()

@@ -13,7 +13,7 @@ from neo4j import GraphDatabase
 
 from deploy.servers.kafka import Kafka
 from deploy.servers.neo4j import Neo4j
-from deploy.servers.ports import free_port, is_free
+from deploy.servers.server import free_port, is_free
 from tests import ROOT
 from tests.servers import require_java_and_maven
 from txhound.settings import load_settings
@@ -67,6 +67,7 @@ def first_value(settings, topic):
         return consumer.poll(60).value()
 
 
+@pytest.mark.server
 def test_start_writes_settings_that_reach_the_same_data_after_a_stop(servers, folder):
     require_java_and_maven()
     config = folder / "txhound.toml"
@@ -110,6 +111,7 @@ def test_stop_spares_a_process_that_took_over_a_stale_pid(servers, folder):
     assert not stale.exists()
 
 
+@pytest.mark.server
 def test_a_taken_port_is_named_before_either_server_starts(servers, folder):
     require_java_and_maven()
     port = servers.ports["neo4j"]
@@ -122,6 +124,7 @@ def test_a_taken_port_is_named_before_either_server_starts(servers, folder):
     assert not folder.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("java_version", "complaint"),
     [

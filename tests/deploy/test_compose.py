@@ -17,6 +17,8 @@ from tests import ROOT
 from tests.servers import require_program
 from txhound.settings import Settings, load_settings
 
+pytestmark = pytest.mark.server
+
 PASSWORD = "chosen-by-the-operator"
 STAGES = ("features", "scorer", "alerter", "graph", "forwarder", "trainer")
 LONG_RUNNING = ("kafka", "neo4j", "prometheus", "grafana", "follow", "scorer-gpu", *STAGES)

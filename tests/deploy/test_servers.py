@@ -7,6 +7,8 @@ from confluent_kafka.admin import AdminClient
 from neo4j import GraphDatabase
 from neo4j.exceptions import AuthError
 
+pytestmark = pytest.mark.server
+
 
 @pytest.fixture(params=["kafka", "neo4j"])
 def server(request):

@@ -1,1 +1,1 @@
-"""The forwarder: alerts from their topic to the tools that a security team watches."""
+"""The forwarder, which sends alerts from their topic to the tools that a security team watches."""

@@ -1,17 +1,24 @@
-"""An alert as the forwarder sees it: any OCSF finding, of which it needs only a few fields."""
+"""The alerts that the forwarder sends: those from the topic, and a few of its own.
+
+Its own (a test, a heartbeat, a refusal) are OCSF findings too, so every receiver accepts them.
+"""
 
 import hashlib
+import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
 import msgspec
 from msgspec import Meta, Struct
 
+from txhound.alerts.ocsf import FORMAT_VERSION, envelope, now_ms
 from txhound.alerts.severity import Severity
 from txhound.errors import short_error
 from txhound_services.kafka.messages import BadMessageError
 
 _CLOSE = 3
+_MAX_IDS_SHOWN = 10
 _YEAR_9999_MS = 253_370_764_800_000
 
 # An id goes into an HTTP header.
@@ -37,7 +44,9 @@ class _Unmapped(Struct, frozen=True):
     stages: tuple[str, ...] = ()
 
 
-class Resource(Struct, frozen=True):
+class AlertResource(Struct, frozen=True):
+    """An address that an alert names, with its roles in `labels`."""
+
     uid: str = ""
     labels: tuple[str, ...] = ()
     data: Any = None
@@ -47,18 +56,20 @@ class _Url(Struct, frozen=True):
     url_string: str = ""
 
 
-class _Evidence(Struct, frozen=True):
+class _EvidenceLink(Struct, frozen=True):
     url: _Url | None = None
 
 
-class Fields(Struct, frozen=True):
+class AlertFields(Struct, frozen=True):
+    """The few fields of an OCSF finding that the forwarder reads."""
+
     activity_id: int
     severity_id: int
     time: _Milliseconds
     metadata: _Metadata
     finding_info: _FindingInfo
-    resources: tuple[Resource, ...] = ()
-    evidences: tuple[_Evidence, ...] = ()
+    resources: tuple[AlertResource, ...] = ()
+    evidences: tuple[_EvidenceLink, ...] = ()
     unmapped: _Unmapped = _Unmapped()
 
     @property
@@ -67,31 +78,34 @@ class Fields(Struct, frozen=True):
 
     @property
     def raised_ms(self) -> int:
-        """When this revision was made. `time` is a block's, and a closure may come days later."""
+        """Return when this revision was made, which may be days after its block's `time`."""
         return self.metadata.processed_time or self.time
 
     @property
-    def gist(self) -> bytes:
-        """A revision is notable if this differs from that of the last one sent."""
-        # The first evidence is of the gravest lead, and the latest among equals: a new victim.
-        gravest = self.evidences[:1] if self.severity_id >= Severity.HIGH else ()
+    def digest(self) -> bytes:
+        """Return a hash of the fields whose change makes a revision notable. It is stored."""
+        # The first evidence is of the latest most severe signal, so a new victim changes it.
+        top_evidence = self.evidences[:1] if self.severity_id >= Severity.HIGH else ()
         detectors = sorted(self.finding_info.types)
-        parts = self.is_closure, self.severity_id, detectors, self.unmapped.stages, gravest
+        parts = self.is_closure, self.severity_id, detectors, self.unmapped.stages, top_evidence
         return hashlib.blake2b(msgspec.json.encode(parts), digest_size=16).digest()
 
 
 @dataclass(frozen=True)
 class ForwardedAlert:
+    """An OCSF finding, with the fields that the forwarder reads already validated."""
+
     document: dict[str, Any]
-    """The whole alert, which is what gets sent."""
-    fields: Fields
+    """The whole alert, which is sent unchanged."""
+    fields: AlertFields
 
     @classmethod
     def of(cls, document: dict[str, Any]) -> Self:
-        return cls(document, msgspec.convert(document, Fields))
+        return cls(document, msgspec.convert(document, AlertFields))
 
     @classmethod
     def decode(cls, body: bytes) -> Self:
+        """Parse a message of the alerts topic, or raise BadMessageError."""
         try:
             return cls.of(msgspec.json.decode(body, type=dict[str, Any]))
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
@@ -104,3 +118,42 @@ class ForwardedAlert:
     @property
     def finding_uid(self) -> str:
         return self.fields.finding_info.uid
+
+
+def trial(stream: str, severity: Severity) -> ForwardedAlert:
+    """Return the alert that `txhound send-test` sends."""
+    title = f"Test alert from the txhound stream {stream}"
+    return _own_alert("forwarder-test", str(uuid.uuid4()), title, "Nothing was detected.", severity)
+
+
+def heartbeat_alert(stream: str, due_ms: int) -> ForwardedAlert:
+    """Return an alert that says the forwarder is running. Its id is the same for one period."""
+    title = f"The forwarder of the txhound stream {stream} is running"
+    return _own_alert("forwarder-heartbeat", f"{stream}:{due_ms}", title, "This is its heartbeat.")
+
+
+def refusal_alert(stream: str, alerts: Sequence[ForwardedAlert]) -> ForwardedAlert:
+    """Return an alert that lists refused alerts, by id only, so that it is not refused too."""
+    title = f"Alerts from the txhound stream {stream} were refused here: {len(alerts)}"
+    uids = [alert.uid for alert in alerts]
+    shown = ", ".join(uids[:_MAX_IDS_SHOWN]) + (" and more" if uids[_MAX_IDS_SHOWN:] else "")
+    text = f"They are kept in the stream's dead letters: {shown}."
+    return _own_alert("forwarder-refusal", " ".join([stream, *uids]), title, text)
+
+
+def _own_alert(
+    kind: str, subject: str, title: str, text: str, severity: Severity = Severity.INFORMATIONAL
+) -> ForwardedAlert:
+    uid, time_ms = str(uuid.uuid5(uuid.NAMESPACE_URL, f"txhound:{kind}:{subject}")), now_ms()
+    return ForwardedAlert.of(
+        {
+            **envelope(uid, 1, severity, time_ms),
+            "is_alert": kind == "forwarder-test",
+            "time": time_ms,
+            "message": f"{title}. {text}",
+            "finding_info": {"uid": uid, "title": title, "desc": text, "types": [kind]},
+            "resources": [],
+            "evidences": [],
+            "unmapped": {"format_version": FORMAT_VERSION, "revision": 1, "replay": False},
+        }
+    )

@@ -1,4 +1,4 @@
-"""OCSF alerts as Alert nodes that name addresses."""
+"""Writes OCSF alerts as Alert nodes, each linked to the addresses that it names."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ from txhound.alerts.severity import Severity
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound_services.graph.connection import Statement
-from txhound_services.graph.removal import DELETE_IF_BARE
+from txhound_services.graph.removal import DELETE_IF_UNUSED
 
 _CLOSE = 3
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -38,7 +38,7 @@ CALL (f, row) {{
 WITH collect(named_before) AS lists
 UNWIND lists AS list
 UNWIND list AS a
-{DELETE_IF_BARE}
+{DELETE_IF_UNUSED}
 """
 
 
@@ -46,19 +46,19 @@ class _Analytic(Struct, frozen=True):
     version: str | None = None
 
 
-class _FindingInfo(Struct, frozen=True):
+class _NodeFindingInfo(Struct, frozen=True):
     uid: Annotated[str, Meta(min_length=1, max_length=256)]
     title: str
     types: list[str]
     analytic: _Analytic = _Analytic()
 
 
-class _Resource(Struct, frozen=True):
+class _NodeResource(Struct, frozen=True):
     uid: Annotated[str, Meta(pattern=r"\A0x[0-9a-f]{40}\Z")]
     labels: Annotated[list[str], Meta(min_length=1)]
 
 
-class _Unmapped(Struct, frozen=True):
+class _NodeUnmapped(Struct, frozen=True):
     format_version: Annotated[int, Meta(ge=1, le=FORMAT_VERSION)]
     revision: _Count
     replay: bool
@@ -76,16 +76,19 @@ class AlertNode(Struct, frozen=True):
     activity_id: int
     severity_id: Severity
     time: Annotated[int, Meta(ge=0, lt=_YEAR_10000_MS)]
-    finding_info: _FindingInfo
-    resources: list[_Resource]
-    unmapped: _Unmapped
+    finding_info: _NodeFindingInfo
+    resources: list[_NodeResource]
+    unmapped: _NodeUnmapped
 
 
 def latest_by_chain(documents: Sequence[Mapping[str, Any]]) -> dict[Chain, list[AlertNode]]:
-    """The highest revision of each finding. Raises InputError if any is not a txhound alert."""
+    """Return each finding's highest revision. Raises InputError if any is not a txhound alert."""
     try:
         # Through JSON, which also refuses text that the driver could not encode.
-        alerts = [msgspec.json.decode(msgspec.json.encode(d), type=AlertNode) for d in documents]
+        alerts = [
+            msgspec.json.decode(msgspec.json.encode(document), type=AlertNode)
+            for document in documents
+        ]
     except (msgspec.MsgspecError, TypeError, ValueError, RecursionError) as error:
         raise InputError(f"not a txhound alert: {error}") from error
     latest: defaultdict[Chain, dict[str, AlertNode]] = defaultdict(dict)
@@ -95,6 +98,7 @@ def latest_by_chain(documents: Sequence[Mapping[str, Any]]) -> dict[Chain, list[
 
 
 def write_alerts(alerts: Sequence[AlertNode]) -> Statement:
+    """Return the statement that writes these alerts, unless a later revision is stored."""
     rows = [{"alert": _properties(alert), "names": _names(alert)} for alert in alerts]
     return Statement(_WRITE, {"rows": rows})
 
@@ -119,4 +123,6 @@ def _properties(alert: AlertNode) -> dict[str, object]:
 
 
 def _names(alert: AlertNode) -> list[tuple[str, str]]:
-    return sorted({(party.uid, role) for party in alert.resources for role in party.labels})
+    return sorted(
+        {(resource.uid, role) for resource in alert.resources for role in resource.labels}
+    )

@@ -1,4 +1,4 @@
-"""Transactions on Neo4j that end soon, whatever becomes of the server or the network."""
+"""Runs Neo4j transactions that end in bounded time, whatever becomes of the server or network."""
 
 import asyncio
 import threading
@@ -14,15 +14,15 @@ from neo4j.exceptions import AuthError, ClientError, ConfigurationError, DriverE
 from txhound.errors import InputError
 from txhound.settings import Settings
 
-Row = dict[str, Any]
+CypherRow = dict[str, Any]
 _T = TypeVar("_T")
 
-_SILENCE_SECONDS = 4
+_NO_ANSWER_SECONDS = 4
 _PROBE_EVERY_SECONDS = 1
 _WRITE_SECONDS = 30
 _READ_SECONDS = 300
 # Neo4j files these under client errors, though the same transaction may succeed next time.
-_PASSING = (
+_TRANSIENT_CODES = (
     "Neo.ClientError.Transaction.LockClientStopped",
     "Neo.ClientError.Transaction.Terminated",
     "Neo.ClientError.Transaction.TransactionTimedOut",
@@ -31,20 +31,23 @@ _PASSING = (
 
 
 class GraphUnavailableError(Exception):
-    """An outage or a transient error. The same call may be made again."""
+    """Neo4j is down, or gave a transient error. The same call may be made again."""
 
 
 @dataclass(frozen=True)
 class Statement:
+    """A Cypher statement with its parameters."""
+
     cypher: str
     parameters: Mapping[str, object] = field(default_factory=dict)
 
 
-class Connection:
-    """Never retries. Raises GraphUnavailableError, or InputError for settings that Neo4j refuses.
+class GraphConnection:
+    """A blocking connection to Neo4j that never retries.
 
-    The blocking driver has no read timeout of its own, and waits minutes on a silent socket.
-    The asynchronous one can be cancelled, so that one runs here, on a private thread.
+    It raises GraphUnavailableError, or InputError for settings that Neo4j refuses. The blocking
+    driver has no read timeout, and waits minutes on a silent socket. The asynchronous one can be
+    cancelled, so that one runs here, on a private thread.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -59,8 +62,8 @@ class Connection:
             self._driver = AsyncGraphDatabase.driver(
                 settings.neo4j_uri,
                 auth=(settings.neo4j_username, settings.neo4j_password.get_secret_value()),
-                connection_timeout=_SILENCE_SECONDS,
-                connection_acquisition_timeout=_SILENCE_SECONDS,
+                connection_timeout=_NO_ANSWER_SECONDS,
+                connection_acquisition_timeout=_NO_ANSWER_SECONDS,
                 liveness_check_timeout=_PROBE_EVERY_SECONDS,
                 notifications_min_severity=NotificationMinimumSeverity.OFF,
                 telemetry_disabled=True,
@@ -71,18 +74,18 @@ class Connection:
         self._thread = threading.Thread(target=self._loop.run_forever, name="neo4j", daemon=True)
         self._thread.start()
 
-    def read(self, statement: Statement) -> list[Row]:
+    def read(self, statement: Statement) -> list[CypherRow]:
         return self._transact((statement,), READ_ACCESS, _READ_SECONDS)
 
-    def write(self, *statements: Statement) -> list[Row]:
-        """All in one transaction. Returns the rows of the last."""
+    def write(self, *statements: Statement) -> list[CypherRow]:
+        """Run the statements in one transaction, and return the rows of the last."""
         return self._transact(statements, WRITE_ACCESS, _WRITE_SECONDS)
 
     def close(self) -> None:
         if self._loop.is_closed():
             return
         with suppress(TimeoutError):
-            self._wait(asyncio.wait_for(self._driver.close(), _SILENCE_SECONDS))
+            self._wait(asyncio.wait_for(self._driver.close(), _NO_ANSWER_SECONDS))
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
@@ -90,13 +93,17 @@ class Connection:
     def _wait(self, work: Coroutine[Any, Any, _T]) -> _T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
-    def _transact(self, statements: tuple[Statement, ...], access: str, seconds: int) -> list[Row]:
+    def _transact(
+        self, statements: tuple[Statement, ...], access: str, seconds: int
+    ) -> list[CypherRow]:
         place = f"Neo4j at {self._settings.neo4j_uri}"
         try:
-            return self._wait(self._watched(self._run(statements, access, seconds), seconds))
+            return self._wait(
+                self._run_while_alive(self._run(statements, access, seconds), seconds)
+            )
         except ClientError as error:
             code = error.code or ""
-            if error.is_retryable() or code.startswith(_PASSING):
+            if error.is_retryable() or code.startswith(_TRANSIENT_CODES):
                 raise GraphUnavailableError(f"{place} gave up a transaction: {code}") from error
             if isinstance(error, AuthError) or ".Security." in code:
                 raise InputError(
@@ -117,11 +124,13 @@ class Connection:
             cause = str(error).partition("\n")[0].rstrip(":")
             raise GraphUnavailableError(f"{place} cannot be reached: {cause}") from error
 
-    async def _watched(self, work: Coroutine[Any, Any, list[Row]], seconds: int) -> list[Row]:
-        """A slow transaction may go on while the server still answers on another connection."""
+    async def _run_while_alive(
+        self, work: Coroutine[Any, Any, list[CypherRow]], seconds: int
+    ) -> list[CypherRow]:
+        """Let a slow transaction go on while the server still answers on another connection."""
         task = asyncio.create_task(work)
         try:
-            async with asyncio.timeout(seconds + _SILENCE_SECONDS):
+            async with asyncio.timeout(seconds + _NO_ANSWER_SECONDS):
                 while not (await asyncio.wait([task], timeout=_PROBE_EVERY_SECONDS))[0]:
                     await self._probe(task)
             return task.result()
@@ -129,14 +138,16 @@ class Connection:
             task.cancel()
             await asyncio.gather(task, return_exceptions=True)
 
-    async def _probe(self, task: asyncio.Task[list[Row]]) -> None:
+    async def _probe(self, task: asyncio.Task[list[CypherRow]]) -> None:
         try:
-            await asyncio.wait_for(self._driver.verify_connectivity(), _SILENCE_SECONDS)
+            await asyncio.wait_for(self._driver.verify_connectivity(), _NO_ANSWER_SECONDS)
         except (DriverError, Neo4jError, OSError):
             if not task.done():
                 raise
 
-    async def _run(self, statements: tuple[Statement, ...], access: str, seconds: int) -> list[Row]:
+    async def _run(
+        self, statements: tuple[Statement, ...], access: str, seconds: int
+    ) -> list[CypherRow]:
         database = self._settings.neo4j_database
         async with (
             self._driver.session(database=database, default_access_mode=access) as session,

@@ -1,14 +1,14 @@
-"""The statements that take things out of the graph, for reorgs and for retention.
+"""The statements that remove things from the graph, for reorgs and for retention.
 
-Each removes at most $limit things and says how many. An address that is left with nothing goes in
-the same transaction, so that a removal which is cut off strands none.
+Each removes at most $limit things and returns how many. An address that is left with nothing is
+deleted in the same transaction, so that an interrupted removal leaves no such address behind.
 """
 
 from dataclasses import dataclass
 
 # Follows a clause that binds `a`. Blocks, scores and alerts arrive and are reverted apart, and each
 # can show that an address is a contract, so it stays one until none of them does.
-DELETE_IF_BARE = """
+DELETE_IF_UNUSED = """
 WITH DISTINCT a
 CALL (a) {
   WITH a WHERE a:Contract AND a.contract_block IS NULL AND a.contract_score IS NULL
@@ -28,7 +28,7 @@ WHERE t.block > $block AND t.id IS NOT NULL
 """
 _OLDEST_FIRST = "WITH t ORDER BY t.stream, t.chain, t.block LIMIT $limit"
 _SWEEP = f"""
-CALL (touched) {{ UNWIND touched AS a {DELETE_IF_BARE} }}
+CALL (touched) {{ UNWIND touched AS a {DELETE_IF_UNUSED} }}
 RETURN removed
 """
 _DELETE_RELATIONSHIPS = f"""
@@ -41,13 +41,15 @@ WITH count(*) AS removed, collect(sender) + collect(recipient) AS touched
 
 @dataclass(frozen=True)
 class ScoreRemoval:
+    """The statements that remove one kind of score: a wallet's or a token's."""
+
     revert: str
     any_expired: str
     prune: str
 
 
 def _score_removal(score: str, forget_links: str) -> ScoreRemoval:
-    """`forget_links` follows a clause that binds `a`, and binds `related`."""
+    """Build them for a property. `forget_links` is Cypher that is given `a` and binds `related`."""
     match = f"""
     MATCH (a:Address {{stream: $stream, chain: $chain}})
     USING INDEX a:Address(stream, chain, {score}_block)
@@ -86,15 +88,15 @@ REMOVE p.newest_block, p.newest_time
 WITH p WHERE p.pruned_block > $block
 SET p.pruned_block = $block
 """
-REVERT_TRANSFERS = f"{_TRANSFERS} WITH t LIMIT $limit {_DELETE_RELATIONSHIPS}"
-REVERT_DEPLOYMENTS = f"""
+_REVERT_TRANSFERS = f"{_TRANSFERS} WITH t LIMIT $limit {_DELETE_RELATIONSHIPS}"
+_REVERT_DEPLOYMENTS = f"""
 MATCH ()-[t:DEPLOYED {{stream: $stream, chain: $chain}}]->()
 USING INDEX t:DEPLOYED(stream, chain, block)
 WHERE t.block > $block
 WITH t LIMIT $limit
 {_DELETE_RELATIONSHIPS}
 """
-REVERT_CONTRACTS = f"""
+_REVERT_CONTRACTS = f"""
 MATCH (a:Contract {{stream: $stream, chain: $chain}})
 USING INDEX a:Contract(stream, chain, contract_block)
 WHERE a.contract_block > $block
@@ -103,7 +105,8 @@ REMOVE a.contract_block
 WITH count(*) AS removed, collect(a) AS touched
 {_SWEEP}
 """
-# Scores arrive out of order, so a revert is kept, to bar those of the old fork that are still due.
+REVERT_BLOCKS = (_REVERT_TRANSFERS, _REVERT_DEPLOYMENTS, _REVERT_CONTRACTS)
+# Scores arrive out of order, so a revert is stored, to reject late scores of the old fork.
 NOTE_REVERT = "MERGE (:Revert {stream: $stream, chain: $chain, sequence: $sequence, block: $block})"
 
 OLDEST_TRANSFER = f"{_TRANSFERS} {_OLDEST_FIRST} RETURN t.time.epochSeconds AS timestamp"

@@ -1,19 +1,19 @@
 """The constraints, indexes and version of the stored format."""
 
 from txhound.errors import InputError
-from txhound_services.graph.connection import Connection, Statement
+from txhound_services.graph.connection import GraphConnection, Statement
 
 FORMAT_VERSION = 1
 
 # Every key starts with the stream and the chain, so that one seek finds all of either.
-_RULES = {
+_DEFINITIONS = {
     "txhound_stream": "CONSTRAINT {} FOR (s:Stream) REQUIRE s.stream IS UNIQUE",
     "txhound_progress": "CONSTRAINT {} FOR (p:Progress) REQUIRE (p.stream, p.chain) IS UNIQUE",
     "txhound_address": (
         "CONSTRAINT {} FOR (a:Address) REQUIRE (a.stream, a.chain, a.address) IS UNIQUE"
     ),
     "txhound_alert": "CONSTRAINT {} FOR (f:Alert) REQUIRE (f.stream, f.chain, f.uid) IS UNIQUE",
-    # A constraint here would double the cost of a write. Writers take turns instead.
+    # A constraint here would double the cost of a write. Writers take a lock instead.
     "txhound_transfer": "INDEX {} FOR ()-[t:TRANSFER]-() ON (t.stream, t.chain, t.block, t.id)",
     "txhound_contract": "INDEX {} FOR (c:Contract) ON (c.stream, c.chain, c.contract_block)",
     "txhound_deployment": "INDEX {} FOR ()-[d:DEPLOYED]-() ON (d.stream, d.chain, d.block)",
@@ -25,8 +25,8 @@ _RULES = {
 }
 
 
-def check_format(connection: Connection, stream: str) -> None:
-    """Raises InputError if a newer release wrote this stream's graph."""
+def check_format(connection: GraphConnection, stream: str) -> None:
+    """Raise InputError if a newer release wrote this stream's graph."""
     query = "MATCH (s:Stream {stream: $stream}) RETURN s.format_version AS version"
     for row in connection.read(Statement(query, {"stream": stream})):
         if row["version"] > FORMAT_VERSION:
@@ -36,17 +36,18 @@ def check_format(connection: Connection, stream: str) -> None:
             )
 
 
-def install(connection: Connection, stream: str) -> None:
+def install(connection: GraphConnection, stream: str) -> None:
+    """Create the missing constraints and indexes, wait for them, and record the format version."""
     check_format(connection, stream)
     present = {
         (kind, row["name"])
         for kind in ("CONSTRAINT", "INDEX")
         for row in connection.read(Statement(f"SHOW {kind} YIELD name"))
     }
-    for name, rule in _RULES.items():
-        if (rule.split()[0], name) not in present:
-            connection.write(Statement("CREATE " + rule.format(f"{name} IF NOT EXISTS")))
-    for name in _RULES:
+    for name, definition in _DEFINITIONS.items():
+        if (definition.split()[0], name) not in present:
+            connection.write(Statement("CREATE " + definition.format(f"{name} IF NOT EXISTS")))
+    for name in _DEFINITIONS:
         connection.read(Statement("CALL db.awaitIndex($name, 300)", {"name": name}))
     connection.write(
         Statement(

@@ -1,4 +1,4 @@
-"""Each wallet's and token's latest score. A token's links come and go with its score."""
+"""Writes each wallet's and token's latest score. A token's links are replaced with its score."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from txhound.alerts.signal import RelatedToken
 from txhound.chain.addresses import to_hex
 from txhound.chain.columns import Records
-from txhound_services.graph.removal import DELETE_IF_BARE
+from txhound_services.graph.removal import DELETE_IF_UNUSED
 
 # Weights arrive as float32, whose further digits are noise.
 _WEIGHT_PLACES = 6
@@ -45,12 +45,14 @@ CALL (t, row) {{
 WITH collect(related_before) AS lists
 UNWIND lists AS list
 UNWIND list AS a
-{DELETE_IF_BARE}
+{DELETE_IF_UNUSED}
 """
 
 
 @dataclass(frozen=True)
 class TokenScore:
+    """A token's score at a block, with the related tokens that contributed to it."""
+
     address: str
     block: int
     score: float
@@ -58,18 +60,18 @@ class TokenScore:
 
 
 def token_scores_in(token_scores: Records) -> list[TokenScore]:
-    """From a batch of the scores topic."""
+    """Convert the token scores in a batch of the scores topic."""
     return [
         TokenScore(
-            to_hex(token["address"].tobytes()),
-            int(token["block"]),
-            float(token["score"]),
-            tuple(
+            address=to_hex(token["address"].tobytes()),
+            block=int(token["block"]),
+            score=float(token["score"]),
+            related=tuple(
                 RelatedToken(
-                    to_hex(link["address"].tobytes()),
-                    round(float(link["weight"]), _WEIGHT_PLACES),
-                    int(link["shared"]),
-                    bool(link["same_creator"]),
+                    address=to_hex(link["address"].tobytes()),
+                    weight=round(float(link["weight"]), _WEIGHT_PLACES),
+                    shared_wallets=int(link["shared"]),
+                    same_creator=bool(link["same_creator"]),
                 )
                 for link in token["related"]
                 if link["shared"]
@@ -80,7 +82,7 @@ def token_scores_in(token_scores: Records) -> list[TokenScore]:
 
 
 def token_rows(scores: Sequence[TokenScore]) -> list[list[object]]:
-    """The last of each token."""
+    """Return the `$rows` for `SCORE_TOKENS`: the last score of each token."""
     return [
         [
             token.address,

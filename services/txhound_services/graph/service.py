@@ -1,7 +1,7 @@
-"""`txhound serve graph`: transfers, scores and alerts into Neo4j, off the scoring path.
+"""`txhound serve graph`: writes transfers, scores and alerts into Neo4j, off the scoring path.
 
-Raw and scores messages that cannot be read are passed over here, since the feature service and
-the alerter send them to dead letters.
+Raw and scores messages that cannot be read are skipped here, since the feature service and the
+alerter send them to dead letters.
 """
 
 import time
@@ -19,8 +19,9 @@ from txhound.errors import InputError, short_error
 from txhound.settings import Settings
 from txhound.state.store import BEFORE_GENESIS
 from txhound_services.graph.alerts import latest_by_chain
+from txhound_services.graph.connection import GraphUnavailableError
 from txhound_services.graph.scores import token_scores_in
-from txhound_services.graph.store import ROWS_PER_TRANSACTION, GraphStore, GraphUnavailableError
+from txhound_services.graph.store import ROWS_PER_TRANSACTION, GraphStore
 from txhound_services.kafka.batches import BatchHeader, RevertHeader, read_batch_header
 from txhound_services.kafka.bodies import decode_scores
 from txhound_services.kafka.messages import BadMessageError, Message
@@ -36,6 +37,8 @@ _PRUNE_SECONDS = 10
 
 
 class GraphService(Service):
+    """Consumes the raw, scores and alerts topics, and waits out any outage of Neo4j."""
+
     name = "graph"
     reads = (Topic.RAW, Topic.SCORES, Topic.ALERTS)
     usual_port = 9473
@@ -49,20 +52,23 @@ class GraphService(Service):
         if not self._is_prepared:
             context.outage_retry.retry(self._store.prepare, GraphUnavailableError)
             self._is_prepared = True
-        kind = _Transfers if topic is Topic.RAW else _Scores if topic is Topic.SCORES else _Alerts
-        return kind(context, self._store, CHAIN_OF[partition])
+        chain = CHAIN_OF[partition]
+        if topic is Topic.RAW:
+            return _BlockWriter(context, self._store, chain)
+        writer = _ScoreWriter if topic is Topic.SCORES else _AlertWriter
+        return writer(context, self._store, chain)
 
 
-class _Writer(Handler):
+class _GraphWriter(Handler):
     def __init__(self, context: ServiceContext, store: GraphStore, chain: Chain) -> None:
         self._context, self._store, self._chain = context, store, chain
 
-    def _write(self, write: Callable[..., _Result], *arguments: object) -> _Result:
-        return self._context.outage_retry.retry(partial(write, *arguments), GraphUnavailableError)
+    def _write(self, write: Callable[[], _Result]) -> _Result:
+        return self._context.outage_retry.retry(write, GraphUnavailableError)
 
 
-class _Transfers(_Writer):
-    """Gathers blocks until the next tick: Neo4j takes a few large writes much faster."""
+class _BlockWriter(_GraphWriter):
+    """Gathers blocks until the next tick, as Neo4j takes a few large writes much faster."""
 
     def __init__(self, context: ServiceContext, store: GraphStore, chain: Chain) -> None:
         super().__init__(context, store, chain)
@@ -82,7 +88,7 @@ class _Transfers(_Writer):
                     self._flush()
             elif isinstance(entry, Revert):
                 self._flush()
-                self._write(self._store.revert, self._chain, entry.block)
+                self._write(partial(self._store.revert, self._chain, entry.block))
 
     def oldest_needed(self) -> int | None:
         return self._reader.oldest_needed
@@ -90,34 +96,37 @@ class _Transfers(_Writer):
     def tick(self) -> None:
         self._flush()
         if time.monotonic() - self._pruned_at > _PRUNE_SECONDS:
-            self._write(self._store.prune, self._chain)
+            self._write(lambda: self._store.prune(self._chain))
             self._pruned_at = time.monotonic()
 
     def _flush(self) -> None:
         if self._unwritten:
             records, self._unwritten = ChainBatch.joined(self._unwritten), []
-            written = self._write(self._store.write_blocks, self._chain, records)
+            written = self._write(lambda: self._store.write_blocks(self._chain, records))
             metrics.GRAPH_TRANSFERS.labels(self._chain).inc(written)
 
 
-class _Scores(_Writer):
+class _ScoreWriter(_GraphWriter):
     def handle(self, message: Message) -> None:
         with suppress(BadMessageError):
             header = read_batch_header(message, self._chain)
             if isinstance(header, RevertHeader):
-                self._write(self._store.revert_scores, self._chain, header.sequence, header.block)
+                sequence, block = header.sequence, header.block
+                self._write(lambda: self._store.revert_scores(self._chain, sequence, block))
             elif isinstance(header, BatchHeader):
                 self._write_batch(header, decode_scores(message.body))
 
     def _write_batch(self, header: BatchHeader, scored: ScoredBatch) -> None:
-        store, place = self._store, (self._chain, header.sequence)
-        columns = (scored.wallet_scores[name].tolist() for name in ("address", "block", "score"))
-        self._write(store.write_scores, *place, *columns, header.bundle)
+        store, chain, sequence, bundle = self._store, self._chain, header.sequence, header.bundle
+        addresses, blocks, scores = (
+            scored.wallet_scores[name].tolist() for name in ("address", "block", "score")
+        )
+        self._write(lambda: store.write_scores(chain, sequence, addresses, blocks, scores, bundle))
         tokens = token_scores_in(scored.token_scores)
-        self._write(store.write_token_scores, *place, tokens, header.bundle)
+        self._write(lambda: store.write_token_scores(chain, sequence, tokens, bundle))
 
 
-class _Alerts(_Writer):
+class _AlertWriter(_GraphWriter):
     def __init__(self, context: ServiceContext, store: GraphStore, chain: Chain) -> None:
         super().__init__(context, store, chain)
         self._unwritten: list[dict[str, Any]] = []
@@ -134,5 +143,5 @@ class _Alerts(_Writer):
 
     def tick(self) -> None:
         if self._unwritten:
-            self._write(self._store.write_alerts, self._unwritten)
+            self._write(lambda: self._store.write_alerts(self._unwritten))
             self._unwritten = []

@@ -1,4 +1,4 @@
-"""Writes one stream's graph. Any call may be cut off or repeated, and the graph ends the same."""
+"""Writes one stream's graph. Any call may be interrupted or repeated, with the same result."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -10,17 +10,16 @@ from txhound.settings import Settings
 from txhound.state.store import BEFORE_GENESIS
 from txhound_services.graph import removal, schema
 from txhound_services.graph.alerts import latest_by_chain, write_alerts
-from txhound_services.graph.connection import Connection, GraphUnavailableError, Row, Statement
-from txhound_services.graph.contracts import (
+from txhound_services.graph.blocks import (
     contracts_in,
     deployments_in,
+    transfers_in,
     write_contracts,
     write_deployments,
+    write_transfers,
 )
+from txhound_services.graph.connection import CypherRow, GraphConnection, Statement
 from txhound_services.graph.scores import SCORE_TOKENS, SCORE_WALLETS, TokenScore, token_rows
-from txhound_services.graph.transfers import transfers_in, write_transfers
-
-__all__ = ["GraphStore", "GraphUnavailableError"]
 
 _T = TypeVar("_T")
 
@@ -29,8 +28,8 @@ _RECORDS_IN_MEMORY = 20_000
 _DAY_SECONDS = 86_400
 
 # Neo4j's reads take no locks, so two writers could each find a transfer missing, or one could
-# delete an address that the other is linking. Writing to this node first makes them take turns.
-_TAKE_TURN = Statement(
+# delete an address that the other is linking. Writing to this node first acts as a lock.
+_LOCK = Statement(
     "MERGE (p:Progress {stream: $stream, chain: $chain}) SET p.turn = true REMOVE p.turn"
 )
 _ADVANCE = """
@@ -51,13 +50,13 @@ _COUNTED = {
 
 
 class GraphStore:
-    """Call `prepare` first, and use from one thread at a time.
+    """One stream's graph in Neo4j. Call `prepare` first, and use it from one thread at a time.
 
     Every method blocks, and raises GraphUnavailableError within seconds of an outage.
     """
 
     def __init__(self, settings: Settings) -> None:
-        self._connection = Connection(settings)
+        self._connection = GraphConnection(settings)
         self._stream = settings.stream
         self._retention_days = settings.graph_retention_days
 
@@ -65,11 +64,11 @@ class GraphStore:
         self._connection.close()
 
     def prepare(self) -> None:
-        """Raises InputError for wrong credentials, a wrong database or a newer format."""
+        """Install the schema. Raises InputError for a wrong login or database, or newer format."""
         schema.install(self._connection, self._stream)
 
     def write_blocks(self, chain: Chain, batch: ChainBatch) -> int:
-        """Returns how many transfers were not in the graph before."""
+        """Write the transfers and contracts of whole blocks. Return how many transfers are new."""
         return sum(self._write_blocks(chain, part) for part in batch.split(_RECORDS_IN_MEMORY))
 
     def write_scores(
@@ -81,44 +80,41 @@ class GraphStore:
         scores: list[float],
         bundle_version: str,
     ) -> None:
-        """The highest sequence wins, and within a call the later row."""
-        latest = {a: [to_hex(a), b, s] for a, b, s in zip(addresses, blocks, scores, strict=True)}
-        for rows in _pieces(list(latest.values())):
+        """Write wallets' scores. The highest sequence wins, and within a call the later row."""
+        wallets = zip(addresses, blocks, scores, strict=True)
+        latest = {address: [to_hex(address), block, score] for address, block, score in wallets}
+        for rows in _chunks(list(latest.values())):
             parameters = {"rows": rows, "sequence": sequence, "bundle": bundle_version}
             self._write(chain, Statement(SCORE_WALLETS, parameters))
 
     def write_token_scores(
         self, chain: Chain, sequence: int, scores: Sequence[TokenScore], bundle_version: str
     ) -> None:
-        """As `write_scores`. The score that wins replaces all of its token's links."""
-        for rows in _pieces(token_rows(scores)):
+        """Write tokens' scores likewise. The one that wins replaces all of its token's links."""
+        for rows in _chunks(token_rows(scores)):
             parameters = {"rows": rows, "sequence": sequence, "bundle": bundle_version}
             self._write(chain, Statement(SCORE_TOKENS, parameters))
 
     def write_alerts(self, alerts: Sequence[Mapping[str, Any]]) -> None:
-        """The highest revision wins. Raises InputError, with nothing written, for a non-alert."""
+        """Write each finding's highest revision. A non-alert raises InputError before any write."""
         for chain, latest in latest_by_chain(alerts).items():
-            for piece in _pieces(latest):
-                self._write(chain, write_alerts(piece))
+            for chunk in _chunks(latest):
+                self._write(chain, write_alerts(chunk))
 
     def revert(self, chain: Chain, block: int) -> None:
-        """Removes what came after `block`, but for scores and alerts."""
+        """Remove the transfers, deployments and contracts that came after `block`."""
         self._write(chain, Statement(removal.REVERT_PROGRESS, {"block": block}))
-        for cypher in (
-            removal.REVERT_TRANSFERS,
-            removal.REVERT_DEPLOYMENTS,
-            removal.REVERT_CONTRACTS,
-        ):
+        for cypher in removal.REVERT_BLOCKS:
             self._remove(chain, cypher, block=block)
 
     def revert_scores(self, chain: Chain, sequence: int, block: int) -> None:
-        """Voids the scores after `block` of all batches before `sequence`, written or not."""
+        """Void the scores after `block` of all batches before `sequence`, written or not."""
         self._write(chain, Statement(removal.NOTE_REVERT, {"sequence": sequence, "block": block}))
         for scores in removal.SCORES:
             self._remove(chain, scores.revert, sequence=sequence, block=block)
 
     def prune(self, chain: Chain) -> int:
-        """Applies the retention, by chain time. Returns how many transfers it removed."""
+        """Apply the retention, by chain time, and return how many transfers it removed."""
         if self._retention_days is None or not (progress := self._read(chain, _PROGRESS)):
             return 0
         cutoff = progress[0]["newest_timestamp"] - self._retention_days * _DAY_SECONDS
@@ -135,7 +131,7 @@ class GraphStore:
         return removed
 
     def counts(self) -> dict[str, int]:
-        """Over all chains of this stream. Takes time in proportion to the stream's size."""
+        """Count what the graph holds on all chains. Takes time in proportion to its size."""
         counts = dict.fromkeys(_COUNTED, 0)
         for name, (pattern, indexed) in _COUNTED.items():
             where = f"x.stream = $stream AND x.chain = $chain AND {indexed}"
@@ -146,15 +142,17 @@ class GraphStore:
     def _write_blocks(self, chain: Chain, batch: ChainBatch) -> int:
         deployments = deployments_in(batch)
         block = batch.last_block
-        timestamp = max(t["block_timestamp"][-1].as_py() for t in batch.tables if len(t))
+        timestamp = max(
+            table["block_timestamp"][-1].as_py() for table in batch.tables if len(table)
+        )
         # Contracts go first, so that none is ever seen as a wallet.
-        for contracts in _pieces(contracts_in(batch, deployments)):
+        for contracts in _chunks(contracts_in(batch, deployments)):
             self._write(chain, write_contracts(contracts))
-        for deployed in _pieces(deployments):
+        for deployed in _chunks(deployments):
             self._write(chain, write_deployments(deployed))
         written: int = sum(
             self._write(chain, write_transfers(chain, transfers))[0]["written"]
-            for transfers in _pieces(transfers_in(batch))
+            for transfers in _chunks(transfers_in(batch))
         )
         self._write(chain, Statement(_ADVANCE, {"block": block, "timestamp": timestamp}))
         return written
@@ -168,17 +166,17 @@ class GraphStore:
             if removed < ROWS_PER_TRANSACTION:
                 return total
 
-    def _write(self, chain: Chain, statement: Statement) -> list[Row]:
-        return self._connection.write(self._on(chain, _TAKE_TURN), self._on(chain, statement))
+    def _write(self, chain: Chain, statement: Statement) -> list[CypherRow]:
+        return self._connection.write(self._scoped(chain, _LOCK), self._scoped(chain, statement))
 
-    def _read(self, chain: Chain, cypher: str, **parameters: int) -> list[Row]:
-        return self._connection.read(self._on(chain, Statement(cypher, parameters)))
+    def _read(self, chain: Chain, cypher: str, **parameters: int) -> list[CypherRow]:
+        return self._connection.read(self._scoped(chain, Statement(cypher, parameters)))
 
-    def _on(self, chain: Chain, statement: Statement) -> Statement:
+    def _scoped(self, chain: Chain, statement: Statement) -> Statement:
         scope = {"stream": self._stream, "chain": chain.value}
         return Statement(statement.cypher, {**statement.parameters, **scope})
 
 
-def _pieces(rows: Sequence[_T]) -> Iterator[Sequence[_T]]:
+def _chunks(rows: Sequence[_T]) -> Iterator[Sequence[_T]]:
     for start in range(0, len(rows), ROWS_PER_TRANSACTION):
         yield rows[start : start + ROWS_PER_TRANSACTION]

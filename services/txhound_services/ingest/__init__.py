@@ -1,1 +1,1 @@
-"""Puts chain history on the raw topic."""
+"""Feeds blocks to the raw topic, or to a pipeline in this process."""

@@ -1,4 +1,4 @@
-"""The pipeline in this process, behind a log on disk that stands in for the raw topic.
+"""Runs the pipeline inside `follow`, behind a log on disk that stands in for the raw topic.
 
 A snapshot alone would not do. An alert printed after it, on a block that is orphaned while the
 process is down, would never be closed.
@@ -9,18 +9,19 @@ import time
 from collections.abc import Sequence
 from copy import deepcopy
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
 
 from txhound.alerts.coverage import coverage_gap_alert
+from txhound.alerts.finding import Finding
 from txhound.alerts.ocsf import now_ms, to_ocsf
 from txhound.errors import InputError
 from txhound.labels.store import store_path, stored_labels
 from txhound.pipeline import Pipeline
 from txhound.settings import Settings
-from txhound.sources.nodes.trail import ChainCursor
+from txhound.sources.nodes.cursor import ChainCursor
 from txhound.state.atomic import atomic_write, remove_stale_drafts
 from txhound.state.snapshots import read_snapshot, write_snapshot
 from txhound.state.store import pack, unpack
@@ -42,7 +43,7 @@ from txhound_services.kafka.raw_topic import retrace
 
 
 class InProcess:
-    """Making one redoes the work since the snapshot at `path`, and prints its alerts again."""
+    """A `BlockSink` that scores blocks here. Opening it repeats the alerts since its snapshot."""
 
     def __init__(
         self, pipeline: Pipeline, settings: Settings, path: Path, alerts: BinaryIO
@@ -52,7 +53,7 @@ class InProcess:
         self._reader = RawReader(pipeline.chain)
         self._alert_meter = AlertMeter(pipeline.chain)
         self._state_meter = StateMeter(pipeline.chain)
-        self._trail = ChainCursor()
+        self._cursor = ChainCursor()
         self._next_offset = 0
         self._saved_offset: int | None = None
         self._saved_at = time.monotonic()
@@ -63,46 +64,49 @@ class InProcess:
             self._log = self._open_log()
         except sqlite3.Error as error:
             raise InputError(f"cannot be used: {error}", self._log_path) from error
-        self._store_changed_at = 0
+        self._labels_changed_at = 0
         self.checkpoint(final=True)
-        self._take_in_labels()
+        self._load_new_labels()
 
     def trail(self) -> ChainCursor:
-        return deepcopy(self._trail)
+        return deepcopy(self._cursor)
 
     def deliver(self, messages: Sequence[tuple[RawHeader, bytes]]) -> None:
         rows = [
             (offset, msgspec.json.encode(header), body)
             for offset, (header, body) in enumerate(messages, self._next_offset)
         ]
-        self._change("INSERT INTO messages VALUES (?, ?, ?)", rows)
+        self._write_log("INSERT INTO messages VALUES (?, ?, ?)", rows)
         for row in rows:
             self._apply(Message(*row))
 
     def checkpoint(self, *, final: bool = False) -> None:
         pipeline, meter = self._pipeline, self._state_meter
         meter.count(pipeline.usage())
-        # Never before the first snapshot, which the log must follow.
+        # Labels are logged, and nothing may be logged before the first snapshot exists.
         if self._saved_offset is not None:
-            self._take_in_labels()
+            self._load_new_labels()
         is_due = final or time.monotonic() - self._saved_at > self._settings.snapshot_seconds
         if self._saved_offset == self._next_offset or not is_due:
             return
-        position = {"follow.trail": pack(self._trail), "follow.offset": np.array(self._next_offset)}
+        position = {
+            "follow.trail": pack(self._cursor),
+            "follow.offset": np.array(self._next_offset),
+        }
         remove_stale_drafts(self._path)
         with metrics.SNAPSHOT_PAUSE.time(), atomic_write(self._path) as file:
             write_snapshot(
                 file, pipeline.chain, {**meter.weighed(pipeline.checkpoint()), **position}
             )
-        self._change("DELETE FROM messages WHERE position < ?", [(self._next_offset,)])
+        self._write_log("DELETE FROM messages WHERE position < ?", [(self._next_offset,)])
         self._saved_offset, self._saved_at = self._next_offset, time.monotonic()
 
-    def _take_in_labels(self) -> None:
+    def _load_new_labels(self) -> None:
         path = store_path(self._settings)
-        if path.exists() and (changed_at := path.stat().st_mtime_ns) != self._store_changed_at:
-            self._store_changed_at = changed_at
-            news = self._pipeline.alerter.label_index.news_among(stored_labels(self._settings))
-            self.deliver(list(relabelings(self._pipeline.chain, news)))
+        if path.exists() and (changed_at := path.stat().st_mtime_ns) != self._labels_changed_at:
+            self._labels_changed_at = changed_at
+            changes = self._pipeline.alerter.label_index.news_among(stored_labels(self._settings))
+            self.deliver(list(relabelings(self._pipeline.chain, changes)))
 
     def _restore(self) -> None:
         snapshot, pipeline = read_snapshot(self._path), self._pipeline
@@ -110,10 +114,10 @@ class InProcess:
             raise InputError(f"this state is of {snapshot.chain}, not {pipeline.chain}", self._path)
         snapshot.restore_into(pipeline)
         if "follow.trail" in snapshot.state:
-            self._trail = unpack(snapshot.state["follow.trail"], ChainCursor)
+            self._cursor = unpack(snapshot.state["follow.trail"], ChainCursor)
             self._saved_offset = self._next_offset = int(snapshot.state["follow.offset"])
         else:
-            self._trail.skip_to(pipeline.features.last_block)
+            self._cursor.skip_to(pipeline.features.last_block)
 
     def _open_log(self) -> sqlite3.Connection:
         log = sqlite3.connect(self._log_path)
@@ -130,7 +134,7 @@ class InProcess:
             self._apply(message)
         return log
 
-    def _change(self, statement: str, rows: Sequence[tuple[object, ...]]) -> None:
+    def _write_log(self, statement: str, rows: Sequence[tuple[object, ...]]) -> None:
         try:
             with self._log:
                 self._log.executemany(statement, rows)
@@ -144,28 +148,28 @@ class InProcess:
             match entry:
                 case RawBlocks(header, records):
                     with metrics.STAGE.labels("all").time():
-                        outcome, examined = pipeline.process(records, final=header.replay), header
-                    for finding in outcome.findings:
-                        alerts.append(
-                            to_ocsf(finding, detected_at_ms=now_ms(), replay=header.replay)
-                        )
+                        result = pipeline.process(records, final=header.replay)
+                    examined = header
+                    alerts += _as_alerts(result.findings, replay=header.replay)
                     metrics.TRANSACTIONS.labels(chain).inc(len(records.transactions))
                     metrics.LAST_BLOCK.labels(chain).set(header.last_block)
                 case RawLabels(labels):
-                    for finding in pipeline.relabel(labels):
-                        alerts.append(to_ocsf(finding, detected_at_ms=now_ms(), replay=False))
+                    alerts += _as_alerts(pipeline.relabel(labels), replay=False)
                 case Revert(block):
                     pipeline.rollback(block)
                 case Skip():
-                    span = entry.first_block, entry.last_block
-                    alerts.append(
-                        coverage_gap_alert(
-                            chain, *span, SKIPPED, detected_at_ms=now_ms(), replay=False
-                        )
+                    gap = coverage_gap_alert(
+                        chain,
+                        first_block=entry.first_block,
+                        last_block=entry.last_block,
+                        cause=SKIPPED,
+                        detected_at_ms=now_ms(),
+                        replay=False,
                     )
+                    alerts.append(gap)
                 case Rejected():
                     raise InputError(f"holds a damaged message: {entry.reason}", self._log_path)
-            retrace(self._trail, entry, self._settings.undo_blocks)
+            retrace(self._cursor, entry, self._settings.undo_blocks)
         for alert in alerts:
             self._alerts.write(msgspec.json.encode(alert) + b"\n")
             self._alerts.flush()
@@ -173,3 +177,7 @@ class InProcess:
         if examined:
             self._alert_meter.examined(examined)
         self._next_offset = message.offset + 1
+
+
+def _as_alerts(findings: Sequence[Finding], *, replay: bool) -> list[dict[str, Any]]:
+    return [to_ocsf(finding, detected_at_ms=now_ms(), replay=replay) for finding in findings]

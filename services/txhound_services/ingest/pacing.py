@@ -1,4 +1,4 @@
-"""Lets history through at a multiple of the speed at which it happened."""
+"""Paces a replay at a multiple of the speed at which its history happened."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -10,7 +10,7 @@ from txhound.chain.records import ChainBatch
 
 
 def paced(batches: Iterable[ChainBatch], speed: float | None) -> Iterator[ChainBatch]:
-    """Whole blocks: flat out, or each when it is due at `speed` times chain time."""
+    """Yield whole blocks when they are due at `speed` times chain time, or at once without one."""
     if speed is None:
         yield from batches
         return
@@ -19,7 +19,8 @@ def paced(batches: Iterable[ChainBatch], speed: float | None) -> Iterator[ChainB
         if not batch.rows:
             continue
         blocks, seconds = _block_times(batch)
-        clock, chain_time = started = started or (time.monotonic(), int(seconds[0]))
+        started = started or (time.monotonic(), int(seconds[0]))
+        clock, chain_time = started
         due_at = clock + (seconds - chain_time) / speed
         sent = 0
         while sent < len(blocks):
@@ -30,7 +31,7 @@ def paced(batches: Iterable[ChainBatch], speed: float | None) -> Iterator[ChainB
 
 
 def _block_times(batch: ChainBatch) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """A block that is dated before the one it follows is due with that one."""
+    """Return the blocks and their times. One dated before its predecessor gets that one's time."""
     blocks, seconds = (
         np.concatenate([table[name].to_numpy() for table in batch.tables])
         for name in ("block_number", "block_timestamp")

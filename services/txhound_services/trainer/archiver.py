@@ -20,77 +20,81 @@ _SEGMENT_SECONDS = 600
 
 @dataclass
 class Intercom:
-    """Between a chain's archiver and the thread that runs retrainings."""
+    """The state that a chain's archiver shares with the thread that runs retrainings."""
 
     next_offset: int = 0
     wants_all_written: threading.Event = field(default_factory=threading.Event)
-    """The archiver clears it when that is done."""
+    """Asks the archiver to write all final blocks now. It clears the event when it has."""
     is_being_read: bool = False
+    """A retraining is reading the archive, so it must not be pruned."""
 
 
 @dataclass(frozen=True)
-class _Held:
+class _PendingBlocks:
     offset: int
     records: ChainBatch
 
 
 class Archiver(Handler):
-    """Nothing is committed past a held block, so the raw topic is its only journal."""
+    """Archives one chain. No offset past a pending block is committed, so it needs no journal."""
 
     def __init__(
-        self, archive: Archive, chain: Chain, settings: Settings, intercom: Intercom
+        self, archive: Archive, chain: Chain, settings: Settings, control: Intercom
     ) -> None:
         self._archive, self._chain = archive, chain
-        self._settings, self._intercom = settings, intercom
+        self._settings, self._control = settings, control
         self._reader = RawReader(chain)
-        self._held: list[_Held] = []
-        self._settled = BEFORE_GENESIS
+        self._pending: list[_PendingBlocks] = []
+        self._final_block = BEFORE_GENESIS
         self._rows_since_writing = 0
         self._written_at = time.monotonic()
         metrics.ARCHIVED_BLOCK.labels(chain).set_function(lambda: archive.last_block)
 
     def handle(self, message: Message) -> None:
         first_part = self._reader.oldest_needed
-        # What cannot be read is the feature service's to report.
+        # The feature service reports the messages that cannot be read.
         for entry in self._reader.read(message):
             if isinstance(entry, RawBlocks):
-                self._hold(entry, message.offset if first_part is None else first_part)
+                self._add_pending(entry, message.offset if first_part is None else first_part)
             elif isinstance(entry, Revert):
-                self._keep(0, entry.block)
+                self._trim_pending(0, entry.block)
         if self._rows_since_writing >= SEGMENT_ROWS:
             self._write()
-        self._intercom.next_offset = message.offset + 1
+        self._control.next_offset = message.offset + 1
 
     def oldest_needed(self) -> int | None:
-        return self._held[0].offset if self._held else self._reader.oldest_needed
+        return self._pending[0].offset if self._pending else self._reader.oldest_needed
 
     def tick(self) -> None:
-        if self._intercom.wants_all_written.is_set():
+        if self._control.wants_all_written.is_set():
             self._write()
-            self._intercom.wants_all_written.clear()
+            self._control.wants_all_written.clear()
         elif time.monotonic() - self._written_at > _SEGMENT_SECONDS:
             self._write()
 
-    def _hold(self, blocks: RawBlocks, offset: int) -> None:
-        last_block = self._held[-1].records.last_block if self._held else None
+    def _add_pending(self, blocks: RawBlocks, offset: int) -> None:
+        last_block = self._pending[-1].records.last_block if self._pending else None
         records = blocks.records.after(
             self._archive.last_block if last_block is None else last_block
         )
         if records.rows:
-            self._held.append(_Held(offset, records))
+            self._pending.append(_PendingBlocks(offset, records))
             self._rows_since_writing += records.rows
-        reach = 0 if blocks.header.replay else self._settings.undo_blocks
-        self._settled = max(self._settled, blocks.header.last_block - reach)
+        undo_blocks = 0 if blocks.header.replay else self._settings.undo_blocks
+        self._final_block = max(self._final_block, blocks.header.last_block - undo_blocks)
 
-    def _keep(self, first_block: int, last_block: int | None) -> None:
-        cut = (replace(h, records=h.records.between(first_block, last_block)) for h in self._held)
-        self._held = [held for held in cut if held.records.rows]
+    def _trim_pending(self, first_block: int, last_block: int | None) -> None:
+        trimmed = (
+            replace(pending, records=pending.records.between(first_block, last_block))
+            for pending in self._pending
+        )
+        self._pending = [pending for pending in trimmed if pending.records.rows]
 
     def _write(self) -> None:
-        if self._held:
-            records = ChainBatch.joined([held.records for held in self._held])
-            self._archive.add(records.between(0, self._settled))
-            self._keep(self._settled + 1, None)
-            if not self._intercom.is_being_read:
+        if self._pending:
+            records = ChainBatch.joined([pending.records for pending in self._pending])
+            self._archive.add(records.between(0, self._final_block))
+            self._trim_pending(self._final_block + 1, None)
+            if not self._control.is_being_read:
                 self._archive.prune(self._settings.archive_retention_days)
         self._rows_since_writing, self._written_at = 0, time.monotonic()

@@ -1,14 +1,16 @@
 """HTTP calls that are bounded in size and time, and whose errors never show an API key."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import httpx
+from tenacity import RetryCallState
 
 from txhound import __version__
 from txhound.errors import InputError
 
-_LONGEST_RETRY_AFTER_SECONDS = 60
+_MAX_RETRY_AFTER_SECONDS = 60
 
 
 class UnavailableError(InputError):
@@ -21,24 +23,26 @@ class UnavailableError(InputError):
 
 @dataclass(frozen=True)
 class Reply:
+    """An HTTP response, read whole."""
+
     status: int
     body: bytes
     retry_after_seconds: float
-    """What the server asked for, within reason, or 0."""
+    """The pause that the server asked for, up to a minute, or 0."""
 
 
 def new_client(timeout_seconds: float) -> httpx.Client:
-    """It follows no redirect, as that would hand the key to another host."""
+    """Return a client that follows no redirect, as that would hand the key to another host."""
     return httpx.Client(timeout=timeout_seconds, headers={"User-Agent": f"txhound/{__version__}"})
 
 
 def redacted(url: httpx.URL) -> str:
-    """Keys sit in the path, the query or the user's name, so only the origin is shown."""
+    """Return only the URL's origin, since a key may be in its path, query or user name."""
     return f"{url.scheme}://{url.netloc.decode()}"
 
 
 def exchange(client: httpx.Client, request: httpx.Request, *, max_bytes: int) -> Reply:
-    """Any status is a reply. Raises UnavailableError, or InputError for a reply too large."""
+    """Return the reply of any status. Raises UnavailableError, or InputError if it is too large."""
     server = redacted(request.url)
     # The client's timeout is for each read, which a trickle of bytes would never trip.
     deadline = time.monotonic() + (client.timeout.read or 0)
@@ -58,5 +62,16 @@ def exchange(client: httpx.Client, request: httpx.Request, *, max_bytes: int) ->
     except httpx.RequestError as error:
         raise UnavailableError(f"{server} does not answer: {error}") from None
     asked = response.headers.get("Retry-After", "")
-    seconds = min(int(asked[:9]), _LONGEST_RETRY_AFTER_SECONDS) if asked.isdecimal() else 0
+    seconds = min(int(asked[:9]), _MAX_RETRY_AFTER_SECONDS) if asked.isdecimal() else 0
     return Reply(response.status_code, b"".join(chunks), seconds)
+
+
+def wait_as_asked(backoff: Callable[[RetryCallState], float]) -> Callable[[RetryCallState], float]:
+    """Return a tenacity wait: the backoff, or the pause that the server asked for if longer."""
+
+    def seconds(state: RetryCallState) -> float:
+        error = state.outcome and state.outcome.exception()
+        asked = error.retry_after_seconds if isinstance(error, UnavailableError) else 0
+        return max(backoff(state), asked)
+
+    return seconds

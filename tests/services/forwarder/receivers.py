@@ -93,7 +93,7 @@ class Receiver:
     def settings(self, **changes):
         return {"kind": self.kind, "url": self.origin, "secret": SECRET} | changes
 
-    def notices(self, kind):
+    def own_alerts(self, kind):
         return [d for d in self.documents if d["finding_info"]["types"] == [f"forwarder-{kind}"]]
 
     @property

@@ -1,4 +1,4 @@
-"""A courier against each kind of receiver, with no Kafka."""
+"""`RetryingSender` against each kind of receiver, with no Kafka."""
 
 import json
 import threading
@@ -25,10 +25,8 @@ from txhound.alerts.coverage import coverage_gap_alert
 from txhound.alerts.severity import Severity
 from txhound.chain.networks import Chain
 from txhound.settings import DestinationSettings
-from txhound_services.forwarder import notices
-from txhound_services.forwarder.alert import ForwardedAlert
-from txhound_services.forwarder.courier import Courier
-from txhound_services.forwarder.endpoint import DestinationClient
+from txhound_services.forwarder.alert import ForwardedAlert, heartbeat_alert, refusal_alert, trial
+from txhound_services.forwarder.delivery import DestinationClient, RetryingSender
 from txhound_services.kafka.outages import InterruptedWaitError, OutageRetry
 
 WRONG = "d3Jvbmctd3Jvbmctd3Jvbmctd3Jvbmctd3Jvbmc="
@@ -46,9 +44,9 @@ class Pauses(threading.Event):
         return len(self.seconds) >= 12
 
 
-def a_courier(receiver, pauses=None, **changes):
+def a_sender(receiver, pauses=None, **changes):
     endpoint = DestinationClient("soc", DestinationSettings(**receiver.settings(**changes)))
-    return Courier(endpoint, "live", OutageRetry(pauses or Pauses()))
+    return RetryingSender(endpoint, "live", OutageRetry(pauses or Pauses()))
 
 
 def alerts(count, poisoned=()):
@@ -57,10 +55,10 @@ def alerts(count, poisoned=()):
     ]
 
 
-def paused(courier):
+def paused(sender):
     with pytest.raises(InterruptedWaitError):
-        courier.deliver(alerts(3))
-    return courier.trouble
+        sender.deliver(alerts(3))
+    return sender.trouble
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -68,23 +66,23 @@ def test_alerts_of_any_shape_arrive_in_order_through_failures(start, kind):
     receiver = start(kind)
     receiver.answer_first(Answer(500), Answer(0), Answer(429), Answer(302), Answer(503, "<html>"))
     gap = coverage_gap_alert(Chain.BSC, 5, 9, "no node", detected_at_ms=1, replay=False)
-    sent, courier = [*alerts(3), ForwardedAlert.of(gap)], a_courier(receiver)
+    sent, sender = [*alerts(3), ForwardedAlert.of(gap)], a_sender(receiver)
 
-    assert courier.deliver(sent) == {}
+    assert sender.deliver(sent) == {}
 
     assert receiver.uids == [alert.uid for alert in sent]
-    assert courier.trouble is None
+    assert sender.trouble is None
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_refused_alert_is_given_back_and_the_others_arrive(start, kind):
     receiver = start(kind)
 
-    refusals = a_courier(receiver).deliver(alerts(7, poisoned={2, 6}))
+    refusals = a_sender(receiver).deliver(alerts(7, poisoned={2, 6}))
 
     assert set(refusals) == {2, 6}
     assert set(receiver.uids) == {f"{n}:1" for n in (0, 1, 3, 4, 5)}
-    assert receiver.notices("refusal")
+    assert receiver.own_alerts("refusal")
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -92,7 +90,7 @@ def test_a_wrong_credential_pauses_with_growing_waits_and_refuses_nothing(start,
     receiver, pauses = start(kind), Pauses()
     wrong = {"url": f"{receiver.origin}/revoked"} if kind is SlackReceiver else {"secret": WRONG}
 
-    assert "cannot deliver to soc: HTTP 4" in paused(a_courier(receiver, pauses, **wrong))
+    assert "cannot deliver to soc: HTTP 4" in paused(a_sender(receiver, pauses, **wrong))
 
     assert all(later == min(2 * earlier, 30) for earlier, later in pairwise(pauses.seconds))
     assert pauses.seconds[-1] == 30
@@ -116,7 +114,7 @@ def test_a_reply_that_is_no_receipt_and_no_fault_of_the_alert_pauses(start, kind
     receiver = start(kind)
     receiver.fault = lambda request: answer
 
-    assert f"HTTP {answer.status}" in paused(a_courier(receiver))
+    assert f"HTTP {answer.status}" in paused(a_sender(receiver))
 
 
 @pytest.mark.parametrize("failure", [(400, "index_closed_exception"), (403, "security_exception")])
@@ -124,17 +122,17 @@ def test_an_index_that_takes_no_document_pauses(start, failure):
     receiver = start(ElasticReceiver)
     receiver.item_fault = lambda uid: failure
 
-    assert failure[1] in paused(a_courier(receiver))
+    assert failure[1] in paused(a_sender(receiver))
 
 
 def test_only_the_items_that_a_bulk_reply_defers_are_sent_again(start):
     receiver, busy = start(ElasticReceiver), {"1:1": (429, "es_rejected_execution_exception")}
     receiver.item_fault = lambda uid: busy.pop(uid, None)
-    courier = a_courier(receiver)
+    sender = a_sender(receiver)
 
-    assert list(courier.deliver(alerts(4, poisoned={3}))) == [3]
+    assert list(sender.deliver(alerts(4, poisoned={3}))) == [3]
     assert len(receiver.requests[-1].body.splitlines()) == 2
-    assert courier.deliver(alerts(3)) == {}
+    assert sender.deliver(alerts(3)) == {}
     assert receiver.uids == ["0:1", "2:1", "1:1"]
 
 
@@ -143,7 +141,7 @@ def test_a_request_that_is_too_large_is_split(start, kind):
     receiver = start(kind)
     receiver.fault = lambda request: Answer(413) if len(request.body) > 3000 else None
 
-    assert a_courier(receiver).deliver(alerts(9)) == {}
+    assert a_sender(receiver).deliver(alerts(9)) == {}
     assert receiver.uids == [f"{n}:1" for n in range(9)]
 
 
@@ -152,7 +150,7 @@ def test_nothing_is_sent_before_the_time_that_the_receiver_asks_for(start, asked
     receiver, pauses = start(WebhookReceiver), Pauses()
     receiver.answer_first(Answer(429, "", asked or formatdate(time.time() + 300, usegmt=True)))
 
-    paused(a_courier(receiver, pauses))
+    paused(a_sender(receiver, pauses))
 
     assert pauses.seconds[0] == pytest.approx(seconds, abs=10)
     assert len(receiver.requests) == 1
@@ -164,7 +162,7 @@ def test_an_error_page_that_repeats_the_request_shows_no_secret(start, kind):
     receiver.fault = lambda r: Answer(502, f"\x1b[2J {r.path} {r.headers['Authorization']}")
     url = receiver.origin.replace("//", "//me:pw-of-mine@") + f"/{URL_TOKEN}?sig=in-the-query"
 
-    trouble = paused(a_courier(receiver, url=url))
+    trouble = paused(a_sender(receiver, url=url))
 
     sent_login = receiver.requests[0].headers["Authorization"].split()[1]
     assert "HTTP 502" in trouble
@@ -174,23 +172,23 @@ def test_an_error_page_that_repeats_the_request_shows_no_secret(start, kind):
 
 def test_a_heartbeat_goes_once_a_period_and_its_failure_is_trouble(start):
     well, broken = start(WebhookReceiver), start(WebhookReceiver)
-    couriers = [
-        a_courier(well, heartbeat_minutes=10**6),
-        a_courier(broken, heartbeat_minutes=10**6, secret=WRONG),
-        a_courier(well),
+    senders = [
+        a_sender(well, heartbeat_minutes=10**6),
+        a_sender(broken, heartbeat_minutes=10**6, secret=WRONG),
+        a_sender(well),
     ]
 
-    for courier in couriers * 3:
-        courier.beat()
+    for sender in senders * 3:
+        sender.send_heartbeat()
 
-    assert (len(well.notices("heartbeat")), len(broken.requests)) == (1, 1)
-    assert [bool(courier.trouble) for courier in couriers] == [False, True, False]
+    assert (len(well.own_alerts("heartbeat")), len(broken.requests)) == (1, 1)
+    assert [bool(sender.trouble) for sender in senders] == [False, True, False]
 
 
-def test_the_forwarders_own_notices_are_valid_ocsf():
-    validate_ocsf(notices.trial("live", Severity.HIGH).document)
-    validate_ocsf(notices.heartbeat("live", 0).document)
-    validate_ocsf(notices.refusal("live", alerts(12)).document)
+def test_the_forwarders_own_alerts_are_valid_ocsf():
+    validate_ocsf(trial("live", Severity.HIGH).document)
+    validate_ocsf(heartbeat_alert("live", 0).document)
+    validate_ocsf(refusal_alert("live", alerts(12)).document)
 
 
 def test_each_receiver_gets_the_whole_alert_at_the_time_that_it_was_raised(start):
@@ -198,9 +196,9 @@ def test_each_receiver_gets_the_whole_alert_at_the_time_that_it_was_raised(start
     alert = an_alert("whole") | {"time": 1_600_000_000_000}
     alert["metadata"]["processed_time"] = 1_704_153_600_250
 
-    a_courier(webhook).deliver([ForwardedAlert.of(alert)])
-    a_courier(splunk, index="chain").deliver([ForwardedAlert.of(alert)])
-    a_courier(elastic, index="chain").deliver([ForwardedAlert.of(alert)])
+    a_sender(webhook).deliver([ForwardedAlert.of(alert)])
+    a_sender(splunk, index="chain").deliver([ForwardedAlert.of(alert)])
+    a_sender(elastic, index="chain").deliver([ForwardedAlert.of(alert)])
 
     assert webhook.documents == splunk.documents == [alert]
     assert elastic.documents == [alert | {"@timestamp": "2024-01-02T00:00:00.250+00:00"}]

@@ -1,6 +1,7 @@
 """Which revisions of the alerter's own findings reach a destination, with no Kafka."""
 
 import json
+import sqlite3
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -14,8 +15,9 @@ from tests.services.forwarder.receivers import KINDS, SlackReceiver, SplunkRecei
 from txhound.alerts.finding import RevisionCause
 from txhound.alerts.ocsf import to_ocsf
 from txhound.alerts.severity import Severity
+from txhound.errors import InputError
 from txhound.settings import Settings
-from txhound_services.forwarder.service import ForwarderService
+from txhound_services.forwarder.service import ForwarderService, SentFindings
 from txhound_services.kafka.messages import Message
 from txhound_services.kafka.outages import InterruptedWaitError, OutageRetry
 from txhound_services.kafka.topics import Topic
@@ -49,7 +51,7 @@ def revisions(receiver):
 def test_each_kind_of_closure_follows_its_finding_below_the_least_severity(start, tmp_path, kind):
     receiver, drain, bait = start(kind), an_incident(), an_incident(BAITS[0])
     closures = [
-        replace(bait, cause=turn, merged_into="heir") for turn in RevisionCause if turn.closes
+        replace(bait, cause=cause, merged_into="heir") for cause in RevisionCause if cause.closes
     ]
     history = [bait, *(finding for closure in closures for finding in (drain, closure))]
 
@@ -91,9 +93,10 @@ def test_one_more_bait_is_not_notable_but_one_more_loss_is(
 @given(st.lists(st.booleans(), min_size=1, max_size=6), st.data())
 def test_a_stop_at_any_request_loses_no_change_of_a_finding(start, tmp_path_factory, closed, data):
     history = [
-        an_incident(cause=RevisionCause.ORPHANED if it else RevisionCause.RAISED) for it in closed
+        an_incident(cause=RevisionCause.ORPHANED if is_closed else RevisionCause.RAISED)
+        for is_closed in closed
     ]
-    changes = [n + 1 for n, it in enumerate(closed) if n == 0 or it != closed[n - 1]]
+    changes = [n + 1 for n, state in enumerate(closed) if n == 0 or state != closed[n - 1]]
     receiver, folder = start(SlackReceiver), tmp_path_factory.mktemp("state")
     fatal = data.draw(st.sampled_from(changes))
     forwarder, outage_retry = a_forwarder(receiver, folder)
@@ -108,3 +111,34 @@ def test_a_stop_at_any_request_loses_no_change_of_a_finding(start, tmp_path_fact
 
     assert set(changes) <= set(revisions(receiver))
     assert revisions(receiver)[-1] >= changes[-1]
+
+
+def test_a_finding_is_owed_from_the_offset_at_which_it_was_first_sent(tmp_path):
+    SentFindings(tmp_path / "sent", 10).add({"a": 5})
+    sent = SentFindings(tmp_path / "sent", 10)
+    sent.add({"a": 9})
+
+    assert [sent.was_sent_before("a", offset) for offset in (4, 5, 6)] == [False, True, True]
+
+
+def test_the_findings_with_the_oldest_last_alert_are_evicted(tmp_path):
+    sent = SentFindings(tmp_path / "sent", 2)
+
+    for offset, uid in enumerate("abac"):
+        sent.add({uid: offset})
+
+    assert [uid for uid in "abc" if sent.was_sent_before(uid, 9)] == ["a", "c"]
+
+
+def test_a_file_of_a_later_version_is_refused(tmp_path):
+    sqlite3.connect(tmp_path / "sent").execute("PRAGMA user_version = 2")
+
+    with pytest.raises(InputError, match="format version 2"):
+        SentFindings(tmp_path / "sent", 2)
+
+
+def test_a_damaged_file_is_named(tmp_path):
+    (tmp_path / "sent").write_text("not a database" * 99)
+
+    with pytest.raises(InputError, match="sent: cannot be used"):
+        SentFindings(tmp_path / "sent", 2)

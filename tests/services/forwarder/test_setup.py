@@ -26,7 +26,7 @@ def test_a_test_alert_reaches_every_kind_at_its_least_severity(txhound, start, d
     assert txhound("send-test").code == 0
     assert txhound("send-test", "slack").code == 0
 
-    assert [len(receiver.notices("test")) for receiver in receivers] == [1, 2, 1, 1]
+    assert [len(receiver.own_alerts("test")) for receiver in receivers] == [1, 2, 1, 1]
     assert receivers[0].documents[0]["severity"] == "Critical"
 
 
@@ -53,6 +53,7 @@ def test_a_file_may_name_a_variable_for_a_secret(txhound, start, tmp_path, monke
     assert txhound("send-test", "--config", config).code == 0
 
 
+@pytest.mark.server
 def test_a_private_certificate_is_trusted_only_by_ca_file(txhound, start, destinations, tmp_path):
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     options = "-x509 -nodes -newkey rsa:2048 -subj /CN=soc -addext subjectAltName=IP:127.0.0.1"
@@ -107,6 +108,7 @@ def test_up_runs_the_forwarder_only_with_a_destination(txhound, start, destinati
     assert [commands[-1][-1] for commands in runs] == ["alerter", "forwarder"]
 
 
+@pytest.mark.server
 def test_compose_gives_the_destinations_to_the_forwarder_alone():
     tables = json.dumps({"chat": {"kind": "slack", "url": "https://chat.example/hunter2"}})
 

@@ -7,7 +7,7 @@ from tests.chains import ETH, a_chain, a_phishing_chain, address
 from tests.services.graph.graphs import ETHEREUM, hex_of
 from txhound.chain.networks import Chain
 from txhound.chain.records import LOGS, ChainBatch
-from txhound_services.graph.transfers import transfers_in, write_transfers
+from txhound_services.graph.blocks import transfers_in, write_transfers
 
 UNPLACED = {"transaction_hash": None, "transaction_index": None}
 

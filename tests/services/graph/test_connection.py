@@ -9,8 +9,8 @@ from tests.services.graph.graphs import ETHEREUM, fresh_settings
 from tests.services.graph.relay import Relay
 from txhound.errors import InputError
 from txhound.settings import Settings
-from txhound_services.graph.connection import Connection, Statement
-from txhound_services.graph.store import GraphStore, GraphUnavailableError
+from txhound_services.graph.connection import GraphConnection, GraphUnavailableError, Statement
+from txhound_services.graph.store import GraphStore
 
 
 @pytest.fixture
@@ -86,7 +86,7 @@ def test_a_slow_statement_on_a_live_server_is_not_an_outage(neo4j):
     WITH until WHERE datetime.realtime() > until LIMIT 1
     RETURN 1 AS done
     """
-    with closing(Connection(fresh_settings(neo4j))) as connection:
+    with closing(GraphConnection(fresh_settings(neo4j))) as connection:
         assert connection.read(Statement(busy)) == [{"done": 1}]
 
 

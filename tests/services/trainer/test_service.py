@@ -6,6 +6,7 @@ from dataclasses import asdict
 
 import psutil
 import pyarrow.compute as pc
+import pytest
 from msgspec.structs import replace
 
 from tests.pipelines import a_pipeline, changed, findings_of
@@ -24,8 +25,10 @@ from txhound.simulator.folder import write_folder
 from txhound.sources.history import read_history
 from txhound_services.kafka.models.notices import RetrainingNotice
 from txhound_services.kafka.topics import Topic
-from txhound_services.trainer.child import Child
+from txhound_services.trainer.retrainer import RetrainingProcess
 from txhound_training.recipe import Recipe
+
+pytestmark = pytest.mark.training
 
 SERVICES = ["features", "scorer", "scorer 2", "alerter", "trainer"]
 # With less, and no self-play, the attack hides every fraud and the candidate is rejected.
@@ -127,24 +130,24 @@ def test_labels_go_in_a_bundle_comes_out_and_the_scorers_swap_under_load_and_bac
         stack.drain()
 
         shown, listed = models("show", version), models("list")
-        alerts, lineup = stack.alerts(), catalog_of(stack).lineups()[Chain.ETHEREUM]
+        alerts, schedule = stack.alerts(), catalog_of(stack).lineups()[Chain.ETHEREUM]
         assert len(stack.messages(Topic.DEAD_LETTERS)) == 1
 
-    assert [switch.bundle.version for switch in lineup.switches] == ["weak", version, "weak"]
+    assert [switch.bundle.version for switch in schedule.switches] == ["weak", version, "weak"]
     pipeline = a_pipeline(weak)
     expected = findings_of(pipeline, history.records)
     expected += pipeline.relabel(stored_labels(stack.settings))
-    ends = [switch.from_block - 1 for switch in lineup.switches[1:]]
-    for switch, end in zip(lineup.switches, [*ends, None], strict=True):
+    ends = [switch.from_block - 1 for switch in schedule.switches[1:]]
+    for switch, end in zip(schedule.switches, [*ends, None], strict=True):
         used = BundleStore(stack.settings).get(switch.bundle)
         pipeline.scorer = Scorer(used, stack.settings)
         pipeline.alerter.use(used)
         expected += (found := findings_of(pipeline, later.between(switch.from_block, end)))
-        assert found or switch is lineup.switches[0]
+        assert found or switch is schedule.switches[0]
     assert [(a["finding_info"]["uid"], version_of(a)) for a in alerts.values()] == [
         (finding.uid, finding.bundle_version) for finding in expected
     ]
-    retrained = BundleStore(stack.settings).get(lineup.switches[1].bundle)
+    retrained = BundleStore(stack.settings).get(schedule.switches[1].bundle)
     assert retrained.manifest.contracts == weak.manifest.contracts
     assert all(retrained.files[name] == weak.files[name] for name in weak.manifest.contracts.files)
     assert "Tokens (unchanged): no labelled ones" in shown
@@ -185,7 +188,7 @@ def test_a_trainer_killed_while_it_trains_leaves_no_child_and_rests(
 
 
 def test_a_retraining_that_overruns_is_stopped(tmp_path):
-    child = Child(tmp_path, Settings(trainer_timeout_hours=1e-12))
+    child = RetrainingProcess(tmp_path, Settings(trainer_timeout_hours=1e-12))
 
-    assert "was stopped after" in child.ending()
+    assert "was stopped after" in child.exit_reason()
     assert not psutil.pid_exists(child.pid)

@@ -1,1 +1,0 @@
-"""A wallet's history from Etherscan's API."""

@@ -1,1 +1,1 @@
-"""Blocks from live nodes, over JSON-RPC."""
+"""Reads blocks from live nodes, over JSON-RPC."""

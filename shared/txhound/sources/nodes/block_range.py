@@ -1,4 +1,4 @@
-"""A node's past blocks, as a source for a scan or a replay."""
+"""Reads a node's past blocks, as a source for a scan or a replay."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -9,13 +9,13 @@ from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
 from txhound.settings import Settings
-from txhound.sources.nodes.blocks import NO_RECEIPTS, batched, fetch_blocks, records_in
-from txhound.sources.nodes.headers import get_tips
+from txhound.sources.nodes.blocks import NO_RECEIPTS, fetch_blocks, in_batches, records_in
+from txhound.sources.nodes.headers import get_head_and_confirmed
 from txhound.sources.nodes.pool import NodePool
 
 
 class BlockRange:
-    """Without a last block, it ends where the node's chain does now, less any confirmations."""
+    """A `Source` of a node's blocks. By default it ends at the latest confirmed block."""
 
     skipped = 0
     files: tuple[Path, ...] = ()
@@ -25,7 +25,9 @@ class BlockRange:
     ) -> None:
         self._pool = NodePool(settings, chain)
         self.chain = self._pool.chain
-        head, confirmed = self._pool.ask(partial(get_tips, depth=settings.confirmations))
+        head, confirmed = self._pool.request(
+            partial(get_head_and_confirmed, depth=settings.confirmations)
+        )
         self._first = first_block
         self._last = confirmed.number if last_block is None else last_block
         if max(self._first, self._last) > head.number or self._first > self._last:
@@ -43,7 +45,7 @@ class BlockRange:
         last = self._last if last_block is None else min(last_block, self._last)
         numbers, parent_hash = range(max(first_block, self._first), last + 1), None
         with closing(fetch_blocks(self._pool, numbers)) as blocks:
-            for batch in batched(blocks):
+            for batch in in_batches(blocks):
                 for block in batch:
                     if parent_hash not in (None, block.header.parent_hash):
                         raise InputError(

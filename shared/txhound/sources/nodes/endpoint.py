@@ -1,4 +1,4 @@
-"""JSON-RPC with one URL. Says what went wrong, and whether asking again could help."""
+"""Makes JSON-RPC calls to one URL. Its errors say whether asking again could help."""
 
 import re
 from collections.abc import Sequence
@@ -15,8 +15,8 @@ from txhound.sources.http import Reply, UnavailableError, exchange, redacted
 
 _PRUNED = 4444
 _NO_SUCH_METHOD = (-32601, -32004)
-# Not by the code -32005, which also stands for a reply that is too large.
-_SLOW_DOWN = re.compile(
+# The text decides, as the code -32005 also stands for a reply that is too large.
+_RATE_LIMITED = re.compile(
     r"rate.?limit|too many requests|request (count|rate|limit)|per second", re.IGNORECASE
 )
 _NOT_OFFERED = re.compile(
@@ -24,138 +24,142 @@ _NOT_OFFERED = re.compile(
     r"|unsupported method",
     re.IGNORECASE,
 )
-_SHORTEST_KEY = 6
+_MIN_KEY_LENGTH = 6
 
 
-class CallError(UnavailableError):
-    """The node failed this call, and may serve another that gives the same facts."""
+class RpcCallError(UnavailableError):
+    """The node failed this call, but may serve another method that gives the same facts."""
 
 
-class UnsupportedError(InputError):
+class UnsupportedMethodError(InputError):
     """The node does not offer the method."""
 
 
-class _Failure(msgspec.Struct):
+class _RpcError(msgspec.Struct):
     code: int = 0
     message: str = ""
 
 
-class _Answer(msgspec.Struct):
+class _RpcResponse(msgspec.Struct):
     id: int | str | None = None
     result: Any = msgspec.UNSET
-    error: _Failure | str | None = None
+    error: _RpcError | str | None = None
 
 
-_ANSWERS: msgspec.json.Decoder[_Answer | list[_Answer]] = msgspec.json.Decoder(
-    _Answer | list[_Answer]
+_RESPONSE_DECODER: msgspec.json.Decoder[_RpcResponse | list[_RpcResponse]] = msgspec.json.Decoder(
+    _RpcResponse | list[_RpcResponse]
 )
 
 
 class RpcEndpoint:
-    """Raises UnavailableError for what may pass, and any other InputError for what will not.
+    """One node. It raises UnavailableError for a transient failure, and InputError for any other.
 
-    No error holds any part of the URL but its origin. Safe to use from several threads.
+    No error holds any part of the URL but its origin. It is safe to use from several threads.
     """
 
     def __init__(self, url: str, client: httpx.Client, settings: Settings) -> None:
-        self._url = _parsed(url)
+        self._url = _parse_url(url)
         self.name = redacted(self._url)
         self._client = client
-        self._most_bytes = round(settings.node_reply_megabytes * 10**6)
+        self._max_bytes = round(settings.node_reply_megabytes * 10**6)
         self._batch_calls = settings.node_batch_calls
         self._unsupported: dict[str, str] = {}
         pieces = re.split(r"[/?&=:]", f"{self._url.userinfo.decode()}{self._url.raw_path.decode()}")
-        self._keys = {k for p in pieces for k in (p, unquote(p)) if len(k) >= _SHORTEST_KEY}
+        self._keys = {
+            key for key in (*pieces, *map(unquote, pieces)) if len(key) >= _MIN_KEY_LENGTH
+        }
 
     def call(self, method: str, *params: object) -> Any:
-        """None is the node's null, which is never the same as empty."""
+        """Call a method and return its result. None is the node's null, which never means empty."""
         if method in self._unsupported:
-            raise UnsupportedError(self._unsupported[method])
-        answer = self._post(_request(0, method, params))
-        if isinstance(answer, list):
+            raise UnsupportedMethodError(self._unsupported[method])
+        response = self._post(_request(0, method, params))
+        if isinstance(response, list):
             raise UnavailableError(f"{self.name} answered one {method} with a batch")
-        return self._result(method, answer)
+        return self._result(method, response)
 
     def call_each(self, method: str, arguments: Sequence[object]) -> list[Any]:
-        """One call for each argument, in batches. The results are in the same order."""
+        """Call a method once for each argument, in batches, and return the results in order."""
         results: list[Any] = []
         while len(results) < len(arguments):
             batch = arguments[len(results) : len(results) + self._batch_calls]
             if len(batch) == 1:
                 results.append(self.call(method, *batch))
-            elif (answers := self._batch(method, batch)) is None:
+            elif (responses := self._batch(method, batch)) is None:
                 self._batch_calls = min(self._batch_calls, len(batch) // 2)
             else:
-                results += [self._result(method, answer) for answer in answers]
+                results += [self._result(method, response) for response in responses]
         return results
 
-    def _batch(self, method: str, arguments: Sequence[object]) -> list[_Answer] | None:
-        """None if the batch is too large, which each make of node says in its own way."""
+    def _batch(self, method: str, arguments: Sequence[object]) -> list[_RpcResponse] | None:
+        """Send one batch. Return None if it is too large, which each node says in its own way."""
         try:
-            answers = self._post([_request(i, method, [each]) for i, each in enumerate(arguments)])
-        except CallError:
+            responses = self._post(
+                [_request(i, method, [argument]) for i, argument in enumerate(arguments)]
+            )
+        except RpcCallError:
             return None
-        answers = answers if isinstance(answers, list) else [answers]
-        for answer in answers:
-            self._stop_if_busy(answer)
-        by_id = {str(answer.id): answer for answer in answers}
+        responses = responses if isinstance(responses, list) else [responses]
+        for response in responses:
+            self._raise_if_rate_limited(response)
+        by_id = {str(response.id): response for response in responses}
         ordered = [by_id.get(str(i)) for i in range(len(arguments))]
-        found = [answer for answer in ordered if answer and not _is_about_the_batch(answer)]
+        found = [response for response in ordered if response and not _is_batch_error(response)]
         return found if len(found) == len(arguments) else None
 
-    def _post(self, body: object) -> _Answer | list[_Answer]:
+    def _post(self, body: object) -> _RpcResponse | list[_RpcResponse]:
         request = self._client.build_request("POST", self._url, json=body)
         try:
-            reply = exchange(self._client, request, max_bytes=self._most_bytes)
+            reply = exchange(self._client, request, max_bytes=self._max_bytes)
         except UnavailableError as error:
             raise UnavailableError(without_secrets(error.cause, *self._keys)) from None
         try:
-            answer = _ANSWERS.decode(reply.body)
+            response = _RESPONSE_DECODER.decode(reply.body)
         except (msgspec.DecodeError, ValueError, RecursionError):
-            answer = None
+            response = None
         # Providers send JSON-RPC errors, such as for a method outside the plan, with any status.
-        is_rpc_error = isinstance(answer, _Answer) and isinstance(answer.error, _Failure)
+        is_rpc_error = isinstance(response, _RpcResponse) and isinstance(response.error, _RpcError)
         if reply.status != HTTPStatus.OK and not (is_rpc_error and reply.status in (400, 403, 405)):
-            raise self._refusal(reply)
-        if answer is None:
+            raise self._http_error(reply)
+        if response is None:
             raise UnavailableError(
                 f"{self.name} sent no JSON-RPC reply: {self._quoted(reply.body)}"
             )
-        return answer
+        return response
 
-    def _refusal(self, reply: Reply) -> InputError:
-        said = f"{self.name} answered HTTP {reply.status}"
+    def _http_error(self, reply: Reply) -> InputError:
+        message = f"{self.name} answered HTTP {reply.status}"
         match reply.status:
             case 401 | 403:
-                return InputError(f"{said}: check the key in its URL")
+                return InputError(f"{message}: check the key in its URL")
             case 402:
-                return UnavailableError(f"{said}: the account is out of credit")
+                return UnavailableError(f"{message}: the account is out of credit")
             case 429:
-                return UnavailableError(f"{said}: too many requests", reply.retry_after_seconds)
+                return UnavailableError(f"{message}: too many requests", reply.retry_after_seconds)
             case 400 | 413:
-                return CallError(f"{said}: {self._quoted(reply.body)}")
+                return RpcCallError(f"{message}: {self._quoted(reply.body)}")
             case status if status < 400:
-                return InputError(f"{said}: redirects are not followed, so give the final URL")
-        return UnavailableError(f"{said}: {self._quoted(reply.body)}", reply.retry_after_seconds)
+                return InputError(f"{message}: redirects are not followed, so give the final URL")
+        return UnavailableError(f"{message}: {self._quoted(reply.body)}", reply.retry_after_seconds)
 
-    def _result(self, method: str, answer: _Answer) -> Any:
-        if answer.error is None:
-            if answer.result is msgspec.UNSET:
+    def _result(self, method: str, response: _RpcResponse) -> Any:
+        if response.error is None:
+            if response.result is msgspec.UNSET:
                 raise UnavailableError(f"{self.name} answered {method} with no result")
-            return answer.result
-        self._stop_if_busy(answer)
-        failure = _failure(answer)
-        said = f"{self.name} failed {method} with {failure.code} {self._quoted(failure.message)}"
+            return response.result
+        self._raise_if_rate_limited(response)
+        failure = _error_of(response)
+        message = f"{self.name} failed {method} with {failure.code} {self._quoted(failure.message)}"
         if failure.code == _PRUNED:
-            raise InputError(f"{said}: it has pruned these blocks, so name an archive node")
+            raise InputError(f"{message}: it has pruned these blocks, so name an archive node")
         if failure.code in _NO_SUCH_METHOD or _NOT_OFFERED.search(failure.message):
-            self._unsupported[method] = said
-            raise UnsupportedError(said)
-        raise CallError(said)
+            self._unsupported[method] = message
+            raise UnsupportedMethodError(message)
+        raise RpcCallError(message)
 
-    def _stop_if_busy(self, answer: _Answer) -> None:
-        failure = _failure(answer)
-        if failure.code == HTTPStatus.TOO_MANY_REQUESTS or _SLOW_DOWN.search(failure.message):
+    def _raise_if_rate_limited(self, response: _RpcResponse) -> None:
+        failure = _error_of(response)
+        if failure.code == HTTPStatus.TOO_MANY_REQUESTS or _RATE_LIMITED.search(failure.message):
             raise UnavailableError(f"{self.name} is over a limit: {self._quoted(failure.message)}")
 
     def _quoted(self, text: str | bytes) -> str:
@@ -163,7 +167,7 @@ class RpcEndpoint:
         return f"'{without_secrets(text, *self._keys)}'"
 
 
-def _parsed(url: str) -> httpx.URL:
+def _parse_url(url: str) -> httpx.URL:
     try:
         parsed = httpx.URL(url)
     except httpx.InvalidURL:
@@ -177,11 +181,11 @@ def _request(number: int, method: str, params: Sequence[object]) -> dict[str, ob
     return {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
 
 
-def _failure(answer: _Answer) -> _Failure:
-    error = answer.error
-    return error if isinstance(error, _Failure) else _Failure(message=error or "")
+def _error_of(response: _RpcResponse) -> _RpcError:
+    error = response.error
+    return error if isinstance(error, _RpcError) else _RpcError(message=error or "")
 
 
-def _is_about_the_batch(answer: _Answer) -> bool:
+def _is_batch_error(response: _RpcResponse) -> bool:
     # Invalid request, and geth's "response too large".
-    return _failure(answer).code in (-32600, -32003)
+    return _error_of(response).code in (-32600, -32003)

@@ -1,11 +1,10 @@
-"""The nodes of one chain: the check that they are of it, failover between them, and retries."""
+"""Holds the nodes of one chain: checks their chain id, fails over between them, and retries."""
 
 import threading
 from collections.abc import Callable
 from typing import TypeVar
 
 from tenacity import (
-    RetryCallState,
     Retrying,
     retry_if_exception_type,
     stop_after_attempt,
@@ -17,22 +16,22 @@ from tenacity import (
 from txhound.chain.networks import NETWORKS, Chain
 from txhound.errors import InputError
 from txhound.settings import Settings
-from txhound.sources.http import UnavailableError, new_client
+from txhound.sources.http import UnavailableError, new_client, wait_as_asked
 from txhound.sources.nodes.endpoint import RpcEndpoint
-from txhound.sources.nodes.headers import quantity
+from txhound.sources.nodes.headers import parse_quantity
 
-_Answer = TypeVar("_Answer")
+_Result = TypeVar("_Result")
 
 _CHAIN_OF = {network.chain_id: chain for chain, network in NETWORKS.items()}
-_LONGEST_PAUSE_SECONDS = 10
+_MAX_PAUSE_SECONDS = 10
 
 
 class WrongChainError(InputError):
-    """A mistake in the settings, which no other node makes up for."""
+    """A node is of another chain. That is a mistake in the settings, so there is no failover."""
 
 
 class NodePool:
-    """Asks the node that last answered, and the others in turn when it fails."""
+    """Sends requests to the node that last answered, and to the others in turn when it fails."""
 
     def __init__(
         self,
@@ -42,13 +41,13 @@ class NodePool:
         stopping: threading.Event | None = None,
         on_failure: Callable[[str, InputError], None] = lambda node, error: None,
     ) -> None:
-        """Makes the first calls: raises InputError unless a node answers, for the right chain."""
+        """Contact the nodes. Raises InputError unless one answers, and for the right chain."""
         if not settings.node:
             raise InputError("name a node, with --node URL or TXHOUND_NODE")
         self.settings = settings
         client = new_client(settings.node_timeout_seconds)
         self._endpoints = [
-            RpcEndpoint(u.get_secret_value(), client, settings) for u in settings.node
+            RpcEndpoint(url.get_secret_value(), client, settings) for url in settings.node
         ]
         self.names = [endpoint.name for endpoint in self._endpoints]
         self._preferred = 0
@@ -56,45 +55,39 @@ class NodePool:
         self._stopping = stopping or threading.Event()
         self._on_failure = on_failure
         self._chain = chain or (Chain.ETHEREUM if settings.node_chain_id else None)
-        self.chain = self.ask(self._verify)
+        self.chain = self.request(self._verify)
         self._check_spares()
 
-    def ask(self, question: Callable[[RpcEndpoint], _Answer]) -> _Answer:
-        """One node answers the whole question. Raises UnavailableError if none does in time."""
+    def request(self, fetch: Callable[[RpcEndpoint], _Result]) -> _Result:
+        """Run all of `fetch` on one node. Raises UnavailableError if none succeeds in time."""
         first = min(self.settings.node_poll_seconds, 1) / 4
-        backoff = wait_exponential(first, _LONGEST_PAUSE_SECONDS) + wait_random(0, first)
-
-        def pause(state: RetryCallState) -> float:
-            error = state.outcome and state.outcome.exception()
-            asked = error.retry_after_seconds if isinstance(error, UnavailableError) else 0
-            return max(backoff(state), asked)
-
+        backoff = wait_exponential(first, _MAX_PAUSE_SECONDS) + wait_random(0, first)
         retrying = Retrying(
             sleep=self._sleep,
             stop=stop_after_attempt(self.settings.node_attempts)
             | stop_when_event_set(self._stopping),
-            wait=pause,
+            wait=wait_as_asked(backoff),
             retry=retry_if_exception_type(UnavailableError),
             reraise=True,
         )
-        answer: _Answer = retrying(self._ask_each, question)
-        return answer
+        result: _Result = retrying(self._try_each_node, fetch)
+        return result
 
     def prefer_next(self) -> None:
-        """For a node that answers, but has stopped following the chain."""
+        """Switch to the next node, as when this one answers but has stopped following the chain."""
         self._preferred = (self._preferred + 1) % len(self._endpoints)
 
     def _sleep(self, seconds: float) -> None:
         self._stopping.wait(seconds)
 
-    def _ask_each(self, question: Callable[[RpcEndpoint], _Answer]) -> _Answer:
+    def _try_each_node(self, fetch: Callable[[RpcEndpoint], _Result]) -> _Result:
         errors, first = [], self._preferred
         for step in range(len(self._endpoints)):
             position = (first + step) % len(self._endpoints)
             endpoint = self._endpoints[position]
             try:
                 self._verify(endpoint)
-                answer = question(endpoint)
+                result = fetch(endpoint)
             except WrongChainError:
                 raise
             except InputError as error:
@@ -105,13 +98,13 @@ class NodePool:
             else:
                 if step:
                     self._preferred = position
-                return answer
+                return result
         cause = "; ".join(map(str, errors))
         waits = [e.retry_after_seconds for e in errors if isinstance(e, UnavailableError)]
         raise UnavailableError(cause, min(waits)) if waits else InputError(cause)
 
     def _check_spares(self) -> None:
-        """So that a wrong one is found now, and not on the night that it is needed."""
+        """Check the spare nodes' chain now, so that a wrong one is not first found in an outage."""
         for endpoint in self._endpoints[self._preferred + 1 :]:
             try:
                 self._verify(endpoint)
@@ -123,16 +116,16 @@ class NodePool:
     def _verify(self, endpoint: RpcEndpoint) -> Chain:
         if self._chain and endpoint in self._verified:
             return self._chain
-        found = quantity(endpoint, "chain id", endpoint.call("eth_chainId"))
+        found = parse_quantity(endpoint, "chain id", endpoint.call("eth_chainId"))
         self._chain = chain = self._chain or _CHAIN_OF.get(found)
-        said = f"{endpoint.name} has chain id {found}"
+        message = f"{endpoint.name} has chain id {found}"
         hint = f"To treat a test network as --chain, set TXHOUND_NODE_CHAIN_ID={found}"
         if chain is None:
-            raise WrongChainError(f"{said}, which is none of {', '.join(Chain)}. {hint}")
+            raise WrongChainError(f"{message}, which is none of {', '.join(Chain)}. {hint}")
         expected = self.settings.node_chain_id or NETWORKS[chain].chain_id
         if found != expected:
             other = f" ({_CHAIN_OF[found]})" if found in _CHAIN_OF else ""
             advice = "" if other else f". {hint}"
-            raise WrongChainError(f"{said}{other}, where {chain} needs {expected}{advice}")
+            raise WrongChainError(f"{message}{other}, where {chain} needs {expected}{advice}")
         self._verified.add(endpoint)
         return chain

@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 import pytest
 
+from tests.certificates import no_system_certificates  # noqa: F401
 from tests.library.sources.explorers.mock_etherscan import (
     KEY,
     WALLET,
@@ -14,12 +15,15 @@ from tests.library.sources.explorers.mock_etherscan import (
     refusal,
 )
 from tests.library.sources.explorers.mock_server import CUT_OFF, HANG_UP, WEB_PAGE, Answer, serving
-from txhound.sources.explorers import etherscan as client
+from txhound.sources import etherscan as client
 
 FILE = Path(f"ethereum-{WALLET}.jsonl")
-PASSING = {
+TRANSIENT = {
     "rate limit": (refusal("Max calls per sec rate limit reached (3/sec)"), "rate limit reached"),
-    "timeout": (refusal(None, "Query Timeout occured. Please select a smaller"), "Query Timeout"),
+    "timeout": (
+        refusal(None, "ListingQuery Timeout occured. Please select a smaller"),
+        "ListingQuery Timeout",
+    ),
     "429": (Answer(status=429), "HTTP 429"),
     "502": (Answer(WEB_PAGE, 502), "HTTP 502"),
     "web page": (Answer(WEB_PAGE), "a web page"),
@@ -29,7 +33,7 @@ PASSING = {
     "hang-up": (HANG_UP, "does not answer"),
     "deep": (Answer(b'{"status":"1","x":' + b"[" * 100_000), "not JSON"),
 }
-FINAL = {
+PERMANENT = {
     "bad key": (refusal("Invalid API Key"), "Invalid API Key"),
     "daily limit": (refusal("Max daily rate limit reached"), "daily rate limit"),
     "error with an empty list": (refusal([]), "NOTOK"),
@@ -145,17 +149,17 @@ def test_a_wallet_with_no_activity_is_not_called_clean(txhound, etherscan):
     assert "does not mean clean" in ending.err
 
 
-@pytest.mark.parametrize("fault", PASSING)
-def test_a_passing_fault_midway_changes_nothing(txhound, etherscan, fault):
-    etherscan.script = [None, *[PASSING[fault][0]] * 2]
+@pytest.mark.parametrize("fault", TRANSIENT)
+def test_a_transient_fault_midway_changes_nothing(txhound, etherscan, fault):
+    etherscan.script = [None, *[TRANSIENT[fault][0]] * 2]
 
     assert txhound("download", WALLET).code == 0
     assert written() == etherscan.listings
 
 
-@pytest.mark.parametrize("fault", PASSING | FINAL)
+@pytest.mark.parametrize("fault", TRANSIENT | PERMANENT)
 def test_a_lasting_fault_is_named_and_leaves_the_old_file(txhound, etherscan, fault):
-    answer, cause = (PASSING | FINAL)[fault]
+    answer, cause = (TRANSIENT | PERMANENT)[fault]
     etherscan.script = [None] * 3 + [answer] * 20
     FILE.write_text("old")
 
@@ -164,7 +168,7 @@ def test_a_lasting_fault_is_named_and_leaves_the_old_file(txhound, etherscan, fa
     assert (ending.code, ending.out) == (2, "")
     assert "could not download the internal transfers" in ending.err
     assert cause in ending.err
-    assert len(etherscan.calls) == 3 + (client.ATTEMPTS if fault in PASSING else 1)
+    assert len(etherscan.calls) == 3 + (client.ATTEMPTS if fault in TRANSIENT else 1)
     assert [(path, path.read_text()) for path in Path().iterdir()] == [(FILE, "old")]
 
 

@@ -4,8 +4,7 @@ from hypothesis import strategies as st
 
 from tests.library.sources.explorers.mock_etherscan import WALLET, MockEtherscan, a_row
 from txhound.errors import InputError
-from txhound.sources.explorers.etherscan import Action, Query, Row
-from txhound.sources.explorers.paging import Pager
+from txhound.sources.etherscan import ListingKind, ListingPager, ListingQuery, ListingRow
 
 # Few blocks and fewer numbers, so that crowded blocks and identical rows are usual.
 listings = st.lists(st.tuples(st.integers(0, 8), st.integers(0, 2)), max_size=40).map(
@@ -21,9 +20,13 @@ def paged(server, size, first=0, last=99, before_each_call=lambda: None):
         assert len(server.calls) < 300, "it loops"
         assert query.page * query.size <= 10_000
         rows = server.rows("tokentx", query.from_block, query.to_block, query.page, query.size)
-        return [Row(int(row["blockNumber"]), row) for row in rows]
+        return [ListingRow(int(row["blockNumber"]), row) for row in rows]
 
-    pages = list(Pager(fetch).pages(Query(Action.TOKEN_TRANSFERS, WALLET, first, last, size)))
+    pages = list(
+        ListingPager(fetch).pages(
+            ListingQuery(ListingKind.TOKEN_TRANSFERS, WALLET, first, last, size)
+        )
+    )
     blocks = [block for page in pages for block in {row.block for row in page}]
     assert len(blocks) == len(set(blocks)), "a block is split between pages"
     return [

@@ -11,7 +11,7 @@ import httpx
 import pytest
 from filelock import FileLock
 
-from deploy.servers.ports import HOST, free_port, is_listening
+from deploy.servers.server import HOST, free_port, is_listening
 from tests.chains import address, wei
 from tests.servers import require_program
 from tests.services.kafka.stack import wait_for

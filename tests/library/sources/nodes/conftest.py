@@ -1,10 +1,11 @@
 import pytest
 
+from tests.certificates import no_system_certificates  # noqa: F401
 from tests.library.sources.nodes.fake_node import FakeNode
 from txhound.settings import Settings
-from txhound.sources.nodes.follower import Follower, Fork
+from txhound.sources.nodes.cursor import ChainCursor
+from txhound.sources.nodes.follower import Follower, Reorg
 from txhound.sources.nodes.pool import NodePool
-from txhound.sources.nodes.trail import ChainCursor
 
 
 def a_pool(*nodes, chain=None, **settings):
@@ -12,7 +13,7 @@ def a_pool(*nodes, chain=None, **settings):
     return NodePool(Settings(**quick | settings), chain)
 
 
-class Witness:
+class FollowerClient:
     """Keeps the chain as a consumer of the follower would, and checks that each step fits."""
 
     def __init__(self, pool, first_block=0):
@@ -25,7 +26,7 @@ class Witness:
 
     def poll(self):
         for step in self.follower.poll():
-            if isinstance(step, Fork):
+            if isinstance(step, Reorg):
                 self.forks.append(step.orphaned)
                 del self.blocks[-step.orphaned :]
                 continue

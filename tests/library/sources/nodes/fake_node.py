@@ -36,6 +36,11 @@ def result_in(path):
     return saved.get("result", saved) if isinstance(saved, dict) else saved
 
 
+class _Server(ThreadingHTTPServer):
+    # Concurrent fetches overflow the default of 5, and a dropped connection waits a second.
+    request_queue_size = 128
+
+
 class FakeNode:
     """A fault is a function in `faults`, under a method's name, that takes the right result."""
 
@@ -46,7 +51,7 @@ class FakeNode:
         self.faults = {}
         self.on_request = lambda request: None
         self.calls = []
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _handler_for(self))
+        self._server = _Server(("127.0.0.1", 0), _handler_for(self))
         self._server.handle_error = lambda *_: None
         self.origin = f"http://127.0.0.1:{self._server.server_port}"
         self.url = f"{self.origin}/v3/{KEY}"

@@ -4,28 +4,29 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.library.sources.nodes.conftest import Witness, a_pool
+from tests.library.sources.nodes.conftest import FollowerClient, a_pool
 from tests.library.sources.nodes.fake_node import FakeNode, failing
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.sources.nodes.blocks import records_in
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 3), st.booleans()), max_size=8))
 def test_whatever_forks_come_between_polls_it_ends_on_the_nodes_chain(steps):
     with FakeNode() as node:
-        witness = Witness(a_pool(node.grow(6))).poll()
+        client = FollowerClient(a_pool(node.grow(6))).poll()
         for depth, longer, looks in steps:
             node.orphan(depth).grow(depth + longer)
             if looks:
-                witness.poll()
+                client.poll()
 
-        assert witness.poll().chain == node.chain()
+        assert client.poll().chain == node.chain()
 
 
 def test_a_fork_amid_a_fetch_passes_on_no_block_that_is_known_to_be_orphaned(node):
-    witness = Witness(a_pool(node.grow(2), node_concurrency=1)).poll()
+    client = FollowerClient(a_pool(node.grow(2), node_concurrency=1)).poll()
     node.grow(4)
 
     def fork(request):
@@ -34,34 +35,34 @@ def test_a_fork_amid_a_fetch_passes_on_no_block_that_is_known_to_be_orphaned(nod
 
     node.on_request = fork
 
-    assert (witness.poll().chain, witness.forks) == (node.chain(), [])
+    assert (client.poll().chain, client.forks) == (node.chain(), [])
 
 
 def test_a_node_that_lags_is_waited_for(node):
-    witness = Witness(a_pool(node.grow(9))).poll()
+    client = FollowerClient(a_pool(node.grow(9))).poll()
     node.head -= 4
 
     for _ in range(5):
-        witness.poll()
+        client.poll()
 
-    assert (len(witness.chain), witness.forks) == (9, [])
+    assert (len(client.chain), client.forks) == (9, [])
 
 
 def test_a_shorter_fork_is_followed_only_if_it_lasts(node):
-    witness = Witness(a_pool(node.grow(9))).poll()
+    client = FollowerClient(a_pool(node.grow(9))).poll()
     node.orphan(4).grow(1)
 
-    assert witness.poll().poll().forks == []
-    assert (witness.poll().chain, witness.forks) == (node.chain(), [4])
+    assert client.poll().poll().forks == []
+    assert (client.poll().chain, client.forks) == (node.chain(), [4])
 
 
 @pytest.mark.parametrize(("confirmations", "behind"), [(0, 0), (3, 3), ("Finalized", 5)])
 def test_it_stays_as_far_behind_as_asked_and_sees_no_shallower_fork(node, confirmations, behind):
-    witness = Witness(a_pool(node.grow(12), confirmations=confirmations)).poll()
+    client = FollowerClient(a_pool(node.grow(12), confirmations=confirmations)).poll()
 
     node.orphan(behind).grow(behind + 2)
 
-    assert (witness.poll().chain, witness.forks) == (node.chain()[: 14 - behind], [])
+    assert (client.poll().chain, client.forks) == (node.chain()[: 14 - behind], [])
 
 
 def test_a_node_with_no_finalized_block_says_what_to_do(node):
@@ -70,51 +71,51 @@ def test_a_node_with_no_finalized_block_says_what_to_do(node):
     node.on_request = lambda request: unknown if "finalized" in request["params"] else None
 
     with pytest.raises(InputError, match=r"-39001.*--confirmations"):
-        Witness(pool)
+        FollowerClient(pool)
 
 
 def test_a_reorg_at_the_limit_is_undone_and_one_past_it_stops_with_nothing_undone(node):
-    witness = Witness(a_pool(node.grow(2), undo_blocks=5)).poll()
+    client = FollowerClient(a_pool(node.grow(2), undo_blocks=5)).poll()
     node.grow(10)
-    witness.poll()
+    client.poll()
     node.orphan(5).grow(5)
-    assert witness.poll().forks == [5]
+    assert client.poll().forks == [5]
 
-    before = witness.chain
+    before = client.chain
     node.orphan(6).grow(7)
 
     with pytest.raises(InputError, match="replaced block 6, and is deeper than the limit of 5"):
-        witness.poll()
-    assert witness.chain == before
+        client.poll()
+    assert client.chain == before
 
 
 def test_a_backfill_is_history_until_it_comes_within_reach_of_a_reorg(node):
-    witness = Witness(a_pool(node.grow(20), undo_blocks=5), first_block=3).poll()
+    client = FollowerClient(a_pool(node.grow(20), undo_blocks=5), first_block=3).poll()
     node.orphan(5).grow(30)
 
-    assert witness.poll().chain == node.chain()[3:]
-    assert witness.backfilled == list(range(3, 14))
+    assert client.poll().chain == node.chain()[3:]
+    assert client.backfilled == list(range(3, 14))
 
 
 def test_with_no_first_block_it_starts_at_the_head_and_a_fork_from_before_does_no_harm(node):
-    witness = Witness(a_pool(node.grow(20)), first_block=None).poll()
+    client = FollowerClient(a_pool(node.grow(20)), first_block=None).poll()
     node.orphan(3).grow(4)
 
-    assert witness.poll().chain == node.chain()[19:]
+    assert client.poll().chain == node.chain()[19:]
 
 
 def test_the_blocks_before_one_that_fails_are_passed_on_and_none_after(node):
-    witness = Witness(a_pool(node.grow(9), node_attempts=1))
+    client = FollowerClient(a_pool(node.grow(9), node_attempts=1))
     receipts = node.receipts.pop(node.canonical[5])
     node.faults["eth_getTransactionReceipt"] = lambda _: None
     node.receipts[node.canonical[5]] = []
 
     with pytest.raises(InputError, match=r"no receipt for .* in block 5"):
-        witness.poll()
-    assert witness.chain == node.chain()[:5]
+        client.poll()
+    assert client.chain == node.chain()[:5]
 
     node.receipts[node.canonical[5]] = receipts
-    assert witness.poll().chain == node.chain()
+    assert client.poll().chain == node.chain()
 
 
 @pytest.mark.parametrize(("recording", "forks"), [(1, [1]), (2, [])])
@@ -132,16 +133,16 @@ def test_recorded_polling_of_polygon_ends_on_the_chain_that_won(
         if not serves_receipts:
             methods = ("eth_getBlockReceipts", "eth_getTransactionReceipt")
             node.faults = dict.fromkeys(methods, failing(-32601, "method not found"))
-        witness, first = None, min(node.canonical)
+        client, first = None, min(node.canonical)
         for request, reply in calls:
             if request["method"] != "eth_getBlockByNumber":
                 continue
             if head := reply.get("result"):
                 make_head(node, head)
-            witness = (witness or Witness(a_pool(node, chain=Chain.POLYGON), first)).poll()
+            client = (client or FollowerClient(a_pool(node, chain=Chain.POLYGON), first)).poll()
 
-    records = records_in(witness.blocks)
-    assert (witness.chain, witness.forks) == (node.chain(), forks)
+    records = records_in(client.blocks)
+    assert (client.chain, client.forks) == (node.chain(), forks)
     assert len(records.transactions) == sum(
         len(node.blocks[h]["transactions"]) for h in node.chain()
     )

@@ -7,10 +7,7 @@ import pytest
 
 from tests.services.forwarder.receivers import an_alert
 from txhound_services.forwarder.alert import ForwardedAlert
-from txhound_services.forwarder.destinations.dialect import Target
-from txhound_services.forwarder.destinations.elasticsearch import Elasticsearch
-from txhound_services.forwarder.destinations.slack import Slack
-from txhound_services.forwarder.destinations.webhook import Webhook
+from txhound_services.forwarder.formats import DestinationTarget, Elasticsearch, Slack, Webhook
 from txhound_services.kafka.messages import BadMessageError
 
 URL = httpx.URL("https://receiver.example/under/")
@@ -18,11 +15,11 @@ HOSTILE = "<!channel> <https://evil.example|claim> *now* @here & \u202e"
 
 
 def slack_message(alert):
-    return json.loads(Slack(Target(URL, None, None, None)).post([ForwardedAlert.of(alert)]).body)
+    return json.loads(Slack(DestinationTarget(URL)).build_request([ForwardedAlert.of(alert)]).body)
 
 
 def test_the_signature_is_that_of_the_standard_webhooks_example():
-    webhook = Webhook(Target(URL, "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw", None, None))
+    webhook = Webhook(DestinationTarget(URL, "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw"))
 
     signature = webhook.signature(
         "msg_p5jXN8AQM9LWM0D4loKWxJek", 1614265330, b'{"test": 2432232314}'
@@ -32,7 +29,9 @@ def test_the_signature_is_that_of_the_standard_webhooks_example():
 
 
 def test_elasticsearch_takes_a_password_and_a_path():
-    post = Elasticsearch(Target(URL, "open sesame", "Aladdin", None)).post([])
+    post = Elasticsearch(
+        DestinationTarget(URL, secret="open sesame", username="Aladdin")
+    ).build_request([])
 
     assert post.url == "https://receiver.example/under/_bulk"
     assert post.headers["Authorization"] == "Basic QWxhZGRpbjpvcGVuIHNlc2FtZQ=="
@@ -78,8 +77,8 @@ def test_a_huge_alert_is_cut_to_slacks_limits():
     alert = an_alert("huge", desc="&" * 9000)
     alert["finding_info"]["title"] = "<" * 9000
     url = "https://" + "a" * 149
-    party = {"uid": "f" * 66, "labels": ["impersonated"] * 9, "data": {"explorer_url": url}}
-    alert["resources"] = [party] * 500
+    resource = {"uid": "f" * 66, "labels": ["impersonated"] * 9, "data": {"explorer_url": url}}
+    alert["resources"] = [resource] * 500
     alert["evidences"] = [{"url": {"url_string": f"{url}{n}"}} for n in range(9)]
 
     header, description, links = (b["text"]["text"] for b in slack_message(alert)["blocks"][:3])

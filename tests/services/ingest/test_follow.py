@@ -8,8 +8,9 @@ from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient
 from filelock import FileLock
 
+from tests.certificates import no_system_certificates  # noqa: F401
 from tests.library.sources.nodes.conftest import a_pool
-from tests.library.sources.nodes.fake_node import KEY, Http, failing
+from tests.library.sources.nodes.fake_node import KEY, FakeNode, Http, failing
 from tests.services.kafka.stack import Stack, without_clock
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
@@ -18,6 +19,18 @@ from txhound.sources.nodes.blocks import fetch_blocks, records_in
 from txhound_services.kafka.connection import client_config
 from txhound_services.kafka.raw import RawBlocks, RawReader, Revert
 from txhound_services.kafka.topics import Topic
+
+
+@pytest.fixture
+def node():
+    with FakeNode() as node:
+        yield node
+
+
+@pytest.fixture
+def spare():
+    with FakeNode() as node:
+        yield node
 
 
 @pytest.fixture(autouse=True)
@@ -49,6 +62,7 @@ def entries_of(stack):
     return [entry for message in stack.messages(Topic.RAW) for entry in reader.read(message)]
 
 
+@pytest.mark.slow
 def test_following_scanning_the_node_and_scanning_the_recording_give_the_same_alerts(
     node, txhound, follow, tmp_path
 ):

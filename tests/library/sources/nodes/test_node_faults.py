@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from tests.library.sources.nodes.conftest import Witness, a_pool
+from tests.library.sources.nodes.conftest import FollowerClient, a_pool
 from tests.library.sources.nodes.fake_node import (
     KEY,
     FakeNode,
@@ -188,9 +188,9 @@ def test_a_node_that_hangs_gives_way_to_the_spare(node, spare):
 
 def test_a_node_at_block_zero_is_not_taken_for_the_chain(node, spare):
     with pytest.raises(InputError, match="has not synced"):
-        Witness(a_pool(node.grow(1), node_attempts=1), first_block=None)
+        FollowerClient(a_pool(node.grow(1), node_attempts=1), first_block=None)
 
-    assert Witness(a_pool(node, spare.grow(8)), None).poll().chain == spare.chain()[-1:]
+    assert FollowerClient(a_pool(node, spare.grow(8)), None).poll().chain == spare.chain()[-1:]
 
 
 def test_the_chain_is_the_nodes_and_every_node_must_agree(node, spare):

@@ -1,0 +1,370 @@
+"""The request that each kind of destination expects, and what its reply means.
+
+To add a kind, subclass `DestinationFormat` and list it in `FORMATS`.
+"""
+
+import base64
+import hmac
+import html
+import re
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from enum import Enum, auto
+from http import HTTPStatus
+from typing import Any, ClassVar
+
+import httpx
+import msgspec
+
+from txhound.alerts.severity import Severity
+from txhound.errors import InputError, printable
+from txhound.sources.http import Reply
+from txhound_services.forwarder.alert import AlertFields, AlertResource, ForwardedAlert
+
+
+class Fate(Enum):
+    """Whether an alert was delivered, was refused for good, or must be sent again."""
+
+    DELIVERED = auto()
+    REFUSED = auto()
+    """The receiver objects to what was sent, and would object again."""
+    DEFERRED = auto()
+    """Any other failure, including a bad credential or URL. The alert is sent again."""
+
+
+@dataclass(frozen=True)
+class DeliveryResult:
+    """The status of one alert or of a whole request, with the cause of any failure."""
+
+    fate: Fate
+    cause: str = ""
+
+    @classmethod
+    def of(cls, reply: Reply, *, delivered: bool, refused: bool) -> "DeliveryResult":
+        if delivered:
+            return cls(Fate.DELIVERED)
+        cause = f"HTTP {reply.status} {reply.body.decode(errors='replace')}".strip()
+        return cls(Fate.REFUSED if refused else Fate.DEFERRED, cause)
+
+
+@dataclass(frozen=True)
+class DestinationTarget:
+    """A destination's URL and credentials, with any `env:` references resolved."""
+
+    url: httpx.URL
+    secret: str | None = None
+    username: str | None = None
+    index: str | None = None
+
+
+@dataclass(frozen=True)
+class HttpPost:
+    """A POST request that is ready to send."""
+
+    url: httpx.URL
+    headers: dict[str, str]
+    body: bytes
+
+
+class DestinationFormat(ABC):
+    """Builds requests and reads replies for one kind of destination, without any I/O.
+
+    The causes that it returns may hold secrets, which the caller removes.
+    """
+
+    options: ClassVar[frozenset[str]] = frozenset()
+    """Which of the settings `secret`, `username` and `index` it accepts."""
+    max_alerts: ClassVar[int] = 1
+    """The most alerts in one request."""
+    min_interval_seconds: ClassVar[float] = 0
+
+    @abstractmethod
+    def __init__(self, target: DestinationTarget) -> None:
+        """Check the target. If it is incomplete, raise an InputError that quotes no secret."""
+
+    @abstractmethod
+    def build_request(self, alerts: Sequence[ForwardedAlert]) -> HttpPost:
+        """Return the request that carries these alerts."""
+
+    @abstractmethod
+    def read_reply(self, reply: Reply, count: int) -> DeliveryResult | list[DeliveryResult]:
+        """Return one result for the whole request, or one for each of its `count` alerts."""
+
+
+_WEBHOOK_MIN_KEY_BYTES = 24
+_WEBHOOK_REFUSALS = {
+    HTTPStatus.BAD_REQUEST,
+    HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+    HTTPStatus.UNPROCESSABLE_ENTITY,
+}
+
+
+class Webhook(DestinationFormat):
+    """Posts each alert unchanged, signed as the Standard Webhooks specification says."""
+
+    options = frozenset({"secret"})
+
+    def __init__(self, target: DestinationTarget) -> None:
+        self._url = target.url
+        try:
+            self._key = base64.b64decode(
+                (target.secret or "").removeprefix("whsec_"), validate=True
+            )
+        except ValueError:
+            self._key = b""
+        if len(self._key) < _WEBHOOK_MIN_KEY_BYTES:
+            raise InputError(
+                f"secret should be {_WEBHOOK_MIN_KEY_BYTES} bytes or more in base64: "
+                "`openssl rand -base64 32` makes one"
+            )
+
+    def build_request(self, alerts: Sequence[ForwardedAlert]) -> HttpPost:
+        (alert,) = alerts
+        body, seconds = msgspec.json.encode(alert.document), int(time.time())
+        headers = {
+            "Content-Type": "application/json",
+            "webhook-id": alert.uid,
+            "webhook-timestamp": str(seconds),
+            "webhook-signature": self.signature(alert.uid, seconds, body),
+        }
+        return HttpPost(self._url, headers, body)
+
+    def signature(self, uid: str, seconds: int, body: bytes) -> str:
+        digest = hmac.digest(self._key, f"{uid}.{seconds}.".encode() + body, "sha256")
+        return f"v1,{base64.b64encode(digest).decode()}"
+
+    def read_reply(self, reply: Reply, count: int) -> DeliveryResult:
+        return DeliveryResult.of(
+            reply, delivered=reply.status // 100 == 2, refused=reply.status in _WEBHOOK_REFUSALS
+        )
+
+
+_SPLUNK_EVENT_PATH = "/services/collector/event"
+_SPLUNK_SUCCESS = 0
+# A wrong index (7) or a missing channel (10) is also HTTP 400, but no fault of the event.
+_SPLUNK_BAD_EVENT_CODES = {6, 12, 13, 15}
+
+
+class _SplunkReply(msgspec.Struct):
+    code: int
+
+
+class Splunk(DestinationFormat):
+    """Posts alerts as JSON events to Splunk's HTTP Event Collector."""
+
+    options = frozenset({"secret", "index"})
+    max_alerts = 100
+
+    def __init__(self, target: DestinationTarget) -> None:
+        if not target.secret:
+            raise InputError("secret should be the HEC token")
+        url = target.url
+        self._url = url.copy_with(path=_SPLUNK_EVENT_PATH) if url.path == "/" else url
+        self._headers = {
+            "Authorization": f"Splunk {target.secret}",
+            "Content-Type": "application/json",
+        }
+        self._labels = {"source": "txhound", "sourcetype": "txhound:ocsf"}
+        if target.index:
+            self._labels["index"] = target.index
+
+    def build_request(self, alerts: Sequence[ForwardedAlert]) -> HttpPost:
+        events = [
+            {"time": alert.fields.raised_ms / 1000, **self._labels, "event": alert.document}
+            for alert in alerts
+        ]
+        return HttpPost(self._url, self._headers, msgspec.json.Encoder().encode_lines(events))
+
+    def read_reply(self, reply: Reply, count: int) -> DeliveryResult:
+        try:
+            code = msgspec.json.decode(reply.body, type=_SplunkReply).code
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            code = None
+        return DeliveryResult.of(
+            reply,
+            delivered=reply.status == HTTPStatus.OK and code == _SPLUNK_SUCCESS,
+            refused=reply.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE
+            or (reply.status == HTTPStatus.BAD_REQUEST and code in _SPLUNK_BAD_EVENT_CODES),
+        )
+
+
+_DEFAULT_ELASTIC_INDEX = "txhound-alerts"
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class _BulkError(msgspec.Struct):
+    type: str = ""
+    reason: str | None = None
+
+
+class _BulkResult(msgspec.Struct):
+    status: int
+    error: _BulkError = msgspec.field(default_factory=_BulkError)
+
+
+class _BulkItem(msgspec.Struct):
+    create: _BulkResult
+
+
+class _BulkReply(msgspec.Struct):
+    items: list[_BulkItem]
+
+
+class Elasticsearch(DestinationFormat):
+    """Posts a document for each revision to the bulk API. Its id makes a repeat harmless."""
+
+    options = frozenset({"secret", "username", "index"})
+    max_alerts = 100
+
+    def __init__(self, target: DestinationTarget) -> None:
+        path = target.url.path.rstrip("/").removesuffix("/_bulk")
+        self._url = target.url.copy_with(path=f"{path}/_bulk")
+        self._index = target.index or _DEFAULT_ELASTIC_INDEX
+        self._headers = {"Content-Type": "application/x-ndjson"}
+        if target.username:
+            if not target.secret:
+                raise InputError("secret should be the password that goes with username")
+            login = base64.b64encode(f"{target.username}:{target.secret}".encode()).decode()
+            self._headers["Authorization"] = f"Basic {login}"
+        elif target.secret:
+            self._headers["Authorization"] = f"ApiKey {target.secret}"
+
+    def build_request(self, alerts: Sequence[ForwardedAlert]) -> HttpPost:
+        lines: list[dict[str, Any]] = []
+        for alert in alerts:
+            time = _EPOCH + timedelta(milliseconds=alert.fields.raised_ms)
+            # A data stream takes only `create`, and only documents that have a @timestamp.
+            lines.append({"create": {"_index": self._index, "_id": alert.uid}})
+            lines.append({**alert.document, "@timestamp": time.isoformat(timespec="milliseconds")})
+        return HttpPost(self._url, self._headers, msgspec.json.Encoder().encode_lines(lines))
+
+    def read_reply(self, reply: Reply, count: int) -> DeliveryResult | list[DeliveryResult]:
+        try:
+            items = msgspec.json.decode(reply.body, type=_BulkReply).items
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            items = []
+        if reply.status == HTTPStatus.OK and len(items) == count:
+            return [_bulk_item_result(item.create) for item in items]
+        too_large = reply.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE
+        return DeliveryResult.of(reply, delivered=False, refused=too_large)
+
+
+def _bulk_item_result(result: _BulkResult) -> DeliveryResult:
+    is_repeat = result.error.type == "version_conflict_engine_exception"
+    if result.status // 100 == 2 or is_repeat:
+        return DeliveryResult(Fate.DELIVERED)
+    fate = Fate.REFUSED if result.status == HTTPStatus.BAD_REQUEST else Fate.DEFERRED
+    return DeliveryResult(
+        fate, f"status {result.status} {result.error.type}: {result.error.reason}"
+    )
+
+
+_SLACK_HEADER_CHARACTERS = 150
+_SLACK_TEXT_CHARACTERS = 3000
+_SLACK_MAX_ADDRESSES = 8
+_SLACK_MAX_EVIDENCES = 5
+_UPDATE = 2
+_SAFE_LINK = re.compile(r"https://[A-Za-z0-9./-]{1,150}")
+_SAFE_WORD = re.compile(r"[A-Za-z0-9-]{1,66}")
+_SEVERITIES = {severity.value: severity.name.title() for severity in Severity}
+_SLACK_REFUSALS = {HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE}
+
+
+class Slack(DestinationFormat):
+    """Posts one message for each alert to a Slack incoming webhook.
+
+    An attacker chooses token names, so an alert's text goes only into plain-text fields. Markup is
+    built only from addresses, roles and links that match a strict pattern.
+    """
+
+    min_interval_seconds = 1
+
+    def __init__(self, target: DestinationTarget) -> None:
+        self._url = target.url
+
+    def build_request(self, alerts: Sequence[ForwardedAlert]) -> HttpPost:
+        (alert,) = alerts
+        body = msgspec.json.encode(_slack_message(alert.fields))
+        return HttpPost(self._url, {"Content-Type": "application/json"}, body)
+
+    def read_reply(self, reply: Reply, count: int) -> DeliveryResult:
+        delivered = reply.status == HTTPStatus.OK and reply.body.strip() == b"ok"
+        return DeliveryResult.of(
+            reply, delivered=delivered, refused=reply.status in _SLACK_REFUSALS
+        )
+
+
+def _slack_message(alert: AlertFields) -> dict[str, Any]:
+    finding = alert.finding_info
+    headline = f"{_slack_status(alert)}: {finding.title}"
+    blocks: list[dict[str, Any]] = [
+        {"type": "header", "text": _slack_plain_text(headline, _SLACK_HEADER_CHARACTERS)}
+    ]
+    if finding.desc.strip():
+        blocks.append({"type": "section", "text": _slack_plain_text(finding.desc)})
+    if links := "\n".join([*_slack_addresses(alert.resources), *_slack_evidence(alert)]):
+        text = {"type": "mrkdwn", "text": links, "verbatim": True}
+        blocks.append({"type": "section", "text": text})
+    footer = " · ".join([*finding.types, alert.metadata.uid])
+    blocks.append({"type": "context", "elements": [_slack_plain_text(footer)]})
+    return {
+        "text": _slack_escaped(headline, _SLACK_TEXT_CHARACTERS),
+        "mrkdwn": False,
+        "unfurl_links": False,
+        "unfurl_media": False,
+        "blocks": blocks,
+    }
+
+
+def _slack_status(alert: AlertFields) -> str:
+    status = _SEVERITIES.get(alert.severity_id, f"Severity {alert.severity_id}")
+    if alert.is_closure:
+        reason = alert.unmapped.closure_reason
+        status = f"Closed ({reason})" if reason else "Closed"
+    elif alert.activity_id == _UPDATE:
+        status = f"Updated, {status}"
+    return f"[Replay] {status}" if alert.unmapped.replay else status
+
+
+def _slack_addresses(resources: Sequence[AlertResource]) -> list[str]:
+    shown = [resource for resource in resources if _SAFE_WORD.fullmatch(resource.uid)][
+        :_SLACK_MAX_ADDRESSES
+    ]
+    lines = []
+    for resource in shown:
+        roles = ", ".join(role for role in resource.labels if _SAFE_WORD.fullmatch(role))[:40]
+        url = str(resource.data.get("explorer_url")) if isinstance(resource.data, dict) else ""
+        address = f"<{url}|{resource.uid}>" if _SAFE_LINK.fullmatch(url) else resource.uid
+        lines.append(f"{roles or 'address'}: {address}")
+    if left_out := len(resources) - len(shown):
+        lines.append(f"and {left_out} more")
+    return lines
+
+
+def _slack_evidence(alert: AlertFields) -> list[str]:
+    urls = dict.fromkeys(item.url.url_string for item in alert.evidences if item.url)
+    shown = [url for url in urls if _SAFE_LINK.fullmatch(url)][:_SLACK_MAX_EVIDENCES]
+    links = [f"<{url}|{number}>" for number, url in enumerate(shown, 1)]
+    return [f"evidence: {', '.join(links)}"] if links else []
+
+
+def _slack_plain_text(text: str, max_characters: int = _SLACK_TEXT_CHARACTERS) -> dict[str, Any]:
+    return {"type": "plain_text", "text": _slack_escaped(text, max_characters), "emoji": False}
+
+
+def _slack_escaped(text: str, max_characters: int) -> str:
+    escaped = html.escape(printable(text), quote=False)
+    if len(escaped) <= max_characters:
+        return escaped
+    return re.sub(r"&\w*\Z", "", escaped[: max_characters - 1]) + "…"
+
+
+FORMATS: dict[str, type[DestinationFormat]] = {
+    "webhook": Webhook,
+    "slack": Slack,
+    "splunk": Splunk,
+    "elasticsearch": Elasticsearch,
+}
