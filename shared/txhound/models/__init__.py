@@ -1,1 +1,1 @@
-"""Bundles: trained models, and all that is needed to run and explain them."""
+"""Loads, stores, runs and explains bundles of trained models, and measures their drift."""

@@ -1,4 +1,4 @@
-"""Reads a bundle and proves it whole, or writes one."""
+"""Reads a bundle and verifies its checksums and features, or writes one."""
 
 import hashlib
 import secrets
@@ -12,9 +12,9 @@ import msgspec
 from txhound.errors import InputError
 from txhound.models.manifest import (
     ATTRIBUTIONS_FILE,
-    CONTRACTS_VERSION,
     FORMAT_VERSION,
     MANIFEST_FILE,
+    TOKEN_MODEL_FORMAT_VERSION,
     Manifest,
     TokenModel,
 )
@@ -29,6 +29,8 @@ TOO_LARGE = f"a bundle's files may be {MAX_FILE_BYTES >> 20} MiB at most"
 
 @dataclass(frozen=True)
 class Bundle:
+    """A manifest with the contents of the files that it names, and where they were read from."""
+
     manifest: Manifest
     files: Mapping[str, bytes]
     folder: Path | None = None
@@ -39,11 +41,12 @@ class _Envelope(msgspec.Struct):
 
 
 def load_bundle(folder: Path | None = None) -> Bundle:
-    """The bundle in `folder`, or the one that ships. Raises InputError if it cannot be trusted."""
+    """Load the bundle in `folder`, or the shipped one. Raise InputError if it cannot be trusted."""
     return read_bundle(folder or SHIPPED, _read)
 
 
 def read_bundle(folder: Path, read: Callable[[Path], bytes]) -> Bundle:
+    """Read and verify a bundle, using `read` to fetch each of its files."""
     manifest = _decode_manifest(read(folder / MANIFEST_FILE), folder / MANIFEST_FILE)
     files = {}
     needed = {ATTRIBUTIONS_FILE, *(model.file for model in manifest.models), *manifest.sha256}
@@ -55,7 +58,7 @@ def read_bundle(folder: Path, read: Callable[[Path], bytes]) -> Bundle:
 
 
 def with_token_model(bundle: Bundle, model: TokenModel, files: Mapping[str, bytes]) -> Bundle:
-    """The same wallet models, and `model` in place of any other, under a version of its own."""
+    """Return the bundle with this token model in place of any other, under a new version."""
     replaced = bundle.manifest.contracts.files if bundle.manifest.contracts else set()
     files = {
         **{name: content for name, content in bundle.files.items() if name not in replaced},
@@ -63,7 +66,7 @@ def with_token_model(bundle: Bundle, model: TokenModel, files: Mapping[str, byte
     }
     manifest = msgspec.structs.replace(
         bundle.manifest,
-        format_version=CONTRACTS_VERSION,
+        format_version=TOKEN_MODEL_FORMAT_VERSION,
         sha256={name: hashlib.sha256(files[name]).hexdigest() for name in sorted(files)},
         contracts=model,
     )
@@ -71,48 +74,52 @@ def with_token_model(bundle: Bundle, model: TokenModel, files: Mapping[str, byte
 
 
 def versioned(manifest: Manifest) -> Manifest:
-    """Under a version that is a digest of all else that it says."""
+    """Return the manifest with a version that is a digest of all its other fields."""
     content = msgspec.json.encode(msgspec.structs.replace(manifest, version="0"))
     return msgspec.structs.replace(manifest, version=hashlib.sha256(content).hexdigest()[:12])
 
 
 def with_token_model_of(donor: Bundle, bundle: Bundle) -> Bundle:
+    """Return the bundle with the donor's token model, if the donor has one."""
     model = donor.manifest.contracts
     return with_token_model(bundle, model, donor.files) if model else bundle
 
 
 def bundle_files(bundle: Bundle) -> dict[str, bytes]:
-    """In the order to write them: the manifest is last."""
+    """Return a bundle's files in the order to write them, which puts the manifest last."""
     manifest = msgspec.json.format(msgspec.json.encode(bundle.manifest)) + b"\n"
     return {**bundle.files, MANIFEST_FILE: manifest}
 
 
 def check_vacant(folder: Path) -> None:
-    """Bundles are never overwritten: alerts name their version, and may need explaining later."""
+    """Raise InputError unless the folder is missing or empty.
+
+    Bundles are never overwritten: alerts name their version, and may need explaining later.
+    """
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError("already exists and is not an empty folder", folder)
 
 
 def save_bundle(bundle: Bundle, folder: Path) -> None:
-    """The folder appears whole or not at all."""
+    """Write a bundle to a new folder, which appears whole or not at all."""
     check_vacant(folder)
     target = folder.resolve()
-    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
+    temporary = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
     try:
-        draft.mkdir(parents=True)
+        temporary.mkdir(parents=True)
         for name, content in bundle_files(bundle).items():
-            (draft / name).write_bytes(content)
-        draft.replace(target)
+            (temporary / name).write_bytes(content)
+        temporary.replace(target)
     except OSError as error:
         raise InputError(f"cannot be written: {error.strerror}", folder) from error
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(temporary, ignore_errors=True)
 
 
 def _decode_manifest(content: bytes, path: Path) -> Manifest:
     try:
         version = msgspec.json.decode(content, type=_Envelope).format_version
-        if version not in (FORMAT_VERSION, CONTRACTS_VERSION):
+        if version not in (FORMAT_VERSION, TOKEN_MODEL_FORMAT_VERSION):
             raise InputError(
                 f"bundle format {version} is not one that this txhound reads: upgrade txhound", path
             )
@@ -128,7 +135,7 @@ def _decode_manifest(content: bytes, path: Path) -> Manifest:
 def _check_features(
     model: Manifest | TokenModel, known: Container[str], definitions: int, path: Path
 ) -> None:
-    """A feature is never redefined, so an older model works while those that it names exist."""
+    """Refuse a model that needs features we lack. None is ever redefined, so older ones work."""
     unknown = [name for name in model.feature_names if name not in known]
     if model.feature_definitions > definitions:
         lacking = f"version {model.feature_definitions}"

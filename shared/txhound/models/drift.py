@@ -1,8 +1,6 @@
-"""Drift in a stream: each window of one model's scores on one chain, against a reference.
+"""Measures drift: how far a model's scores and features on one chain are from a reference.
 
-Some scores with their features: made into a reference, or held against one.
-
-The population stability index (PSI) of two histograms with the same bins.
+The measure is the population stability index (PSI) of two histograms with the same bins.
 """
 
 from collections.abc import Sequence
@@ -15,34 +13,36 @@ from numpy.typing import NDArray
 from txhound.chain.columns import Records, concatenate_records
 from txhound.chain.networks import Chain
 from txhound.models.manifest import Histogram, Manifest, Reference, TokenModel
-from txhound.tokens.features import token_values
-from txhound.tokens.roles import Roles
+from txhound.tokens.features import Roles, token_values
 from txhound.wallets.features import feature_matrix
 
 # Even in logit, since most scores crowd at 0 and the ones that matter at 1.
 SCORE_EDGES: tuple[float, ...] = tuple((1 / (1 + np.exp(-np.arange(-6, 7, 1.5)))).tolist())
+_DECILES = np.arange(1, 10) / 10
+# Enough that chance alone gives a PSI of about 0.01.
+_SAMPLES_PER_WINDOW = 2000
 
 
 def binned(values: NDArray[np.floating], edges: Sequence[float]) -> NDArray[np.intp]:
-    """How many are up to and including each edge, and above the last."""
+    """Count the values up to and including each edge, and then those above the last."""
     return np.bincount(np.searchsorted(edges, values), minlength=len(edges) + 1)
 
 
-def psi(then: Sequence[int], now: Sequence[int]) -> float:
-    before, after = _shares(then), _shares(now)
+def psi(reference_counts: Sequence[int], counts: Sequence[int]) -> float:
+    """Return the population stability index of two histograms with the same bins."""
+    before, after = _shares(reference_counts), _shares(counts)
     return float((after - before) @ np.log(after / before))
 
 
 def _shares(counts: Sequence[int]) -> NDArray[np.float64]:
-    """Half a count in each bin keeps an empty one from giving infinity."""
+    """Return each bin's share. Half a count is added, so that an empty bin gives no infinity."""
     smoothed = np.array(counts, np.float64) + 0.5
     return np.asarray(smoothed / smoothed.sum())
 
 
-_DECILES = np.arange(1, 10) / 10
-
-
 class ModelKind(StrEnum):
+    """Whether a model scores wallets or tokens. Users know the token model as "contract"."""
+
     WALLET = "wallet"
     CONTRACT = "contract"
 
@@ -51,21 +51,23 @@ class ModelKind(StrEnum):
         return f"{self}-model"
 
     def features(self, records: Records, names: Sequence[str]) -> NDArray[np.float32]:
+        """Compute the named features of wallet or token records, in their own units."""
         if self is ModelKind.WALLET:
             return feature_matrix(records, names)
         # A ratio of token amounts can pass single precision's range.
-        most = np.finfo(np.float32).max
-        return token_values(Roles(records), names).clip(-most, most).astype(np.float32)
+        limit = np.finfo(np.float32).max
+        return token_values(Roles(records), names).clip(-limit, limit).astype(np.float32)
 
 
 def models_of(manifest: Manifest) -> dict[ModelKind, Manifest | TokenModel]:
+    """Return the description of each kind of model that the bundle has."""
     contracts = {ModelKind.CONTRACT: manifest.contracts} if manifest.contracts else {}
     return {ModelKind.WALLET: manifest, **contracts}
 
 
 @dataclass(frozen=True)
 class DriftMeasure:
-    """Each figure is a PSI."""
+    """The PSI of the scores, and that of each feature."""
 
     scores: float
     features: dict[str, float]
@@ -73,22 +75,26 @@ class DriftMeasure:
 
 @dataclass(frozen=True)
 class ScoreSample:
+    """Scores with their features, which can become a reference or be compared with one."""
+
     names: Sequence[str]
     features: NDArray[np.float32]
     """[scores, names]"""
     scores: NDArray[np.float64]
 
     def as_reference(self, chain: Chain) -> Reference:
-        features = {name: _histogram(v, _edges(v)) for name, v in self._columns().items()}
+        features = {
+            name: _histogram(values, _edges(values)) for name, values in self._columns().items()
+        }
         return Reference(chain, _histogram(self.scores, SCORE_EDGES), features)
 
     def shift_from(self, reference: Reference) -> DriftMeasure:
         features = {
-            name: _psi(reference.features[name], values)
+            name: _psi_from(reference.features[name], values)
             for name, values in self._columns().items()
             if name in reference.features
         }
-        return DriftMeasure(_psi(reference.scores, self.scores), features)
+        return DriftMeasure(_psi_from(reference.scores, self.scores), features)
 
     def _columns(self) -> dict[str, NDArray[np.float32]]:
         return dict(zip(self.names, self.features.T, strict=True))
@@ -110,16 +116,12 @@ def _histogram(values: NDArray[np.floating], edges: tuple[float, ...]) -> Histog
     return Histogram(edges, (*binned(values[~undefined], edges).tolist(), int(undefined.sum())))
 
 
-def _psi(then: Histogram, values: NDArray[np.floating]) -> float:
-    return psi(then.counts, _histogram(values, then.edges).counts)
-
-
-# Enough that chance alone gives a PSI of about 0.01.
-_SAMPLED = 2000
+def _psi_from(reference: Histogram, values: NDArray[np.floating]) -> float:
+    return psi(reference.counts, _histogram(values, reference.edges).counts)
 
 
 class DriftWindows:
-    """Copies out a few records as they pass, and computes their features once a window."""
+    """Measures the drift of each consecutive window of one model's scores on one chain."""
 
     def __init__(
         self, kind: ModelKind, model: Manifest | TokenModel, chain: Chain, window_scores: int
@@ -128,9 +130,9 @@ class DriftWindows:
         stored = model.reference
         self._reference = stored if stored and stored.chain is chain else None
         self.has_stored_reference = self._reference is not None
-        """Otherwise the first window becomes the reference."""
+        """If False, the first window becomes the reference."""
         self._window_scores = window_scores
-        self._stride = max(1, window_scores // _SAMPLED)
+        self._stride = max(1, window_scores // _SAMPLES_PER_WINDOW)
         self._seen = 0
         self._records: list[Records] = []
         self._scores: list[NDArray[np.float64]] = []
@@ -138,7 +140,8 @@ class DriftWindows:
     def add(
         self, records: Records, rows: NDArray[np.integer], scores: NDArray[np.float64]
     ) -> DriftMeasure | None:
-        """`scores` are of those `rows` of `records`. Gives a result when a window is full."""
+        """Add the scores of these rows of `records`, and return the drift if a window is full."""
+        # Only a sample is copied, and its features are computed once a window.
         sampled = slice(-self._seen % self._stride, None, self._stride)
         self._seen += len(scores)
         if len(rows[sampled]):
@@ -146,9 +149,8 @@ class DriftWindows:
             self._scores.append(scores[sampled].copy())
         if self._seen < self._window_scores:
             return None
-        features = self._kind.features(
-            concatenate_records(self._records, records.dtype), self._names
-        )
+        window = concatenate_records(self._records, records.dtype)
+        features = self._kind.features(window, self._names)
         sample = ScoreSample(self._names, features, np.concatenate(self._scores))
         self._seen, self._records, self._scores = 0, [], []
         if self._reference:

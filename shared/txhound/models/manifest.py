@@ -1,7 +1,4 @@
-"""The description of a bundle, stored beside its files as manifest.json.
-
-Names a bundle so that one edited under the same version cannot pass for it.
-"""
+"""The description of a bundle, which is stored beside its files as manifest.json."""
 
 import hashlib
 from typing import Annotated, Any, Self
@@ -12,8 +9,8 @@ from msgspec import Meta, Struct
 from txhound.chain.networks import Chain
 
 FORMAT_VERSION = 1
-CONTRACTS_VERSION = 2
-"""Of a bundle with a contract model, which a version 1 reader would silently leave out."""
+TOKEN_MODEL_FORMAT_VERSION = 2
+"""The format of a bundle with a token model, which a version 1 reader would silently leave out."""
 MANIFEST_FILE = "manifest.json"
 ATTRIBUTIONS_FILE = "attributions.npz"
 
@@ -23,13 +20,15 @@ _FileName = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_.-]*\Z")]
 
 
 class FeatureEntry(Struct, frozen=True):
+    """A feature that a bundle's models take."""
+
     name: str
     benign_median: float | None
     """What alerts compare a suspect with. None if no benign wallet had a value."""
 
 
 class ModelEntry(Struct, frozen=True):
-    """An ONNX model that maps some of its scorer's inputs to `logit`, one per wallet or contract.
+    """An ONNX model that maps some of its scorer's inputs to `logit`, one per wallet or token.
 
     Its own probability is sigmoid(slope * logit + intercept). It scales its inputs itself.
     """
@@ -44,9 +43,11 @@ class ModelEntry(Struct, frozen=True):
 
 
 class Histogram(Struct, frozen=True):
+    """How many values of a score or a feature fell into each bin."""
+
     edges: Annotated[tuple[float, ...], Meta(max_length=100)]
     counts: tuple[Annotated[int, Meta(ge=0, le=2**53)], ...]
-    """Up to and including each edge, then above the last one, then undefined."""
+    """The values up to and including each edge, then above the last one, then undefined."""
 
     def __post_init__(self) -> None:
         if len(self.counts) != len(self.edges) + 2 or list(self.edges) != sorted(self.edges):
@@ -62,7 +63,7 @@ class Reference(Struct, frozen=True):
 
 
 class TokenModel(Struct, frozen=True, omit_defaults=True):
-    """Scores tokens as `Manifest` does wallets."""
+    """The token models of a bundle, whose logits are combined as the wallet models' are."""
 
     feature_definitions: int
     features: Annotated[tuple[FeatureEntry, ...], Meta(min_length=1)]
@@ -88,7 +89,10 @@ class TokenModel(Struct, frozen=True, omit_defaults=True):
 
 # Pins are digests of the encoded manifest, so an older one must encode as it always did.
 class Manifest(Struct, frozen=True, omit_defaults=True):
-    """A wallet's score is sigmoid(intercept + the sum of each model's weight * logit)."""
+    """A bundle's version, checksums and wallet models, and in `contracts` its token models.
+
+    A wallet's score is sigmoid(intercept + the sum of each model's weight * logit).
+    """
 
     format_version: int
     version: Version
@@ -98,7 +102,7 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
     intercept: float
     threshold: Annotated[float, Meta(gt=0, le=1)]
     least_received: Annotated[float, Meta(ge=0)]
-    """Coins. The threshold was set for wallets that have taken in at least this much."""
+    """The threshold was set for wallets that have received at least this many coins."""
     validated_chains: tuple[Chain, ...]
     metrics: dict[str, Any]
     provenance: dict[str, Any]
@@ -115,9 +119,11 @@ Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
 
 
 class Pin(Struct, frozen=True):
+    """Names a bundle so that one edited under the same version cannot pass for it."""
+
     version: Version
     digest: Digest | None = None
-    """Of the manifest, which holds the other files' checksums. Older messages have none."""
+    """A hash of the manifest, which holds the other files' checksums. Older messages have none."""
 
     @classmethod
     def of(cls, manifest: Manifest) -> Self:
@@ -125,4 +131,5 @@ class Pin(Struct, frozen=True):
         return cls(manifest.version, hashlib.sha256(content).hexdigest())
 
     def fits(self, manifest: Manifest) -> bool:
+        """Return whether this is the manifest that was pinned."""
         return self.version == manifest.version and self.digest in (None, self.of(manifest).digest)

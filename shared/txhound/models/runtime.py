@@ -30,6 +30,8 @@ _arena_megabytes: int | None = None
 
 @dataclass(frozen=True)
 class Sessions:
+    """A session for each of some models, and the device that they really run on."""
+
     sessions: list[Session]
     device: Device
     why_not_cuda: str | None = None
@@ -39,14 +41,14 @@ class Sessions:
 
 
 def has_cuda_build() -> bool:
-    """onnxruntime-gpu says so on any machine, with a GPU or without."""
+    """Return whether onnxruntime-gpu is installed, which does not mean that there is a GPU."""
     return _CUDA in onnxruntime.get_available_providers()
 
 
 def open_sessions(
     models: list[bytes], device: Device, vram_megabytes: int = VRAM_MEGABYTES
 ) -> Sessions:
-    """Raises InputError for `Device.CUDA` where CUDA would not really be used.
+    """Open a session for each model. Raise InputError if CUDA is demanded but cannot be used.
 
     All sessions of a process share one cap on VRAM: the first that is asked for.
     """
@@ -62,7 +64,7 @@ def open_sessions(
 
 
 def run(session: Session, arrays: Arrays) -> dict[str, NDArray[Any]]:
-    """Every output, by name. `arrays` may hold more than the model takes."""
+    """Run a model and return its outputs by name. `arrays` may hold more than the model takes."""
     feed = {port.name: arrays[port.name] for port in session.get_inputs()}
     names = [port.name for port in session.get_outputs()]
     if _CUDA not in session.get_providers():
@@ -70,11 +72,11 @@ def run(session: Session, arrays: Arrays) -> dict[str, NDArray[Any]]:
     try:
         return dict(zip(names, run_bound(session, names, feed, "cuda"), strict=True))
     except Exception as error:  # ONNX Runtime's exceptions share no narrower base class.
-        raise InputError(f"a model failed on the GPU{_in_words(error)}") from error
+        raise InputError(f"a model failed on the GPU{_error_suffix(error)}") from error
 
 
 def run_bound(session: Session, names: list[str], feed: Arrays, device: str) -> list[NDArray[Any]]:
-    """Copies the inputs over before the run and the outputs back after it, not in its course."""
+    """Run a model, copying all inputs to the device before it and all outputs back after it."""
     binding = session.io_binding()
     # A binding does not keep the arrays alive, and reads them as if they were contiguous.
     inputs = {name: array.copy(order="C") for name, array in feed.items()}
@@ -104,16 +106,16 @@ def _open_on_cuda(models: list[bytes], vram_megabytes: int) -> list[Session]:
     except _NoCudaError:
         raise
     except Exception as error:  # ONNX Runtime's exceptions share no narrower base class.
-        raise _NoCudaError(f"it failed to start{_in_words(error)}") from error
+        raise _NoCudaError(f"it failed to start{_error_suffix(error)}") from error
 
 
-def _in_words(error: Exception) -> str:
+def _error_suffix(error: Exception) -> str:
     cap = f", with vram_megabytes at {_arena_megabytes}" if _arena_megabytes else ""
     return f"{cap}: {short_error(error)}"
 
 
 def _start_cuda(model: bytes, megabytes: int) -> None:
-    """Each session would otherwise have an arena, and a cap, of its own."""
+    """Load CUDA and register one shared arena, or each session would have a cap of its own."""
     global _arena_megabytes
     # It finds CUDA and cuDNN in pip's packages too, and prints what it misses among the alerts.
     with redirect_stdout(io.StringIO()):

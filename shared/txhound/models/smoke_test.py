@@ -10,8 +10,7 @@ from txhound.chain.networks import NETWORKS, Chain
 from txhound.errors import InputError
 from txhound.models.bundle import Bundle
 from txhound.models.reasons import TokenExplainer, WalletExplainer
-from txhound.models.token_scorer import TokenScorer
-from txhound.models.wallet_scorer import WalletScorer, as_bundle_error
+from txhound.models.scorers import TokenScorer, WalletScorer, as_bundle_error
 from txhound.simulator.chain import simulate
 from txhound.tokens.captures import TokenCaptures
 from txhound.tokens.stage import TokenStage
@@ -20,7 +19,7 @@ from txhound.wallets.stage import WalletStage
 
 
 def smoke_test(bundle: Bundle) -> None:
-    """Raises InputError unless it scores and explains simulated wallets and tokens, with no NaN."""
+    """Raise InputError unless the bundle scores and explains simulated data, with no NaN."""
     wallets, tokens = _simulated()
     scorer, token_scorer = WalletScorer(bundle), TokenScorer(bundle)
     with as_bundle_error(bundle, "it fails on wallets"):
@@ -29,9 +28,9 @@ def smoke_test(bundle: Bundle) -> None:
     with as_bundle_error(bundle, "it fails on tokens"):
         token_scores = token_scorer.score(tokens).scores
         TokenExplainer(bundle).reasons(tokens.graphs)
-    for kind in (scores, token_scores):
-        for name, own in {**kind.by_model, "the combination": kind.combined}.items():
-            if np.isnan(own).any():
+    for scored in (scores, token_scores):
+        for name, values in {**scored.by_model, "the combination": scored.combined}.items():
+            if np.isnan(values).any():
                 raise InputError(f"damaged bundle: {name} gives NaN", bundle.folder)
 
 

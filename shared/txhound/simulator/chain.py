@@ -3,29 +3,29 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from txhound.chain.clock import DAY_SECONDS
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
-from txhound.simulator.actors import exchanges, merchants, projects, tokens, users
-from txhound.simulator.attacks import phishing, poisoning, rug_pulls
-from txhound.simulator.ledger import DAY_SECONDS
-from txhound.simulator.roles import IS_FRAUD, IS_FRAUD_TOKEN, ActorRole
-from txhound.simulator.world import Scenario, World
+from txhound.simulator import actors, attacks, launches
+from txhound.simulator.world import IS_FRAUD, IS_FRAUD_TOKEN, ActorRole, Scenario, World
 
 # Each may rely on those before it.
-_CAST = (
-    exchanges.populate,
-    tokens.populate,
-    users.populate,
-    merchants.populate,
-    phishing.populate,
-    poisoning.populate,
-    projects.populate,
-    rug_pulls.populate,
+_ADD_ACTORS = (
+    actors.add_exchanges,
+    actors.add_tokens,
+    actors.add_users,
+    actors.add_merchants,
+    attacks.add_phishing,
+    attacks.add_poisoning,
+    launches.add_honest_launches,
+    attacks.add_rug_pulls,
 )
 
 
 @dataclass(frozen=True)
 class Simulation:
+    """A simulated chain, and the truth about its addresses."""
+
     records: ChainBatch
     roles: Mapping[bytes, ActorRole]
     labels: Mapping[bytes, bool]
@@ -46,32 +46,34 @@ def simulate(
     honest_tokens: int = 0,
     mistakes: int = 0,
 ) -> Simulation:
-    """The same arguments give the same records.
+    """Simulate a chain. The same arguments always give the same records.
 
-    There are about `users * (actions_per_user + 2)` transactions however many the `days`,
-    so many users in part of a day make dense blocks, with exchanges and routers as their hubs.
+    There are about `users * (actions_per_user + 2)` transactions however many the `days`, so many
+    users in part of a day make dense blocks, with exchanges and routers as their hubs.
     """
     if users < 1 or days <= 0 or actions_per_user <= 0:
         raise InputError("a simulation needs users, days and actions per user above zero")
     if min(frauds, poisoners, rugs, honest_tokens, mistakes) < 0:
         raise InputError("a simulation cannot have fewer than zero frauds, poisoners or tokens")
     scenario = Scenario(
-        users,
-        days * DAY_SECONDS,
-        frauds,
-        poisoners,
-        actions_per_user,
-        rugs,
-        honest_tokens,
-        mistakes,
+        users=users,
+        duration_seconds=days * DAY_SECONDS,
+        frauds=frauds,
+        poisoners=poisoners,
+        actions_per_user=actions_per_user,
+        rugs=rugs,
+        honest_tokens=honest_tokens,
+        mistakes=mistakes,
     )
     world = World(scenario, seed)
-    for populate in _CAST:
-        populate(world)
+    for add in _ADD_ACTORS:
+        add(world)
     world.run()
-    records = world.ledger.recorder.records()
     return Simulation(
-        records, world.roles, _labels(world, IS_FRAUD), _labels(world, IS_FRAUD_TOKEN)
+        records=world.ledger.recorder.records(),
+        roles=world.roles,
+        labels=_labels(world, IS_FRAUD),
+        token_labels=_labels(world, IS_FRAUD_TOKEN),
     )
 
 

@@ -1,4 +1,4 @@
-"""The stage that actors share, and the clock that runs them."""
+"""The state that simulated actors share, and the scheduler that runs them."""
 
 import heapq
 import itertools
@@ -7,20 +7,51 @@ import random
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import StrEnum
 
-from txhound.simulator.ledger import Ledger
-from txhound.simulator.recorder import BLOCK_SECONDS
-from txhound.simulator.roles import ActorRole
+from txhound.simulator.ledger import BLOCK_SECONDS, Ledger
 
 Script = Iterator[float]
-"""An actor's life: it acts on the ledger, then yields the seconds until it acts again."""
+"""An actor's behaviour: it acts on the ledger, then yields the seconds until it acts again."""
 
-MINUTE_SECONDS = 60
-HOUR_SECONDS = 3600
+
+class ActorRole(StrEnum):
+    """What a simulated address really is."""
+
+    USER = "user"
+    MERCHANT = "merchant"
+    EXCHANGE = "exchange"
+    DEPOSIT_ADDRESS = "deposit-address"
+    DEPLOYER = "deployer"
+    TOKEN = "token"
+    NFT_COLLECTION = "nft-collection"
+    ROUTER = "router"
+    PHISHING_COLLECTOR = "phishing-collector"
+    MULE = "mule"
+    POISONER = "poisoner"
+    LOOK_ALIKE = "look-alike"
+    COUNTERFEIT_TOKEN = "counterfeit-token"
+    POOL = "pool"
+    HONEST_TOKEN = "honest-token"
+    RUG_TOKEN = "rug-token"
+    RUG_PULLER = "rug-puller"
+
+
+# Contracts and accomplices get no label: a wallet model is neither right nor wrong to flag them.
+IS_FRAUD = {
+    ActorRole.PHISHING_COLLECTOR: True,
+    ActorRole.USER: False,
+    ActorRole.MERCHANT: False,
+    ActorRole.EXCHANGE: False,
+    ActorRole.DEPOSIT_ADDRESS: False,
+}
+IS_FRAUD_TOKEN = {ActorRole.RUG_TOKEN: True, ActorRole.HONEST_TOKEN: False}
 
 
 @dataclass(frozen=True)
 class Scenario:
+    """The size of a simulation, and how many of each attack it has."""
+
     users: int
     duration_seconds: float
     frauds: int
@@ -29,17 +60,21 @@ class Scenario:
     rugs: int
     honest_tokens: int
     mistakes: int
-    """Victims of each poisoner who pay a look-alike."""
+    """The number of victims of each poisoner who pay a look-alike."""
 
 
 @dataclass(frozen=True)
 class Token:
+    """An established token, which routers trade at a fixed price."""
+
     address: bytes
     units_per_wei: float
 
 
 @dataclass(frozen=True)
 class User:
+    """An ordinary user, and the exchange that funds them."""
+
     address: bytes
     exchange: bytes
     typical_wei: float
@@ -48,6 +83,8 @@ class User:
 
 @dataclass(frozen=True)
 class TokenPayment:
+    """A token transfer between two users, which a poisoner may imitate."""
+
     token: bytes
     sender: bytes
     recipient: bytes
@@ -55,6 +92,8 @@ class TokenPayment:
 
 
 class World:
+    """The actors, their ledger and their one source of randomness."""
+
     def __init__(self, scenario: Scenario, seed: int) -> None:
         self.scenario = scenario
         self.rng = random.Random(seed)
@@ -67,7 +106,7 @@ class World:
         self.nft_collections: list[bytes] = []
         self.users: list[User] = []
         self.recent_token_payments: deque[TokenPayment] = deque(maxlen=32)
-        self._agenda: list[tuple[float, int, Script]] = []
+        self._queue: list[tuple[float, int, Script]] = []
         self._tie_breakers = itertools.count()
 
     def new_address(self, role: ActorRole) -> bytes:
@@ -75,27 +114,29 @@ class World:
         self.roles[address] = role
         return address
 
-    def moment(self, earliest: float, latest: float) -> float:
-        """A random time between two fractions of the whole simulation."""
+    def random_time(self, earliest: float, latest: float) -> float:
+        """Draw a time between two fractions of the whole simulation."""
         return self.rng.uniform(earliest, latest) * self.scenario.duration_seconds
 
-    def pause(self, mean_seconds: float) -> float:
-        """A random wait of at least a block, shortened so that it fits a short simulation."""
+    def random_wait(self, mean_seconds: float) -> float:
+        """Draw a wait of at least a block, shortened so that it fits a short simulation."""
         mean_seconds = min(mean_seconds, self.scenario.duration_seconds / 50)
         return BLOCK_SECONDS + self.rng.expovariate(1 / mean_seconds)
 
     def amount_wei(self, median_wei: float, spread: float = 1.0) -> int:
-        """A log-normal amount, half of the time rounded as a person would type it."""
+        """Draw a log-normal amount, rounded half of the time as a person would type it."""
         wei = int(median_wei * math.exp(self.rng.gauss(0, spread)))
         return round(wei, 2 - len(str(wei))) if self.rng.random() < 0.5 else wei
 
     def start(self, script: Script, after_seconds: float = 0.0) -> None:
+        """Schedule a script to begin after that many seconds."""
         due = self.ledger.now_seconds + after_seconds
-        heapq.heappush(self._agenda, (due, next(self._tie_breakers), script))
+        heapq.heappush(self._queue, (due, next(self._tie_breakers), script))
 
     def run(self) -> None:
-        while self._agenda and self._agenda[0][0] < self.scenario.duration_seconds:
-            self.ledger.now_seconds, _, script = heapq.heappop(self._agenda)
+        """Run the scripts in order of time, until the scenario ends."""
+        while self._queue and self._queue[0][0] < self.scenario.duration_seconds:
+            self.ledger.now_seconds, _, script = heapq.heappop(self._queue)
             wait_seconds = next(script, None)
             if wait_seconds is not None:
                 self.start(script, wait_seconds)

@@ -1,4 +1,4 @@
-"""Output files that are either whole or untouched."""
+"""Writes files atomically, so that each is either complete or untouched."""
 
 import os
 import secrets
@@ -24,23 +24,26 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             yield stream
         return
     target = path.resolve()
-    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
+    temporary = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
     try:
-        with _create(draft, shown_as=path) as file:
+        with _create(temporary, shown_as=path) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        temporary.replace(target)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def remove_stale_drafts(path: Path) -> None:
-    """Removes what a writer of `path` left when it was killed. A live writer keeps writing."""
-    for draft in path.parent.glob(f".{path.name}.*.tmp"):
+    """Remove the temporary files that killed writers of `path` left behind.
+
+    Recently changed ones are kept, since their writer may still be running.
+    """
+    for temporary in path.parent.glob(f".{path.name}.*.tmp"):
         with suppress(FileNotFoundError):
-            if time.time() - draft.stat().st_mtime > _STALE_SECONDS:
-                draft.unlink()
+            if time.time() - temporary.stat().st_mtime > _STALE_SECONDS:
+                temporary.unlink()
 
 
 def _create(path: Path, shown_as: Path) -> BinaryIO:

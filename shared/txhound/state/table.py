@@ -1,9 +1,8 @@
-"""Records, packed at the front of one array and found by address.
+"""A table of fixed-size records that are found by address, and the hash index that finds them.
 
-A hash index from an address to the row of its record, by linear probing.
-
-It is one array. Each slot holds 32 bits of the address's hash and its row plus one, or 0 if it is
-empty. The addresses themselves are in the records. The last element counts the entries.
+The index is one array, searched by linear probing. Each slot holds part of an address's hash and
+the row of its record plus one, or 0 if it is empty. The addresses themselves are in the records.
+The last element counts the entries.
 """
 
 import secrets
@@ -12,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from txhound.chain.columns import ADDRESS, Records, concatenate_records
+from txhound.chain.columns import ADDRESS, Records
 from txhound.state.compiled import compiled
 
 Index: TypeAlias = NDArray[np.int64]
@@ -43,67 +42,79 @@ def copy_words(source: NDArray[np.generic], target: NDArray[np.generic]) -> None
         target[i] = source[i]
 
 
-def with_room(index: Index | None, more: int) -> Index:
-    """The same or a larger one, which that many more entries leave at most two thirds full."""
+@compiled
+def hash_address(address: Addresses, salt: Addresses) -> int:
+    """Return 32 bits that are evenly spread even for vanity addresses."""
+    mixed = np.uint64(0)
+    for i in range(len(address)):
+        mixed = (mixed ^ np.uint64(address[i]) ^ np.uint64(salt[i]) << _HALF) * _MIXER
+        mixed ^= mixed >> _HALF
+    return int(np.int64((mixed * _MIXER) >> _HALF))
+
+
+def reserve_index(index: Index | None, count: int) -> Index:
+    """Return this index or a larger one, which `count` more entries fill to two thirds at most."""
     index = np.zeros(_MIN_SLOTS + 1, np.int64) if index is None else index
-    if (needed := (int(index[-1]) + more) * 3 // 2) < len(index) - 1:
+    if (needed := (int(index[-1]) + count) * 3 // 2) < len(index) - 1:
         return index
     larger = np.zeros(2 ** needed.bit_length() + 1, np.int64)
-    _enter_all(index, larger)
+    _rehash(index, larger)
     return larger
 
 
 def all_rows(index: Index) -> NDArray[np.int64]:
+    """Return the row of every entry, in ascending order."""
     return np.sort(index[np.flatnonzero(index[:-1])] & _ROW_BITS) - 1
 
 
 @compiled
 def size_of(index: Index) -> int:
+    """Return the number of entries."""
     return int(index[-1])
 
 
 @compiled
 def row_at(index: Index, slot: int) -> int:
-    """-1 if the slot is empty."""
+    """Return the row that a slot points to, or -1 if it is empty."""
     return int(index[slot] & _ROW_BITS) - 1
 
 
 @compiled
 def slot_of(storage: Records, index: Index, salt: Addresses, address: Addresses) -> int:
-    """Where the address is, or the empty slot where it would go. Only `drop` moves an entry."""
+    """Return the address's slot, or the empty slot where it would go.
+
+    The slot stays valid until an entry is deleted or the index grows.
+    """
     tag, last = _tag(salt, address), len(index) - 2
     slot = tag & last
     while index[slot]:
-        if index[slot] >> 32 == tag:
-            stored, difference = storage[row_at(index, slot)]["address"], 0
-            for i in range(len(address)):
-                difference |= stored[i] ^ address[i]
-            if not difference:
-                break
+        if index[slot] >> 32 == tag and same_address(
+            storage[row_at(index, slot)]["address"], address
+        ):
+            break
         slot = (slot + 1) & last
     return slot
 
 
 @compiled
-def enter(
+def insert_entry(
     storage: Records, index: Index, salt: Addresses, address: Addresses, slot: int, row: int
 ) -> None:
-    """Into its empty slot, and into the record at `row`."""
+    """Point the address's empty slot to `row`, and write the address into that record."""
     index[slot] = _tag(salt, address) << 32 | (row + 1)
     index[-1] += 1
-    stored = storage[row]["address"]
-    for i in range(len(address)):
-        stored[i] = address[i]
+    copy_words(address, storage[row]["address"])
 
 
 @compiled
-def repoint(index: Index, slot: int, row: int) -> None:
+def set_row(index: Index, slot: int, row: int) -> None:
+    """Point a slot that is in use to another row."""
     index[slot] += row - row_at(index, slot)
 
 
 @compiled
-def drop(index: Index, slot: int) -> None:
-    """Later entries move back into the gap, so that no search ends early."""
+def delete_entry(index: Index, slot: int) -> None:
+    """Empty a slot. Later entries move back into the gap, so that no search ends early."""
     last = len(index) - 2
     later = (slot + 1) & last
     while index[later]:
@@ -116,15 +127,12 @@ def drop(index: Index, slot: int) -> None:
 
 @compiled
 def _tag(salt: Addresses, address: Addresses) -> int:
-    mixed = np.uint64(0)
-    for i in range(len(address)):
-        mixed = (mixed ^ np.uint64(address[i]) ^ np.uint64(salt[i]) << _HALF) * _MIXER
-        mixed ^= mixed >> _HALF
-    return int(np.int64((mixed * _MIXER) >> _HALF >> np.uint64(1)))
+    """Return the part of an address's hash that its slot holds. It leaves the sign bit clear."""
+    return hash_address(address, salt) >> 1
 
 
 @compiled
-def _enter_all(old: Index, new: Index) -> None:
+def _rehash(old: Index, new: Index) -> None:
     last = len(new) - 2
     for entry in old[:-1]:
         if entry:
@@ -136,12 +144,15 @@ def _enter_all(old: Index, new: Index) -> None:
 
 
 class RecordTable:
-    """The order of rows carries no meaning, and changes as records are removed."""
+    """Records with an `address` field, packed at the front of one array.
+
+    The order of rows carries no meaning, and changes as records are removed.
+    """
 
     def __init__(self, expected: int, dtype: np.dtype[np.void]) -> None:
         # The system commits zeroed pages only as they are written to.
         self.storage: Records = np.zeros(expected, dtype)
-        self.index = with_room(None, 0)
+        self.index = reserve_index(None, 0)
         # Without a secret, an attacker could pay addresses chosen to collide in the index.
         self.salt: Addresses = np.frombuffer(bytearray(secrets.token_bytes(20)), ADDRESS)[0]
 
@@ -150,7 +161,7 @@ class RecordTable:
 
     @property
     def records(self) -> Records:
-        """Valid until the table next changes."""
+        """A view of all records, valid until the table next changes."""
         return self.storage[: len(self)]
 
     @property
@@ -161,39 +172,42 @@ class RecordTable:
         return self.storage.take(rows)
 
     def copy_all(self) -> Records:
-        return concatenate_records([self.records], self.storage.dtype)
+        return self.take(self.rows)
 
-    def reserve(self, more: int) -> None:
-        """Call before a kernel may add that many. It may replace `storage` and `index`."""
-        self.index, needed = with_room(self.index, more), len(self) + more
+    def reserve(self, count: int) -> None:
+        """Make room for a kernel to add `count` records. This may replace `storage` and `index`."""
+        self.index, needed = reserve_index(self.index, count), len(self) + count
         if needed > len(self.storage):
             larger = np.zeros(max(needed, len(self.storage) * 2), self.storage.dtype)
             larger[: len(self)] = self.records
             self.storage = larger
 
     def rows_of(self, addresses: Addresses) -> NDArray[np.int64]:
-        """-1 for an address that is not tracked."""
+        """Return each address's row, or -1 if it is not tracked."""
         rows = np.empty(len(addresses), np.int64)
         _find_all(self.storage, self.index, self.salt, np.ascontiguousarray(addresses), rows)
         return rows
 
     def put(self, records: Records) -> None:
-        """Adds or overwrites."""
+        """Add the records, overwriting any with the same address."""
         self.reserve(len(records))
         _put_all(self.storage, self.index, self.salt, records)
 
     def remove(self, addresses: Addresses) -> None:
-        """Addresses that are not tracked are passed over."""
+        """Remove the records of these addresses, ignoring any that are not tracked."""
         blank = np.zeros(1, self.storage.dtype)
         _remove_all(self.storage, self.index, self.salt, np.ascontiguousarray(addresses), blank)
 
 
 @compiled
 def find_or_add(storage: Records, index: Index, salt: Addresses, address: Addresses) -> int:
-    """The caller has reserved room. Rows past the last record are always blank."""
+    """Return the address's row, adding a blank record if it is new.
+
+    The caller must have reserved room. Rows past the last record are always blank.
+    """
     slot = slot_of(storage, index, salt, address)
     if not index[slot]:
-        enter(storage, index, salt, address, slot, size_of(index))
+        insert_entry(storage, index, salt, address, slot, size_of(index))
     return row_at(index, slot)
 
 
@@ -219,9 +233,9 @@ def _remove_all(
         slot = slot_of(storage, index, salt, addresses[i])
         row = row_at(index, slot)
         if row >= 0:
-            drop(index, slot)
+            delete_entry(index, slot)
             last = size_of(index)
             if row != last:
-                repoint(index, slot_of(storage, index, salt, storage[last]["address"]), row)
+                set_row(index, slot_of(storage, index, salt, storage[last]["address"]), row)
                 storage[row] = storage[last]
             storage[last] = blank[0]

@@ -1,1 +1,1 @@
-"""Token contracts in the stream: a bounded graph of each, and the meta-graph between them."""
+"""Tracks ERC-20 tokens: a bounded graph of each one's holders, and the meta-graph between them."""

@@ -8,21 +8,20 @@ from numpy.typing import NDArray
 from txhound.chain.columns import Record, Records
 from txhound.state.compiled import allocating, compiled
 from txhound.state.table import Addresses, Index, copy_words, find_or_add, size_of
-from txhound.tokens.behaviour import count, enter_block, move
-from txhound.tokens.graph import lightest_holder, place_of, vacate
-from txhound.tokens.layout import MAX_RELATED, NO_GRAPH, PLACES
-from txhound.tokens.meta_graph import Heads, leave, sit, strongest_links
-from txhound.tokens.milestones import reach_milestone
-from txhound.tokens.net_flows import settle
+from txhound.tokens import graph
+from txhound.tokens.captures import reach_milestone
+from txhound.tokens.layout import MAX_HOLDERS, MAX_RELATED, NO_GRAPH
+from txhound.tokens.meta_graph import MetaGraph, add_holding, find_links, remove_holding
+from txhound.tokens.net_flows import record_net_flows
 
 
-class Tray(NamedTuple):
-    """Takes captures, and one copy of each graph that they need."""
+class CaptureBuffer(NamedTuple):
+    """The kernels' output: captures, and one copy of each graph that they refer to."""
 
     captures: Records
     graphs: Records
     graph_of_row: NDArray[np.int32]
-    """NO_GRAPH where the row has changed since it was last copied."""
+    """Where each row of the table was copied to, or NO_GRAPH if it has changed since."""
     sizes: NDArray[np.int64]
     """How many captures and how many graphs it holds."""
 
@@ -32,30 +31,29 @@ def apply_blocks(
     transfers: Records,
     storage: Records,
     index: Index,
-    heads: Heads,
     salt: Addresses,
-    seats: Records,
-    most_tokens: int,
-    tray: Tray,
+    meta_graph: MetaGraph,
+    max_tokens: int,
+    buffer: CaptureBuffer,
     with_latest: bool,
 ) -> int:
-    """Stops after the first block that leaves more than `most_tokens`, and says where.
+    """Apply whole blocks, and stop after the first that leaves more than `max_tokens`.
 
-    At the end of each block, captures the tokens that reached a milestone, and `with_latest`
-    those that have no later transfer in the batch.
+    At the end of each block, captures the tokens that reached a milestone and, if `with_latest`,
+    those that have no later transfer in the batch. Returns the number of transfers applied.
     """
     rows, is_latest = np.empty(len(transfers), np.int64), np.empty(len(transfers), np.bool_)
-    came, went = np.empty(PLACES), np.empty(PLACES)
+    inflow, outflow = np.empty(MAX_HOLDERS), np.empty(MAX_HOLDERS)
     done = 0
-    while done < len(transfers) and (done == 0 or size_of(index) <= most_tokens):
+    while done < len(transfers) and (done == 0 or size_of(index) <= max_tokens):
         block, active = transfers[done]["block"], 0
         while done < len(transfers) and transfers[done]["block"] == block:
             end = done + 1
             while not transfers[end - 1]["ends_block"]:
                 end += 1
             row = find_or_add(storage, index, salt, transfers[done]["token"])
-            _apply(storage[row], row, transfers[done:end], heads, salt, seats, came, went)
-            tray.graph_of_row[row] = NO_GRAPH
+            _apply_block(storage[row], row, transfers[done:end], meta_graph, inflow, outflow)
+            buffer.graph_of_row[row] = NO_GRAPH
             rows[active], is_latest[active] = row, transfers[end - 1]["ends_batch"]
             done, active = end, active + 1
         is_due = np.empty(active, np.bool_)
@@ -63,90 +61,90 @@ def apply_blocks(
             is_due[i] = reach_milestone(storage[rows[i]])
         for i in range(active):
             if is_due[i] or (with_latest and is_latest[i]):
-                _capture(storage, seats, rows[i], is_due[i], tray)
+                _capture(storage, meta_graph.nodes, rows[i], is_due[i], buffer)
     return done
 
 
 @allocating
-def capture_rows(storage: Records, seats: Records, rows: NDArray[np.int64], tray: Tray) -> None:
+def capture_rows(
+    storage: Records, nodes: Records, rows: NDArray[np.int64], buffer: CaptureBuffer
+) -> None:
+    """Capture the tokens at these rows as they are now. `nodes` are those of the meta-graph."""
     for row in rows:
-        _capture(storage, seats, row, np.False_, tray)
+        _capture(storage, nodes, row, np.False_, buffer)
 
 
 @allocating
-def _apply(
+def _apply_block(
     token: Record,
     row: int,
     transfers: Records,
-    heads: Heads,
-    salt: Addresses,
-    seats: Records,
-    came: NDArray[np.float64],
-    went: NDArray[np.float64],
+    meta_graph: MetaGraph,
+    inflow: NDArray[np.float64],
+    outflow: NDArray[np.float64],
 ) -> None:
-    enter_block(token, transfers[0])
-    for place in range(PLACES):
-        came[place] = went[place] = 0
-    ends = np.empty(2, np.int64)
+    """Apply one token's transfers in one block. `inflow` and `outflow` are scratch space."""
+    graph.enter_block(token, transfers[0])
+    for slot in range(MAX_HOLDERS):
+        inflow[slot] = outflow[slot] = 0
+    slots = np.empty(2, np.int64)
     for i in range(len(transfers)):
         transfer: Record = transfers[i]
-        if not count(token, transfer):
+        if not graph.count_transfer(token, transfer):
             continue
-        ends[0], ends[1] = place_of(token, transfer.sender), place_of(token, transfer.recipient)
+        slots[0] = graph.find_holder(token, transfer.sender)
+        slots[1] = graph.find_holder(token, transfer.recipient)
         for side in range(2):
-            if ends[side] < 0:
+            if slots[side] < 0:
                 wallet = transfer.recipient if side else transfer.sender
-                place = _admit(token, row, wallet, ends[1 - side], heads, salt, seats)
-                ends[side], came[place], went[place] = place, 0, 0
-        move(token, ends[0], ends[1], transfer.amount)
-        went[ends[0]] += transfer.amount
-        came[ends[1]] += transfer.amount
-    settle(token, transfers, came, went)
+                slot = _add_holder(token, row, wallet, slots[1 - side], meta_graph)
+                slots[side] = slot
+                inflow[slot] = outflow[slot] = 0
+        graph.add_transfer(token, slots[0], slots[1], transfer.amount)
+        outflow[slots[0]] += transfer.amount
+        inflow[slots[1]] += transfer.amount
+    record_net_flows(token, transfers, inflow, outflow)
     token.blocks += 1
 
 
 @allocating
-def _admit(
-    token: Record,
-    row: int,
-    wallet: Addresses,
-    spared: int,
-    heads: Heads,
-    salt: Addresses,
-    seats: Records,
+def _add_holder(
+    token: Record, row: int, wallet: Addresses, spared: int, meta_graph: MetaGraph
 ) -> int:
-    place = int(token.holder_count)
-    if place < PLACES:
+    """Give the wallet a slot and return it. A full graph drops a holder, but never `spared`."""
+    slot = int(token.holder_count)
+    if slot < MAX_HOLDERS:
         token.holder_count += 1
     else:
-        place = lightest_holder(token, spared)
-        leave(heads, salt, seats, token.holders[place].address, row * PLACES + place)
-        vacate(token, place)
-    holder = token.holders[place]
+        slot = graph.lightest_holder(token, spared)
+        remove_holding(meta_graph, token.holders[slot].address, row * MAX_HOLDERS + slot)
+        graph.remove_holder(token, slot)
+    holder = token.holders[slot]
     copy_words(wallet, holder.address)
     holder.arrival, holder.first_time = token.blocks, token.last_time
-    sit(heads, salt, seats, holder.address, row * PLACES + place)
-    return place
+    add_holding(meta_graph, holder.address, row * MAX_HOLDERS + slot)
+    return slot
 
 
 @allocating
-def _capture(storage: Records, seats: Records, row: int, is_due: np.bool_, tray: Tray) -> None:
-    capture: Record = tray.captures[tray.sizes[0]]
-    tray.sizes[0] += 1
-    capture.graph, capture.is_due = _copy(storage, row, tray), is_due
-    rows, shared, same_creator = strongest_links(storage, seats, row)
+def _capture(
+    storage: Records, nodes: Records, row: int, is_due: np.bool_, buffer: CaptureBuffer
+) -> None:
+    capture: Record = buffer.captures[buffer.sizes[0]]
+    buffer.sizes[0] += 1
+    capture.graph, capture.is_due = _copy_graph(storage, row, buffer), is_due
+    find_links(storage, nodes, row, capture.links)
     for i in range(MAX_RELATED):
         link = capture.links[i]
-        link.graph = NO_GRAPH
-        if i < len(rows):
-            link.graph = _copy(storage, rows[i], tray)
-            link.shared, link.same_creator = shared[i], same_creator[i] > 0
+        if link.graph != NO_GRAPH:
+            link.graph = _copy_graph(storage, np.int64(link.graph), buffer)
 
 
 @compiled
-def _copy(storage: Records, row: int, tray: Tray) -> int:
-    if tray.graph_of_row[row] == NO_GRAPH:
-        tray.graphs[tray.sizes[1]] = storage[row]
-        tray.graph_of_row[row] = tray.sizes[1]
-        tray.sizes[1] += 1
-    return int(tray.graph_of_row[row])
+def _copy_graph(storage: Records, row: int | np.int64, buffer: CaptureBuffer) -> int:
+    """Return the number of this row's copy in the buffer, making one if there is none."""
+    if buffer.graph_of_row[row] == NO_GRAPH:
+        buffer.graphs[buffer.sizes[1]] = storage[row]
+        buffer.graph_of_row[row] = buffer.sizes[1]
+        buffer.sizes[1] += 1
+    return int(buffer.graph_of_row[row])

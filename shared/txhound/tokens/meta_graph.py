@@ -1,10 +1,11 @@
-"""The meta-graph: for each wallet, the tokens in whose graphs it has a place.
+"""The table of tokens, and the meta-graph that links tokens with holders in common.
 
-It follows from the token records alone, so it needs no snapshot or undo journal of its own. Each
-wallet's seats form a doubly linked list, where a seat is `row * PLACES + place`.
+A *holding* is one wallet's slot in one token's record, numbered `row * MAX_HOLDERS + slot`. Each
+wallet's holdings form a doubly linked list. The lists follow from the token records alone, so they
+need no checkpoint or undo journal of their own.
 """
 
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
@@ -13,26 +14,67 @@ from numpy.typing import NDArray
 
 from txhound.chain.columns import Record, Records
 from txhound.state.compiled import allocating, compiled
-from txhound.state.table import Addresses
-from txhound.tokens.layout import MAX_RELATED, PLACES, VOID
+from txhound.state.table import Addresses, RecordTable
+from txhound.tokens.layout import MAX_HOLDERS, MAX_RELATED, NO_GRAPH, NULL_HOLDER, TOKEN
 
 MAX_HOLDINGS = 16
 """A wallet in more graphs is a hub, such as a router or a bot, and links nothing."""
 
-SEAT = np.dtype([("next", "i4"), ("previous", "i4")])
-
+_LIST_NODE = np.dtype([("next", "i4"), ("previous", "i4")])
 _NONE = -1
-_SAME_CREATOR = 1000
+_SAME_CREATOR_STRENGTH = 1000
 _KEY = types.UniTuple(types.int64, 5)
 
-Heads: TypeAlias = Any
-"""A numba dictionary from a wallet to the first of its seats."""
+
+class MetaGraph(NamedTuple):
+    """Each wallet's list of holdings, as kernels take it."""
+
+    heads: Any
+    """A numba dictionary from a wallet's salted address to its first holding."""
+    nodes: Records
+    """The next and the previous holding of each holding."""
+    salt: Addresses
+
+
+class TokenTable(RecordTable):
+    """A table of TOKEN records that keeps their meta-graph up to date."""
+
+    def __init__(self, expected: int) -> None:
+        super().__init__(expected, TOKEN)
+        nodes = np.zeros(expected * MAX_HOLDERS, _LIST_NODE)
+        self.meta_graph = MetaGraph(heads=_new_heads(), nodes=nodes, salt=self.salt)
+
+    def reserve(self, count: int) -> None:
+        super().reserve(count)
+        if missing := len(self.storage) * MAX_HOLDERS - len(self.meta_graph.nodes):
+            nodes = np.concatenate([self.meta_graph.nodes, np.zeros(missing, _LIST_NODE)])
+            self.meta_graph = self.meta_graph._replace(nodes=nodes)
+
+    def put(self, records: Records) -> None:
+        self._update_holdings(self._tracked_rows(records["address"]), add=False)
+        super().put(records)
+        self._update_holdings(self._tracked_rows(records["address"]), add=True)
+
+    def remove(self, addresses: Addresses) -> None:
+        # The last rows move into the gaps, so their holdings change too.
+        gaps = self._tracked_rows(addresses)
+        remaining = len(self) - len(gaps)
+        self._update_holdings(np.union1d(gaps, np.arange(remaining, len(self))), add=False)
+        super().remove(addresses)
+        self._update_holdings(gaps[gaps < remaining], add=True)
+
+    def _tracked_rows(self, addresses: Addresses) -> NDArray[np.int64]:
+        rows = self.rows_of(addresses)
+        return np.unique(rows[rows >= 0])
+
+    def _update_holdings(self, rows: NDArray[np.int64], *, add: bool) -> None:
+        _update_holdings(self.storage, self.meta_graph, rows, add)
 
 
 # The dictionary is only ever touched from cached kernels: using its methods from Python would
 # compile them anew in every process.
 @allocating
-def new_heads() -> Heads:
+def _new_heads() -> Any:
     return Dict.empty(_KEY, types.int64)
 
 
@@ -48,94 +90,89 @@ def _key_of(salt: Addresses, address: Addresses) -> tuple[np.int64, ...]:
 
 
 @allocating
-def sit(heads: Heads, salt: Addresses, seats: Records, wallet: Addresses, seat: int) -> None:
-    head = int(heads.get(_key_of(salt, wallet), _NONE))
-    seats[seat]["next"], seats[seat]["previous"] = head, _NONE
+def add_holding(meta_graph: MetaGraph, wallet: Addresses, holding: int) -> None:
+    """Put a holding link the front of the wallet's list."""
+    nodes, key = meta_graph.nodes, _key_of(meta_graph.salt, wallet)
+    head = int(meta_graph.heads.get(key, _NONE))
+    nodes[holding]["next"], nodes[holding]["previous"] = head, _NONE
     if head != _NONE:
-        seats[head]["previous"] = seat
-    heads[_key_of(salt, wallet)] = seat
+        nodes[head]["previous"] = holding
+    meta_graph.heads[key] = holding
 
 
 @allocating
-def leave(heads: Heads, salt: Addresses, seats: Records, wallet: Addresses, seat: int) -> None:
-    after, before = seats[seat]["next"], seats[seat]["previous"]
+def remove_holding(meta_graph: MetaGraph, wallet: Addresses, holding: int) -> None:
+    """Take a holding out of the wallet's list, and forget the wallet if it was the last."""
+    nodes = meta_graph.nodes
+    after, before = nodes[holding]["next"], nodes[holding]["previous"]
     if after != _NONE:
-        seats[after]["previous"] = before
+        nodes[after]["previous"] = before
     if before != _NONE:
-        seats[before]["next"] = after
+        nodes[before]["next"] = after
     elif after != _NONE:
-        heads[_key_of(salt, wallet)] = after
+        meta_graph.heads[_key_of(meta_graph.salt, wallet)] = after
     else:
-        del heads[_key_of(salt, wallet)]
+        del meta_graph.heads[_key_of(meta_graph.salt, wallet)]
 
 
 @allocating
-def reseat(
-    storage: Records,
-    heads: Heads,
-    salt: Addresses,
-    seats: Records,
-    rows: NDArray[np.int64],
-    sitting: bool,
+def _update_holdings(
+    storage: Records, meta_graph: MetaGraph, rows: NDArray[np.int64], add: bool
 ) -> None:
-    """Seats, or unseats, every holder of these distinct rows."""
+    """Add, or remove, the holdings of every holder in these distinct rows."""
     for row in rows:
         token: Record = storage[row]
-        for place in range(VOID + 1, token.holder_count):
-            if sitting:
-                sit(heads, salt, seats, token.holders[place].address, row * PLACES + place)
+        for slot in range(NULL_HOLDER + 1, token.holder_count):
+            if add:
+                add_holding(meta_graph, token.holders[slot].address, row * MAX_HOLDERS + slot)
             else:
-                leave(heads, salt, seats, token.holders[place].address, row * PLACES + place)
+                remove_holding(meta_graph, token.holders[slot].address, row * MAX_HOLDERS + slot)
 
 
 @allocating
-def strongest_links(
-    storage: Records, seats: Records, row: int
-) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
-    """Their rows, the holders that each shares, and whether it has the same creator.
+def find_links(storage: Records, nodes: Records, row: int, links: Records) -> None:
+    """Write the strongest links of the token at `row`, with each linked token's row as `graph`.
 
-    Tokens of the same creator come first, then those that share most. Ties go by address.
+    Tokens of the same creator come first, then those that share most holders. Ties go by address.
     """
     token: Record = storage[row]
-    rows = np.empty(PLACES * MAX_HOLDINGS, np.int64)
+    rows = np.empty(MAX_HOLDERS * MAX_HOLDINGS, np.int64)
     strengths = np.zeros(len(rows), np.int64)
     others, found = np.empty(MAX_HOLDINGS, np.int64), 0
-    for place in range(VOID + 1, token.holder_count):
-        for i in range(_other_seats(seats, row * PLACES + place, others)):
-            other, other_place = divmod(others[i], PLACES)
-            at = 0
-            while at < found and rows[at] != other:
-                at += 1
-            rows[at], found = other, max(found, at + 1)
-            is_creator = place == token.creator and other_place == storage[other]["creator"]
-            strengths[at] += 1 + _SAME_CREATOR * is_creator
-    kept = min(found, MAX_RELATED)
-    for first in range(kept):
-        for at in range(first + 1, found):
-            if strengths[at] > strengths[first] or (
-                strengths[at] == strengths[first]
-                and _precedes(storage[rows[at]]["address"], storage[rows[first]]["address"])
+    for slot in range(NULL_HOLDER + 1, token.holder_count):
+        for i in range(_other_holdings(nodes, row * MAX_HOLDERS + slot, others)):
+            other, other_slot = divmod(others[i], MAX_HOLDERS)
+            link = 0
+            while link < found and rows[link] != other:
+                link += 1
+            rows[link], found = other, max(found, link + 1)
+            is_creator = slot == token.creator and other_slot == storage[other]["creator"]
+            strengths[link] += 1 + _SAME_CREATOR_STRENGTH * is_creator
+    for first in range(MAX_RELATED):
+        for link in range(first + 1, found):
+            if strengths[link] > strengths[first] or (
+                strengths[link] == strengths[first]
+                and _precedes(storage[rows[link]]["address"], storage[rows[first]]["address"])
             ):
-                rows[at], rows[first] = rows[first], rows[at]
-                strengths[at], strengths[first] = strengths[first], strengths[at]
-    same_creator = np.empty(kept, np.int64)
-    for at in range(kept):
-        same_creator[at], strengths[at] = divmod(strengths[at], _SAME_CREATOR)
-    return rows[:kept], strengths[:kept], same_creator
+                rows[link], rows[first] = rows[first], rows[link]
+                strengths[link], strengths[first] = strengths[first], strengths[link]
+        links[first]["graph"] = rows[first] if first < found else NO_GRAPH
+        links[first]["shared"] = strengths[first] % _SAME_CREATOR_STRENGTH
+        links[first]["same_creator"] = strengths[first] >= _SAME_CREATOR_STRENGTH
 
 
 @compiled
-def _other_seats(seats: Records, seat: int, others: NDArray[np.int64]) -> int:
-    """Lists the same wallet's other seats, and returns their number, or 0 for a hub."""
+def _other_holdings(nodes: Records, holding: int, others: NDArray[np.int64]) -> int:
+    """List the same wallet's other holdings in `others`. Return how many, or 0 for a hub."""
     count = 0
     for forwards in (True, False):
-        other = seats[seat]["next"] if forwards else seats[seat]["previous"]
+        other = nodes[holding]["next"] if forwards else nodes[holding]["previous"]
         while other != _NONE:
             if count == MAX_HOLDINGS - 1:
                 return 0
             others[count] = other
             count += 1
-            other = seats[other]["next"] if forwards else seats[other]["previous"]
+            other = nodes[other]["next"] if forwards else nodes[other]["previous"]
     return count
 
 

@@ -1,7 +1,9 @@
-"""Kernels that read a block's net flows, which do not depend on the order of its transfers.
+"""Kernels that classify a block's net flows, which do not depend on the order of its transfers.
 
-Liquidity leaves a pool as a *withdrawal*: a holder gives nearly all that it has back to whoever
-funded it, perhaps through routers. A *sweep* empties a holder with several payees through one.
+The largest net flow goes from the holder that lost most to the one that gained most. It is a
+*return* if it goes back to whoever funded the loser. Liquidity leaves a pool as a *withdrawal*: a
+return of nearly all that the holder has, perhaps through routers. A *sweep* empties a holder that
+has several payees through a router.
 """
 
 import numpy as np
@@ -9,90 +11,92 @@ from numpy.typing import NDArray
 
 from txhound.chain.columns import Record, Records
 from txhound.state.compiled import compiled
-from txhound.state.table import same_address
-from txhound.tokens.behaviour import cite
-from txhound.tokens.layout import VOID
+from txhound.state.table import copy_words, same_address
+from txhound.tokens.layout import NULL_HOLDER
 
-RETURN_SHARE = 0.3
-EMPTYING_SHARE = 0.9
+_RETURN_SHARE = 0.3
+_EMPTYING_SHARE = 0.9
 
-_RELAY_KEEPS = 0.02
+_MAX_SHARE_KEPT_BY_RELAY = 0.02
 # A token that takes a fee without logging it seems to hold a little more than was minted.
 _UNBACKED_FACTOR = 2
 
 
 @compiled
-def settle(
-    token: Record, transfers: Records, came: NDArray[np.float64], went: NDArray[np.float64]
+def record_net_flows(
+    token: Record, transfers: Records, inflow: NDArray[np.float64], outflow: NDArray[np.float64]
 ) -> None:
-    """`came` and `went` are what each place received and sent in these, its block's transfers."""
+    """Close the token's block, given what each slot received and sent in the block's transfers."""
     loser = gainer = relays = 0
-    for place in range(token.holder_count):
-        net = came[place] - went[place]
-        loser = place if net < came[loser] - went[loser] else loser
-        gainer = place if net > came[gainer] - went[gainer] else gainer
-        if place != VOID and abs(net) < _RELAY_KEEPS * came[place]:
-            token.holders[place].relays += 1
+    for slot in range(token.holder_count):
+        net = inflow[slot] - outflow[slot]
+        loser = slot if net < inflow[loser] - outflow[loser] else loser
+        gainer = slot if net > inflow[gainer] - outflow[gainer] else gainer
+        if slot != NULL_HOLDER and abs(net) < _MAX_SHARE_KEPT_BY_RELAY * inflow[slot]:
+            token.holders[slot].relays += 1
             relays += 1
     if loser != gainer:
-        if token.creator == VOID:
-            token.creator = gainer if loser == VOID else loser
-            _cite_largest(token.first_transfer, transfers, token, VOID)
-        _cite_largest(token.last_transfer, transfers, token, VOID)
-        _describe(token, loser, gainer, went[loser] - came[loser])
+        if token.creator == NULL_HOLDER:
+            token.creator = gainer if loser == NULL_HOLDER else loser
+            _keep_largest(token.first_transfer, transfers, token, NULL_HOLDER)
+        _keep_largest(token.last_transfer, transfers, token, NULL_HOLDER)
+        _record_last_flow(token, loser, gainer, outflow[loser] - inflow[loser])
         token.last_move.transfers, token.last_move.relays = len(transfers), relays
         _classify(token, loser, transfers)
-        if came[gainer] - went[gainer] > token.holders[gainer].largest_gain:
-            token.holders[gainer].largest_gain = came[gainer] - went[gainer]
+        if inflow[gainer] - outflow[gainer] > token.holders[gainer].largest_gain:
+            token.holders[gainer].largest_gain = inflow[gainer] - outflow[gainer]
             token.holders[gainer].funder = loser
-    _book(token, came, went)
+    _update_balances(token, inflow, outflow)
 
 
 @compiled
-def _describe(token: Record, loser: int, gainer: int, amount: float) -> None:
-    move, lost, gained = token.last_move, token.holders[loser], token.holders[gainer]
-    move.amount = amount
-    move.of_balance = 0 if loser == VOID else amount / max(lost.balance, amount, 1)
-    move.of_peak = 0 if loser == VOID else amount / max(lost.peak, amount, 1)
-    move.is_return = gainer != VOID and lost.funder == gainer
-    move.to_creator = gainer == token.creator and loser != VOID
-    move.from_creator = loser == token.creator
-    move.to_newcomer = gainer != VOID and gained.arrival == token.blocks
-    move.loser_senders, move.loser_recipients = lost.senders, lost.recipients
-    move.gainer_sends, move.gainer_arrival = gained.transfers_out, gained.arrival
+def _record_last_flow(token: Record, loser: int, gainer: int, amount: float) -> None:
+    flow, lost, gained = token.last_move, token.holders[loser], token.holders[gainer]
+    flow.amount = amount
+    flow.of_balance = 0 if loser == NULL_HOLDER else amount / max(lost.balance, amount, 1)
+    flow.of_peak = 0 if loser == NULL_HOLDER else amount / max(lost.peak, amount, 1)
+    flow.is_return = gainer != NULL_HOLDER and lost.funder == gainer
+    flow.to_creator = gainer == token.creator and loser != NULL_HOLDER
+    flow.from_creator = loser == token.creator
+    flow.to_newcomer = gainer != NULL_HOLDER and gained.arrival == token.blocks
+    flow.loser_senders, flow.loser_recipients = lost.senders, lost.recipients
+    flow.gainer_sends, flow.gainer_arrival = gained.transfers_out, gained.arrival
 
 
 @compiled
 def _classify(token: Record, loser: int, transfers: Records) -> None:
-    move = token.last_move
-    is_relayed, empties = move.relays > 0, move.of_balance > EMPTYING_SHARE
+    """Count the last net flow as a return, a withdrawal or a sweep, where it is one."""
+    flow = token.last_move
+    is_relayed, empties = flow.relays > 0, flow.of_balance > _EMPTYING_SHARE
     token.relayed_moves += is_relayed
-    if move.to_creator:
+    if flow.to_creator:
         token.moves_to_creator += 1
-        token.largest_to_creator = max(token.largest_to_creator, move.of_peak)
-    if is_relayed and empties and move.loser_recipients > 1:
+        token.largest_to_creator = max(token.largest_to_creator, flow.of_peak)
+    if is_relayed and empties and flow.loser_recipients > 1:
         token.sweeps += 1
         token.transfers_at_sweep = token.transfers
-    if not move.is_return:
+    if not flow.is_return:
         return
-    token.largest_return = max(token.largest_return, move.of_peak)
-    token.returns += move.of_balance > RETURN_SHARE and not move.from_creator
-    if empties and not move.from_creator:
+    token.largest_return = max(token.largest_return, flow.of_peak)
+    token.returns += flow.of_balance > _RETURN_SHARE and not flow.from_creator
+    if empties and not flow.from_creator:
         token.withdrawals += 1
         token.relayed_withdrawals += is_relayed
-        token.creator_withdrawals += move.to_creator
+        token.creator_withdrawals += flow.to_creator
         token.withdrawal_time, token.transfers_at_withdrawal = token.last_time, token.transfers
         token.holders[loser].was_emptied = True
-        _cite_largest(token.last_withdrawal, transfers, token, loser)
+        _keep_largest(token.last_withdrawal, transfers, token, loser)
 
 
 @compiled
-def _book(token: Record, came: NDArray[np.float64], went: NDArray[np.float64]) -> None:
-    """Also looks for proof that the token is older than it seems: funds that nobody minted."""
+def _update_balances(
+    token: Record, inflow: NDArray[np.float64], outflow: NDArray[np.float64]
+) -> None:
+    """Update the balances, and mark the token as older if it has funds that nobody minted."""
     held = 0.0
-    for place in range(VOID + 1, token.holder_count):
-        holder = token.holders[place]
-        holder.balance += came[place] - went[place]
+    for slot in range(NULL_HOLDER + 1, token.holder_count):
+        holder = token.holders[slot]
+        holder.balance += inflow[slot] - outflow[slot]
         holder.peak = max(holder.peak, holder.balance)
         held += max(holder.balance, 0)
         token.is_older |= holder.received == 0 and not token.has_dropped
@@ -101,13 +105,22 @@ def _book(token: Record, came: NDArray[np.float64], went: NDArray[np.float64]) -
 
 
 @compiled
-def _cite_largest(evidence: Record, transfers: Records, token: Record, sender: int) -> None:
-    """Of those from the place `sender`, or of all for VOID."""
+def _keep_largest(evidence: Record, transfers: Records, token: Record, sender: int) -> None:
+    """Keep as evidence the largest transfer from the slot `sender`, or from any if NULL_HOLDER."""
     largest = 0.0
     for i in range(len(transfers)):
         transfer: Record = transfers[i]
         if transfer.amount > largest and (
-            sender == VOID or same_address(transfer.sender, token.holders[sender].address)
+            sender == NULL_HOLDER or same_address(transfer.sender, token.holders[sender].address)
         ):
             largest = transfer.amount
-            cite(evidence, transfer)
+            _copy_evidence(evidence, transfer)
+
+
+@compiled
+def _copy_evidence(evidence: Record, transfer: Record) -> None:
+    copy_words(transfer.hash, evidence.hash)
+    copy_words(transfer.value, evidence.value)
+    copy_words(transfer.sender, evidence.sender)
+    copy_words(transfer.recipient, evidence.recipient)
+    evidence.block, evidence.time = transfer.block, transfer.time

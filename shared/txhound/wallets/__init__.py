@@ -1,1 +1,1 @@
-"""The feature stage: what each wallet has done so far, kept current block by block."""
+"""Tracks what each wallet has done, block by block, and computes its features for the models."""

@@ -48,14 +48,14 @@ class WalletEventKind(IntEnum):
     INTERNAL_PAYMENT = 4
     TOKEN_SENT = 5
     TOKEN_OBTAINED = 6
-    DEPLOYED = 7
-    LOGGED = 8
+    DEPLOYED = 7  # the actor is a contract that was just created
+    LOGGED = 8  # the actor is a contract that emitted a log
 
 
 WALLET_EVENT = np.dtype(
     [
         ("block", "i8"),
-        ("position", "i8"),
+        ("position", "i8"),  # of the transaction in its block
         ("amount", "f8"),
         ("hash", WORD),
         ("wei", WORD),
@@ -74,22 +74,22 @@ def wallet_events(batch: DecodedBatch) -> Records:
     """Return the batch as events, by block and then by transaction."""
     flows, dust_wei = batch.flows, NETWORKS[batch.chain].dust_wei
     kinds = flows["kind"].copy()
-    signed = _with_failures(_where(flows, kinds <= FlowKind.CREATION), batch.transactions)
-    parts = [_transactions(signed, batch.transactions, dust_wei)]
+    signed = _add_failures(_select(flows, kinds <= FlowKind.CREATION), batch.transactions)
+    parts = [_transaction_events(signed, batch.transactions, dust_wei)]
     if batch.transactions.table["to_address"].null_count:
-        parts.append(_deployments(signed, batch.transactions))
-    if len(calls := _where(flows, kinds == FlowKind.INTERNAL)):
-        events, is_real = _payments(calls, WalletEventKind.INTERNAL_PAYMENT, dust_wei)
-        parts.append(_where(events, is_real))
-    if len(tokens := _where(flows, kinds >= FlowKind.TOKEN)):
-        parts += _own_token_transfers(tokens, batch.transactions)
-        parts.append(_events(tokens, WalletEventKind.LOGGED, actor="asset"))
+        parts.append(_deployment_events(signed, batch.transactions))
+    if len(calls := _select(flows, kinds == FlowKind.INTERNAL)):
+        events, is_real = _coin_events(calls, WalletEventKind.INTERNAL_PAYMENT, dust_wei)
+        parts.append(_select(events, is_real))
+    if len(tokens := _select(flows, kinds >= FlowKind.TOKEN)):
+        parts += _token_events(tokens, batch.transactions)
+        parts.append(_new_events(tokens, WalletEventKind.LOGGED, actor="asset"))
     if len(batch.records.logs):
-        parts.append(_logged(batch.records.logs))
+        parts.append(_log_events(batch.records.logs))
     return in_chain_order(parts)
 
 
-def _with_failures(signed: Records, transactions: Transactions) -> Records:
+def _add_failures(signed: Records, transactions: Transactions) -> Records:
     """Add the failed transactions. They are no flows, but they count against their signer."""
     failed = transactions.by_user & transactions.failed
     if not failed.any():
@@ -98,8 +98,8 @@ def _with_failures(signed: Records, transactions: Transactions) -> Records:
     return signed.take(np.argsort(signed["transaction"], kind="stable"))
 
 
-def _transactions(signed: Records, transactions: Transactions, dust_wei: int) -> Records:
-    events, is_real = _payments(signed, WalletEventKind.EMPTY, dust_wei)
+def _transaction_events(signed: Records, transactions: Transactions, dust_wei: int) -> Records:
+    events, is_real = _coin_events(signed, WalletEventKind.EMPTY, dust_wei)
     rows, table = signed["transaction"].copy(), transactions.table
     events["gas_used"] = numbers_of(table["gas_used"], 0)[rows]
     events["is_call"] = numbers_of(pc.binary_length(table["selector"]), 0)[rows] >= 4
@@ -111,26 +111,25 @@ def _transactions(signed: Records, transactions: Transactions, dust_wei: int) ->
     return events
 
 
-def _deployments(signed: Records, transactions: Transactions) -> Records:
-    creations = _where(signed, signed["kind"] == FlowKind.CREATION)
-    is_named = are_valid(transactions.table["contract_address"])[creations["transaction"]]
-    return _events(_where(creations, is_named), WalletEventKind.DEPLOYED, actor="recipient")
+def _deployment_events(signed: Records, transactions: Transactions) -> Records:
+    creations = _select(signed, signed["kind"] == FlowKind.CREATION)
+    has_address = are_valid(transactions.table["contract_address"])[creations["transaction"]]
+    return _new_events(_select(creations, has_address), WalletEventKind.DEPLOYED, actor="recipient")
 
 
-def _own_token_transfers(tokens: Records, transactions: Transactions) -> list[Records]:
+def _token_events(tokens: Records, transactions: Transactions) -> list[Records]:
     """Return transfers from and to the signer of their transaction, which no stranger can forge."""
     is_real = transactions.by_user[tokens["transaction"]]
     is_real &= (tokens["amount"] > 0) | (tokens["kind"] == FlowKind.NFT)
     sides = (WalletEventKind.TOKEN_SENT, "sender"), (WalletEventKind.TOKEN_OBTAINED, "recipient")
-    return [
-        _events(
-            _where(tokens, is_real & same_addresses(tokens[side], tokens["signer"])), kind, side
-        )
-        for kind, side in sides
-    ]
+    parts = []
+    for kind, side in sides:
+        is_own = is_real & same_addresses(tokens[side], tokens["signer"])
+        parts.append(_new_events(_select(tokens, is_own), kind, actor=side))
+    return parts
 
 
-def _logged(logs: pa.Table) -> Records:
+def _log_events(logs: pa.Table) -> Records:
     events = np.zeros(len(logs), WALLET_EVENT)
     events["block"] = numbers_of(logs["block_number"], 0)
     events["position"] = numbers_of(logs["transaction_index"], LAST_IN_BLOCK)
@@ -139,11 +138,11 @@ def _logged(logs: pa.Table) -> Records:
     return events
 
 
-def _payments(
+def _coin_events(
     flows: Records, kind: WalletEventKind, dust_wei: int
 ) -> tuple[Records, NDArray[np.bool_]]:
     """Return flows of the coin as events, and whether each pays another address more than dust."""
-    events = _events(flows, kind, actor="sender")
+    events = _new_events(flows, kind, actor="sender")
     amounts_wei = np.ascontiguousarray(flows["value"]).view(np.uint8)
     events["target"], events["hash"] = flows["recipient"], flows["hash"]
     events["wei"] = flows["value"]
@@ -156,7 +155,7 @@ def _pays_another(flows: Records) -> NDArray[np.bool_]:
     return np.asarray(~is_creation & ~same_addresses(flows["sender"], flows["recipient"]))
 
 
-def _events(flows: Records, kind: WalletEventKind, actor: str) -> Records:
+def _new_events(flows: Records, kind: WalletEventKind, actor: str) -> Records:
     events = np.zeros(len(flows), WALLET_EVENT)
     for name in ("block", "position", "time"):
         events[name] = flows[name]
@@ -164,5 +163,5 @@ def _events(flows: Records, kind: WalletEventKind, actor: str) -> Records:
     return events
 
 
-def _where(records: Records, is_wanted: NDArray[np.bool_]) -> Records:
+def _select(records: Records, is_wanted: NDArray[np.bool_]) -> Records:
     return records if is_wanted.all() else records.compress(is_wanted)

@@ -1,22 +1,20 @@
-"""Every wallet feature, declared once. None depends on a date, a block number or an identity."""
+"""Every wallet feature, declared once with its meaning and its wording for alerts.
 
-from collections.abc import Sequence
+No feature depends on a date, a block number or an identity. Keep kernels out of this file, or
+rewording a reason would recompile them.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
 from functools import reduce
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from txhound.chain.clock import DAY_SECONDS
 from txhound.chain.columns import Records
-from txhound.wallets.definition import (
-    Column,
-    Feature,
-    OptionalData,
-    Unit,
-    given,
-    ratio,
-    spread,
-    typical_seconds,
-)
 
 DEFINITIONS_VERSION = 1
 """Bundles name the version that they were trained on, and any later txhound serves them.
@@ -24,7 +22,67 @@ DEFINITIONS_VERSION = 1
 Add features freely, but never redefine one: a new definition takes a new name.
 """
 
-_DAY_SECONDS = 86_400
+Column: TypeAlias = NDArray[Any]
+_Subjects = TypeVar("_Subjects")
+
+
+class Unit(Enum):
+    """What a feature measures, which decides how its values are scaled and worded."""
+
+    COUNT = auto()
+    PEERS = auto()  # a count that is estimated when it is large
+    COINS = auto()
+    SECONDS = auto()
+    SHARE = auto()
+    SMALL_SHARE = auto()  # a share that matters even when it is tiny
+    FACTOR = auto()
+    BOOLEAN = auto()
+
+
+class OptionalData(StrEnum):
+    """Data that some sources lack. Its presence reveals a history's source, not its nature."""
+
+    GAS = "gas used"
+    STATUS = "failed transactions"
+    TOKENS = "token transfers"
+
+
+@dataclass(frozen=True)
+class Feature(Generic[_Subjects]):
+    """One feature of a wallet or token: how to compute it, and how to word it as a reason."""
+
+    name: str
+    unit: Unit
+    topic: str
+    """An alert gives at most one reason for each topic, so that its reasons do not repeat."""
+    wording: str
+    """The feature's meaning, as a sentence with `{}` for its value. A boolean's has no `{}`."""
+    compute: Callable[[_Subjects], Column]
+    """Gives a value for each subject: never negative, and NaN where there is nothing to measure."""
+    needs: OptionalData | None = None
+    if_absent: float = 0
+    """What the token models take in place of NaN."""
+
+
+def ratio(numerator: Column, denominator: Column) -> Column:
+    """Divide two columns, with NaN where the denominator is not positive."""
+    quotient = np.full(len(numerator), np.nan)
+    np.divide(numerator, denominator, out=quotient, where=denominator > 0, dtype=np.float64)
+    return quotient
+
+
+def if_any(samples: Column, values: Column) -> Column:
+    """Return the values, with NaN where there are no samples."""
+    return np.where(samples > 0, values, np.nan)
+
+
+def _typical_seconds(log_moments: Records, samples: Column) -> Column:
+    return if_any(samples, np.expm1(log_moments["mean"], dtype=np.float64))
+
+
+def _spread(log_moments: Records, samples: Column) -> Column:
+    """Return the geometric standard deviation: the factor by which values typically differ."""
+    return np.exp(np.sqrt(ratio(log_moments["squares"], np.where(samples > 1, samples, 0))))
 
 
 def _in(wallets: Records, field: str = "count") -> Column:
@@ -39,12 +97,12 @@ def _intervals(events: Column) -> Column:
     return events - 1.0
 
 
-def _span(earlier: Column, later: Column) -> Column:
+def seconds_between(earlier: Column, later: Column) -> Column:
     return np.subtract(later, earlier, dtype=np.float64)
 
 
 def _age(wallets: Records) -> Column:
-    return _span(wallets["first_time"], wallets["last_time"])
+    return seconds_between(wallets["first_time"], wallets["last_time"])
 
 
 def _top_share(wallets: Records, paid: str, total: Column) -> Column:
@@ -52,14 +110,14 @@ def _top_share(wallets: Records, paid: str, total: Column) -> Column:
 
 
 # fmt: off
-_FEATURES = (
+_FEATURES: tuple[Feature[Records], ...] = (
     # The four sender-side statistics of the GCN paper.
     Feature("mean_sent", Unit.COINS, "amounts out", "Pays out {} on average",
             lambda w: ratio(_out(w, "total"), _out(w))),
     Feature("mean_gas", Unit.COUNT, "gas", "Uses {} gas per transaction",
-            lambda w: ratio(w["gas_total"], w["gas_reports"]), OptionalData.GAS),
+            lambda w: ratio(w["gas_total"], w["gas_reports"]), needs=OptionalData.GAS),
     Feature("mean_send_interval", Unit.SECONDS, "pace out", "Sends a transaction every {}",
-            lambda w: ratio(_span(w["first_signed_time"], w["last_signed_time"]),
+            lambda w: ratio(seconds_between(w["first_signed_time"], w["last_signed_time"]),
                             _intervals(w["signed"]))),
     Feature("transactions_sent", Unit.COUNT, "use", "Transactions of its own: {}",
             lambda w: w["signed"]),
@@ -91,7 +149,7 @@ _FEATURES = (
             "Gains {} new payers in each spell of activity",
             lambda w: ratio(_in(w, "peers"), w["sessions"])),
     Feature("senders_per_day", Unit.FACTOR, "senders", "Gains {} new payers a day",
-            lambda w: _in(w, "peers") / (1 + _age(w) / _DAY_SECONDS)),
+            lambda w: _in(w, "peers") / (1 + _age(w) / DAY_SECONDS)),
     Feature("senders_per_transaction", Unit.FACTOR, "senders",
             "Has about {} payers for each transaction of its own",
             lambda w: _in(w, "peers") / (1.0 + w["signed"])),
@@ -111,11 +169,11 @@ _FEATURES = (
     Feature("mean_in", Unit.COINS, "amounts in", "Receives {} per payment on average",
             lambda w: ratio(_in(w, "total"), _in(w))),
     Feature("typical_in", Unit.COINS, "amounts in", "A typical payment to it is {}",
-            lambda w: given(_in(w), np.exp(_in(w, "log_amount")["mean"], dtype=np.float64))),
+            lambda w: if_any(_in(w), np.exp(_in(w, "log_amount")["mean"], dtype=np.float64))),
     Feature("first_in", Unit.COINS, "amounts in", "The first payment to it was {}",
-            lambda w: given(_in(w), _in(w, "first_amount"))),
+            lambda w: if_any(_in(w), _in(w, "first_amount"))),
     Feature("last_in", Unit.COINS, "amounts in", "The latest payment to it was {}",
-            lambda w: given(_in(w), _in(w, "last_amount"))),
+            lambda w: if_any(_in(w), _in(w, "last_amount"))),
     Feature("in_per_sender", Unit.COINS, "amounts in", "Took {} from each payer on average",
             lambda w: ratio(_in(w, "total"), _in(w, "peers"))),
     Feature("in_per_session", Unit.COINS, "volume", "Takes in {} in each spell of activity",
@@ -124,11 +182,11 @@ _FEATURES = (
             "Takes in {} for each transaction that it is part of",
             lambda w: ratio(_in(w, "total"), w["activity"])),
     Feature("largest_in", Unit.COINS, "amounts in", "The largest payment to it was {}",
-            lambda w: given(_in(w), _in(w, "largest"))),
+            lambda w: if_any(_in(w), _in(w, "largest"))),
     Feature("smallest_in", Unit.COINS, "amounts in", "The smallest payment to it was {}",
-            lambda w: given(_in(w), _in(w, "smallest"))),
+            lambda w: if_any(_in(w), _in(w, "smallest"))),
     Feature("spread_in", Unit.FACTOR, "mix in", "Payments to it vary in size by a factor of {}",
-            lambda w: spread(_in(w, "log_amount"), _in(w))),
+            lambda w: _spread(_in(w, "log_amount"), _in(w))),
     Feature("digits_in", Unit.FACTOR, "mix in",
             "Amounts paid to it have {} significant digits on average",
             lambda w: ratio(_in(w, "digits"), _in(w))),
@@ -140,22 +198,22 @@ _FEATURES = (
             "{} of payments to it repeat the previous amount",
             lambda w: ratio(_in(w, "repeated_amounts"), _intervals(_in(w)))),
     Feature("largest_out", Unit.COINS, "amounts out", "Its largest payment was {}",
-            lambda w: given(_out(w), _out(w, "largest"))),
+            lambda w: if_any(_out(w), _out(w, "largest"))),
     Feature("smallest_out", Unit.COINS, "amounts out", "Its smallest payment was {}",
-            lambda w: given(_out(w), _out(w, "smallest"))),
+            lambda w: if_any(_out(w), _out(w, "smallest"))),
     Feature("first_out", Unit.COINS, "amounts out", "Its first payment was {}",
-            lambda w: given(_out(w), _out(w, "first_amount"))),
+            lambda w: if_any(_out(w), _out(w, "first_amount"))),
     Feature("last_out", Unit.COINS, "amounts out", "Its latest payment was {}",
-            lambda w: given(_out(w), _out(w, "last_amount"))),
+            lambda w: if_any(_out(w), _out(w, "last_amount"))),
     Feature("typical_out", Unit.COINS, "amounts out", "A typical payment from it is {}",
-            lambda w: given(_out(w), np.exp(_out(w, "log_amount")["mean"], dtype=np.float64))),
+            lambda w: if_any(_out(w), np.exp(_out(w, "log_amount")["mean"], dtype=np.float64))),
     Feature("out_per_recipient", Unit.COINS, "amounts out", "Paid each payee {} on average",
             lambda w: ratio(_out(w, "total"), _out(w, "peers"))),
     Feature("repeat_share_out", Unit.SHARE, "mix out",
             "{} of its payments repeat the previous amount",
             lambda w: ratio(_out(w, "repeated_amounts"), _intervals(_out(w)))),
     Feature("spread_out", Unit.FACTOR, "mix out", "Its payments vary in size by a factor of {}",
-            lambda w: spread(_out(w, "log_amount"), _out(w))),
+            lambda w: _spread(_out(w, "log_amount"), _out(w))),
     Feature("digits_out", Unit.FACTOR, "mix out",
             "Amounts that it pays have {} significant digits on average",
             lambda w: ratio(_out(w, "digits"), _out(w))),
@@ -184,34 +242,34 @@ _FEATURES = (
     Feature("holding_time", Unit.SECONDS, "holding", "Holds funds for {} on average",
             lambda w: ratio(w["coin_seconds"], _in(w, "total"))),
     Feature("turn_delay", Unit.SECONDS, "holding", "Typically pays out {} after being paid",
-            lambda w: typical_seconds(w["log_turn_delay"], w["turns"])),
+            lambda w: _typical_seconds(w["log_turn_delay"], w["turns"])),
     Feature("first_turn_delay", Unit.SECONDS, "holding", "First paid out {} after it appeared",
-            lambda w: given(_out(w), _span(w["first_time"], _out(w, "first_time")))),
+            lambda w: if_any(_out(w), seconds_between(w["first_time"], _out(w, "first_time")))),
 
     Feature("age", Unit.SECONDS, "age", "Its whole activity spans {}", _age),
     Feature("sessions", Unit.COUNT, "age", "Spells of activity, more than a day apart: {}",
             lambda w: w["sessions"]),
     Feature("longest_interval", Unit.SECONDS, "age", "Its longest pause was {}",
-            lambda w: given(_intervals(w["activity"]), w["longest_interval"])),
+            lambda w: if_any(_intervals(w["activity"]), w["longest_interval"])),
     Feature("last_interval", Unit.SECONDS, "pace", "Its latest activity followed a pause of {}",
-            lambda w: given(_intervals(w["activity"]), w["last_interval"])),
+            lambda w: if_any(_intervals(w["activity"]), w["last_interval"])),
     Feature("time_since_paid", Unit.SECONDS, "pace",
             "Its latest activity came {} after it was last paid",
-            lambda w: given(_in(w), _span(_in(w, "last_time"), w["last_time"]))),
+            lambda w: if_any(_in(w), seconds_between(_in(w, "last_time"), w["last_time"]))),
     Feature("typical_interval", Unit.SECONDS, "pace", "Is typically active every {}",
-            lambda w: typical_seconds(w["log_interval"], _intervals(w["activity"]))),
+            lambda w: _typical_seconds(w["log_interval"], _intervals(w["activity"]))),
     Feature("interval_spread", Unit.FACTOR, "pace", "Its pauses vary in length by a factor of {}",
-            lambda w: spread(w["log_interval"], _intervals(w["activity"]))),
+            lambda w: _spread(w["log_interval"], _intervals(w["activity"]))),
     Feature("typical_interval_in", Unit.SECONDS, "bursts", "Payments to it typically come {} apart",
-            lambda w: typical_seconds(_in(w, "log_interval"), _intervals(_in(w)))),
+            lambda w: _typical_seconds(_in(w, "log_interval"), _intervals(_in(w)))),
     Feature("interval_spread_in", Unit.FACTOR, "bursts",
             "The time between payments to it varies by a factor of {}",
-            lambda w: spread(_in(w, "log_interval"), _intervals(_in(w)))),
+            lambda w: _spread(_in(w, "log_interval"), _intervals(_in(w)))),
     Feature("typical_interval_out", Unit.SECONDS, "pace out", "Its payments are typically {} apart",
-            lambda w: typical_seconds(_out(w, "log_interval"), _intervals(_out(w)))),
+            lambda w: _typical_seconds(_out(w, "log_interval"), _intervals(_out(w)))),
     Feature("interval_spread_out", Unit.FACTOR, "pace out",
             "The time between its payments varies by a factor of {}",
-            lambda w: spread(_out(w, "log_interval"), _intervals(_out(w)))),
+            lambda w: _spread(_out(w, "log_interval"), _intervals(_out(w)))),
     Feature("hour_burst", Unit.COUNT, "bursts", "Payments received in its busiest hour: about {}",
             lambda w: w["hour_peak"]),
     Feature("day_burst", Unit.COUNT, "bursts", "Payments received on its busiest day: about {}",
@@ -228,12 +286,12 @@ _FEATURES = (
     Feature("empty_transactions", Unit.COUNT, "calls",
             "Contract calls and other transactions that pay nobody: {}", lambda w: w["empty_sent"]),
     Feature("failure_share", Unit.SHARE, "failures", "{} of its transactions failed",
-            lambda w: ratio(w["failures"], w["signed"]), OptionalData.STATUS),
+            lambda w: ratio(w["failures"], w["signed"]), needs=OptionalData.STATUS),
     Feature("tokens_sent", Unit.COUNT, "tokens", "Token transfers that it made: {}",
-            lambda w: w["tokens_sent"], OptionalData.TOKENS),
+            lambda w: w["tokens_sent"], needs=OptionalData.TOKENS),
     Feature("tokens_obtained", Unit.COUNT, "tokens",
             "Token transfers to it in its own transactions: {}",
-            lambda w: w["tokens_obtained"], OptionalData.TOKENS),
+            lambda w: w["tokens_obtained"], needs=OptionalData.TOKENS),
 )
 # fmt: on
 
@@ -244,7 +302,7 @@ _RECORDS_PER_PASS = 2048
 
 
 def feature_matrix(wallets: Records, names: Sequence[str]) -> NDArray[np.float32]:
-    """A row per wallet, and a column per name."""
+    """Compute the named features, with a row for each wallet and a column for each name."""
     matrix = np.empty((len(wallets), len(names)), np.float32)
     for start in range(0, len(wallets), _RECORDS_PER_PASS):
         rows = slice(start, start + _RECORDS_PER_PASS)

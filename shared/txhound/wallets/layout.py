@@ -1,8 +1,8 @@
 """The fixed-size record that is all that txhound remembers of a wallet.
 
-A *payment* is a transfer of the native coin to another address that succeeded and is not dust.
+A *payment* is a flow of the native coin to another address that succeeded and is not dust.
 Amounts are in whole coins unless named `_wei`. A record refers to no other record, so it can be
-copied, evicted or put back by itself.
+copied, evicted or restored by itself. Snapshots and messages store the field names.
 """
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from txhound.chain.columns import ADDRESS, WORD
 
 FANOUT = 5
+"""How many of its largest counterparties a wallet keeps as neighbours."""
 SKETCH_SIZE = 24
 
 PROFILE = (
@@ -24,10 +25,11 @@ PROFILE = (
 )
 """The features that a wallet shows to its neighbours in the graph model."""
 
+# A running mean, and the sum of squared differences from it.
 MOMENTS = np.dtype([("mean", "f4"), ("squares", "f4")], align=True)
 
-# Payments in one direction.
-FLOW = np.dtype(
+# The statistics of a wallet's payments in one direction.
+PAYMENT_STATS = np.dtype(
     [
         ("total", "f8"),
         ("count", "i4"),
@@ -39,16 +41,17 @@ FLOW = np.dtype(
         ("smallest", "f4"),
         ("log_amount", MOMENTS),
         ("log_interval", MOMENTS),
-        ("digits", "u4"),
+        ("digits", "u4"),  # the significant digits of all amounts, summed
         ("round_amounts", "i4"),
         ("repeated_amounts", "i4"),
-        ("peers", "f4"),
+        ("peers", "f4"),  # distinct counterparties, counted with `sketch`
         ("sketch", "u4", SKETCH_SIZE),
     ],
     align=True,
 )
 
-# A counterparty, as it looked at its latest payment with this wallet.
+# A counterparty, as it looked at its latest payment with this wallet. The evidence is their
+# largest payment.
 NEIGHBOUR = np.dtype(
     [
         ("evidence_hash", WORD),
@@ -74,7 +77,7 @@ WALLET = np.dtype(
         ("last_time", "u4"),
         ("active_blocks", "i4"),
         ("activity", "i4"),  # transactions signed, payments received, and internal payments made
-        # When the wallet was last put up for scoring.
+        # Its activity, and its total paid in and out, when it was last due a score.
         ("scored_activity", "i4"),
         ("scored_turnover", "f4"),
         # Transactions that the wallet signed.
@@ -82,39 +85,39 @@ WALLET = np.dtype(
         ("first_signed_time", "u4"),
         ("last_signed_time", "u4"),
         ("gas_total", "f4"),
-        ("gas_reports", "i4"),
+        ("gas_reports", "i4"),  # transactions whose gas is known
         ("failures", "i4"),
         ("dust_sent", "i4"),
         ("empty_sent", "i4"),
         ("tokens_sent", "i4"),
         ("tokens_obtained", "i4"),
         # Signs of being a contract.
-        ("calls_in", "i4"),
+        ("calls_in", "i4"),  # payments received with call data
         ("ran_code", "i4"),
-        # Rhythm.
+        # Timing, in seconds.
         ("log_interval", MOMENTS),
         ("longest_interval", "u4"),
         ("last_interval", "u4"),
-        ("sessions", "i4"),
-        ("hour_load", "f4"),
+        ("sessions", "i4"),  # spells of activity, more than a day apart
+        ("hour_load", "f4"),  # a count of payments received that decays over an hour
         ("hour_peak", "f4"),
         ("day_load", "f4"),
         ("day_peak", "f4"),
         # What becomes of the funds. The balance is that of the payments seen, never below zero.
         ("balance", "f8"),
         ("peak_balance", "f4"),
-        ("coin_seconds", "f4"),
-        ("forwarded", "f4"),
+        ("coin_seconds", "f4"),  # the balance, integrated over time
+        ("forwarded", "f4"),  # paid out of the balance
         ("forwarded_quickly", "f4"),
-        ("sweeps", "i4"),
-        ("run_in", "i4"),
+        ("sweeps", "i4"),  # payments of nearly the whole balance
+        ("run_in", "i4"),  # payments received since it last paid
         ("longest_run_in", "i4"),
-        ("turns", "i4"),
+        ("turns", "i4"),  # times that it went from receiving to paying
         ("log_turn_delay", MOMENTS),
         ("two_way_peers", "i4"),
         ("neighbour_count", "i4"),
-        ("incoming", FLOW),
-        ("outgoing", FLOW),
+        ("incoming", PAYMENT_STATS),
+        ("outgoing", PAYMENT_STATS),
         ("neighbours", NEIGHBOUR, FANOUT),
     ],
     align=True,

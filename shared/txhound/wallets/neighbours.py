@@ -5,13 +5,15 @@ they were at the latest payment between the two. That is all a two-layer GCN nee
 first aggregation is linear; and a wallet's graph changes only when the wallet itself is active.
 """
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
 from txhound.chain.columns import Record
 from txhound.state.compiled import compiled
 from txhound.state.table import copy_words as copy_words
-from txhound.wallets.behaviour import log1p
+from txhound.state.table import same_address
 from txhound.wallets.layout import FANOUT, PROFILE
 
 COIN_RESOLUTION = 1e-3
@@ -28,32 +30,32 @@ _DISTINCT_RECIPIENTS = PROFILE.index("distinct_recipients")
 
 
 @compiled
-def link(payer: Record, payee: Record, event: Record) -> None:
-    """Enters each in the other's list. Call after both have counted the payment."""
-    payer_place = _enter(payer, payee, event, -event.amount)
-    payee_place = _enter(payee, payer, event, event.amount)
-    if payer_place >= 0:
-        _write_profile(payee, payer.neighbours[payer_place].profile)
-    if payee_place >= 0:
-        _write_profile(payer, payee.neighbours[payee_place].profile)
-    if payer_place >= 0:
-        _write_second_hop(payee, payer.neighbours[payer_place])
-    if payee_place >= 0:
-        _write_second_hop(payer, payee.neighbours[payee_place])
+def link_neighbours(payer: Record, payee: Record, event: Record) -> None:
+    """Record a payment in both parties' neighbour lists. Call after both have counted it."""
+    payer_slot = _update_neighbour(payer, payee, event, -event.amount)
+    payee_slot = _update_neighbour(payee, payer, event, event.amount)
+    if payer_slot >= 0:
+        _write_profile(payee, payer.neighbours[payer_slot].profile)
+    if payee_slot >= 0:
+        _write_profile(payer, payee.neighbours[payee_slot].profile)
+    if payer_slot >= 0:
+        _write_second_hop(payee, payer.neighbours[payer_slot])
+    if payee_slot >= 0:
+        _write_second_hop(payer, payee.neighbours[payee_slot])
 
 
 @compiled
-def _enter(wallet: Record, peer: Record, event: Record, gain: float) -> int:
-    """The peer's place in the list, or -1 when the list is full of larger counterparties."""
-    place = place_of(wallet, peer.address)
-    if place < 0:
-        place = _make_room(wallet, event.amount)
-        if place < 0:
+def _update_neighbour(wallet: Record, peer: Record, event: Record, gain: float) -> int:
+    """Add the payment to the peer's entry, and return its slot, or -1 if too small to list."""
+    slot = place_of(wallet, peer.address)
+    if slot < 0:
+        slot = _claim_slot(wallet, event.amount)
+        if slot < 0:
             return -1
-        fresh = wallet.neighbours[place]
-        copy_words(peer.address, fresh.address)
-        fresh.paid_in = fresh.paid_out = fresh.evidence_amount = 0.0
-    entry = wallet.neighbours[place]
+        added = wallet.neighbours[slot]
+        copy_words(peer.address, added.address)
+        added.paid_in = added.paid_out = added.evidence_amount = 0.0
+    entry = wallet.neighbours[slot]
     entry.paid_in += max(gain, 0.0)
     entry.paid_out += max(-gain, 0.0)
     if np.float32(event.amount) > abs(entry.evidence_amount):
@@ -62,37 +64,35 @@ def _enter(wallet: Record, peer: Record, event: Record, gain: float) -> int:
         entry.evidence_time = event.time
         copy_words(event.hash, entry.evidence_hash)
         copy_words(event.wei, entry.evidence_wei)
-    return place
+    return slot
 
 
 @compiled
 def place_of(wallet: Record, address: NDArray[np.uint32]) -> int:
-    for place in range(wallet.neighbour_count):
-        listed = wallet.neighbours[place].address
-        difference = 0
-        for i in range(len(address)):
-            difference |= listed[i] ^ address[i]
-        if difference == 0:
-            return place
+    """Return the address's slot among the wallet's neighbours, or -1 if it is not listed."""
+    for slot in range(wallet.neighbour_count):
+        if same_address(wallet.neighbours[slot].address, address):
+            return slot
     return -1
 
 
 @compiled
-def _make_room(wallet: Record, amount: float) -> int:
+def _claim_slot(wallet: Record, amount: float) -> int:
+    """Return a free slot, or else the smallest neighbour's if `amount` is larger, or else -1."""
     if wallet.neighbour_count < FANOUT:
         wallet.neighbour_count += 1
         return int(wallet.neighbour_count) - 1
-    lightest, least = -1, np.float32(amount)
-    for place in range(FANOUT):
-        volume = wallet.neighbours[place].paid_in + wallet.neighbours[place].paid_out
-        if volume < least:
-            lightest, least = place, volume
+    lightest, min_volume = -1, np.float32(amount)
+    for slot in range(FANOUT):
+        volume = wallet.neighbours[slot].paid_in + wallet.neighbours[slot].paid_out
+        if volume < min_volume:
+            lightest, min_volume = slot, volume
     return lightest
 
 
 @compiled
 def _write_profile(wallet: Record, profile: NDArray[np.float32]) -> None:
-    """These equal the catalogue's features of the same names, on its logarithmic scale."""
+    """Write the wallet's PROFILE features, as `features.py` defines them, on their log scale."""
     sending_seconds = float(wallet.last_signed_time - wallet.first_signed_time)
     mean_sent = _mean(wallet.outgoing.total, wallet.outgoing.count)
     mean_in = _mean(wallet.incoming.total, wallet.incoming.count)
@@ -108,15 +108,16 @@ def _write_profile(wallet: Record, profile: NDArray[np.float32]) -> None:
 
 @compiled
 def _write_second_hop(peer: Record, entry: Record) -> None:
+    """Write the mean profile of the peer's own neighbours, weighted by volume, into its entry."""
     listed_volume = 0.0
-    for place in range(peer.neighbour_count):
-        listed_volume += peer.neighbours[place].paid_in + peer.neighbours[place].paid_out
+    for slot in range(peer.neighbour_count):
+        listed_volume += peer.neighbours[slot].paid_in + peer.neighbours[slot].paid_out
     entry.second_hop_weight = listed_volume / (peer.incoming.total + peer.outgoing.total)
     second_hop = entry.second_hop
     for i in range(len(PROFILE)):
         second_hop[i] = 0
-    for place in range(peer.neighbour_count):
-        further = peer.neighbours[place]
+    for slot in range(peer.neighbour_count):
+        further = peer.neighbours[slot]
         share = (further.paid_in + further.paid_out) / listed_volume
         for i in range(len(PROFILE)):
             second_hop[i] += share * further.profile[i]
@@ -125,3 +126,9 @@ def _write_second_hop(peer: Record, entry: Record) -> None:
 @compiled
 def _mean(total: float, count: float) -> float:
     return total / count if count > 0 else 0.0
+
+
+@compiled
+def log1p(value: float) -> float:
+    """Return log(1 + value), several times faster than `math.log1p` and to single precision."""
+    return math.log(1.0 + value)

@@ -1,4 +1,4 @@
-"""The feature stage: chain records in, wallets that are due a score out."""
+"""The wallets' part of the feature stage: it takes blocks and gives the wallets due a score."""
 
 from dataclasses import dataclass
 
@@ -27,6 +27,8 @@ class WalletCaptures:
 
 
 class WalletStage(TableStore[WalletTable, Records]):
+    """Keeps a record of each of the `max_addresses` most recently active wallets."""
+
     _STORED_AS = "wallets"
 
     def __init__(self, *, max_addresses: int, undo_blocks: int = 0) -> None:
@@ -35,7 +37,7 @@ class WalletStage(TableStore[WalletTable, Records]):
 
     @classmethod
     def warm_up(cls) -> None:
-        """Compiles or loads every kernel now, rather than on the first block or eviction."""
+        """Compile or load every kernel now, rather than on the first block or eviction."""
         stage = cls(max_addresses=1, undo_blocks=1)
         payment = np.zeros(1, WALLET_EVENT)
         payment["amount"], payment["target"] = 1, 1
@@ -48,13 +50,13 @@ class WalletStage(TableStore[WalletTable, Records]):
         return self._table.records
 
     def process(self, batch: DecodedBatch) -> WalletCaptures:
-        """Applies whole blocks that follow those already applied."""
+        """Apply whole blocks that follow those already applied."""
         calls = list(self._process(batch, wallet_events(batch)))
         if len(calls) == 1:
             return WalletCaptures(*calls[0])
         return WalletCaptures(
-            concatenate_records((due for due, _ in calls), WALLET),
-            concatenate_records((gone for _, gone in calls), WALLET),
+            milestones=concatenate_records((due for due, _ in calls), WALLET),
+            evicted=concatenate_records((evicted for _, evicted in calls), WALLET),
         )
 
     def _empty_table(self) -> WalletTable:

@@ -18,43 +18,48 @@ from txhound.state.table import (
     Index,
     RecordTable,
     all_rows,
-    drop,
-    enter,
-    repoint,
+    delete_entry,
+    insert_entry,
+    reserve_index,
     row_at,
+    set_row,
     slot_of,
-    with_room,
 )
 from txhound.wallets.layout import FANOUT, NEIGHBOUR, WALLET
 from txhound.wallets.neighbours import place_of
 
 # A row is a multiple of this many words, so that 32 bits reach far enough.
-_STEP = 2
-_WHOLE, _NEIGHBOUR = WALLET.itemsize // 8, NEIGHBOUR.itemsize // 8
-_MAX_WORDS = _WHOLE + _STEP - 1
+_ROW_WORDS = 2
+_FULL_WORDS, _NEIGHBOUR_WORDS = WALLET.itemsize // 8, NEIGHBOUR.itemsize // 8
+_MAX_WORDS = _FULL_WORDS + _ROW_WORDS - 1
 _NONE = -1
-_END, _VACATED = 0, FANOUT + 1
-_MAX_VACATED_SHARE = 1 / 16
-
+# Positions in `Arena.free`.
+_END, _FREED = 0, FANOUT + 1
+_MAX_FREED_SHARE = 1 / 16
 
 if WALLET.names is None or WALLET.names[-1] != "neighbours":
     raise TypeError("`neighbours` must stay the last field of WALLET: add new fields before it")
 
 
 class Arena(NamedTuple):
+    """The arrays of a WalletTable, as kernels take them. `storage` and `words` share memory."""
+
     storage: Records
     words: NDArray[np.int64]
     free: NDArray[np.int64]
-    """The first unused row; a list of vacated rows for each number of places; their words."""
+    """At _END, the first row never used. At 1 to FANOUT, the head of a linked list of the freed
+    records with that capacity for neighbours. At _FREED, the number of words in those records."""
     slots: Index
     salt: Addresses
 
 
 class WalletTable(RecordTable):
+    """A table of WALLET records of varying length. It hands out only full-length copies."""
+
     def __init__(self, expected: int) -> None:
         super().__init__(0, WALLET)
         self._free = np.array([0, *[_NONE] * FANOUT, 0], np.int64)
-        self._hold(np.zeros((expected + 1) * _MAX_WORDS, np.int64))
+        self._set_words(np.zeros((expected + 1) * _MAX_WORDS, np.int64))
 
     @property
     def arena(self) -> Arena:
@@ -70,19 +75,16 @@ class WalletTable(RecordTable):
 
     def take(self, rows: NDArray[np.int64]) -> Records:
         records = np.empty(len(rows), WALLET)
-        _copy_all_out(self.arena, rows, words_of(records))
+        _copy_records(self.arena, rows, words_of(records))
         return records
 
-    def copy_all(self) -> Records:
-        return self.take(self.rows)
-
-    def reserve(self, more: int) -> None:
-        """For that many to be added, or to gain a neighbour."""
-        self.index, used = with_room(self.index, more), int(self._free[_END]) * _STEP
-        if (needed := used + (more + 1) * _MAX_WORDS) > len(self._words):
+    def reserve(self, count: int) -> None:
+        """Make room for `count` wallets to be added, or to gain a neighbour."""
+        self.index, used = reserve_index(self.index, count), int(self._free[_END]) * _ROW_WORDS
+        if (needed := used + (count + 1) * _MAX_WORDS) > len(self._words):
             larger = np.zeros(max(needed, 2 * len(self._words)), np.int64)
             larger[:used] = self._words[:used]
-            self._hold(larger)
+            self._set_words(larger)
 
     def put(self, records: Records) -> None:
         self.reserve(len(records))
@@ -91,124 +93,127 @@ class WalletTable(RecordTable):
     def remove(self, addresses: Addresses) -> None:
         _remove_all(self.arena, np.ascontiguousarray(addresses))
         # A gap suits one size of record, and the mix of sizes drifts.
-        if self._free[_VACATED] > _MAX_VACATED_SHARE * self._free[_END] * _STEP:
-            _close_gaps(self.arena, self.rows)
+        if self._free[_FREED] > _MAX_FREED_SHARE * self._free[_END] * _ROW_WORDS:
+            _compact(self.arena, self.rows)
 
-    def _hold(self, words: NDArray[np.int64]) -> None:
+    def _set_words(self, words: NDArray[np.int64]) -> None:
         self._words = words
-        rows = (len(words) - _WHOLE) // _STEP + 1
-        self.storage = np.ndarray(rows, WALLET, words, strides=8 * _STEP)
+        rows = (len(words) - _FULL_WORDS) // _ROW_WORDS + 1
+        self.storage = np.ndarray(rows, WALLET, words, strides=8 * _ROW_WORDS)
 
 
 def words_of(records: Records) -> NDArray[np.int64]:
-    """A view of whole records that lie side by side."""
-    return records.view(np.int64).reshape(len(records), _WHOLE)
+    """Return a view of contiguous, full-length records as rows of 64-bit words."""
+    return records.view(np.int64).reshape(len(records), _FULL_WORDS)
 
 
 @compiled
-def seat(arena: Arena, address: Addresses) -> int:
-    """Its slot in the index, which lasts while its row may change. Adds it if it is new."""
+def find_or_add_slot(arena: Arena, address: Addresses) -> int:
+    """Return the wallet's slot in the index, adding it if it is new. Its row may change later."""
     slot = slot_of(arena.storage, arena.slots, arena.salt, address)
     if not arena.slots[slot]:
-        enter(arena.storage, arena.slots, arena.salt, address, slot, _claim(arena, 1))
+        insert_entry(arena.storage, arena.slots, arena.salt, address, slot, _allocate(arena, 1))
     return slot
 
 
 @compiled
-def make_room_for(arena: Arena, slot: int, peer: Addresses) -> None:
-    """Call just before the wallet and the peer are linked."""
+def grow_for_neighbour(arena: Arena, slot: int, peer: Addresses) -> None:
+    """Move the wallet to a longer record if `peer` needs one. Call just before linking the two."""
     row = row_at(arena.slots, slot)
     count = arena.storage[row]["neighbour_count"]
     if 0 < count < FANOUT and place_of(arena.storage[row], peer) < 0:
-        larger = _claim(arena, count + 1)
-        for i in range(_length(count)):
-            arena.words[larger * _STEP + i] = arena.words[row * _STEP + i]
-        repoint(arena.slots, slot, larger)
-        _vacate(arena, row)
+        larger = _allocate(arena, count + 1)
+        for i in range(_word_count(count)):
+            arena.words[larger * _ROW_WORDS + i] = arena.words[row * _ROW_WORDS + i]
+        set_row(arena.slots, slot, larger)
+        _release(arena, row)
 
 
 @compiled
-def copy_out(arena: Arena, row: int, whole: NDArray[np.int64]) -> None:
-    length = _length(_places(arena.storage[row]["neighbour_count"]))
+def copy_record(arena: Arena, row: int, target: NDArray[np.int64]) -> None:
+    """Copy a record into the words of a full-length one, with zeros after its last neighbour."""
+    length = _word_count(_capacity(arena.storage[row]["neighbour_count"]))
     for i in range(length):
-        whole[i] = arena.words[row * _STEP + i]
-    for i in range(length, _WHOLE):
-        whole[i] = 0
+        target[i] = arena.words[row * _ROW_WORDS + i]
+    for i in range(length, _FULL_WORDS):
+        target[i] = 0
 
 
 @compiled
-def _places(neighbours: int) -> int:
+def _capacity(neighbours: int) -> int:
+    """Return how many neighbours a record has room for when it holds this many."""
     return min(max(neighbours, 1), FANOUT)
 
 
 @compiled
-def _length(places: int) -> int:
-    """Return the words that a record with that many places for neighbours holds."""
-    return _WHOLE - (FANOUT - places) * _NEIGHBOUR
+def _word_count(capacity: int) -> int:
+    """Return the length in words of a record with room for that many neighbours."""
+    return _FULL_WORDS - (FANOUT - capacity) * _NEIGHBOUR_WORDS
 
 
 @compiled
-def _rows(places: int) -> int:
+def _row_count(capacity: int) -> int:
     """Return the rows that such a record takes up. The last may be partly padding."""
-    return (_length(places) + _STEP - 1) // _STEP
+    return (_word_count(capacity) + _ROW_WORDS - 1) // _ROW_WORDS
 
 
 @compiled
-def _claim(arena: Arena, places: int) -> int:
-    """The row of a blank record."""
-    row = int(arena.free[places])
+def _allocate(arena: Arena, capacity: int) -> int:
+    """Return the row of a blank record, reusing a freed one of that size if there is one."""
+    row = int(arena.free[capacity])
     if row == _NONE:
         row = int(arena.free[_END])
-        arena.free[_END] += _rows(places)
+        arena.free[_END] += _row_count(capacity)
         return row
-    arena.free[places] = arena.words[row * _STEP]
-    arena.free[_VACATED] -= _length(places)
-    for i in range(_length(places)):
-        arena.words[row * _STEP + i] = 0
+    arena.free[capacity] = arena.words[row * _ROW_WORDS]
+    arena.free[_FREED] -= _word_count(capacity)
+    for i in range(_word_count(capacity)):
+        arena.words[row * _ROW_WORDS + i] = 0
     return row
 
 
 @compiled
-def _vacate(arena: Arena, row: int) -> None:
-    places = _places(arena.storage[row]["neighbour_count"])
-    arena.words[row * _STEP], arena.free[places] = arena.free[places], row
-    arena.free[_VACATED] += _length(places)
+def _release(arena: Arena, row: int) -> None:
+    capacity = _capacity(arena.storage[row]["neighbour_count"])
+    arena.words[row * _ROW_WORDS], arena.free[capacity] = arena.free[capacity], row
+    arena.free[_FREED] += _word_count(capacity)
 
 
 @compiled
-def _close_gaps(arena: Arena, rows: NDArray[np.int64]) -> None:
-    """Slides every record to the front. `rows` are in order."""
+def _compact(arena: Arena, rows: NDArray[np.int64]) -> None:
+    """Slide every record to the front, closing all gaps. `rows` must be in ascending order."""
     end = 0
     for row in rows:
         wallet = arena.storage[row]
-        places = _places(wallet["neighbour_count"])
+        capacity = _capacity(wallet["neighbour_count"])
         slot = slot_of(arena.storage, arena.slots, arena.salt, wallet["address"])
-        for i in range(_length(places)):
-            arena.words[end + i] = arena.words[row * _STEP + i]
-        repoint(arena.slots, slot, end // _STEP)
-        end += _rows(places) * _STEP
-    for i in range(end, arena.free[_END] * _STEP):
+        for i in range(_word_count(capacity)):
+            arena.words[end + i] = arena.words[row * _ROW_WORDS + i]
+        set_row(arena.slots, slot, end // _ROW_WORDS)
+        end += _row_count(capacity) * _ROW_WORDS
+    for i in range(end, arena.free[_END] * _ROW_WORDS):
         arena.words[i] = 0
-    arena.free[_END], arena.free[_VACATED] = end // _STEP, 0
-    for places in range(1, FANOUT + 1):
-        arena.free[places] = _NONE
+    arena.free[_END], arena.free[_FREED] = end // _ROW_WORDS, 0
+    for capacity in range(1, FANOUT + 1):
+        arena.free[capacity] = _NONE
 
 
 @compiled
-def _copy_all_out(arena: Arena, rows: NDArray[np.int64], wholes: NDArray[np.int64]) -> None:
+def _copy_records(arena: Arena, rows: NDArray[np.int64], full_records: NDArray[np.int64]) -> None:
     for i in range(len(rows)):
-        copy_out(arena, rows[i], wholes[i])
+        copy_record(arena, rows[i], full_records[i])
 
 
 @compiled
-def _put_all(arena: Arena, records: Records, wholes: NDArray[np.int64]) -> None:
+def _put_all(arena: Arena, records: Records, full_records: NDArray[np.int64]) -> None:
     for i in range(len(records)):
-        slot, places = seat(arena, records[i]["address"]), _places(records[i]["neighbour_count"])
-        _vacate(arena, row_at(arena.slots, slot))
-        row = _claim(arena, places)
-        for word in range(_length(places)):
-            arena.words[row * _STEP + word] = wholes[i, word]
-        repoint(arena.slots, slot, row)
+        slot = find_or_add_slot(arena, records[i]["address"])
+        capacity = _capacity(records[i]["neighbour_count"])
+        _release(arena, row_at(arena.slots, slot))
+        row = _allocate(arena, capacity)
+        for word in range(_word_count(capacity)):
+            arena.words[row * _ROW_WORDS + word] = full_records[i, word]
+        set_row(arena.slots, slot, row)
 
 
 @compiled
@@ -216,5 +221,5 @@ def _remove_all(arena: Arena, addresses: Addresses) -> None:
     for i in range(len(addresses)):
         slot = slot_of(arena.storage, arena.slots, arena.salt, addresses[i])
         if arena.slots[slot]:
-            _vacate(arena, row_at(arena.slots, slot))
-            drop(arena.slots, slot)
+            _release(arena, row_at(arena.slots, slot))
+            delete_entry(arena.slots, slot)

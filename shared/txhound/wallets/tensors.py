@@ -1,4 +1,4 @@
-"""A wallet's two-hop neighbourhood as the fixed-size tensors that the graph model reads."""
+"""A wallet's features and two-hop neighbourhood, as the fixed-size tensors that the models read."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -8,20 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from txhound.chain.columns import Records
-from txhound.wallets.definition import Unit
-from txhound.wallets.features import WALLET_FEATURES, feature_matrix
+from txhound.wallets.features import WALLET_FEATURES, Unit, feature_matrix
 from txhound.wallets.layout import FANOUT
 from txhound.wallets.neighbours import COIN_RESOLUTION
 
 
 @dataclass(frozen=True)
 class ModelInputs:
-    """Row i of each array belongs to wallet i. The field names are the ONNX input names."""
+    """The wallet models' inputs, a row per wallet. The field names are the ONNX input names."""
 
     features: NDArray[np.float32]
     """[wallets, features], in natural units, NaN where undefined."""
     neighbour_weight: NDArray[np.float32]
-    """[wallets, FANOUT]: each neighbour's share of the wallet's turnover; 0 for an empty place."""
+    """[wallets, FANOUT]: each neighbour's share of the wallet's turnover; 0 for an empty slot."""
     neighbour_profile: NDArray[np.float32]
     """[wallets, FANOUT, PROFILE], on the logarithmic scale of `resolutions`."""
     second_hop_weight: NDArray[np.float32]
@@ -37,16 +36,17 @@ class ModelInputs:
         volume = neighbours["paid_in"] + neighbours["paid_out"]
         np.divide(volume, turnover[:, None], out=weight, where=volume > 0)
         return cls(
-            feature_matrix(wallets, feature_names),
-            weight,
-            np.ascontiguousarray(neighbours["profile"]),
-            np.ascontiguousarray(neighbours["second_hop_weight"]),
-            np.ascontiguousarray(neighbours["second_hop"]),
+            features=feature_matrix(wallets, feature_names),
+            neighbour_weight=weight,
+            neighbour_profile=np.ascontiguousarray(neighbours["profile"]),
+            second_hop_weight=np.ascontiguousarray(neighbours["second_hop_weight"]),
+            second_hop_profile=np.ascontiguousarray(neighbours["second_hop"]),
         )
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
+        columns = zip(*(part.arrays().values() for part in parts), strict=True)
+        return cls(*map(np.concatenate, columns))
 
     def __len__(self) -> int:
         return len(self.features)
@@ -59,6 +59,6 @@ class ModelInputs:
 
 
 def resolutions(feature_names: Sequence[str]) -> NDArray[np.float32]:
-    """The logarithmic scale of a feature is log1p(value / resolution), and 0 where undefined."""
+    """Return each feature's resolution r. Its log scale is log1p(value / r), or 0 for NaN."""
     in_coins = [WALLET_FEATURES[name].unit is Unit.COINS for name in feature_names]
     return np.where(in_coins, COIN_RESOLUTION, 1.0).astype(np.float32)

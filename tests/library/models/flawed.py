@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from tests.pipelines import changed
-from txhound.models.attributions import Forest
+from txhound.models.reasons import Forest
 
 
 def with_file(bundle, version, name, content):

@@ -3,11 +3,17 @@ import json
 import re
 import shutil
 
+import numpy as np
 import pytest
 
+from tests.chains import decoded
+from tests.library.tokens.tokens import a_rug_pull
+from tests.library.wallets.running import a_stage
 from txhound.errors import InputError
+from txhound.models import bundle as bundles
 from txhound.models.bundle import SHIPPED, load_bundle, save_bundle
-from txhound.models.wallet_scorer import WalletScorer
+from txhound.models.scorers import TokenScorer, WalletScorer
+from txhound.tokens.stage import TokenStage
 
 
 @pytest.fixture
@@ -72,6 +78,36 @@ def test_a_manifest_that_cannot_be_honoured_is_refused(folder, changes, cause):
 
     with pytest.raises(InputError, match=cause):
         load_bundle(folder)
+
+
+@pytest.mark.parametrize("version", ["DEFINITIONS_VERSION", "TOKEN_DEFINITIONS_VERSION"])
+def test_a_bundle_with_older_feature_definitions_loads_and_scores_the_same(
+    bundle, simulation, monkeypatch, version
+):
+    wallets = a_stage().process(decoded(simulation.records)).milestones[:200]
+    tokens = TokenStage(max_contracts=1).process(decoded(a_rug_pull().records()))
+
+    def scores(loaded):
+        of_tokens = TokenScorer(loaded).score(tokens).scores
+        return np.r_[WalletScorer(loaded).score(wallets).combined, of_tokens.combined].tolist()
+
+    expected = scores(bundle)
+    monkeypatch.setattr(bundles, version, getattr(bundles, version) + 1)
+
+    assert len(expected) == 200 + len(tokens) > 200
+    assert scores(load_bundle()) == expected
+
+
+@pytest.mark.parametrize(
+    ("catalog", "removed"), [("WALLET_FEATURES", "payments_in"), ("TOKEN_FEATURES", "withdrawals")]
+)
+def test_a_bundle_that_needs_a_missing_feature_is_refused_by_its_name(
+    monkeypatch, catalog, removed
+):
+    monkeypatch.setattr(bundles, catalog, getattr(bundles, catalog).keys() - {removed})
+
+    with pytest.raises(InputError, match=f"needs a feature .*'{removed}'"):
+        load_bundle()
 
 
 def test_models_that_do_not_fit_the_manifest_are_refused_before_any_scoring(folder):

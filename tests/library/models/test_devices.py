@@ -16,8 +16,7 @@ from tests.chains import decoded
 from tests.library.wallets.running import a_stage
 from txhound.errors import InputError
 from txhound.models.runtime import open_sessions, run, run_bound
-from txhound.models.token_scorer import TokenScorer
-from txhound.models.wallet_scorer import WalletScorer
+from txhound.models.scorers import TokenScorer, WalletScorer
 from txhound.settings import Device
 from txhound.simulator.chain import simulate
 from txhound.tokens.stage import TokenStage
@@ -100,7 +99,8 @@ def test_a_mocked_gpus_memory_is_read_at_each_scrape_and_what_it_withholds_is_na
 
     memory.used = 7
 
-    assert [reading(f"vram_{it}_bytes", gpu="0") for it in ("total", "used", "own")] == [80, 7, 2]
+    readings = [reading(f"vram_{name}_bytes", gpu="0") for name in ("total", "used", "own")]
+    assert readings == [80, 7, 2]
     assert math.isnan(reading("gpu_busy_ratio", gpu="0"))
     assert reading("cpu_fallback", asked="auto") == 0
 

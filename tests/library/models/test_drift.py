@@ -10,7 +10,7 @@ from txhound.errors import InputError
 from txhound.models.bundle import load_bundle, save_bundle
 from txhound.models.drift import ModelKind, ScoreSample
 from txhound.models.manifest import Pin
-from txhound.models.wallet_scorer import WalletScorer
+from txhound.models.scorers import WalletScorer
 from txhound.pipeline import FeatureBatch, Scorer
 from txhound.settings import Settings
 from txhound.simulator.chain import simulate

@@ -3,10 +3,8 @@ import pytest
 
 from tests.chains import a_phishing_chain, address
 from tests.library.wallets.running import after
-from txhound.models.attributions import Forest
-from txhound.models.reasons import WalletExplainer, in_words
-from txhound.wallets.definition import Unit
-from txhound.wallets.features import WALLET_FEATURES
+from txhound.models.reasons import Forest, WalletExplainer, in_words
+from txhound.wallets.features import WALLET_FEATURES, Unit
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,8 @@ from tests.library.models.flawed import giving_nan, unexplainable, unloadable
 from tests.pipelines import changed
 from txhound.errors import InputError
 from txhound.models.manifest import Pin
-from txhound.models.object_store import StoreUnavailableError
 from txhound.models.smoke_test import smoke_test
-from txhound.models.store import BundleStore, MissingBundleError
+from txhound.models.store import BundleStore, MissingBundleError, StoreUnavailableError
 from txhound.settings import Settings
 
 
@@ -132,9 +131,13 @@ def test_a_store_that_hangs_is_given_up(memory_url, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("spoil", "cause"),
-    [(unloadable, "a model fails"), (giving_nan, "gcn gives NaN"), (unexplainable, "on wallets")],
+    [
+        (unloadable, "a model fails"),
+        pytest.param(giving_nan, "gcn gives NaN", marks=pytest.mark.training),
+        (unexplainable, "on wallets"),
+    ],
 )
-def test_vetting_finds_what_checksums_cannot(bundle, spoil, cause):
+def test_the_smoke_test_finds_what_checksums_cannot(bundle, spoil, cause):
     smoke_test(bundle)
 
     with pytest.raises(InputError, match=cause):

@@ -6,7 +6,7 @@ from txhound.chain.records import INTERNAL_TRANSFERS, LOGS, TOKEN_TRANSFERS, TRA
 from txhound.chain.transfer_logs import decode_transfers
 from txhound.errors import InputError
 from txhound.simulator.chain import simulate
-from txhound.simulator.roles import ActorRole
+from txhound.simulator.world import ActorRole
 
 COIN = 10**18
 FRAUDS = 5
@@ -33,22 +33,26 @@ def test_one_seed_gives_one_chain_and_another_seed_another():
 
 def test_tables_have_the_record_schemas_and_chain_order(simulation):
     schemas = [TRANSACTIONS, INTERNAL_TRANSFERS, LOGS, TOKEN_TRANSFERS]
-    ties = ["nonce", "trace_address", "log_index", "log_index"]
-    for table, schema, tie in zip(simulation.records.tables, schemas, ties, strict=True):
+    tie_breakers = ["nonce", "trace_address", "log_index", "log_index"]
+    for table, schema, tie_breaker in zip(
+        simulation.records.tables, schemas, tie_breakers, strict=True
+    ):
         assert table.schema == schema
         table.validate(full=True)
-        places = [(r["block_number"], r["transaction_index"], r[tie]) for r in table.to_pylist()]
-        assert places
-        assert places == sorted(set(places))
+        positions = [
+            (r["block_number"], r["transaction_index"], r[tie_breaker]) for r in table.to_pylist()
+        ]
+        assert positions
+        assert positions == sorted(set(positions))
 
 
-def test_every_record_has_the_time_and_place_of_its_transaction(simulation):
-    place = ["transaction_hash", "block_number", "block_timestamp", "transaction_index"]
+def test_every_record_has_the_time_and_position_of_its_transaction(simulation):
+    position = ["transaction_hash", "block_number", "block_timestamp", "transaction_index"]
     mined = {r["transaction_hash"]: r for r in simulation.records.transactions.to_pylist()}
     assert len(mined) == simulation.records.transactions.num_rows
     assert len({r["block_timestamp"] - 12 * r["block_number"] for r in mined.values()}) == 1
     for table in simulation.records.tables[1:]:
-        for row in table.select(place).to_pylist():
+        for row in table.select(position).to_pylist():
             transaction = mined[row["transaction_hash"]]
             assert transaction["succeeded"]
             assert row.items() <= transaction.items()
@@ -73,10 +77,10 @@ def test_only_exchanges_spend_coins_that_they_did_not_receive(simulation):
     for row in rows(simulation.records.transactions):
         assert balances[row["from_address"]] >= row["value"] + row["gas"] * row["gas_price"]
         balances[row["from_address"]] -= row["gas_used"] * row["gas_price"]
-        for move in [row, *internal[row["transaction_hash"]]] if row["succeeded"] else []:
-            balances[move["from_address"]] -= move["value"]
-            balances[move["to_address"]] += move["value"]
-            assert balances[move["from_address"]] >= 0
+        for flow in [row, *internal[row["transaction_hash"]]] if row["succeeded"] else []:
+            balances[flow["from_address"]] -= flow["value"]
+            balances[flow["to_address"]] += flow["value"]
+            assert balances[flow["from_address"]] >= 0
 
 
 def test_nobody_sends_genuine_tokens_that_they_do_not_hold(simulation):

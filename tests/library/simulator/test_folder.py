@@ -8,8 +8,6 @@ from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.simulator.chain import simulate
 from txhound.simulator.folder import write_folder, write_token_folder
-from txhound_training.datasets.folders import each_folder
-from txhound_training.tokens.folders import token_folders
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +51,11 @@ def test_every_label_is_written_and_is_of_an_address_with_transactions(simulatio
     assert set(labels) <= set(recipients.to_pylist())
 
 
+@pytest.mark.training
 def test_training_reads_a_token_folder_with_every_label(simulation, tmp_path):
+    from txhound_training.datasets.folders import each_folder
+    from txhound_training.tokens.folders import token_folders
+
     write_token_folder(simulation, tmp_path)
     (read,) = token_folders(
         each_folder([tmp_path], Chain.ETHEREUM, skip_bad_rows=False, note=print), print

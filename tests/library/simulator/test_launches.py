@@ -4,7 +4,7 @@ from itertools import combinations
 import pytest
 
 from txhound.simulator.chain import simulate
-from txhound.simulator.roles import ActorRole
+from txhound.simulator.world import ActorRole
 
 
 @pytest.fixture(scope="module", params=[30, 0.25], ids=["month", "six-hours"])
@@ -17,8 +17,8 @@ def histories(simulation, *, fraud):
     found = defaultdict(list)
     for row in simulation.records.token_transfers.to_pylist():
         if simulation.token_labels.get(row["token_address"]) is fraud:
-            move = row["from_address"], row["to_address"], int.from_bytes(row["value"])
-            found[row["token_address"]].append(move)
+            transfer = row["from_address"], row["to_address"], int.from_bytes(row["value"])
+            found[row["token_address"]].append(transfer)
     return list(found.values())
 
 
@@ -31,8 +31,8 @@ def pooled(simulation, history):
         yield held
 
 
-def roles(simulation, move):
-    return simulation.roles.get(move[0]), simulation.roles.get(move[1])
+def roles(simulation, transfer):
+    return simulation.roles.get(transfer[0]), simulation.roles.get(transfer[1])
 
 
 def test_a_rug_ends_when_its_creator_takes_back_the_whole_pool(simulation):
@@ -42,8 +42,8 @@ def test_a_rug_ends_when_its_creator_takes_back_the_whole_pool(simulation):
         assert history[0][0] == bytes(20)
         assert history[-1][1] == history[0][1]
         assert list(pooled(simulation, history))[-1] == 0
-        moves = Counter(roles(simulation, move) for move in history)
-        assert moves[ActorRole.POOL, ActorRole.USER] > moves[ActorRole.USER, ActorRole.POOL]
+        parties = Counter(roles(simulation, transfer) for transfer in history)
+        assert parties[ActorRole.POOL, ActorRole.USER] > parties[ActorRole.USER, ActorRole.POOL]
     assert {roles(simulation, history[-1])[0] for history in rugs} == {
         ActorRole.POOL,
         ActorRole.ROUTER,
@@ -52,7 +52,7 @@ def test_a_rug_ends_when_its_creator_takes_back_the_whole_pool(simulation):
 
 def test_rugs_of_one_creator_share_buyers(simulation):
     series = [
-        {move[1] for move in first} & {move[1] for move in second}
+        {transfer[1] for transfer in first} & {transfer[1] for transfer in second}
         for first, second in combinations(histories(simulation, fraud=True), 2)
         if first[0][1] == second[0][1]
     ]
@@ -65,13 +65,13 @@ def test_honest_creators_withdraw_or_migrate_liquidity_and_trading_goes_on(simul
     launches = histories(simulation, fraud=False)
     assert len(launches) == 4
     for history in launches:
-        moves = [roles(simulation, move) for move in history]
-        opened = moves.index((ActorRole.DEPLOYER, ActorRole.POOL))
+        parties = [roles(simulation, transfer) for transfer in history]
+        opened = parties.index((ActorRole.DEPLOYER, ActorRole.POOL))
         assert all(list(pooled(simulation, history))[opened:])
         assert {(ActorRole.POOL, ActorRole.DEPLOYER), (ActorRole.ROUTER, ActorRole.DEPLOYER)} & set(
-            moves
+            parties
         )
-        assert ActorRole.USER in moves[-1]
+        assert ActorRole.USER in parties[-1]
     assert any(
         roles(simulation, m) == (ActorRole.POOL, ActorRole.POOL) for h in launches for m in h
     )

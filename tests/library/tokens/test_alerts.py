@@ -19,7 +19,7 @@ from txhound.alerts.severity import Severity
 from txhound.analysis.explain.address import explain
 from txhound.chain.addresses import to_hex
 from txhound.chain.networks import Chain
-from txhound.models import token_scorer
+from txhound.models import scorers
 from txhound.models.bundle import save_bundle
 from txhound.state.snapshots import read_snapshot, write_snapshot
 
@@ -27,7 +27,7 @@ TOKEN = address("token")
 
 
 @pytest.fixture(scope="module")
-def keen(bundle):
+def eager_bundle(bundle):
     return eager_for_tokens(bundle)
 
 
@@ -72,8 +72,8 @@ def test_an_alert_names_the_token_its_related_tokens_and_exact_evidence_but_no_w
     assert "{" not in alert["finding_info"]["desc"]
 
 
-def test_on_a_chain_that_it_was_not_validated_on_an_alert_is_low_and_says_so(keen):
-    finding, *_ = findings_of(a_pipeline(keen, Chain.BSC), a_rug_pull().records())
+def test_on_a_chain_that_it_was_not_validated_on_an_alert_is_low_and_says_so(eager_bundle):
+    finding, *_ = findings_of(a_pipeline(eager_bundle, Chain.BSC), a_rug_pull().records())
 
     assert finding.severity is Severity.LOW
     assert finding.top_model_signal.caveat == "The model was not validated on BSC."
@@ -88,9 +88,9 @@ def test_on_a_chain_that_it_was_not_validated_on_an_alert_is_low_and_says_so(kee
     ],
 )
 def test_whatever_their_score_some_tokens_raise_no_alert_and_explain_says_why(
-    keen, chain, skipped_blocks, allow, status
+    eager_bundle, chain, skipped_blocks, allow, status
 ):
-    pipeline, records = a_pipeline(keen, allow=allow), chain.records()
+    pipeline, records = a_pipeline(eager_bundle, allow=allow), chain.records()
 
     assert findings_of(pipeline, records.after(records.first_block + skipped_blocks - 1)) == []
     assert explain(pipeline, TOKEN).token.status == status
@@ -109,44 +109,47 @@ def test_explain_tells_an_evicted_token_and_a_bundle_without_a_model_from_an_uns
     assert explain(old, address("nobody")).token is None
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(token_chains(tokens=3), st.integers(1, 12), st.integers(0, 9))
-def test_batch_size_the_cache_and_the_year_change_no_bit_of_a_score(keen, chain, rows, years):
+def test_batch_size_the_cache_and_the_year_change_no_bit_of_a_score(
+    eager_bundle, chain, rows, years
+):
     records, seconds = chain.records(), years * 52 * 7 * DAY
-    expected = findings_of(a_pipeline(keen), records)
+    expected = findings_of(a_pipeline(eager_bundle), records)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(token_scorer, "_MAX_CACHED", 1)
-        assert findings_of(a_pipeline(keen), records, rows) == expected
-    moved = findings_of(a_pipeline(keen), shifted(records, seconds // 12, seconds))
+        patch.setattr(scorers, "_MAX_CACHED", 1)
+        assert findings_of(a_pipeline(eager_bundle), records, rows) == expected
+    moved = findings_of(a_pipeline(eager_bundle), shifted(records, seconds // 12, seconds))
     assert [(f.uid, f.top_model_signal.score, f.top_model_signal.reasons) for f in moved] == [
         (f.uid, f.top_model_signal.score, f.top_model_signal.reasons) for f in expected
     ]
 
 
-def test_alerts_on_wallets_and_tokens_come_in_block_order_at_any_batch_size(keen):
+def test_alerts_on_wallets_and_tokens_come_in_block_order_at_any_batch_size(eager_bundle):
     chain = a_launch()
     for victim in range(6):
         chain.later(600).pay(f"victim {victim}", "thief", 1 + victim)
-    whole = findings_of(a_pipeline(eager(keen)), chain.records())
+    whole = findings_of(a_pipeline(eager(eager_bundle)), chain.records())
 
     assert whole[0].detectors + whole[-1].detectors == ["contract-model", "wallet-model"]
-    assert findings_of(a_pipeline(eager(keen)), chain.records(), rows=1) == whole
+    assert findings_of(a_pipeline(eager(eager_bundle)), chain.records(), rows=1) == whole
 
 
-def test_a_related_token_that_has_not_changed_is_encoded_once(keen):
-    pipeline = a_pipeline(keen)
+def test_a_related_token_that_has_not_changed_is_encoded_once(eager_bundle):
+    pipeline = a_pipeline(eager_bundle)
     records = a_launch(a_launch(token="sibling", buyers=0), buyers=30).records()
     before = pipeline.scorer.tokens.graphs_encoded
 
-    due = sum(pipeline.process(batch).tokens.can_alert().sum() for batch in records.split(1))
+    due = sum(pipeline.process(batch).due.tokens.can_alert().sum() for batch in records.split(1))
 
     assert pipeline.scorer.tokens.graphs_encoded - before == due + 1
 
 
-def test_a_reorg_after_a_restart_closes_the_alert_that_it_orphans(keen, tmp_path):
+def test_a_reorg_after_a_restart_closes_the_alert_that_it_orphans(eager_bundle, tmp_path):
     records, path = a_launch().records(), tmp_path / "state.npz"
-    first, second = (a_pipeline(keen, undo_blocks=99) for _ in range(2))
+    first, second = (a_pipeline(eager_bundle, undo_blocks=99) for _ in range(2))
     raised = findings_of(first, records)
     with path.open("wb") as file:
         write_snapshot(file, first.chain, first.checkpoint())

@@ -16,7 +16,7 @@ from tests.library.tokens.tokens import (
     contents_of,
     features_of,
     links_of,
-    staged,
+    stage_after,
     state_of,
     token_chains,
 )
@@ -106,13 +106,13 @@ def test_funds_that_were_never_seen_minted_mark_a_token_as_older(first_transfers
     for transfer in first_transfers:
         chain.token(*transfer)
 
-    assert staged(chain).lookup(TOKEN)["is_older"].tolist() == [is_older]
+    assert stage_after(chain).lookup(TOKEN)["is_older"].tolist() == [is_older]
 
 
 def test_a_token_whose_deployment_was_seen_cannot_pass_for_an_older_one():
     chain = a_chain().pay("creator", None, 0, contract_address=TOKEN).token("stranger", "a", 5)
 
-    assert not staged(chain.later().token("another", "b", 5)).lookup(TOKEN)["is_older"][0]
+    assert not stage_after(chain.later().token("another", "b", 5)).lookup(TOKEN)["is_older"][0]
 
 
 def test_tokens_link_by_creator_then_by_shared_holders_but_not_by_hubs_or_empty_transfers():
@@ -123,7 +123,7 @@ def test_tokens_link_by_creator_then_by_shared_holders_but_not_by_hubs_or_empty_
     for other in range(MAX_HOLDINGS):
         chain.token(ZERO, "hub", 1, f"other {other}")
 
-    assert links_of(staged(chain).capture([TOKEN])) == [
+    assert links_of(stage_after(chain).capture([TOKEN])) == [
         (address("sibling"), 1, True),
         (address("airdrop"), 2, False),
     ]
@@ -133,8 +133,8 @@ def test_nfts_are_left_out_and_so_is_everything_with_no_room():
     chain = a_launch().token(ZERO, "collector", 7, "art")
     chain.rows["token_transfers"][-1]["is_nft"] = True
 
-    assert addresses_of(staged(chain).tokens) == [TOKEN]
-    assert len(staged(chain, max_contracts=0).tokens) == 0
+    assert addresses_of(stage_after(chain).records) == [TOKEN]
+    assert len(stage_after(chain, max_contracts=0).records) == 0
 
 
 @few
@@ -147,7 +147,7 @@ def test_batch_size_and_the_undo_journal_change_no_capture(chain, rows, capacity
 
     assert contents_of(captures_of(pieces, chain.records(), rows)) == expected
     assert state_of(pieces) == state_of(whole)
-    assert len(whole.tokens) <= capacity
+    assert len(whole.records) <= capacity
 
 
 @few
@@ -186,7 +186,7 @@ def test_a_capture_is_what_the_history_until_its_block_would_give(chain):
 @few
 @given(token_chains())
 def test_tensors_are_finite_and_each_graph_keeps_to_itself(chain):
-    (captured,) = staged(chain).capture_all()
+    (captured,) = stage_after(chain).capture_all()
 
     tensors = GraphTensors.of(captured.graphs, list(TOKEN_FEATURES))
 
@@ -209,8 +209,8 @@ def test_the_table_grows_past_its_first_size_with_its_links_whole():
     transfers = template.token_transfers.take([0] * tokens)
     for name, values in (("token_address", range(tokens)), ("to_address", np.arange(tokens) // 2)):
         column = pa.array([address(f"{name} {n}") for n in values], pa.binary(20))
-        place = transfers.schema.get_field_index(name)
-        transfers = transfers.set_column(place, transfers.field(place), column)
+        position = transfers.schema.get_field_index(name)
+        transfers = transfers.set_column(position, transfers.field(position), column)
     stage = TokenStage(max_contracts=128)
 
     stage.process(decoded(replace(template, token_transfers=transfers)))

@@ -1,4 +1,4 @@
-"""Builds token histories for tests, by hand or at random, and reads what a stage made of them."""
+"""Builds token histories for tests, by hand or i random, and reads what a stage made of them."""
 
 from itertools import pairwise
 
@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 from tests.chains import HOUR, PAUSES, a_chain, address, decoded
 from tests.pipelines import changed
 from txhound.chain.columns import addresses_of
-from txhound.tokens.features import TOKEN_FEATURES, token_values
+from txhound.tokens.features import TOKEN_FEATURES, Roles, token_values
 from txhound.tokens.layout import NO_GRAPH
-from txhound.tokens.roles import Roles
 from txhound.tokens.stage import TokenStage
 
 ZERO, DEAD = bytes(20), bytes(18) + b"\xde\xad"
@@ -60,19 +59,19 @@ def token_chains(draw, tokens=5, wallets=7, most_blocks=25):
 
 
 def eager_for_tokens(bundle, threshold=1e-6):
-    """Alerts on every token that may alert at all, whatever the weights."""
+    """Alerts on every token that may alert i all, whatever the weights."""
     contracts = msgspec.structs.replace(bundle.manifest.contracts, threshold=threshold)
     return changed(bundle, contracts=contracts)
 
 
-def staged(chain, max_contracts=1000):
+def stage_after(chain, max_contracts=1000):
     stage = TokenStage(max_contracts=max_contracts)
     stage.process(decoded(chain.records()))
     return stage
 
 
 def features_of(chain, token="token"):
-    values = token_values(Roles(staged(chain).lookup(address(token))), list(TOKEN_FEATURES))
+    values = token_values(Roles(stage_after(chain).lookup(address(token))), list(TOKEN_FEATURES))
     return dict(zip(TOKEN_FEATURES, values[0].tolist(), strict=True))
 
 

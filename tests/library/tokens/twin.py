@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from txhound.chain.addresses import is_reserved
-from txhound.tokens.layout import MAX_EDGES, MAX_RELATED, PLACES
+from txhound.tokens.layout import MAX_EDGES, MAX_HOLDERS, MAX_RELATED
 from txhound.tokens.meta_graph import MAX_HOLDINGS
 
-VOID = bytes(20)
+NULL_HOLDER = bytes(20)
 
 
 @dataclass
@@ -25,26 +25,26 @@ class Holder:
     recipients: int = 0
     relays: int = 0
     was_emptied: bool = False
-    funder: bytes = VOID
+    funder: bytes = NULL_HOLDER
 
 
 @dataclass
 class Token:
     address: bytes
     counts: Counter = field(default_factory=Counter)
-    places: list = field(default_factory=lambda: [VOID])
-    holders: dict = field(default_factory=lambda: {VOID: Holder()})
+    slots: list = field(default_factory=lambda: [NULL_HOLDER])
+    holders: dict = field(default_factory=lambda: {NULL_HOLDER: Holder()})
     edges: list = field(default_factory=list)
     """Each is [source, target, amount, transfers]."""
     log_amounts: list = field(default_factory=list)
     times: list = field(default_factory=list)
-    creator: bytes = VOID
+    creator: bytes = NULL_HOLDER
     has_dropped: bool = False
     is_older: bool = False
 
     def apply_block(self, time, transfers):
         self.times.append(time)
-        came, went = defaultdict(float), defaultdict(float)
+        inflow, outflow = defaultdict(float), defaultdict(float)
         for sender, recipient, amount in transfers:
             self.counts["transfers"] += 1
             self.counts["first_hour_transfers"] += time - self.times[0] < 3600
@@ -54,42 +54,46 @@ class Token:
             self.log_amounts.append(math.log(amount))
             self.counts["volume"] += amount
             self.counts["fees"] += recipient == self.address
-            ends = [VOID if is_reserved(end) else end for end in (sender, recipient)]
+            ends = [NULL_HOLDER if is_reserved(end) else end for end in (sender, recipient)]
             for end in ends:
                 if end not in self.holders:
-                    dropped = self._admit(end, ends)
-                    came[dropped] = went[dropped] = 0
-            self._move(*ends, amount)
-            went[ends[0]] += amount
-            came[ends[1]] += amount
-        self._settle({wallet: came[wallet] - went[wallet] for wallet in self.places}, came)
+                    dropped = self._add_holder(end, ends)
+                    inflow[dropped] = outflow[dropped] = 0
+            self._add_transfer(*ends, amount)
+            outflow[ends[0]] += amount
+            inflow[ends[1]] += amount
+        self._record_net_flows(
+            {wallet: inflow[wallet] - outflow[wallet] for wallet in self.slots}, inflow
+        )
 
     def _weight(self, amount, transfers):
         return amount * len(self.log_amounts) + transfers * self.counts["volume"]
 
-    def _admit(self, wallet, spared):
+    def _add_holder(self, wallet, spared):
         def weight(other):
             h = self.holders[other]
             return self._weight(h.received + h.sent, h.transfers_in + h.transfers_out)
 
         self.holders[wallet] = Holder()
-        if len(self.places) < PLACES:
-            return self.places.append(wallet)
-        dropped = min((w for w in self.places[1:] if w not in (*spared, self.creator)), key=weight)
-        self.places[self.places.index(dropped)], self.has_dropped = wallet, True
+        if len(self.slots) < MAX_HOLDERS:
+            return self.slots.append(wallet)
+        dropped = min((w for w in self.slots[1:] if w not in (*spared, self.creator)), key=weight)
+        self.slots[self.slots.index(dropped)], self.has_dropped = wallet, True
         del self.holders[dropped]
         for holder in self.holders.values():
-            holder.funder = VOID if holder.funder == dropped else holder.funder
-        for at in reversed(range(len(self.edges))):
-            if dropped in self.edges[at][:2]:
-                self.edges[at] = self.edges[-1]
+            holder.funder = NULL_HOLDER if holder.funder == dropped else holder.funder
+        for i in reversed(range(len(self.edges))):
+            if dropped in self.edges[i][:2]:
+                self.edges[i] = self.edges[-1]
                 self.edges.pop()
         return dropped
 
-    def _move(self, source, target, amount):
-        if source == VOID:
-            self.counts.update(mints=1, minted=amount, minted_later=amount * (self.creator != VOID))
-        if target == VOID:
+    def _add_transfer(self, source, target, amount):
+        if source == NULL_HOLDER:
+            self.counts.update(
+                mints=1, minted=amount, minted_later=amount * (self.creator != NULL_HOLDER)
+            )
+        if target == NULL_HOLDER:
             self.counts.update(burns=1, burned=amount)
         sender, recipient = self.holders[source], self.holders[target]
         sender.sent, sender.transfers_out = sender.sent + amount, sender.transfers_out + 1
@@ -107,20 +111,20 @@ class Token:
             recipient.senders += 1
         edge[2:] = edge[2] + amount, edge[3] + 1
 
-    def _settle(self, net, came):
-        relays = [w for w in self.places[1:] if abs(net[w]) < 0.02 * came[w]]
+    def _record_net_flows(self, net, inflow):
+        relays = [w for w in self.slots[1:] if abs(net[w]) < 0.02 * inflow[w]]
         for wallet in relays:
             self.holders[wallet].relays += 1
         loser, gainer = min(net, key=net.get), max(net, key=net.get)
         if loser != gainer:
-            if self.creator == VOID:
-                self.creator = gainer if loser == VOID else loser
+            if self.creator == NULL_HOLDER:
+                self.creator = gainer if loser == NULL_HOLDER else loser
             self._classify(loser, gainer, -net[loser], bool(relays))
             gained = self.holders[gainer]
             if net[gainer] > gained.largest_gain:
                 gained.largest_gain, gained.funder = net[gainer], loser
-        holders = [self.holders[wallet] for wallet in self.places[1:]]
-        for wallet, holder in zip(self.places[1:], holders, strict=True):
+        holders = [self.holders[wallet] for wallet in self.slots[1:]]
+        for wallet, holder in zip(self.slots[1:], holders, strict=True):
             holder.balance += net[wallet]
             holder.peak = max(holder.peak, holder.balance)
         self.is_older |= not self.has_dropped and any(not h.received for h in holders)
@@ -128,13 +132,13 @@ class Token:
 
     def _classify(self, loser, gainer, amount, is_relayed):
         lost = self.holders[loser]
-        share = 0 if loser == VOID else amount / max(lost.balance, amount, 1)
-        is_return = gainer != VOID and lost.funder == gainer and loser != self.creator
+        share = 0 if loser == NULL_HOLDER else amount / max(lost.balance, amount, 1)
+        is_return = gainer != NULL_HOLDER and lost.funder == gainer and loser != self.creator
         is_withdrawal = is_return and share > 0.9
         lost.was_emptied |= is_withdrawal
         self.counts.update(
             relayed_moves=is_relayed,
-            moves_to_creator=gainer == self.creator and loser != VOID,
+            moves_to_creator=gainer == self.creator and loser != NULL_HOLDER,
             sweeps=is_relayed and share > 0.9 and lost.recipients > 1,
             returns=is_return and share > 0.3,
             withdrawals=is_withdrawal,
@@ -156,16 +160,16 @@ def tokens_after(records):
 
 
 def links_among(tokens, own):
-    holdings = Counter(wallet for token in tokens.values() for wallet in token.places[1:])
-    ours = {wallet for wallet in own.places[1:] if holdings[wallet] <= MAX_HOLDINGS}
+    holdings = Counter(wallet for token in tokens.values() for wallet in token.slots[1:])
+    ours = {wallet for wallet in own.slots[1:] if holdings[wallet] <= MAX_HOLDINGS}
     links = [
         (other.address, len(shared), own.creator == other.creator and own.creator in shared)
         for other in tokens.values()
-        if other is not own and (shared := ours & set(other.places))
+        if other is not own and (shared := ours & set(other.slots))
     ]
 
     def rank(link):
-        words = [int.from_bytes(link[0][at : at + 4], "little") for at in range(0, 20, 4)]
+        words = [int.from_bytes(link[0][i : i + 4], "little") for i in range(0, 20, 4)]
         return -link[2], -link[1], words
 
     return sorted(links, key=rank)[:MAX_RELATED]

@@ -48,6 +48,7 @@ def test_a_wallet_stays_as_of_its_last_activity_while_its_neighbours_go_on():
     assert contents(after(chain).lookup(address("quiet"))) == before
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(chains(), chains(), st.data(), CAPACITIES, st.booleans())
 def test_rolling_back_a_fork_gives_the_state_of_never_seeing_it(

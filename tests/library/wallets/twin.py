@@ -15,7 +15,7 @@ NAN = math.nan
 
 
 @dataclass
-class Act:
+class Event:
     time: int
     kind: str  # in, out, dust, empty or failure
     wei: int = 0
@@ -45,7 +45,7 @@ class Entry:
 
 @dataclass
 class Wallet:
-    acts: list = field(default_factory=list)
+    events: list = field(default_factory=list)
     neighbours: list = field(default_factory=list)
     tokens_sent: int = 0
     tokens_obtained: int = 0
@@ -60,7 +60,7 @@ def replay(rows):
             _pay(wallets, sender, recipient, value, time, signed=True, gas=tx["gas_used"])
         else:
             kind = "failure" if tx["succeeded"] is False else "dust" if value else "empty"
-            wallets[sender].acts.append(Act(time, kind, signed=True, gas=tx["gas_used"]))
+            wallets[sender].events.append(Event(time, kind, signed=True, gas=tx["gas_used"]))
         for call in _within(tx, rows["internal_transfers"]):
             payer, payee, value = (
                 call["from_address"],
@@ -81,23 +81,23 @@ def _within(tx, rows):
 
 
 def _pay(wallets, payer, payee, value, time, **signing):
-    wallets[payer].acts.append(Act(time, "out", value, payee, **signing))
-    wallets[payee].acts.append(Act(time, "in", value, payer))
+    wallets[payer].events.append(Event(time, "out", value, payee, **signing))
+    wallets[payee].events.append(Event(time, "in", value, payer))
     entries = [
-        _enter(wallets[payer], payee, value, "paid_out"),
-        _enter(wallets[payee], payer, value, "paid_in"),
+        _update_neighbour(wallets[payer], payee, value, "paid_out"),
+        _update_neighbour(wallets[payee], payer, value, "paid_in"),
     ]
     for entry in filter(None, entries):
         entry.profile = profile(wallets[entry.address])
     for entry in filter(None, entries):
         peer = wallets[entry.address]
         volumes = [further.volume for further in peer.neighbours]
-        entry.second_hop_weight = sum(volumes) / sum(act.coins for act in peer.acts)
+        entry.second_hop_weight = sum(volumes) / sum(event.coins for event in peer.events)
         columns = zip(*(further.profile for further in peer.neighbours), strict=True)
         entry.second_hop = [statistics.fmean(column, volumes) for column in columns]
 
 
-def _enter(wallet, peer, value, side):
+def _update_neighbour(wallet, peer, value, side):
     entry = next((e for e in wallet.neighbours if e.address == peer), None)
     if entry is None:
         entry = Entry(peer)
@@ -120,22 +120,22 @@ def profile(wallet):
 
 
 def features(wallet):
-    acts = wallet.acts
-    ins, outs = ([a for a in acts if a.kind == kind] for kind in ("in", "out"))
-    signed = [a for a in acts if a.signed]
+    events = wallet.events
+    ins, outs = ([a for a in events if a.kind == kind] for kind in ("in", "out"))
+    signed = [a for a in events if a.signed]
     senders, recipients = {a.peer for a in ins}, {a.peer for a in outs}
     total_in, total_out = sum(a.coins for a in ins), sum(a.coins for a in outs)
-    runs = [(k, len(list(run))) for k, run in groupby(a.kind for a in acts if a.wei)]
+    runs = [(k, len(list(run))) for k, run in groupby(a.kind for a in events if a.wei)]
     runs_in = [length for kind, length in runs if kind == "in"]
     open_run = runs[-1][1] if runs and runs[-1][0] == "in" else 0
     day_burst = _burst(ins, DAY)
-    age, sessions = acts[-1].time - acts[0].time, 1 + sum(gap > DAY for gap in _gaps(acts))
+    age, sessions = events[-1].time - events[0].time, 1 + sum(gap > DAY for gap in _gaps(events))
     return {
         "mean_sent": _over(total_out, len(outs)),
         "mean_gas": _mean([a.gas for a in signed if a.gas]),
         "mean_send_interval": _mean(_gaps(signed)),
         "transactions_sent": len(signed),
-        "incoming_share": len(ins) / len(acts),
+        "incoming_share": len(ins) / len(events),
         "longest_run_in": max(runs_in, default=0),
         "current_run_in": open_run,
         "payments_per_turn": _mean(runs_in[:-1] if open_run else runs_in),
@@ -151,7 +151,7 @@ def features(wallet):
         ),
         "mean_in": _over(total_in, len(ins)),
         "consolidation": _over(_over(total_out, len(outs)), _over(total_in, len(ins))),
-        "first_turn_delay": outs[0].time - acts[0].time if outs else NAN,
+        "first_turn_delay": outs[0].time - events[0].time if outs else NAN,
         "age": age,
         "sessions": sessions,
         "senders_per_session": len(senders) / sessions,
@@ -159,13 +159,13 @@ def features(wallet):
         "senders_per_transaction": len(senders) / (1 + len(signed)),
         "in_per_sender": _over(total_in, len(senders)),
         "in_per_session": total_in / sessions,
-        "in_per_activity": total_in / len(acts),
+        "in_per_activity": total_in / len(events),
         "out_per_recipient": _over(total_out, len(recipients)),
         "round_payments_in": sum(_digits(a) <= 2 for a in ins),
-        "time_since_paid": acts[-1].time - ins[-1].time if ins else NAN,
+        "time_since_paid": events[-1].time - ins[-1].time if ins else NAN,
         "empty_transactions": sum(a.kind == "empty" for a in signed),
-        "longest_interval": max(_gaps(acts), default=NAN),
-        "last_interval": _gaps(acts)[-1] if len(acts) > 1 else NAN,
+        "longest_interval": max(_gaps(events), default=NAN),
+        "last_interval": _gaps(events)[-1] if len(events) > 1 else NAN,
         "hour_burst": _burst(ins, HOUR),
         "day_burst": day_burst,
         "day_burst_share": _over(day_burst, len(ins)),
@@ -174,14 +174,14 @@ def features(wallet):
         },
         "tokens_sent": wallet.tokens_sent,
         "tokens_obtained": wallet.tokens_obtained,
-        **_rhythm(acts, ""),
-        **_flow(ins, "_in"),
-        **_flow(outs, "_out"),
-        **_funds(acts, total_in, total_out, len(outs)),
+        **_rhythm(events, ""),
+        **_payment_stats(ins, "_in"),
+        **_payment_stats(outs, "_out"),
+        **_funds(events, total_in, total_out, len(outs)),
     }
 
 
-def _flow(payments, side):
+def _payment_stats(payments, side):
     amounts = [a.coins for a in payments]
     digits = [_digits(a) for a in payments]
     named = {
@@ -204,28 +204,28 @@ def _digits(payment):
     return min(len(Decimal(payment.wei).normalize().as_tuple().digits), 9)
 
 
-def _rhythm(acts, side):
-    logarithms = [math.log1p(gap) for gap in _gaps(acts)]
+def _rhythm(events, side):
+    logarithms = [math.log1p(gap) for gap in _gaps(events)]
     return {
         f"typical_interval{side}": math.expm1(_mean(logarithms)),
         f"interval_spread{side}": _spread(logarithms),
     }
 
 
-def _funds(acts, total_in, total_out, payments_out):
+def _funds(events, total_in, total_out, payments_out):
     balance = peak = forwarded = quickly = coin_seconds = sweeps = 0
-    delays, paid_at, just_paid, now = [], None, False, acts[0].time
-    for act in acts:
-        coin_seconds += balance * (act.time - now)
-        now = act.time
-        if act.kind == "in":
-            balance, paid_at, just_paid = balance + act.wei, now, True
+    delays, paid_at, just_paid, now = [], None, False, events[0].time
+    for event in events:
+        coin_seconds += balance * (event.time - now)
+        now = event.time
+        if event.kind == "in":
+            balance, paid_at, just_paid = balance + event.wei, now, True
             peak = max(peak, balance)
-        elif act.kind == "out" and balance:
-            covered = min(act.wei, balance)
+        elif event.kind == "out" and balance:
+            covered = min(event.wei, balance)
             forwarded += covered
             quickly += covered * (now - paid_at <= HOUR)
-            sweeps += act.wei >= 0.9 * balance
+            sweeps += event.wei >= 0.9 * balance
             delays += [math.log1p(now - paid_at)] * just_paid
             balance, just_paid = balance - covered, False
     return {
@@ -249,8 +249,8 @@ def _burst(payments, window):
     return max(loads, default=0)
 
 
-def _gaps(acts):
-    return [later.time - earlier.time for earlier, later in pairwise(acts)]
+def _gaps(events):
+    return [later.time - earlier.time for earlier, later in pairwise(events)]
 
 
 def _spread(logarithms):

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
+from tests.chains import decoded
 from tests.library.wallets.running import a_stage
-from txhound.models.attributions import Forest
+from txhound.models.reasons import Forest
 from txhound.models.runtime import open_sessions
-from txhound.models.wallet_scorer import WalletScorer, run_model
+from txhound.models.scorers import WalletScorer, run_model
 from txhound.settings import Device
 from txhound.wallets.layout import WALLET
 from txhound.wallets.tensors import ModelInputs
@@ -12,11 +13,11 @@ from txhound.wallets.tensors import ModelInputs
 
 @pytest.fixture(scope="module")
 def wallets(simulation):
-    return a_stage(max_addresses=10_000).process(simulation.records).milestones
+    return a_stage(max_addresses=10_000).process(decoded(simulation.records)).milestones
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 7, 50, 129, 1000])
-def test_a_score_is_the_same_to_the_last_bit_in_any_company(bundle, wallets, size):
+def test_a_score_is_the_same_to_the_last_bit_in_any_batch(bundle, wallets, size):
     scorer = WalletScorer(bundle)
 
     together = scorer.score(wallets).combined

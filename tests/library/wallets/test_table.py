@@ -1,5 +1,7 @@
 """Both kinds of table against a dictionary."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -27,7 +29,9 @@ def contents(records):
     return dict(zip(addresses_of(records), map(bytes, records.view("V1408")), strict=True))
 
 
-@pytest.mark.parametrize("kind", [RecordTable, WalletTable])
+@pytest.mark.parametrize(
+    "kind", [partial(RecordTable, dtype=WALLET), WalletTable], ids=["fixed", "wallets"]
+)
 @given(st.lists(st.tuples(st.booleans(), st.integers(0, 680)), max_size=8), st.integers(0, 99))
 def test_a_table_holds_what_was_put_and_not_removed(kind, steps, seed):
     rng, table, expected = np.random.default_rng(seed), kind(4), {}
@@ -42,7 +46,7 @@ def test_a_table_holds_what_was_put_and_not_removed(kind, steps, seed):
 
     assert (len(table), contents(table.copy_all())) == (len(expected), expected)
     found = table.rows_of(address_words(EVERYONE)) >= 0
-    assert found.tolist() == [it in expected for it in EVERYONE]
+    assert found.tolist() == [key in expected for key in EVERYONE]
 
 
 def test_wallets_that_come_and_go_take_the_room_that_others_of_any_size_left():

@@ -6,27 +6,27 @@ import pytest
 from hypothesis import given, settings
 
 from tests.chains import a_chain
-from tests.library.tokens.tokens import ZERO, links_of, staged, token_chains
+from tests.library.tokens.tokens import ZERO, links_of, stage_after, token_chains
 from tests.library.tokens.twin import links_among, tokens_after
-from txhound.tokens.layout import MAX_EDGES, PLACES
+from txhound.tokens.layout import MAX_EDGES, MAX_HOLDERS
 
 
 def assert_equals_twin(chain):
-    stage, twins = staged(chain), tokens_after(chain.records())
+    stage, twins = stage_after(chain), tokens_after(chain.records())
     assert len(stage.records) == len(twins)
     for address, twin in twins.items():
         (token,) = stage.lookup(address)
         holders, edges = token["holders"][: token["holder_count"]], token["edges"]
-        places = [holder["address"].tobytes() for holder in holders]
-        assert places == twin.places
-        assert (places[token["creator"]], token["is_older"]) == (twin.creator, twin.is_older)
+        slots = [holder["address"].tobytes() for holder in holders]
+        assert slots == twin.slots
+        assert (slots[token["creator"]], token["is_older"]) == (twin.creator, twin.is_older)
         assert {name: token[name] for name in twin.counts} == pytest.approx(dict(twin.counts))
-        for holder, wallet in zip(holders, places, strict=True):
+        for holder, wallet in zip(holders, slots, strict=True):
             expected = asdict(twin.holders[wallet])
-            assert places[holder["funder"]] == expected.pop("funder")
+            assert slots[holder["funder"]] == expected.pop("funder")
             assert {name: holder[name].item() for name in expected} == pytest.approx(expected)
         for edge, expected in zip(edges[: token["edge_count"]], twin.edges, strict=True):
-            assert [places[edge["source"]], places[edge["target"]]] == expected[:2]
+            assert [slots[edge["source"]], slots[edge["target"]]] == expected[:2]
             assert [edge["amount"], edge["transfers"]] == pytest.approx(expected[2:])
         pauses = np.diff(twin.times)
         for sums, logs in (("log_amounts", twin.log_amounts), ("log_pauses", np.log1p(pauses))):
@@ -51,7 +51,7 @@ def test_full_graphs_and_hubs_equal_the_twin(tokens, wallets):
             sender, recipient = (int(wallets * rng.random() ** 2) or ZERO for _ in range(2))
             chain.token(sender, recipient, rng.randrange(2**40), f"token {rng.randrange(tokens)}")
 
-    full = assert_equals_twin(chain).tokens
+    full = assert_equals_twin(chain).records
 
-    assert full["holder_count"].max() == min(wallets, PLACES)
+    assert full["holder_count"].max() == min(wallets, MAX_HOLDERS)
     assert full["edge_count"].max() > MAX_EDGES - 10

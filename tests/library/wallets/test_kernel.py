@@ -10,8 +10,8 @@ from tests.chains import DAY, HOUR, a_chain, address, chains, decoded
 from tests.library.wallets import twin
 from tests.library.wallets.running import a_stage, after, features_of
 from txhound.chain.columns import address_words, addresses_of
-from txhound.wallets.behaviour import significant_digits
 from txhound.wallets.features import WALLET_FEATURES
+from txhound.wallets.kernel import significant_digits
 from txhound.wallets.layout import FANOUT, SKETCH_SIZE
 from txhound.wallets.sketch import fingerprint
 

@@ -1,1 +1,0 @@
-"""Innocent actors. Each module has a `populate(world)` that adds its own."""

@@ -1,1 +1,0 @@
-"""Planted attacks. Each module has a `populate(world)` that adds its own."""
