@@ -1,5 +1,3 @@
-"""Amounts of the native coin, written for people."""
-
 from decimal import Decimal
 
 from txhound.chain.networks import WEI_PER_COIN
@@ -10,7 +8,7 @@ _LARGEST_IN_FULL = 1e12
 
 
 def format_coins(coins: float, symbol: str) -> str:
-    """Three significant digits, or all the whole coins: "0.0512 ETH", "12.5 ETH", "1,234 ETH"."""
+    """Format three significant digits, or all the whole coins: "0.0512 ETH", "1,234 ETH"."""
     if 0 < coins < _SMALLEST_SHOWN:
         number = f"<{_SMALLEST_SHOWN:f}"
     elif coins >= _LARGEST_IN_FULL:
@@ -27,11 +25,11 @@ def format_wei(value_wei: int, symbol: str) -> str:
 
 
 def decimal_coins(coins: float, digits: int) -> str:
-    """An approximate amount to so many significant digits, never with an exponent."""
+    """Format an approximate amount to so many significant digits, never with an exponent."""
     return format(Decimal(f"{coins:.{digits}g}"), "f")
 
 
 def exact_coins(value_wei: int) -> str:
-    """Whole coins with every digit kept: 1500000000000000001 wei is "1.500000000000000001"."""
+    """Format wei as coins with every digit kept, such as "1.500000000000000001"."""
     whole, fraction = divmod(value_wei, WEI_PER_COIN)
     return f"{whole}.{fraction:018}".rstrip("0").rstrip(".")

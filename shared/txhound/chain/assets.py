@@ -1,5 +1,9 @@
-"""The few assets whose rough worth is known. Nothing on a chain says what the others are worth."""
+"""Lists the few assets whose rough worth is known, and formats amounts for people.
 
+Nothing on a chain says what the other assets are worth.
+"""
+
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from txhound.chain.addresses import to_hex
@@ -12,6 +16,8 @@ NATIVE = bytes(20)
 
 @dataclass(frozen=True)
 class Asset:
+    """A chain's coin, or a well-known token."""
+
     symbol: str
     decimals: int
     dollars: float
@@ -53,12 +59,19 @@ ASSETS = {
 
 
 def rough_dollars(chain: Chain, asset: bytes, units: int) -> float | None:
+    """Return the rough worth of an amount, or None if the asset is not known."""
     known = ASSETS[chain].get(asset)
     return float(units / 10**known.decimals * known.dollars) if known else None
 
 
+def total_dollars(chain: Chain, amounts: Iterable[tuple[bytes, int]]) -> float | None:
+    """Return the rough worth of pairs of asset and units, or None if any asset is not known."""
+    each = [rough_dollars(chain, asset, units) for asset, units in amounts]
+    return None if None in each else sum(filter(None, each))
+
+
 def amount_in_words(chain: Chain, asset: bytes, units: int) -> str:
-    """An unknown token goes by its address, as its symbol is whatever its author wrote."""
+    """Format an amount. An unknown token goes by its address, as its symbol could be anything."""
     if known := ASSETS[chain].get(asset):
         return format_coins(units / 10**known.decimals, known.symbol)
     number = f"{units:,}" if units < 10**12 else f"{units:.3g}"
@@ -66,5 +79,5 @@ def amount_in_words(chain: Chain, asset: bytes, units: int) -> str:
 
 
 def asset_name(chain: Chain, asset: bytes) -> str:
-    """As alerts give it."""
+    """Return the coin's symbol or the token's address, as alerts name an asset."""
     return NETWORKS[chain].coin if asset == NATIVE else to_hex(asset)

@@ -1,4 +1,4 @@
-"""The times of blocks, and lengths of block time in words."""
+"""Reads the times of blocks, and formats times and durations."""
 
 from datetime import UTC, datetime
 
@@ -11,7 +11,7 @@ HOUR_SECONDS, DAY_SECONDS = 3600, 86_400
 
 
 def block_times(batch: ChainBatch) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The blocks that have records, in order, and the time of each."""
+    """Return the blocks that have records, in order, and the time of each."""
     numbers, times = (
         np.concatenate([table[name].to_numpy() for table in batch.tables])
         for name in ("block_number", "block_timestamp")
@@ -25,6 +25,7 @@ def format_time(timestamp: int) -> str:
 
 
 def format_span(seconds: float) -> str:
+    """Format a duration in the largest unit that it has at least two of."""
     for unit, length in (("days", DAY_SECONDS), ("hours", HOUR_SECONDS), ("minutes", 60)):
         if seconds >= 2 * length:
             return f"{seconds / length:,.1f} {unit}"

@@ -1,4 +1,4 @@
-"""Arrow columns as numpy arrays, and the forms in which records hold addresses and amounts."""
+"""Reads Arrow columns as numpy arrays, and converts the addresses and amounts in records."""
 
 from collections.abc import Iterable
 from functools import reduce
@@ -20,16 +20,16 @@ def byte_matrix(column: pa.ChunkedArray) -> NDArray[np.uint8]:
 
 
 def coins(amounts_wei: NDArray[np.uint8]) -> NDArray[np.float64]:
-    """Rows of big-endian uint256 as whole coins, to float precision."""
-    return _weighed(amounts_wei, _LIMB_COINS)
+    """Convert rows of big-endian uint256 from wei to whole coins, to float precision."""
+    return _to_floats(amounts_wei, _LIMB_COINS)
 
 
 def base_units(amounts: NDArray[np.uint8]) -> NDArray[np.float64]:
-    """Rows of big-endian uint256, to float precision."""
-    return _weighed(amounts, _LIMB_UNITS)
+    """Convert rows of big-endian uint256 to floats."""
+    return _to_floats(amounts, _LIMB_UNITS)
 
 
-def _weighed(amounts: NDArray[np.uint8], limb_weights: list[float]) -> NDArray[np.float64]:
+def _to_floats(amounts: NDArray[np.uint8], limb_weights: list[float]) -> NDArray[np.float64]:
     limbs = amounts.view(">u8")
     total = np.zeros(len(limbs))
     for position, weight in enumerate(limb_weights):
@@ -38,13 +38,13 @@ def _weighed(amounts: NDArray[np.uint8], limb_weights: list[float]) -> NDArray[n
 
 
 def exceeds(amounts_wei: NDArray[np.uint8], limit_wei: int) -> NDArray[np.bool_]:
-    """An exact comparison of rows of big-endian uint256 with a limit below 2**64."""
+    """Return whether each big-endian uint256 is over a limit below 2**64. It is exact."""
     limbs = amounts_wei.view(">u8")
     return np.asarray(((limbs[:, 0] | limbs[:, 1] | limbs[:, 2]) > 0) | (limbs[:, 3] > limit_wei))
 
 
 def is_nonzero(words: NDArray[np.unsignedinteger]) -> NDArray[np.bool_]:
-    """For each row. Several times faster than `any` along a short axis."""
+    """Return whether each row has a bit set. It is several times faster than `any` on rows."""
     return np.asarray(reduce(np.bitwise_or, words.T) > 0)
 
 
@@ -58,23 +58,24 @@ WORD = np.dtype(("<u8", 4))
 
 
 def address_words(addresses: list[bytes]) -> NDArray[np.uint32]:
-    """Addresses in the form that records hold them."""
+    """Convert addresses to the five 32-bit words in which records hold them."""
     return np.frombuffer(bytearray().join(addresses), ADDRESS)
 
 
 def addresses_of(records: Records) -> list[bytes]:
+    """Return the `address` of each record as bytes."""
     return as_bytes(records["address"])
 
 
 def as_bytes(column: NDArray[np.unsignedinteger]) -> list[bytes]:
-    """A column of addresses or words."""
+    """Convert a column of addresses or words to bytes."""
     width = column.shape[1] * column.itemsize
     values: list[bytes] = np.ascontiguousarray(column).view(f"V{width}").ravel().tolist()
     return values
 
 
 def concatenate_records(parts: Iterable[Records], dtype: np.dtype[np.void]) -> Records:
-    """A copy of the records of all parts. As plain bytes: numpy would copy field by field."""
+    """Join records into a new array. It copies plain bytes, as numpy would go field by field."""
     opaque = np.dtype((np.void, dtype.itemsize))
     return np.concatenate([np.empty(0, opaque), *(p.view(opaque) for p in parts)]).view(dtype)
 

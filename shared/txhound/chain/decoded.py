@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from txhound.chain.assets import ASSETS
 from txhound.chain.columns import byte_matrix
-from txhound.chain.flows import Flow, FlowKind, Transactions, flows_of, unpacked
+from txhound.chain.flows import Flow, FlowKind, Transactions, flows_of, unpack_flows
 from txhound.chain.logs import Log, LogTable
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
@@ -57,7 +57,7 @@ class DecodedBatch:
 
     def flows_at(self, rows: NDArray[np.bool_] | NDArray[np.int64] | list[int]) -> list[Flow]:
         """Return these rows of `flows` as Python values, at some microseconds each."""
-        return unpacked(self.flows[rows]) if len(rows) else []
+        return unpack_flows(self.flows[rows]) if len(rows) else []
 
     def transaction_flows(self, event: Flow | Log) -> list[Flow]:
         """Return every flow of the event's transaction, or none if its hash is not known."""

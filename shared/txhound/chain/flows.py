@@ -33,6 +33,8 @@ _BSC_SYSTEM_CONTRACTS = [bytes(18) + b"\x10\x00", bytes(18) + b"\x10\x02"]
 
 
 class FlowKind(IntEnum):
+    """The sort of chain record that a flow comes from."""
+
     TRANSACTION = 0
     """A user's transaction that did not fail, with or without value."""
     CREATION = 1
@@ -167,7 +169,7 @@ def in_chain_order(parts: list[Records]) -> Records:
     return records.take(np.lexsort((positions, blocks)))
 
 
-def unpacked(flows: Records) -> list[Flow]:
+def unpack_flows(flows: Records) -> list[Flow]:
     """Convert rows of the table to Python values. Each costs some microseconds."""
     numbers = (flows[name].tolist() for name in ("block", "position", "log_index", "time", "kind"))
     names = "hash", "signer", "called", "asset", "sender", "recipient", "value"

@@ -1,19 +1,23 @@
-"""A batch's logs as arrays, so that a rule pays only for those that it looks at closely."""
+"""Reads logs: as arrays for a whole batch, one at a time, and as token transfers."""
 
 from functools import cached_property
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 from numpy.typing import NDArray
 
+from txhound.chain.addresses import ZERO_ADDRESS
 from txhound.chain.columns import Records, are_valid, base_units, numbers_of, one_array, voids_of
+from txhound.chain.events import EVENTS, UNDECLARED, WORD_BYTES, EventType
 from txhound.chain.flows import Transactions
 
 Rows = NDArray[np.intp]
 
 _NO_ROWS: Rows = np.empty(0, np.intp)
-_NO_ADDRESS, _NO_HASH = bytes(20), bytes(32)
+_NO_HASH = bytes(32)
 _ROW = np.dtype(
     [
         *((name, "i8") for name in ("block", "position", "index", "time", "start", "end")),
@@ -25,8 +29,8 @@ _ROW = np.dtype(
 )
 
 
-class Log(NamedTuple):
-    """Any contract can log anything. Its first fields are as in Move."""
+class Log(Struct, frozen=True):
+    """One log as Python values. Its first six fields mean what they do in a `Flow`."""
 
     place: tuple[int, int, int]
     block: int
@@ -35,73 +39,100 @@ class Log(NamedTuple):
     signer: bytes | None
     called: bytes | None
     address: bytes
+    event: EventType
+    """What its first topic claims. Any contract can log anything, in any shape."""
     topics: tuple[bytes, ...]
     data: bytes
 
-    def word(self, number: int) -> int:
-        """Of the data. 0 past its end."""
-        return int.from_bytes(self.data[32 * number : 32 * number + 32])
+    @property
+    def arguments(self) -> Any:
+        """Its `EventArguments`, such as `log.arguments.amount1_out`."""
+        return self.event.arguments_type(self.topics, self.data)
 
-    def party(self, topic: int) -> bytes:
-        return self.topics[topic][12:]
+    @property
+    def extra_topics(self) -> int:
+        """How many more topics it has than its event declares. It is negative if any is missing."""
+        return len(self.topics) - self.event.topic_count
 
-    def unindexed_party(self, word: int) -> bytes:
-        return self.word(word).to_bytes(32)[12:]
+    def arguments_in_order(self) -> dict[str, int]:
+        """Return the arguments that are there as numbers, if contracts differ in what they index.
+
+        The topics, and then the whole words of the data, are given the names in declared order.
+        """
+        names = self.event.parameters
+        words = self.first_words(min(len(self.data) // WORD_BYTES, len(names)))
+        return dict(zip(names, [*map(int.from_bytes, self.topics[1:]), *words], strict=False))
+
+    def first_words(self, count: int) -> list[int]:
+        """Return the first words of the data as numbers, with 0 for those past its end."""
+        starts = range(0, WORD_BYTES * count, WORD_BYTES)
+        return [int.from_bytes(self.data[start : start + WORD_BYTES]) for start in starts]
 
 
 class LogTable:
+    """A batch's logs as arrays, so that a rule pays only for those that it looks at closely."""
+
     def __init__(self, logs: pa.Table, transactions: Transactions) -> None:
         self._logs, self._transactions = logs, transactions
 
-    def rows(self, *signatures: bytes, words: int = 0) -> Rows:
-        """Of the logs with one of these first topics, and at least so many words of data."""
+    def rows(self, *events: EventType, min_words: int = 0) -> Rows:
+        """Return the rows of the logs of these events that have at least so many words of data."""
         if not len(self._logs):
             return _NO_ROWS
-        wanted, topics = np.frombuffer(b"".join(signatures), "V32"), self._signatures
-        (rows,) = (self._heads == wanted.view("u8")[::4, None]).any(axis=0).nonzero()
+        wanted = np.frombuffer(b"".join([event.topic for event in events]), "V32")
+        (rows,) = (self._topic_heads == wanted.view("u8")[::4, None]).any(axis=0).nonzero()
         if len(rows):
-            rows = rows[(topics[rows] == wanted[:, None]).any(axis=0)]
-        if words and len(rows):
-            rows = rows[self.array["end"][rows] - self.array["start"][rows] >= 32 * words]
+            rows = rows[(self._first_topics[rows] == wanted[:, None]).any(axis=0)]
+        if min_words and len(rows):
+            sizes = self.array["end"][rows] - self.array["start"][rows]
+            rows = rows[sizes >= WORD_BYTES * min_words]
         return np.asarray(rows)
 
     def at(self, rows: Rows | list[int]) -> list[Log]:
-        """Each costs about two microseconds."""
+        """Return these rows as Python values, at about two microseconds each."""
         if not len(rows):
             return []
         data = self._data[1].data
         return [
             Log(
-                (block, position, index),
-                block,
-                time,
-                None if hashed == _NO_HASH else hashed,
-                None if signer == _NO_ADDRESS else signer,
-                None if called == _NO_ADDRESS else called,
-                address,
-                tuple(topics[:count]),
-                bytes(data[start:end]),
+                place=(block, position, index),
+                block=block,
+                time=time,
+                hash=None if hashed == _NO_HASH else hashed,
+                signer=None if signer == ZERO_ADDRESS else signer,
+                called=None if called == ZERO_ADDRESS else called,
+                address=address,
+                event=EVENTS.get(topics[0], UNDECLARED),
+                topics=tuple(topics[:count]),
+                data=bytes(data[start:end]),
             )
             for block, position, index, time, start, end, hashed, signer, called, address, count,
             *topics in self.array[rows].tolist()
         ]  # fmt: skip
 
-    def matching(self, *signatures: bytes) -> list[Log]:
-        """Return the logs whose first topic is one of these, in the order of the chain."""
-        return self.at(self.rows(*signatures))
+    def matching(self, *events: EventType, min_words: int = 0) -> list[Log]:
+        """Return the logs that `rows` finds, in the order of the chain."""
+        return self.at(self.rows(*events, min_words=min_words))
 
-    def amounts(self, rows: Rows, words: int) -> NDArray[np.float64]:
-        """The first words of each one's data, which must have that many. One row at least."""
-        content, width = self._data[1], 32 * words
+    def amounts(self, event: EventType, rows: Rows) -> SimpleNamespace:
+        """Return a column of floats for each unindexed parameter, such as `amount1_out`.
+
+        There must be a row at least, and each must have all the event's words of data.
+        """
+        content, width = self._data[1], WORD_BYTES * event.word_count
         windows = np.ndarray((len(content) - width + 1, width), np.uint8, content, strides=(1, 1))
-        return base_units(windows[self.array["start"][rows]].reshape(-1, 32)).reshape(-1, words)
+        words = windows[self.array["start"][rows]].reshape(-1, WORD_BYTES)
+        columns = base_units(words).reshape(-1, event.word_count).T
+        names = [name for name, parameter in event.parameters.items() if not parameter.is_indexed]
+        return SimpleNamespace(**dict(zip(names, columns, strict=True)))
 
-    def parties(self, rows: Rows, topic: int) -> NDArray[np.void]:
-        """The address in that topic of each."""
-        words = np.ascontiguousarray(self.array[f"topic{topic}"][rows])
+    def addresses(self, event: EventType, name: str, rows: Rows) -> NDArray[np.void]:
+        """Return the column of an indexed address, all zero where a log lacks it."""
+        words = np.ascontiguousarray(self.array[event.column(name)][rows])
         return words.view([("padding", "V12"), ("address", "V20")])["address"]
 
     def of_transaction(self, block: int, hashed: bytes | None) -> list[Log]:
+        """Return the logs of the transaction with this hash, or none if that is not known."""
         if not (hashed and len(self._logs)):
             return []
         start, end = self._blocks.searchsorted([block, block + 1])
@@ -110,18 +141,16 @@ class LogTable:
 
     @cached_property
     def array(self) -> Records:
-        """An address or hash that is not known is all zero."""
+        """A record for each log. An address or hash that is not known is all zero."""
         logs, array = self._logs, np.zeros(len(self._logs), _ROW)
         array["block"], array["time"] = self._blocks, numbers_of(logs["block_timestamp"], 0)
         array["index"] = numbers_of(logs["log_index"], 0)
         array["start"], array["end"] = self._data[0][:-1], self._data[0][1:]
-        array["hash"], array["address"] = (
-            voids_of(logs["transaction_hash"]),
-            voids_of(logs["address"]),
-        )
+        array["hash"] = voids_of(logs["transaction_hash"])
+        array["address"] = voids_of(logs["address"])
         for position in range(4):
             topic = logs[f"topic{position}"]
-            array[f"topic{position}"] = voids_of(topic) if position else self._signatures
+            array[f"topic{position}"] = voids_of(topic) if position else self._first_topics
             array["topics"] += are_valid(topic)
         transactions = self._transactions
         rows = transactions.rows_of(logs)
@@ -131,12 +160,12 @@ class LogTable:
         return array
 
     @cached_property
-    def _signatures(self) -> NDArray[np.void]:
+    def _first_topics(self) -> NDArray[np.void]:
         return voids_of(self._logs["topic0"])
 
     @cached_property
-    def _heads(self) -> NDArray[np.uint64]:
-        return np.ascontiguousarray(self._signatures.view("u8")[::4])
+    def _topic_heads(self) -> NDArray[np.uint64]:
+        return np.ascontiguousarray(self._first_topics.view("u8")[::4])
 
     @cached_property
     def _hash_heads(self) -> NDArray[np.uint64]:
@@ -148,7 +177,7 @@ class LogTable:
 
     @cached_property
     def _data(self) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
-        """Where each log's data starts, and all of it."""
+        """The offset of each log's data, and the data of all logs."""
         data = one_array(self._logs["data"])
         _, offsets, content = data.buffers()
         starts = np.frombuffer(offsets, np.int64, len(data) + 1, 8 * data.offset)

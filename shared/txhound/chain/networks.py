@@ -1,4 +1,4 @@
-"""The supported chains, and the facts that differ between them."""
+"""Lists the supported chains, and the facts that differ between them."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -9,6 +9,8 @@ WEI_PER_COIN = 10**18
 
 
 class Chain(StrEnum):
+    """A supported chain, by the name that settings and commands use."""
+
     ETHEREUM = "ethereum"
     BSC = "bsc"
     POLYGON = "polygon"
@@ -16,6 +18,8 @@ class Chain(StrEnum):
 
 @dataclass(frozen=True)
 class Network:
+    """A chain's id, names, block explorer and dust limit."""
+
     chain_id: int
     title: str
     coin: str
@@ -34,13 +38,14 @@ class Network:
 
 
 NETWORKS = {
-    Chain.ETHEREUM: Network(1, "Ethereum", "ETH", "https://etherscan.io", 10**15),
-    Chain.BSC: Network(56, "BSC", "BNB", "https://bscscan.com", 10**15),
-    Chain.POLYGON: Network(137, "Polygon", "POL", "https://polygonscan.com", 10**17),
+    Chain.ETHEREUM: Network(1, "Ethereum", "ETH", "https://etherscan.io", dust_wei=10**15),
+    Chain.BSC: Network(56, "BSC", "BNB", "https://bscscan.com", dust_wei=10**15),
+    Chain.POLYGON: Network(137, "Polygon", "POL", "https://polygonscan.com", dust_wei=10**17),
 }
 
 
 def parse_chain(name: str) -> Chain:
+    """Parse a chain's name in any letter case, or raise InputError."""
     try:
         return Chain(name.lower())
     except ValueError as error:

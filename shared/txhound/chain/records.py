@@ -1,4 +1,4 @@
-"""Chain records as columnar batches of whole blocks.
+"""Defines the tables of chain records, and the batch of whole blocks that holds them.
 
 Addresses and hashes are raw bytes, amounts are big-endian uint256, and times are Unix seconds.
 A null means that the source did not say.
@@ -88,7 +88,7 @@ class ChainBatch:
 
     @classmethod
     def joined(cls, batches: Sequence[Self]) -> Self:
-        """Each batch's blocks must follow those of the one before."""
+        """Concatenate batches. The blocks of each must follow those of the one before."""
         return cls(*map(pa.concat_tables, zip(*(batch.tables for batch in batches), strict=True)))
 
     @property
@@ -111,26 +111,23 @@ class ChainBatch:
         return self.between(block_number + 1, None)
 
     def between(self, first_block: int, last_block: int | None) -> Self:
-        """Both ends are included."""
+        """Return the blocks from the first to the last, both included. None means no limit."""
         tables = []
         for table, blocks in zip(self.tables, self._block_numbers(), strict=True):
-            start = np.searchsorted(blocks, first_block)
-            end = (
-                len(blocks) if last_block is None else np.searchsorted(blocks, last_block, "right")
-            )
+            start = blocks.searchsorted(first_block)
+            end = len(blocks) if last_block is None else blocks.searchsorted(last_block, "right")
             tables.append(table.slice(start, max(end - start, 0)))
         return type(self)(*tables)
 
     def split(self, rows: int) -> Iterator[Self]:
-        """Consecutive batches of about `rows` records. A block is never divided."""
+        """Yield consecutive batches of about `rows` records. A block is never divided."""
         blocks = self._block_numbers()
         every = np.sort(np.concatenate(blocks), kind="stable")
         last_blocks = np.unique(np.concatenate([every[rows - 1 :: rows], every[-1:]]))
-        bounds = [np.r_[0, np.searchsorted(b, last_blocks, side="right")] for b in blocks]
+        bounds = [np.r_[0, numbers.searchsorted(last_blocks, "right")] for numbers in blocks]
+        tables = list(zip(self.tables, bounds, strict=True))
         for i in range(len(last_blocks)):
-            yield type(self)(
-                *(t.slice(b[i], b[i + 1] - b[i]) for t, b in zip(self.tables, bounds, strict=True))
-            )
+            yield type(self)(*(table.slice(at[i], at[i + 1] - at[i]) for table, at in tables))
 
     def _block_numbers(self) -> list[NDArray[np.int64]]:
         return [table["block_number"].to_numpy() for table in self.tables]

@@ -1,4 +1,4 @@
-"""Money that goes to a listed address, or comes from one, directly or over a few hops."""
+"""The rule `exposure`."""
 
 from collections.abc import Iterator
 
@@ -9,18 +9,20 @@ from pydantic import Field
 
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import Role, RuleSignal
-from txhound.chain.addresses import is_reserved, to_hex
+from txhound.chain.addresses import from_hex, is_reserved, to_hex
 from txhound.chain.clock import DAY_SECONDS
 from txhound.chain.columns import as_bytes
 from txhound.chain.decoded import DecodedBatch
 from txhound.chain.flows import Flow
 from txhound.rules.rule import Rule, RuleContext, RuleOptions
-from txhound.rules.trails import Quota, role_of, signed_by_sender
+from txhound.rules.trails import SignalQuota, role_of, traceable_rows
 
 _MAX_LISTS_NAMED = 3
 
 
 class ExposureOptions(RuleOptions):
+    """The settings in `[rules.exposure]`."""
+
     min_dollars: float = Field(20, gt=0)
     max_hops: int = Field(3, ge=1)
     memory_days: float = Field(30, gt=0)
@@ -29,6 +31,8 @@ class ExposureOptions(RuleOptions):
 
 
 class Taint(Struct, frozen=True):
+    """Money that an address holds from a listed address."""
+
     source: str
     """The listed address, in hex."""
     hops: int
@@ -38,43 +42,42 @@ class Taint(Struct, frozen=True):
 
 
 class Exposure(Rule[ExposureOptions]):
+    """Reports money that goes to a listed address, or comes from one within a few hops."""
+
     name = "exposure"
     options_type = ExposureOptions
 
     def __init__(self, context: RuleContext, options: ExposureOptions) -> None:
         super().__init__(context, options)
-        self._taints = self.memory("taints", bytes, Taint)
-        self._payers = self.memory("payers", bytes, bool)
-        """By the listed address and the payer's, joined."""
-        self._quota = Quota(self, "quota", options.signals_per_day)
+        self._taints = self.add_map("taints", bytes, Taint)
+        self._payers = self.add_map("payers", bytes, bool)
+        """Who paid a listed address, by the listed address and the payer's, joined."""
+        self._quota = SignalQuota(self, "quota", options.signals_per_day)
 
     def inspect(self, batch: DecodedBatch) -> Iterator[RuleSignal]:
         accused, tainted = self.label_index.accused, self._taints.keys
         if not accused:
             return
-        is_unpriced = np.isnan(batch.dollars) & signed_by_sender(batch)
-        rows = np.flatnonzero((batch.dollars >= self.options.min_dollars) | is_unpriced)
+        rows = traceable_rows(batch, self.options.min_dollars)
         parties = (as_bytes(batch.flows[name][rows]) for name in ("sender", "recipient"))
         for row, sender, recipient in zip(rows.tolist(), *parties, strict=True):
             is_from = sender in accused or sender in tainted
             if (is_from or recipient in accused) and sender != recipient:
                 flow, dollars = batch.flows_at([row])[0], float(np.nan_to_num(batch.dollars[row]))
                 # Anyone can make a token and spray it, so only a known asset carries a taint.
-                taint = self._taint_of(flow) if is_from else None
+                taint = self._taint_of(sender, flow.time) if is_from else None
                 if taint and dollars:
-                    yield from map(_on_its_listing, self._outflow(batch, flow, taint, dollars))
+                    yield from map(_with_listing, self._outflow(batch, flow, taint, dollars))
                 elif not taint and self.label_index.listings(recipient, flow.time):
-                    yield from map(_on_its_listing, self._payment(batch, flow, dollars))
+                    yield from map(_with_listing, self._payment(batch, flow, dollars))
 
-    def _taint_of(self, flow: Flow) -> Taint | None:
-        if self.label_index.listings(flow.sender, flow.time):
-            return Taint(to_hex(flow.sender), 0, flow.time, float("inf"))
-        taint = self._taints.get(flow.sender)
-        if not taint or flow.time > taint.since + self.options.memory_days * DAY_SECONDS:
+    def _taint_of(self, address: bytes, now: int) -> Taint | None:
+        if self.label_index.listings(address, now):
+            return Taint(to_hex(address), hops=0, since=now, dollars=float("inf"))
+        taint = self._taints.get(address)
+        if not taint or now > taint.since + self.options.memory_days * DAY_SECONDS:
             return None
-        return (
-            taint if self.label_index.listings(bytes.fromhex(taint.source[2:]), flow.time) else None
-        )
+        return taint if self.label_index.listings(from_hex(taint.source), now) else None
 
     def _payment(self, batch: DecodedBatch, flow: Flow, dollars: float) -> Iterator[RuleSignal]:
         listed, payer = flow.recipient, flow.sender
@@ -99,7 +102,7 @@ class Exposure(Rule[ExposureOptions]):
     def _outflow(
         self, batch: DecodedBatch, flow: Flow, taint: Taint, dollars: float
     ) -> Iterator[RuleSignal]:
-        listed, hops = bytes.fromhex(taint.source[2:]), taint.hops + 1
+        listed, hops = from_hex(taint.source), taint.hops + 1
         carried = min(dollars, taint.dollars)
         if taint.hops:
             if (left := taint.dollars - dollars) >= self.options.min_dollars:
@@ -114,14 +117,14 @@ class Exposure(Rule[ExposureOptions]):
             return
         if self.label_index.listings(flow.recipient, flow.time):
             role = Role.SUSPECT
-        elif role_or_none := role_of(self, batch, flow, flow.recipient):
-            role = role_or_none
+        elif end_role := role_of(self, batch, flow, flow.recipient):
+            role = end_role
         elif self._payers.get(listed + flow.recipient):
             role = Role.VICTIM
         else:
             role = Role.SUSPECT
             if hops < self.options.max_hops:
-                self._spread(flow, Taint(taint.source, hops, flow.time, carried))
+                self._spread(flow, replace(taint, hops=hops, since=flow.time, dollars=carried))
         route = f"through {to_hex(flow.sender)}, {hops} hops" if taint.hops else "directly, 1 hop"
         yield self.signal(
             flow,
@@ -137,24 +140,23 @@ class Exposure(Rule[ExposureOptions]):
         )
 
     def _spread(self, flow: Flow, taint: Taint) -> None:
-        """An address holds one taint: more from the same source adds up, else the larger stays."""
-        held = self._taint_of(flow._replace(sender=flow.recipient))
+        """Taint the recipient. More from the same source adds up, or else the larger stays."""
+        held = self._taint_of(flow.recipient, flow.time)
         if held and held.source == taint.source:
             hops, dollars = min(held.hops, taint.hops), held.dollars + taint.dollars
-            taint = Taint(taint.source, hops, flow.time, dollars)
+            taint = replace(taint, hops=hops, dollars=dollars)
         if not held or held.dollars < taint.dollars:
             self._taints.put(flow.recipient, taint, flow.block)
 
     def _admits(self, key: str, flow: Flow, other: bytes, dollars: float) -> bool:
-        is_watched = other in self.label_index.watched
-        return is_watched or self._quota.admits(key, flow.block, flow.time, dollars)
+        return other in self.label_index.watched or self._quota.admits(key, flow, dollars)
 
     def _listing(self, listed: bytes, seconds: int) -> str:
-        sources = list(
-            dict.fromkeys(it.source for it in self.label_index.listings(listed, seconds))
-        )
+        labels = self.label_index.listings(listed, seconds)
+        sources = list(dict.fromkeys(label.source for label in labels))
         return f"{to_hex(listed)}, listed as a fraud by {', '.join(sources[:_MAX_LISTS_NAMED])}"
 
 
-def _on_its_listing(signal: RuleSignal) -> RuleSignal:
+def _with_listing(signal: RuleSignal) -> RuleSignal:
+    """Mark the signal as resting on its suspect's fraud label, so that it falls with that label."""
     return replace(signal, listed=signal.subject)

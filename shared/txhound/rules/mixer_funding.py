@@ -1,4 +1,4 @@
-"""New accounts that a mixer funded, and the contracts that they go on to deploy."""
+"""The rule `mixer-funding`."""
 
 from collections.abc import Iterator
 
@@ -8,100 +8,101 @@ from msgspec.structs import replace
 from pydantic import Field
 
 from txhound.alerts.severity import Severity
-from txhound.alerts.signal import AttackPhase, CitedFlow, Evidence, Role, RuleSignal
-from txhound.chain.addresses import to_hex
-from txhound.chain.assets import NATIVE, asset_name
+from txhound.alerts.signal import AttackPhase, Evidence, Role, RuleSignal
+from txhound.chain.addresses import MIXER_POOLS, to_hex
+from txhound.chain.assets import NATIVE
 from txhound.chain.clock import DAY_SECONDS
 from txhound.chain.columns import as_bytes
 from txhound.chain.decoded import DecodedBatch
+from txhound.chain.events import MIXER_WITHDRAWAL
 from txhound.chain.flows import Flow, FlowKind
 from txhound.chain.logs import Log
-from txhound.chain.mixers import POOLS, WITHDRAWAL_TOPIC
 from txhound.chain.networks import NETWORKS
-from txhound.rules.cast import PartyOrigins
+from txhound.rules.origins import PartyOrigins
 from txhound.rules.rule import Rule, RuleContext, RuleOptions
 
 
 class MixerFundingOptions(RuleOptions):
+    """The settings in `[rules.mixer-funding]`."""
+
     new_days: float = Field(7, gt=0)
     highest_nonce: int = Field(5, ge=0)
     preparation_days: float = Field(30, gt=0)
 
 
-class Funding(Struct, frozen=True):
+class Funding(Struct, frozen=True, rename={"was_reported": "was_told"}):
+    """A withdrawal from a mixer to an account."""
+
     pool: bytes
     relayer: bytes | None
     withdrawal: Evidence
     is_proven: bool
     """The pool is a known one, or was seen to pay."""
-    was_told: bool = False
+    was_reported: bool = False
 
 
 class MixerFunding(Rule[MixerFundingOptions]):
-    """A log can name anyone, so nothing is said of an account until it signs something."""
+    """Reports new accounts that a mixer funded, and the contracts that they go on to deploy.
+
+    A log can name anyone, so an account is not reported until it signs something.
+    """
 
     name = "mixer-funding"
     options_type = MixerFundingOptions
 
     def __init__(self, context: RuleContext, options: MixerFundingOptions) -> None:
         super().__init__(context, options)
-        self._funded = self.memory("funded", bytes, Funding)
+        self._funded = self.add_map("funded", bytes, Funding)
 
     def inspect(self, batch: DecodedBatch) -> Iterator[RuleSignal]:
-        withdrawals = batch.logs.at(batch.logs.rows(WITHDRAWAL_TOPIC, words=1))
+        withdrawals = batch.logs.matching(MIXER_WITHDRAWAL, min_words=1)
         if not (withdrawals or self._funded):
             return
         transactions = {(log.block, log.hash): log for log in withdrawals}.values()
         flows = (flow for log in transactions for flow in batch.transaction_flows(log))
-        payments = {(it.block, it.hash, it.sender, it.recipient): it for it in flows}
-        events: list[Log | Flow] = [*withdrawals, *self._signed(batch, withdrawals)]
+        payments = {(flow.block, flow.hash, flow.sender, flow.recipient): flow for flow in flows}
+        events: list[Log | Flow] = [*withdrawals, *self._relevant_flows(batch, withdrawals)]
         # An account may send its own withdrawal, so a transaction's logs come first.
         for event in sorted(events, key=lambda event: event.place[:2]):
             if isinstance(event, Log):
-                parties = event.address, event.unindexed_party(0)
-                self._note(event, payments.get((event.block, event.hash, *parties)))
+                paid = payments.get((event.block, event.hash, event.address, event.arguments.to))
+                self._record(event, paid)
                 continue
             yield from self._first_use(event, batch)
             if event.kind is FlowKind.CREATION:
                 yield from self._deployment(event)
 
-    def _signed(self, batch: DecodedBatch, withdrawals: list[Log]) -> list[Flow]:
-        """Every creation, and the transactions of whoever may have been funded."""
+    def _relevant_flows(self, batch: DecodedBatch, withdrawals: list[Log]) -> list[Flow]:
+        """Return every creation, and the transactions of whoever may have been funded."""
         kinds, senders = batch.flows["kind"], as_bytes(batch.flows["sender"])
-        funded = self._funded.keys & senders | {log.unindexed_party(0) for log in withdrawals}
+        funded = self._funded.keys & senders | {log.arguments.to for log in withdrawals}
         wanted = kinds == FlowKind.CREATION
         if funded:
-            wanted |= (kinds == FlowKind.TRANSACTION) & np.array(
-                [it in funded for it in senders], bool
-            )
+            is_funded = np.array([sender in funded for sender in senders], bool)
+            wanted |= (kinds == FlowKind.TRANSACTION) & is_funded
         return batch.flows_at(np.flatnonzero(wanted))
 
-    def _note(self, log: Log, paid: Flow | None) -> None:
-        account = log.unindexed_party(0)
+    def _record(self, log: Log, paid: Flow | None) -> None:
+        account = log.arguments.to
         held = self._funded.get(account)
-        if held and (held.was_told or held.is_proven):
+        if held and (held.was_reported or held.is_proven):
             return
         if paid and paid.asset == NATIVE and paid.value <= NETWORKS[self.chain].dust_wei:
             paid = None
-        is_proven = log.address in POOLS[self.chain] or paid is not None
+        is_proven = log.address in MIXER_POOLS[self.chain] or paid is not None
         # Without traces, neither the asset nor the amount is known.
-        asset = asset_name(self.chain, paid.asset if paid else log.address)
-        transfer = CitedFlow(
-            *(to_hex(log.hash) if log.hash else None, log.block, log.time),
-            *(to_hex(log.address), to_hex(account), paid.value if paid else 0),
-        )
+        asset, value = (paid.asset, paid.value) if paid else (log.address, 0)
+        withdrawal = self.cite_event(log, "withdrawal", asset, (log.address, account), value)
         relayer = None if log.signer == account else log.signer
-        funding = Funding(log.address, relayer, Evidence("withdrawal", asset, transfer), is_proven)
+        funding = Funding(log.address, relayer, withdrawal, is_proven=is_proven)
         self._funded.put(account, funding, log.block)
 
     def _first_use(self, flow: Flow, batch: DecodedBatch) -> Iterator[RuleSignal]:
         account, funding = flow.sender, self._funded.get(flow.sender)
-        if not funding or funding.was_told:
+        if not funding or funding.was_reported:
             return
-        origin, withdrawn = (
-            PartyOrigins(self.origins, flow, [account])[account],
-            funding.withdrawal.transfer,
-        )
+        origin = PartyOrigins(self.origins, flow, [account])[account]
+        withdrawn = funding.withdrawal.transfer
         if (
             origin.is_older
             or (batch.transaction_details(flow).nonce or 0) > self.options.highest_nonce
@@ -110,8 +111,10 @@ class MixerFunding(Rule[MixerFundingOptions]):
         ):
             self._funded.remove(account, flow.block)
             return
-        self._funded.put(account, replace(funding, was_told=True), flow.block)
-        mixer = "Tornado Cash" if funding.pool in POOLS[self.chain] else "a copy of Tornado Cash"
+        self._funded.put(account, replace(funding, was_reported=True), flow.block)
+        mixer = (
+            "Tornado Cash" if funding.pool in MIXER_POOLS[self.chain] else "a copy of Tornado Cash"
+        )
         yield self.signal(
             flow,
             kind="withdrawal",
@@ -129,18 +132,18 @@ class MixerFunding(Rule[MixerFundingOptions]):
         )
 
     def _deployment(self, creation: Flow) -> Iterator[RuleSignal]:
-        deployer, contract = creation.sender, creation.recipient
-        funded = deployer
+        deployer = funded = creation.sender
+        contract = creation.recipient if any(creation.recipient) else None
         if deployer not in self._funded.keys:
             funded = PartyOrigins(self.origins, creation, [deployer]).parent(deployer) or deployer
         funding = self._funded.get(funded)
-        if not (funding and funding.was_told):
+        if not (funding and funding.was_reported):
             return
         waited = creation.time - funding.withdrawal.transfer.block_timestamp
         if waited > self.options.preparation_days * DAY_SECONDS:
             return
         through = "" if funded == deployer else f" through {to_hex(funded)}"
-        deployed = f"the contract {to_hex(contract)}" if any(contract) else "a contract"
+        deployed = f"the contract {to_hex(contract)}" if contract else "a contract"
         yield self.signal(
             creation,
             kind="deployment",
@@ -148,9 +151,6 @@ class MixerFunding(Rule[MixerFundingOptions]):
             severity=Severity.INFORMATIONAL,
             headline=f"Contract deployed by mixer-funded {to_hex(deployer)}",
             reason=f"{to_hex(deployer)}, which a mixer funded{through}, deployed {deployed}.",
-            parties=[
-                (deployer, Role.SUSPECT),
-                (contract if any(contract) else None, Role.CONTRACT),
-            ],
+            parties=[(deployer, Role.SUSPECT), (contract, Role.CONTRACT)],
             evidence=[self.cite(creation, "deployment")],
         )

@@ -1,4 +1,4 @@
-"""Every rule, in the order in which they run. Each sees the signals of those before it."""
+"""Lists every rule, in the order in which they run. Each sees the signals of those before it."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,14 +6,14 @@ from typing import Any
 from pydantic import ValidationError
 
 from txhound.errors import InputError
-from txhound.rules.approval_drain.rule import ApprovalDrain
+from txhound.rules.address_poisoning import AddressPoisoning
+from txhound.rules.approval_drain import ApprovalDrain
 from txhound.rules.control_change import ControlChange
 from txhound.rules.exposure import Exposure
-from txhound.rules.flash_loan.rule import FlashLoanExploit
-from txhound.rules.laundering.rule import Laundering
+from txhound.rules.flash_loan_exploit import FlashLoanExploit
+from txhound.rules.laundering import Laundering
 from txhound.rules.mixer_funding import MixerFunding
-from txhound.rules.poisoning.rule import AddressPoisoning
-from txhound.rules.rug_pull.rule import RugPull
+from txhound.rules.rug_pull import RugPull
 from txhound.rules.rule import Rule, RuleOptions
 
 RULES: list[type[Rule[Any]]] = [
@@ -31,7 +31,7 @@ RULES: list[type[Rule[Any]]] = [
 def configured(
     tables: Mapping[str, Mapping[str, Any]],
 ) -> list[tuple[type[Rule[Any]], RuleOptions]]:
-    """The rules that the `rules` setting leaves on. Raises InputError for a bad option."""
+    """Return the rules that the `rules` setting leaves on and their options, or raise InputError."""
     names = [rule.name for rule in RULES]
     given = {name.lower().replace("_", "-"): table for name, table in tables.items()}
     if unknown := sorted(given.keys() - set(names)):

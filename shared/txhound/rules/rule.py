@@ -1,4 +1,4 @@
-"""What a rule is, what it may use, and how it words what it finds."""
+"""The base class of rules, with what a rule may use and how it builds its signals."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,7 @@ from txhound.chain.logs import Log
 from txhound.chain.networks import Chain
 from txhound.labels.index import LabelIndex
 from txhound.labels.kinds import LabelKind
-from txhound.rules.origins.keeper import OriginTable
+from txhound.rules.origins import OriginTable
 from txhound.state.map import UndoableMap
 from txhound.state.store import RollbackLimit, Store
 
@@ -32,11 +32,13 @@ class RuleOptions(BaseModel):
 
     enabled: bool = True
     max_entries: int = Field(200_000, ge=1)
-    """For each of the things that the rule remembers."""
+    """The capacity of each of the rule's stores."""
 
 
 @dataclass(frozen=True)
 class RuleContext:
+    """What the rule stage shares with every rule."""
+
     chain: Chain
     label_index: LabelIndex
     origins: OriginTable
@@ -52,31 +54,31 @@ _Value = TypeVar("_Value")
 
 
 class Rule(ABC, Generic[_Options]):
-    """What it finds in a block may depend on that block and earlier ones, but not on the batch."""
+    """A detector that looks for one kind of fraud in batches of blocks.
+
+    What it finds in a block may depend on that block and earlier ones, but not on the batch.
+    """
 
     name: ClassVar[str]
     options_type: ClassVar[type[RuleOptions]] = RuleOptions
 
     def __init__(self, context: RuleContext, options: _Options) -> None:
-        self.chain, self.label_index, self.origins = (
-            context.chain,
-            context.label_index,
-            context.origins,
-        )
-        self.options, self.earlier_signals = options, context.earlier_signals
+        self.chain, self.options = context.chain, options
+        self.label_index, self.origins = context.label_index, context.origins
+        self.earlier_signals = context.earlier_signals
         self._rollback_limit = context.rollback_limit
         self.stores: dict[str, Store] = {}
         """All that the rule remembers. The rule stage saves it, restores it and rolls it back."""
 
     @abstractmethod
     def inspect(self, batch: DecodedBatch) -> Iterable[RuleSignal]:
-        """In the order of the chain. It must not raise, whatever a contract logs."""
+        """Return the batch's signals in chain order. It must not raise, whatever contracts log."""
 
-    def memory(self, name: str, key: type[_Key], value: type[_Value]) -> UndoableMap[_Key, _Value]:
-        """Snapshots hold it under this name, so a change of types needs a new name."""
-        memory = UndoableMap(key, value, self.options.max_entries, self._rollback_limit)
-        self.stores[name] = memory
-        return memory
+    def add_map(self, name: str, key: type[_Key], value: type[_Value]) -> UndoableMap[_Key, _Value]:
+        """Add a map to the stores. Snapshots hold it by name, so new types need a new name."""
+        store = UndoableMap(key, value, self.options.max_entries, self._rollback_limit)
+        self.stores[name] = store
+        return store
 
     def signal(
         self,
@@ -91,10 +93,11 @@ class Rule(ABC, Generic[_Options]):
         evidence: Sequence[Evidence],
         correlation_keys: Sequence[str] = (),
     ) -> RuleSignal:
-        """The main suspect comes first: with that one cleared, the alerter drops the signal.
+        """Build a signal at the block of `at`. The fields are those of `RuleSignal`.
 
-        Any other suspect that is cleared, or is a victim too, is not named as a suspect.
-        Without `ties`, it joins whatever shares a suspect, or a suspect's funder or creator.
+        The main suspect comes first: with that one cleared, the alerter drops the signal. Any other
+        suspect that is cleared, or is a victim too, is not named as a suspect. Without correlation
+        keys, the signal joins whatever shares a suspect, or a suspect's funder or creator.
         """
         named = [(address, role) for address, role in dict.fromkeys(parties) if address]
         innocent = {address for address, role in named if role in (Role.VICTIM, Role.IMPERSONATED)}
@@ -104,29 +107,43 @@ class Rule(ABC, Generic[_Options]):
             if address != named[0][0]
             and self.label_index.standing(address, at.time) is LabelKind.BENIGN
         }
-        roles = [
-            (to_hex(address), Role.SERVICE if is_service else role)
-            for place, (address, role) in enumerate(named)
-            for is_service in [place > 0 and self.label_index.is_service(address, at.time)]
-            if role is not Role.SUSPECT or address not in innocent
-        ]
+        roles = []
+        for place, (address, role) in enumerate(named):
+            if role is not Role.SUSPECT or address not in innocent:
+                is_service = place > 0 and self.label_index.is_service(address, at.time)
+                roles.append((to_hex(address), Role.SERVICE if is_service else role))
         return RuleSignal(
-            *(self.name, kind, phase, severity, headline, reason),
-            tuple(roles[:MAX_PARTIES]),
-            tuple(evidence[:MAX_EVIDENCE]),
-            *(at.block, at.time),
-            tuple(correlation_keys),
+            detector=self.name,
+            kind=kind,
+            phase=phase,
+            severity=severity,
+            headline=headline,
+            reason=reason,
+            parties=tuple(roles[:MAX_PARTIES]),
+            evidence=tuple(evidence[:MAX_EVIDENCE]),
+            block_number=at.block,
+            block_timestamp=at.time,
+            correlation_keys=tuple(correlation_keys),
         )
 
     def cite(self, flow: Flow, name: str = "transfer") -> Evidence:
-        return self.cite_event(flow, name, flow.asset, flow.sender, flow.recipient, flow.value)
+        """Return a flow as evidence."""
+        return self.cite_event(flow, name, flow.asset, (flow.sender, flow.recipient), flow.value)
 
     def cite_event(
-        self, at: Flow | Log, name: str, asset: bytes, source: bytes, target: bytes, value: int = 0
+        self, at: Flow | Log, name: str, asset: bytes, ends: tuple[bytes, bytes], value: int = 0
     ) -> Evidence:
-        hashed, parties = at.hash and to_hex(at.hash), (to_hex(source), to_hex(target))
-        transfer = CitedFlow(hashed or None, at.block, at.time, *parties, value)
-        return Evidence(name, asset_name(self.chain, asset), transfer)
+        """Return an event as evidence, in the form of a flow from the first end to the second."""
+        cited = CitedFlow(
+            transaction_hash=to_hex(at.hash) if at.hash else None,
+            block_number=at.block,
+            block_timestamp=at.time,
+            from_address=to_hex(ends[0]),
+            to_address=to_hex(ends[1]),
+            value_wei=value,
+        )
+        return Evidence(name, asset_name(self.chain, asset), cited)
 
     def amount(self, asset: bytes, units: int) -> str:
+        """Format an amount for a signal's reason."""
         return amount_in_words(self.chain, asset, units)

@@ -1,4 +1,4 @@
-"""The rule stage: chain records in, signals out."""
+"""The rule stage, which turns batches of blocks into signals."""
 
 from collections.abc import Iterator
 from itertools import groupby, takewhile
@@ -11,20 +11,17 @@ from msgspec.structs import replace
 from txhound.alerts.incident import KEPT_SIGNALS
 from txhound.alerts.inputs import ANCESTORS, Ancestry
 from txhound.alerts.signal import Role, RuleSignal
+from txhound.chain.addresses import from_hex
 from txhound.chain.columns import address_words
 from txhound.chain.decoded import DecodedBatch
 from txhound.chain.networks import Chain
 from txhound.chain.records import TRANSACTIONS, ChainBatch
 from txhound.labels.index import LabelIndex
-from txhound.rules.origins.keeper import OriginTable
+from txhound.rules.origins import OriginTable
 from txhound.rules.registry import configured
 from txhound.rules.rule import RuleContext
 from txhound.settings import Settings
-from txhound.state.store import (
-    BEFORE_GENESIS,
-    RollbackLimit,
-    StoreGroup,
-)
+from txhound.state.store import BEFORE_GENESIS, RollbackLimit, StoreGroup
 
 _BY_BLOCK = attrgetter("block_number")
 
@@ -56,7 +53,7 @@ class RuleStage(StoreGroup):
 
     @classmethod
     def warm_up(cls, settings: Settings) -> None:
-        """Checks the rules' options, and compiles or loads their kernels now."""
+        """Check the rules' options, and compile or load their kernels now."""
         row = {"block_number": 0, "block_timestamp": 0, "value": bytes([1] * 32)}
         row |= {"from_address": bytes([1] * 20), "to_address": bytes([2] * 20)}
         stage = cls(Chain.ETHEREUM, settings.model_copy(update={"max_addresses": 1}), undo_blocks=1)
@@ -86,15 +83,13 @@ class RuleStage(StoreGroup):
             for suspect in signal.suspects
         ]
         rows = np.zeros(len(asked), ANCESTORS)
-        rows["address"] = address_words([bytes.fromhex(suspect[2:]) for suspect, _ in asked])
+        rows["address"] = address_words([from_hex(suspect) for suspect, _ in asked])
         rows["last_block"] = [block for _, block in asked]
         ancestry = Ancestry(self.origins.ancestors_of([rows]), self.label_index)
         for signal in signals:
-            yield (
-                signal
-                if signal.correlation_keys
-                else replace(signal, correlation_keys=_default_keys(signal, ancestry))
-            )
+            if not signal.correlation_keys:
+                signal = replace(signal, correlation_keys=_default_keys(signal, ancestry))
+            yield signal
 
 
 def _default_keys(signal: RuleSignal, ancestry: Ancestry) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Following money from a suspect: where a trail goes on, where it ends, and how much is told."""
+"""Follows money from a suspect: which flows count, where a trail ends, how much is reported."""
 
 from typing import Any
 
@@ -7,46 +7,48 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from txhound.alerts.signal import Role
+from txhound.chain.addresses import MIXER_POOLS, MIXER_ROUTERS
 from txhound.chain.clock import DAY_SECONDS
 from txhound.chain.decoded import DecodedBatch
 from txhound.chain.flows import Flow, FlowKind
-from txhound.chain.mixers import POOLS, ROUTERS
 from txhound.rules.rule import Rule
 
 
-class _Day(Struct, frozen=True):
+class _QuotaDay(Struct, frozen=True):
     since: int
     signals: int
     largest: float
 
 
-class Quota:
-    """So many signals a day for each key. Past that, only sums that double the day's largest."""
+class SignalQuota:
+    """Allows so many signals a day for each key, and then only sums over twice the day's largest."""
 
     def __init__(self, rule: Rule[Any], name: str, per_day: int) -> None:
-        self._days, self._per_day = rule.memory(name, str, _Day), per_day
+        self._days, self._per_day = rule.add_map(name, str, _QuotaDay), per_day
 
-    def admits(self, key: str, block: int, seconds: int, dollars: float) -> bool:
+    def admits(self, key: str, flow: Flow, dollars: float) -> bool:
+        """Return whether a signal about this sum may be raised, and count it if so."""
         day = self._days.get(key)
-        if not day or seconds >= day.since + DAY_SECONDS:
-            day = _Day(seconds, 0, 0)
+        if not day or flow.time >= day.since + DAY_SECONDS:
+            day = _QuotaDay(since=flow.time, signals=0, largest=0)
         if day.signals >= self._per_day and dollars <= 2 * day.largest:
             return False
-        self._days.put(key, _Day(day.since, day.signals + 1, max(day.largest, dollars)), block)
+        day = _QuotaDay(day.since, signals=day.signals + 1, largest=max(day.largest, dollars))
+        self._days.put(key, day, flow.block)
         return True
 
 
-def signed_by_sender(batch: DecodedBatch) -> NDArray[np.bool_]:
-    """Moves of some amount of a token, which their sender did ask for."""
+def traceable_rows(batch: DecodedBatch, min_dollars: float) -> NDArray[np.intp]:
+    """Return the flows worth at least this, and those of unknown tokens that the sender signed."""
     flows = batch.flows
     signed = (flows["kind"] == FlowKind.TOKEN) & (flows["amount"] > 0)
     signed[signed] = (flows["signer"][signed] == flows["sender"][signed]).all(axis=1)
-    return np.asarray(signed)
+    return np.flatnonzero((batch.dollars >= min_dollars) | (np.isnan(batch.dollars) & signed))
 
 
 def role_of(rule: Rule[Any], batch: DecodedBatch, flow: Flow, party: bytes) -> Role | None:
-    """That of a party at which a trail ends: a service or a contract. None for a plain account."""
-    if party in POOLS[rule.chain] or party in ROUTERS[rule.chain]:
+    """Return the role of a service or contract, where a trail ends, or None for a plain account."""
+    if party in MIXER_POOLS[rule.chain] or party in MIXER_ROUTERS[rule.chain]:
         return Role.CONTRACT
     origin = rule.origins.at(party, flow.block)
     if rule.label_index.is_cleared(party, flow.time) or (origin and origin.is_hub):
@@ -55,13 +57,10 @@ def role_of(rule: Rule[Any], batch: DecodedBatch, flow: Flow, party: bytes) -> R
         return None
     if origin and origin.is_contract:
         return Role.CONTRACT
-    if party == flow.recipient:
-        # Only code can pass on within the transaction that pays it, or log a token's moves for it.
-        is_called = party == flow.called and len(batch.transaction_flows(flow)) > 1
-        if (
-            flow.kind is FlowKind.CREATION
-            or is_called
-            or party in batch.transaction_parties(flow).senders
-        ):
-            return Role.CONTRACT
-    return None
+    if party != flow.recipient:
+        return None
+    # Only code can cause more flows when it is called, or pass on within the same transaction.
+    is_called = party == flow.called and len(batch.transaction_flows(flow)) > 1
+    if flow.kind is FlowKind.CREATION or is_called:
+        return Role.CONTRACT
+    return Role.CONTRACT if party in batch.transaction_parties(flow).senders else None

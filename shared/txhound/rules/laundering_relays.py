@@ -1,4 +1,4 @@
-"""The sum that each address holds in passing, and the kernel that follows it.
+"""Finds the relays that money passes through, for the rule `laundering`.
 
 A *relay* is an address that has done little else, and sends on most of a sum within a day.
 """
@@ -6,17 +6,31 @@ A *relay* is an address that has done little else, and sends on most of a sum wi
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from txhound.chain.columns import ADDRESS, Record, Records
+from txhound.chain.columns import ADDRESS, Record, Records, concatenate_records
+from txhound.chain.decoded import DecodedBatch
+from txhound.chain.flows import FlowKind
 from txhound.state.compiled import compiled
-from txhound.state.table import Addresses, Index, find_or_add, size_of
-from txhound.wallets.neighbours import copy_words
+from txhound.state.table import (
+    Addresses,
+    Index,
+    RecordTable,
+    copy_words,
+    find_or_add,
+    same_address,
+    size_of,
+)
+from txhound.state.table_store import EVENTS_PER_CALL, TableStore
 
 _MIN_SHARE, _WHOLE_SHARE, _MAX_SHARE = 0.5, 0.97, 1.05
-_MAX_OTHER_MOVES = 3
+_MAX_OTHER_FLOWS = 3
 _MAX_COUNTED = 10_000
+_MAX_NONCE = 5
+_MAX_PREALLOCATED = 1_000_000
 
-PURSE = np.dtype(
+# The latest sum that an address received, and the relays that it came through.
+_LAST_RECEIPT = np.dtype(
     [
         ("last_block", "i8"),
         ("paid_in", "u8"),  # the start of the hash of the transaction that last paid it
@@ -27,7 +41,7 @@ PURSE = np.dtype(
         ("dollars", "f4"),
         ("time", "u4"),
         ("gathering_time", "u4"),
-        ("moves", "u2"),
+        ("moves", "u2"),  # its flows, in and out
         ("hops", "u2"),
         ("peels", "u2"),
         ("gathered", "u2"),
@@ -36,7 +50,7 @@ PURSE = np.dtype(
     align=True,
 )
 
-EVENT = np.dtype(
+_EVENT = np.dtype(
     [
         ("block", "i8"),
         ("hash", "u8"),
@@ -50,10 +64,11 @@ EVENT = np.dtype(
     align=True,
 )
 
-STEP = np.dtype(
+# A flow that a relay sent on.
+_STEP = np.dtype(
     [
         ("row", "i4"),
-        ("hops", "i4"),  # relays in a row, of which this move's sender is the last
+        ("hops", "i4"),  # relays in a row, of which this flow's sender is the last
         ("peels", "i4"),  # those of them that kept a part back
         ("gathered", "i4"),  # relays of one source that have paid the recipient
         ("payer", ADDRESS),
@@ -64,12 +79,55 @@ STEP = np.dtype(
 
 
 class RelayWindows(NamedTuple):
+    """How soon a whole sum must be sent on to count as a hop, and how soon any relay must send."""
+
     quick_seconds: int
     slow_seconds: int
 
 
+class RelayTracker(TableStore[RecordTable, Records]):
+    """Keeps the latest sum that each address received, and finds the flows that relay one."""
+
+    _STORED_AS = "purses"
+    _EVICTIONS_KEPT = 0
+
+    def __init__(self, capacity: int, undo_blocks: int, windows: RelayWindows) -> None:
+        super().__init__(capacity, undo_blocks)
+        self._windows = windows
+
+    def process(self, batch: DecodedBatch, rows: NDArray[np.int64]) -> Records:
+        """Apply these rows of the flows, and return the steps of a chain or a fan among them."""
+        flows, events = batch.flows.take(rows), np.zeros(len(rows), _EVENT)
+        for name in ("block", "time", "sender", "recipient"):
+            events[name] = flows[name]
+        events["row"], events["hash"] = rows, flows["hash"][:, 0]
+        events["dollars"] = np.minimum(batch.dollars[rows], np.finfo("f4").max)
+        signers = flows["signer"][:, 0]
+        is_signer = (signers == flows["sender"][:, 0]) | (signers == 0)
+        is_code = (flows["kind"] == FlowKind.INTERNAL) | (flows["kind"] == FlowKind.CREATION)
+        events["may_relay"] = is_signer & ~is_code & (flows["nonce"] <= _MAX_NONCE)
+        calls = self._process(batch, events)
+        return concatenate_records((steps for steps, _ in calls), _STEP)
+
+    def _empty_table(self) -> RecordTable:
+        return RecordTable(
+            min(self._capacity, _MAX_PREALLOCATED) + 4 * EVENTS_PER_CALL, _LAST_RECEIPT
+        )
+
+    def _touched_by(self, events: Records) -> Addresses:
+        return np.concatenate([events["sender"], events["recipient"]])
+
+    def _run_kernel(self, events: Records) -> tuple[int, Records]:
+        table, steps = self._table, np.empty(len(events), _STEP)
+        table.reserve(2 * len(events))
+        done, found = _follow_blocks(
+            events, table.storage, table.index, table.salt, self._capacity, self._windows, steps
+        )
+        return done, steps[:found]
+
+
 @compiled
-def follow_blocks(
+def _follow_blocks(
     events: Records,
     storage: Records,
     index: Index,
@@ -78,7 +136,7 @@ def follow_blocks(
     windows: RelayWindows,
     steps: Records,
 ) -> tuple[int, int]:
-    """Stops after the first block that leaves the table over capacity. Counts events and steps."""
+    """Apply whole blocks until the table is over capacity, and count the events and the steps."""
     found = 0
     for done in range(len(events)):
         event: Record = events[done]
@@ -94,15 +152,15 @@ def follow_blocks(
             copy_words(sender.payer, step.payer)
             copy_words(sender.source, step.source)
             # A relay that pays a busy address is likely to be an exchange's deposit address.
-            is_quiet = recipient.moves <= recipient.gathered + _MAX_OTHER_MOVES
+            is_quiet = recipient.moves <= recipient.gathered + _MAX_OTHER_FLOWS
             found += is_quiet and max(step.hops, step.gathered) > 1
         else:
             recipient.hops = recipient.peels = 0
             copy_words(event.sender, recipient.source)
         copy_words(event.sender, recipient.payer)
         recipient.dollars, recipient.time, recipient.paid_in = event.dollars, event.time, event.hash
-        for purse in (sender, recipient):
-            purse.last_block, purse.moves = event.block, min(purse.moves + 1, _MAX_COUNTED)
+        for party in (sender, recipient):
+            party.last_block, party.moves = event.block, min(party.moves + 1, _MAX_COUNTED)
     return len(events), found
 
 
@@ -111,11 +169,11 @@ def _is_relay(sender: Record, event: Record, windows: RelayWindows) -> bool:
     return bool(
         event.may_relay
         and not sender.has_relayed
-        and sender.moves <= _MAX_OTHER_MOVES
+        and sender.moves <= _MAX_OTHER_FLOWS
         and event.time <= sender.time + windows.slow_seconds
         and _MIN_SHARE * sender.dollars <= event.dollars <= _MAX_SHARE * sender.dollars
         and (event.hash == 0 or event.hash != sender.paid_in)
-        and not _is_same(event.recipient, sender.payer)
+        and not same_address(event.recipient, sender.payer)
     )
 
 
@@ -130,16 +188,8 @@ def _relay(sender: Record, recipient: Record, event: Record, windows: RelayWindo
         recipient.hops = recipient.peels = 0
     copy_words(sender.source, recipient.source)
     is_recent = event.time <= recipient.gathering_time + windows.slow_seconds
-    if not (is_recent and _is_same(recipient.gathering, sender.source)):
+    if not (is_recent and same_address(recipient.gathering, sender.source)):
         copy_words(sender.source, recipient.gathering)
         recipient.gathered = 0
     recipient.gathered = min(recipient.gathered + 1, _MAX_COUNTED)
     recipient.gathering_time = event.time
-
-
-@compiled
-def _is_same(one: Addresses, other: Addresses) -> bool:
-    difference = 0
-    for i in range(len(one)):
-        difference |= one[i] ^ other[i]
-    return difference == 0

@@ -1,1 +1,0 @@
-"""Laundering: the shapes in which money is moved to hide it, and the trail of a theft."""

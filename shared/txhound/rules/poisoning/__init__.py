@@ -1,1 +1,0 @@
-"""Address poisoning: baits from look-alike addresses, and the payments that they win."""
