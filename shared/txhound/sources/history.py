@@ -1,9 +1,12 @@
-"""Reads files and folders of any supported formats into one history."""
+"""Reads files and folders of any supported formats into one history.
+
+Consecutive whole blocks whose totals are known without their records in memory.
+"""
 
 import codecs
 import io
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,29 +16,48 @@ from txhound.errors import InputError
 from txhound.settings import Settings
 from txhound.sources.files import parquet_file
 from txhound.sources.files.csv_file import read_csv
-from txhound.sources.files.discovery import find_files
 from txhound.sources.files.json_file import read_json
-from txhound.sources.files.opening import open_bytes
+from txhound.sources.files.opening import find_files, open_bytes
 from txhound.sources.files.recording_file import read_recording
+from txhound.sources.files.sink import FileSink
 from txhound.sources.formats import recording
 from txhound.sources.fragments import RECORD_SCHEMAS, Fragments
-from txhound.sources.intake import Intake
 from txhound.sources.merging.assembly import assemble
+from txhound.sources.merging.block_ranges import SpillingFragments
 from txhound.sources.report import ReadReport
 from txhound.sources.source import OpenSource
-from txhound.sources.spilling.assembly import assemble_on_disk
-from txhound.sources.spilling.overflow import OverflowingFragments
-from txhound.sources.stretches import HistorySegment
 from txhound.sources.totals import Totals
 
 _NONE_LEFT = "With the bad rows skipped, nothing is left"
 
 
 @dataclass(frozen=True)
+class HistorySegment:
+    totals: Totals
+    load: Callable[[], ChainBatch]
+
+    def between(self, first_block: int, last_block: int | None) -> "HistorySegment | None":
+        """None if nothing is left. Loads the records only where a bound falls among them."""
+        first, last = self.totals.first_block, self.totals.last_block
+        if first is None or last is None:
+            return None
+        end = last if last_block is None else last_block
+        if last < first_block or first > end:
+            return None
+        if first >= first_block and last <= end:
+            return self
+
+        def load() -> ChainBatch:
+            return self.load().between(first_block, end)
+
+        return HistorySegment(Totals.of(load()), load)
+
+
+@dataclass(frozen=True)
 class History:
     """A `Source` whose input has all been read and checked. It can be gone through many times."""
 
-    stretches: Sequence[HistorySegment] = (HistorySegment.in_memory(ChainBatch()),)
+    segments: Sequence[HistorySegment] = ()
     skipped: int = 0
     files: tuple[Path, ...] = ()
     notes: tuple[str, ...] = ()
@@ -46,19 +68,19 @@ class History:
     @property
     def records(self) -> ChainBatch:
         """The whole history in memory, however large."""
-        return ChainBatch.joined([stretch.load() for stretch in self.stretches])
+        return ChainBatch.joined([segment.load() for segment in self.segments])
 
     def totals(self, first_block: int = 0, last_block: int | None = None) -> Totals:
-        return sum((stretch.totals for stretch in self._between(first_block, last_block)), Totals())
+        return sum((segment.totals for segment in self._between(first_block, last_block)), Totals())
 
     def batches(
         self, rows: int, first_block: int = 0, last_block: int | None = None
     ) -> Iterator[ChainBatch]:
-        for stretch in self._between(first_block, last_block):
-            yield from stretch.load().split(rows)
+        for segment in self._between(first_block, last_block):
+            yield from segment.load().split(rows)
 
     def _between(self, first_block: int, last_block: int | None) -> Iterator[HistorySegment]:
-        return filter(None, (part.between(first_block, last_block) for part in self.stretches))
+        return filter(None, (part.between(first_block, last_block) for part in self.segments))
 
 
 def files_source(
@@ -92,13 +114,13 @@ def read_history(
 
     Raises InputError, with file, row and cause, for anything that the user can fix.
     """
-    report = ReadReport(skip_bad_rows)
-    fragments = OverflowingFragments(memory_rows, temp_dir)
+    report = ReadReport(skip_bad_rows=skip_bad_rows)
+    fragments = SpillingFragments(memory_rows, temp_dir)
     without_rows = []
     for path in find_files(paths, report):
-        intake = Intake(path, fragments, report)
-        _read_file(intake)
-        if not intake.has_rows:
+        sink = FileSink(path, fragments, report)
+        _read_file(sink)
+        if not sink.has_rows:
             without_rows.append(path)
     if not fragments.kinds & RECORD_SCHEMAS.keys():
         raise _nothing_to_read(report, without_rows)
@@ -106,27 +128,31 @@ def read_history(
         others = f" (nor in {len(without_rows) - 1} more files)" if without_rows[1:] else ""
         report.note(f"{without_rows[0]}: no rows in this file{others}")
     named_chain = _named_chain(fragments, chain, report)
-    if fragments.has_overflowed:
-        stretches = assemble_on_disk(fragments, chain or named_chain, report)
-    else:
-        stretches = [HistorySegment.in_memory(assemble(fragments, chain or named_chain, report))]
-    if not any(stretch.totals.rows for stretch in stretches):
+    loaders = assemble(fragments.into_ranges(), chain or named_chain, report)
+    segments = [HistorySegment(Totals.of(load()), load) for load in loaders]
+    if not any(segment.totals.rows for segment in segments):
         report.raise_first_bad_row(_NONE_LEFT)
-    return History(stretches, report.skipped, tuple(report.files), report.lines(), named_chain)
+    return History(
+        segments=segments,
+        skipped=report.skipped,
+        files=tuple(report.files),
+        notes=report.lines(),
+        chain=named_chain,
+    )
 
 
-def _read_file(intake: Intake) -> None:
-    with open_bytes(intake.path) as stream:
+def _read_file(sink: FileSink) -> None:
+    with open_bytes(sink.path) as stream:
         head = stream.peek()
         if head.startswith(parquet_file.MAGIC):
-            parquet_file.read_parquet(stream, intake)
+            parquet_file.read_parquet(stream, sink)
         elif head.startswith(recording.MAGIC):
-            read_recording(stream, intake)
+            read_recording(stream, sink)
         else:
             is_json = head.removeprefix(codecs.BOM_UTF8).lstrip().startswith((b"{", b"["))
             read = read_json if is_json else read_csv
-            read(io.TextIOWrapper(stream, encoding="utf-8-sig"), intake)
-    intake.report.stop_at_bad_row()
+            read(io.TextIOWrapper(stream, encoding="utf-8-sig"), sink)
+    sink.report.stop_at_bad_row()
 
 
 def _nothing_to_read(report: ReadReport, without_rows: list[Path]) -> InputError:

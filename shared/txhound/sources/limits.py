@@ -11,6 +11,7 @@ MAX_CALL_DEPTH = 1025
 
 MAX_CSV_ROW = 32 * MIB
 MAX_TITLE_LINES = 50
+MAX_HEADER_LENGTH = 65_536
 MAX_DOCUMENT = 256 * MIB
 """What must be in memory whole: a line or document of JSON, or a Parquet file inside gzip."""
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tests.library.labels.addresses import BITCOIN, A, B, C
 from txhound.errors import InputError
 from txhound.labels.kinds import LabelKind
-from txhound.labels.lists import ofac_xml, reading
+from txhound.labels.lists import ofac, reading
 from txhound.labels.lists.claims import ImportOptions, read_claims
 
 FORTA_CONTRACTS = f"""\
@@ -252,7 +252,7 @@ def test_what_cannot_be_read_safely_is_refused_by_row_and_cause(content, row, ca
 @pytest.mark.parametrize("text", [A + " " * 2000, SDN + " " * 2000], ids=["text", "xml"])
 def test_a_file_past_the_size_limit_is_refused_even_inside_gzip(text, monkeypatch):
     monkeypatch.setattr(reading, "MAX_TEXT_BYTES", 2000)
-    monkeypatch.setattr(ofac_xml, "MAX_XML_BYTES", 2000)
+    monkeypatch.setattr(ofac, "MAX_XML_BYTES", 2000)
 
     with pytest.raises(InputError, match="larger than the limit"):
         read(gzip.compress(text.encode()))

@@ -185,7 +185,7 @@ def test_ranges_follow_the_rows_however_unevenly_they_fill_the_blocks(tmp_path):
 
     history = read(tmp_path, files, memory_rows=20)
 
-    *sizes, with_the_crowded_block = sorted(stretch.totals.rows for stretch in history.stretches)
+    *sizes, with_the_crowded_block = sorted(segment.totals.rows for segment in history.segments)
     assert max(sizes) <= 20
     assert 50 <= with_the_crowded_block <= 70
 
@@ -231,7 +231,7 @@ def test_a_killed_process_leaves_no_temporary_file(rows_file, tmp_path):
         "import os, sys, pathlib, txhound.sources.history as h\n"
         "file, folder = map(pathlib.Path, sys.argv[1:])\n"
         "history = h.read_history([file], memory_rows=30, temp_dir=folder)\n"
-        "print(len(history.stretches) > 1, flush=True)\n"
+        "print(len(history.segments) > 1, flush=True)\n"
         "os.kill(os.getpid(), 9)"
     )
 
@@ -261,5 +261,5 @@ def test_real_histories_read_the_same_through_the_disk(real_data):
 
     whole, spilled = read_history(paths), read_history(paths, memory_rows=3000)
 
-    assert len(spilled.stretches) > 2
+    assert len(spilled.segments) > 2
     assert (spilled.records, spilled.notes) == (whole.records, whole.notes)

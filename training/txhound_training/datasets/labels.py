@@ -7,6 +7,7 @@ from pathlib import Path
 
 from txhound.chain.addresses import parse_address
 from txhound.errors import InputError
+from txhound.sources.files.header import DelimitedLine, find_header
 
 LABELS_FILE = "labels.csv"
 
@@ -67,23 +68,20 @@ def read_labels(path: Path) -> dict[bytes, bool]:
 def _cells(path: Path) -> Iterator[tuple[int, str, str]]:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            header_row, delimiter, columns = _find_header(file, path)
-            reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
+            header, _ = find_header(file, lambda line: set(_COLUMNS) <= set(_column_names(line)))
+            if header is None:
+                raise InputError("there is no header with the columns address and label", path)
+            columns = [_column_names(header).index(name) for name in _COLUMNS]
+            reader = csv.reader(file, delimiter=header.delimiter, skipinitialspace=True)
             for cells in reader:
                 address, label = (cells[c].strip() if c < len(cells) else "" for c in columns)
                 if (address.lower(), label.lower()) not in (("", ""), _COLUMNS):
-                    yield header_row + reader.line_num, address, label
+                    yield header.row + reader.line_num, address, label
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}", path) from error
     except (UnicodeDecodeError, csv.Error) as error:
         raise InputError(f"is not CSV in UTF-8: {error}", path) from error
 
 
-def _find_header(lines: Iterator[str], path: Path) -> tuple[int, str, list[int]]:
-    for row, line in enumerate(lines, start=1):
-        delimiter = max(",;\t|", key=line.count)
-        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-        names = [cell.strip().lower() for cell in cells]
-        if set(_COLUMNS) <= set(names):
-            return row, delimiter, [names.index(column) for column in _COLUMNS]
-    raise InputError("there is no header with the columns address and label", path)
+def _column_names(line: DelimitedLine) -> list[str]:
+    return [cell.strip().lower() for cell in line.cells]

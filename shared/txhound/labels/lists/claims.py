@@ -10,9 +10,8 @@ from txhound.chain.networks import Chain
 from txhound.errors import InputError, printable
 from txhound.labels.kinds import LabelKind
 from txhound.labels.label import ALL_CHAINS, CHAINABUSE, MAX_TEXT, SOURCE_PATTERN, VERDICT, Claim
-from txhound.labels.lists.listing import Entry, Listing
-from txhound.labels.lists.reading import read_listing
-from txhound.labels.lists.vocabulary import chain_named, is_non_evm_address
+from txhound.labels.lists.entries import AddressList, ListEntry, chain_named, is_non_evm_address
+from txhound.labels.lists.reading import read_address_list
 
 _EXAMPLES = 5
 _NON_EVM = "not EVM"
@@ -47,7 +46,7 @@ class ReadList:
 
 
 def read_claims(path: Path, options: ImportOptions) -> ReadList:
-    listing, notes = read_listing(path)
+    listing, notes = read_address_list(path)
     source = _source(listing, options, path)
     result = ReadList(path, listing.title, source, len(listing.entries), notes)
     for entry in listing.entries:
@@ -93,7 +92,7 @@ def add_claim(claims: dict[str, Claim], claim: Claim, path: Path, row: int | Non
     return first is not claim
 
 
-def _source(listing: Listing, options: ImportOptions, path: Path) -> str:
+def _source(listing: AddressList, options: ImportOptions, path: Path) -> str:
     derived = re.sub(r"[^a-z0-9._-]+", "-", listing.source.lower()).strip("._-")[:64]
     source = derived if options.source is None else options.source.lower()
     if not re.match(SOURCE_PATTERN, source) or source in (VERDICT, CHAINABUSE):
@@ -105,7 +104,7 @@ def _source(listing: Listing, options: ImportOptions, path: Path) -> str:
     return source
 
 
-def _other_chain(entry: Entry, options: ImportOptions) -> str | None:
+def _other_chain(entry: ListEntry, options: ImportOptions) -> str | None:
     if is_non_evm_address(entry.address):
         return _NON_EVM
     is_ours = entry.network.lower() in ("", ALL_CHAINS) or chain_named(entry.network)
@@ -114,7 +113,7 @@ def _other_chain(entry: Entry, options: ImportOptions) -> str | None:
     return f"on {printable(entry.network[:30])}"
 
 
-def _chain(entry: Entry, listing: Listing, options: ImportOptions) -> Chain | None:
+def _chain(entry: ListEntry, listing: AddressList, options: ImportOptions) -> Chain | None:
     if ALL_CHAINS in (options.scope, entry.network.lower()):
         return None
     return chain_named(entry.network) or (Chain(options.scope) if options.scope else listing.chain)

@@ -1,4 +1,9 @@
-"""GraphSense's TagPacks: tags, each of which inherits what the top of the file says."""
+"""GraphSense's TagPacks: tags, each of which inherits what the top of the file says.
+
+YAML as nodes, measured before it is built.
+
+Nodes keep their lines, run no constructors, and leave an unquoted 0x… as text.
+"""
 
 import re
 from pathlib import Path
@@ -8,9 +13,13 @@ import yaml
 from txhound.errors import InputError
 from txhound.labels.kinds import LabelKind
 from txhound.labels.label import MAX_TEXT
-from txhound.labels.lists.listing import Entry, Listing
-from txhound.labels.lists.vocabulary import kind_named
-from txhound.labels.lists.yaml_nodes import compose
+from txhound.labels.lists.entries import (
+    MAX_DEPTH,
+    MAX_YAML_VALUES,
+    AddressList,
+    ListEntry,
+    kind_named,
+)
 
 _TAGS = re.compile(r"""^["']?tags["']? *:""", re.MULTILINE)
 _READ = ("address", "label", "abuse", "category", "concepts", "network", "currency", "lastmod")
@@ -22,8 +31,8 @@ def is_tagpack(text: str) -> bool:
     return bool(_TAGS.search(text))
 
 
-def read_tagpack(text: str, path: Path) -> Listing:
-    top = _fields(compose(text, path), path)
+def read_tagpack(text: str, path: Path) -> AddressList:
+    top = _fields(_parse_yaml(text, path), path)
     if not isinstance(tags := top.get("tags"), yaml.SequenceNode):
         raise InputError("the TagPack has no list of tags", path)
     header = _fields(top["header"], path) if "header" in top else {}
@@ -34,10 +43,10 @@ def read_tagpack(text: str, path: Path) -> Listing:
     ]
     # Not by title, which different packs share.
     source = "graphsense-" + path.stem.lower().removeprefix("graphsense-")
-    return Listing("a GraphSense TagPack", source, entries)
+    return AddressList("a GraphSense TagPack", source, entries)
 
 
-def _entry(row: int, fields: dict[str, list[str]]) -> Entry:
+def _entry(row: int, fields: dict[str, list[str]]) -> ListEntry:
     def first(*names: str) -> str:
         return next((fields[name][0] for name in names if fields.get(name)), "")
 
@@ -48,7 +57,7 @@ def _entry(row: int, fields: dict[str, list[str]]) -> Entry:
         kind = LabelKind.BENIGN
     elif first("abuse"):
         kind = LabelKind.FRAUD
-    return Entry(
+    return ListEntry(
         row,
         first("address"),
         kind,
@@ -81,3 +90,40 @@ def _texts(fields: dict[str, yaml.Node]) -> dict[str, list[str]]:
         words = (item.value.strip() for item in items if isinstance(item, yaml.ScalarNode))
         texts[name] = [word[:MAX_TEXT] for word in words if word not in _NULLS]
     return texts
+
+
+def _parse_yaml(text: str, path: Path) -> yaml.Node | None:
+    try:
+        _check_yaml_size(text, path)
+        root: yaml.Node | None = yaml.compose(text, yaml.CBaseLoader)
+    except yaml.MarkedYAMLError as error:
+        row = error.problem_mark.line + 1 if error.problem_mark else None
+        raise InputError(f"the YAML is not valid: {error.problem}", path, row) from error
+    except yaml.YAMLError as error:
+        raise InputError("the YAML has a control character", path) from error
+    return root
+
+
+def _check_yaml_size(text: str, path: Path) -> None:
+    values = 0
+    sizes: dict[str | None, int] = {}
+    unfinished: list[tuple[str | None, int]] = []
+    for event in yaml.parse(text, yaml.CBaseLoader):
+        if isinstance(event, yaml.AliasEvent):
+            values += sizes.get(event.anchor, 1)
+        elif isinstance(event, yaml.ScalarEvent):
+            # A long text weighs more, or aliases could repeat it for nothing.
+            sizes[event.anchor] = 1 + len(event.value) // 100
+            values += sizes[event.anchor]
+        elif isinstance(event, yaml.CollectionStartEvent):
+            sizes[event.anchor] = MAX_YAML_VALUES
+            unfinished.append((event.anchor, values))
+            values += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = unfinished.pop()
+            sizes[anchor] = values - before
+        if len(unfinished) > MAX_DEPTH:
+            raise InputError(f"the YAML is nested deeper than the limit of {MAX_DEPTH}", path)
+        if values > MAX_YAML_VALUES:
+            limit = f"the limit of {MAX_YAML_VALUES:,} values"
+            raise InputError(f"the YAML, with its aliases written out, is over {limit}", path)

@@ -4,9 +4,8 @@ from pathlib import Path
 
 from txhound.errors import InputError
 from txhound.labels.kinds import LabelKind
-from txhound.labels.lists.listing import Entry, Listing
+from txhound.labels.lists.entries import AddressList, ListEntry, kind_named
 from txhound.labels.lists.table import ADDRESS_COLUMNS, UNNAMED, ListTable
-from txhound.labels.lists.vocabulary import kind_named
 
 _DECIDING = ("verdict", "kind", "label", "class", "flag", "is_fraud", "fraud", "is_scam")
 _CATEGORY = ("category", "type", "status")
@@ -16,7 +15,7 @@ _DATE = ("date", "added", "date_added", "created_at")
 _YES, _NO = {"1", "1.0", "true", "yes"}, {"0", "0.0", "false", "no"}
 
 
-def read_plain(table: ListTable, path: Path) -> Listing:
+def read_plain(table: ListTable, path: Path) -> AddressList:
     def present(names: tuple[str, ...]) -> list[str]:
         return [name for name in names if name in table.columns]
 
@@ -35,7 +34,7 @@ def read_plain(table: ListTable, path: Path) -> Listing:
     for row, cells in table.rows:
         kinds = (kind_named([cells[column]]) for column in deciding + category)
         entries.append(
-            Entry(
+            ListEntry(
                 row,
                 cells[address[0]],
                 next(filter(None, kinds), None),
@@ -45,7 +44,7 @@ def read_plain(table: ListTable, path: Path) -> Listing:
                 listed_on=_first(cells, date),
             )
         )
-    return Listing("a plain list", path.stem, entries, is_published=False)
+    return AddressList("a plain list", path.stem, entries, is_published=False)
 
 
 def _first(cells: dict[str, str], columns: list[str]) -> str:

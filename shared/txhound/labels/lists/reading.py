@@ -8,21 +8,27 @@ from pathlib import Path
 import msgspec
 
 from txhound.errors import InputError
-from txhound.labels.lists.forta import read_forta
+from txhound.labels.lists.entries import (
+    MAX_CELLS,
+    MAX_TEXT_BYTES,
+    AddressList,
+    normalise_word,
+    resembles_address,
+)
 from txhound.labels.lists.graphsense import is_tagpack, read_tagpack
-from txhound.labels.lists.limits import MAX_CELLS, MAX_TEXT_BYTES
-from txhound.labels.lists.listing import Listing
-from txhound.labels.lists.myetherwallet import read_myetherwallet
-from txhound.labels.lists.ofac import read_ofac, refuse_sdn_csv
-from txhound.labels.lists.ofac_xml import read_ofac_xml
+from txhound.labels.lists.ofac import read_ofac, read_ofac_xml, refuse_sdn_csv
 from txhound.labels.lists.plain import read_plain
-from txhound.labels.lists.scamsniffer import read_scamsniffer, read_scamsniffer_object
+from txhound.labels.lists.scam_lists import (
+    read_forta,
+    read_myetherwallet,
+    read_scamsniffer,
+    read_scamsniffer_object,
+)
 from txhound.labels.lists.table import ADDRESS_COLUMNS, ListTable, from_items, from_text
-from txhound.labels.lists.vocabulary import plain_word, resembles_address
 from txhound.sources.files.opening import open_bytes
 from txhound.sources.limits import MIB
 
-_PUBLISHERS: tuple[Callable[[ListTable, Path], Listing | None], ...] = (
+_PUBLISHERS: tuple[Callable[[ListTable, Path], AddressList | None], ...] = (
     read_forta,
     read_ofac,
     read_scamsniffer,
@@ -31,7 +37,7 @@ _PUBLISHERS: tuple[Callable[[ListTable, Path], Listing | None], ...] = (
 _JSON = msgspec.json.Decoder()
 
 
-def read_listing(path: Path) -> tuple[Listing, list[str]]:
+def read_address_list(path: Path) -> tuple[AddressList, list[str]]:
     """Also returns notes for the user."""
     with open_bytes(path) as stream:
         if stream.peek().removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"<"):
@@ -90,5 +96,7 @@ def _items(document: dict[str, object]) -> list[object]:
             for address, value in document.items()
         ]
     arrays = {key: value for key, value in document.items() if isinstance(value, list)}
-    is_a_row = any(plain_word(key) in ADDRESS_COLUMNS for key in document.keys() - arrays.keys())
+    is_a_row = any(
+        normalise_word(key) in ADDRESS_COLUMNS for key in document.keys() - arrays.keys()
+    )
     return next(iter(arrays.values())) if len(arrays) == 1 and not is_a_row else [document]

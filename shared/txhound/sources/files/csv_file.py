@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -12,78 +12,76 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from txhound.errors import InputError
-from txhound.sources.cells.chunk import Heading
+from txhound.sources.files.header import DELIMITERS, DelimitedLine, find_header, first_lines
+from txhound.sources.files.sink import FileSink
+from txhound.sources.formats.chunk import TableHeader
 from txhound.sources.formats.registry import is_header, recognise
-from txhound.sources.intake import Intake
-from txhound.sources.limits import MAX_CSV_ROW, MAX_TITLE_LINES, MIB
-from txhound.sources.report import RowOrigin
+from txhound.sources.limits import MAX_CSV_ROW, MAX_HEADER_LENGTH, MAX_TITLE_LINES, MIB
 
 PIECE_CHARACTERS = MIB // 4
 CHUNK_PIECES = 64
 _CHUNK_ROWS = 65_536
-_DELIMITERS = ",;\t|"
-_LONGEST_HEADER = 65_536
 
 
 @dataclass(frozen=True)
-class _Header:
-    names: list[str]
-    delimiter: str
-    row: int
-    has_spare_cell: bool = False
+class _CsvTable:
+    header: DelimitedLine
+    names: dict[str, str]
+    """From the file's name of each column in use to the layout's."""
+    has_spare_cell: bool
 
 
-def read_csv(text: io.TextIOBase, intake: Intake) -> None:
-    header = _find_header(text, intake)
-    layout = recognise(header.names, intake.path)
-    names = layout.select(header.names, intake.path)
-    header = replace(header, has_spare_cell=layout.has_spare_cell)
+def read_csv(text: io.TextIOBase, sink: FileSink) -> None:
+    header = _history_header(text, sink)
+    layout = recognise(header.cells, sink.path)
+    names = layout.select(header.cells, sink.path)
+    table = _CsvTable(header, names, has_spare_cell=layout.has_spare_cell)
     broken_rows: list[int] = []
-    chunks = _chunks(text, header, names, intake, broken_rows)
+    chunks = _chunks(text, table, sink, broken_rows)
     if layout.repeated_column is not None:
         chunks = _fold_continuations(chunks, layout.repeated_column, broken_rows)
     for chunk in chunks:
-        intake.add_rows(layout, chunk, Heading(names, header.delimiter))
-        intake.report.stop_at_bad_row()
+        sink.add_rows(layout, chunk, TableHeader(names, header.delimiter))
+        sink.report.stop_at_bad_row()
 
 
-def _find_header(text: io.TextIOBase, intake: Intake) -> _Header:
-    """The first line that names known columns, else the first with anything on it."""
-    passed: list[_Header] = []
-    for row in range(1, MAX_TITLE_LINES + 2):
-        line = text.readline(_LONGEST_HEADER)
-        if len(line) == _LONGEST_HEADER:
-            if passed:
-                break
-            raise InputError("the line is too long to be a CSV header", intake.path, row)
-        if "\0" in line:
-            raise InputError("the file is not CSV, JSON or Parquet in UTF-8", intake.path)
-        if not line.strip(_DELIMITERS + ' "\n'):
-            continue
-        delimiter = max(_DELIMITERS, key=line.count)
-        names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-        if is_header(names):
-            if passed:
-                first = RowOrigin(intake.file, passed[0].row)
-                intake.report.remark("ignored: text above the header", first, len(passed))
-            return _Header(names, delimiter, row)
-        passed.append(_Header(names, delimiter, row))
-    if not passed:
-        blank_start = f"there is no header in the first {MAX_TITLE_LINES} lines"
-        raise InputError(blank_start if line else "the file is empty", intake.path)
-    return passed[0]
+def _history_header(text: io.TextIOBase, sink: FileSink) -> DelimitedLine:
+    """Return the first line that names known columns, or else the first with anything on it."""
+
+    def ends_search(line: DelimitedLine) -> bool:
+        if len(line.text) == MAX_HEADER_LENGTH:
+            return True
+        if "\0" in line.text:
+            raise InputError("the file is not CSV, JSON or Parquet in UTF-8", sink.path)
+        return is_header(line.cells)
+
+    found, above = find_header(first_lines(text), ends_search)
+    titles = [line for line in above if line.text.strip(DELIMITERS + ' "\n')]
+    if found and len(found.text) < MAX_HEADER_LENGTH:
+        if titles:
+            first = sink.origin(titles[0].row)
+            sink.report.remark("ignored: text above the header", first, len(titles))
+        return found
+    if titles:
+        return titles[0]
+    if found:
+        raise InputError("the line is too long to be a CSV header", sink.path, found.row)
+    if len(above) > MAX_TITLE_LINES:
+        raise InputError(f"there is no header in the first {MAX_TITLE_LINES} lines", sink.path)
+    raise InputError("the file is empty", sink.path)
 
 
 def _chunks(
-    text: io.TextIOBase, header: _Header, names: dict[str, str], intake: Intake, broken: list[int]
+    text: io.TextIOBase, table: _CsvTable, sink: FileSink, broken: list[int]
 ) -> Iterator[pl.DataFrame]:
     """Adds the rows that have too many or too few cells to `broken`."""
-    row = header.row + 1
-    while block := _whole_rows(text, row, intake):
+    names = table.names
+    row = table.header.row + 1
+    while block := _whole_rows(text, row, sink):
         first_row, row = row, row + block.count("\n")
         if block.isspace():
             continue
-        cells, rejected = _parse(block, header, names, first_row, intake)
+        cells, rejected = _parse(block, table, first_row, sink)
         broken += rejected
         values = [pl.col(ours).str.strip_chars() for ours in names.values()]
         cells = cells.filter(pl.any_horizontal(value != "" for value in values))
@@ -92,7 +90,7 @@ def _chunks(
         yield cells.remove(is_header_again)
 
 
-def _whole_rows(text: io.TextIOBase, row: int, intake: Intake) -> str:
+def _whole_rows(text: io.TextIOBase, row: int, sink: FileSink) -> str:
     """About a chunk of text that ends where a row does, outside any quoted cell."""
     parts = [text.read(PIECE_CHARACTERS)]
     # Memory goes by the row as well, which matters when rows are very short.
@@ -111,10 +109,10 @@ def _whole_rows(text: io.TextIOBase, row: int, intake: Intake) -> str:
     block = "".join(parts)
     if quotes % 2:
         cause = "a quote is never closed: the file is truncated, or a cell has a stray quote"
-        raise InputError(cause, intake.path, row + int(_row_starts(block)[-1]))
+        raise InputError(cause, sink.path, row + int(_row_starts(block)[-1]))
     if not room:
         cause = f"the row is longer than the limit of {MAX_CSV_ROW // MIB} MiB"
-        raise InputError(cause, intake.path, row + block.count("\n", 0, -1))
+        raise InputError(cause, sink.path, row + block.count("\n", 0, -1))
     return block
 
 
@@ -126,22 +124,23 @@ def _row_starts(block: str) -> np.ndarray:
 
 
 def _parse(
-    block: str, header: _Header, names: dict[str, str], first_row: int, intake: Intake
+    block: str, table: _CsvTable, first_row: int, sink: FileSink
 ) -> tuple[pl.DataFrame, list[int]]:
-    positions = [str(position) for position in range(len(header.names))]
-    wanted = {str(header.names.index(name)): ours for name, ours in names.items()}
+    header, names = table.header, table.names
+    positions = [str(position) for position in range(len(header.cells))]
+    wanted = {str(header.cells.index(name)): ours for name, ours in names.items()}
     misshapen: list[tuple[int, int, bool]] = []
     wide: dict[int, str] = {}
 
     def set_aside(row: arrow_csv.InvalidRow) -> str:
         is_blank = not row.text.strip(header.delimiter + " \t\x1a")
         misshapen.append((row.number - 1, row.actual_columns, is_blank))
-        if header.has_spare_cell and row.actual_columns == len(positions) + 1 and not is_blank:
+        if table.has_spare_cell and row.actual_columns == len(positions) + 1 and not is_blank:
             wide[row.number - 1] = row.text
         return "skip"
 
     content = block.encode()
-    table = arrow_csv.read_csv(
+    parsed = arrow_csv.read_csv(
         pa.BufferReader(content),
         arrow_csv.ReadOptions(
             column_names=positions, use_threads=False, block_size=len(content) + 1
@@ -159,26 +158,28 @@ def _parse(
             strings_can_be_null=True,
         ),
     )
-    count = len(table) + len(misshapen)
+    count = len(parsed) + len(misshapen)
     lines = np.arange(count)
     if count < block.count("\n", 0, -1) + 1 and len(starts := _row_starts(block)) >= count:
         lines = starts[:count]
     rows = first_row + lines
     kept = np.delete(rows, [index for index, _, _ in misshapen])
-    cells = pl.DataFrame(table).rename(wanted).with_columns(row=pl.Series(kept, dtype=pl.Int64))
+    cells = pl.DataFrame(parsed).rename(wanted).with_columns(row=pl.Series(kept, dtype=pl.Int64))
     if spared := _with_spare_cell(wide, header.delimiter, cells):
         columns = {ours: [row[int(at)] for row in spared.values()] for at, ours in wanted.items()}
         more = pl.DataFrame(columns | {"row": rows[list(spared)].tolist()}, cells.schema)
         cells = pl.concat([cells, more]).sort("row")
-    broken = {i: width for i, width, is_blank in misshapen if not is_blank and i not in spared}
+    broken = {
+        index: width for index, width, is_blank in misshapen if not (is_blank or index in spared)
+    }
     for index, width in broken.items():
         cause = (
             "the row has fewer cells than the header, as in a truncated file"
             if width < len(positions)
             else "the row has more cells than the header"
         )
-        origin = RowOrigin(intake.file, int(rows[index]))
-        intake.report.reject(cause, origin, example=f"{width} against {len(positions)}")
+        origin = sink.origin(int(rows[index]))
+        sink.report.reject(cause, origin, example=f"{width} against {len(positions)}")
     return cells, [int(rows[index]) for index in broken]
 
 

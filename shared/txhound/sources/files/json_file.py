@@ -10,13 +10,14 @@ import msgspec
 import polars as pl
 
 from txhound.errors import InputError
-from txhound.sources.cells.chunk import Heading
-from txhound.sources.formats import explorer_replies, json_rpc, node_objects
-from txhound.sources.formats.layout import Layout
+from txhound.sources.files import explorer_replies
+from txhound.sources.files.sink import FileSink
+from txhound.sources.formats import json_rpc, node_objects
+from txhound.sources.formats.chunk import TableHeader
+from txhound.sources.formats.layout import TableLayout
 from txhound.sources.formats.registry import find_layout
-from txhound.sources.intake import Intake
 from txhound.sources.limits import MAX_DOCUMENT, MIB
-from txhound.sources.report import RowOrigin, quoted
+from txhound.sources.report import quoted
 
 CHUNK_BYTES = 8 * MIB
 
@@ -29,50 +30,50 @@ _ADDRESS = re.compile("0x[0-9a-fA-F]{40}")
 _TOO_LARGE = f"the JSON is larger than the limit of {MAX_DOCUMENT // MIB} MiB: write a row a line"
 
 
-def read_json(text: io.TextIOBase, intake: Intake) -> None:
-    objects = _Objects(intake)
+def read_json(text: io.TextIOBase, sink: FileSink) -> None:
+    objects = _ObjectRouter(sink)
     size = 0
-    for row, content in _texts(text, intake):
+    for row, content in _texts(text, sink):
         try:
             objects.add(content, row)
         except (msgspec.DecodeError, RecursionError) as error:
             cause, example = _explain(error)
-            intake.report.reject(cause, RowOrigin(intake.file, row), example=example)
+            sink.report.reject(cause, sink.origin(row), example=example)
         size += len(content)
-        if size >= CHUNK_BYTES or intake.report.must_stop:
+        if size >= CHUNK_BYTES or sink.report.must_stop:
             objects.flush()
             size = 0
     objects.flush()
 
 
-def _texts(text: io.TextIOBase, intake: Intake) -> Iterator[tuple[int, str | msgspec.Raw]]:
+def _texts(text: io.TextIOBase, sink: FileSink) -> Iterator[tuple[int, str | msgspec.Raw]]:
     """The text of each line, or of each item of a document, with its row."""
-    lines = _lines(text, intake)
+    lines = _lines(text, sink)
     head = list(itertools.islice(lines, 2))
     (first_row, first), (last_row, last) = head[0], head[-1]
     is_one_line = len(head) == 1
-    if not is_one_line and (_is_whole(first) or first[0] == last[0] == "{"):
+    if not is_one_line and (_is_complete_json(first) or first[0] == last[0] == "{"):
         yield from itertools.chain(head, lines)
         return
     rest = text.read(MAX_DOCUMENT)
     if len(first) + len(last) * (not is_one_line) + len(rest) > MAX_DOCUMENT:
-        raise InputError(_TOO_LARGE, intake.path)
+        raise InputError(_TOO_LARGE, sink.path)
     if not is_one_line:
         first += "\n" * (last_row - first_row - 1) + last
-    items = _items((first + rest).encode(), first_row, intake)
+    items = _items((first + rest).encode(), first_row, sink)
     # With a whole array on one line, an item's position says more than the line's number.
     yield from enumerate((item for _, item in items), first_row) if is_one_line else items
 
 
-def _lines(text: io.TextIOBase, intake: Intake) -> Iterator[tuple[int, str]]:
+def _lines(text: io.TextIOBase, sink: FileSink) -> Iterator[tuple[int, str]]:
     for row, line in enumerate(iter(lambda: text.readline(MAX_DOCUMENT), ""), 1):
         if len(line) == MAX_DOCUMENT:
-            raise InputError(_TOO_LARGE, intake.path, row)
+            raise InputError(_TOO_LARGE, sink.path, row)
         if not line.isspace():
             yield row, line
 
 
-def _is_whole(line: str) -> bool:
+def _is_complete_json(line: str) -> bool:
     try:
         _RAW.decode(line)
     except (msgspec.DecodeError, RecursionError):
@@ -80,19 +81,19 @@ def _is_whole(line: str) -> bool:
     return True
 
 
-def _items(document: bytes, row: int, intake: Intake) -> Iterator[tuple[int, msgspec.Raw]]:
+def _items(document: bytes, row: int, sink: FileSink) -> Iterator[tuple[int, msgspec.Raw]]:
     try:
         values = _RAW.decode_lines(document)
     except (msgspec.DecodeError, RecursionError) as error:
         byte = re.search(r"\(byte (\d+)\)", str(error))
         end = int(byte[1]) if byte else len(document.rstrip())
         line = None if isinstance(error, RecursionError) else row + document.count(b"\n", 0, end)
-        raise InputError(": ".join(filter(None, _explain(error))), intake.path, line) from error
+        raise InputError(": ".join(filter(None, _explain(error))), sink.path, line) from error
     groups = (_ITEMS.decode(v) if memoryview(v)[0] == ord("[") else [v] for v in values)
-    return _located(itertools.chain.from_iterable(groups), document, row)
+    return _with_rows(itertools.chain.from_iterable(groups), document, row)
 
 
-def _located(
+def _with_rows(
     items: Iterable[msgspec.Raw], document: bytes, row: int
 ) -> Iterator[tuple[int, msgspec.Raw]]:
     position = 0
@@ -110,7 +111,7 @@ def _result_lines(reply: str | msgspec.Raw) -> list[int]:
         return []
     document = bytes(reply)
     results = _ITEMS.decode(_FIELDS.decode(document)["result"])
-    return [line for line, _ in _located(results, document, 0)]
+    return [line for line, _ in _with_rows(results, document, 0)]
 
 
 def _explain(error: Exception) -> tuple[str, str]:
@@ -121,17 +122,17 @@ def _explain(error: Exception) -> tuple[str, str]:
     return "the JSON is not valid", str(error).removeprefix("JSON is malformed: ")
 
 
-class _Objects:
+class _ObjectRouter:
     """Sorts objects by what they are, and hands them over in chunks."""
 
-    def __init__(self, intake: Intake) -> None:
-        self._intake = intake
-        self._node = json_rpc.Decoder(intake.file, intake.report)
-        self._pages = explorer_replies.Pages(intake)
-        self._layouts: dict[tuple[str, ...], Layout | None] = {}
-        self._rows: dict[Layout, list[tuple[int, dict[str, Any]]]] = {}
+    def __init__(self, sink: FileSink) -> None:
+        self._sink = sink
+        self._node = json_rpc.Decoder(sink.file, sink.report)
+        self._pages = explorer_replies.ExplorerPages(sink)
+        self._layouts: dict[tuple[str, ...], TableLayout | None] = {}
+        self._rows: dict[TableLayout, list[tuple[int, dict[str, Any]]]] = {}
         # BigQuery leaves out a key whose value is null, so columns are those of all rows so far.
-        self._keys: dict[Layout, dict[str, None]] = {}
+        self._keys: dict[TableLayout, dict[str, None]] = {}
 
     def add(self, content: str | msgspec.Raw, row: int) -> None:
         value = _VALUE.decode(content)
@@ -143,21 +144,23 @@ class _Objects:
                     self._add_row(result, row + (lines[position] if lines else 0))
             elif node_objects.is_from_node(item):
                 self._node.add(item, row)
-                self._intake.has_rows = True
+                self._sink.has_rows = True
             else:
                 self._add_row(item, row)
 
     def flush(self) -> None:
         for layout, rows in self._rows.items():
-            names = layout.select(list(self._keys[layout]), self._intake.path)
+            names = layout.select(list(self._keys[layout]), self._sink.path)
             columns = {
                 ours: _column(item.get(name) for _, item in rows) for name, ours in names.items()
             }
             numbers = [row for row, _ in rows]
-            self._intake.add_rows(layout, pl.DataFrame({**columns, "row": numbers}), Heading(names))
+            self._sink.add_rows(
+                layout, pl.DataFrame({**columns, "row": numbers}), TableHeader(names)
+            )
         self._rows.clear()
-        self._node.flush(self._intake.fragments)
-        self._intake.report.stop_at_bad_row()
+        self._node.flush(self._sink.fragments)
+        self._sink.report.stop_at_bad_row()
 
     def _add_row(self, item: object, row: int) -> None:
         if isinstance(item, dict) and (layout := self._layout(tuple(item))):
@@ -169,13 +172,11 @@ class _Objects:
                 if is_address
                 else "the JSON is not a row of chain history, nor a node's reply"
             )
-            self._intake.report.reject(
-                cause, RowOrigin(self._intake.file, row), example=quoted(item)
-            )
+            self._sink.report.reject(cause, self._sink.origin(row), example=quoted(item))
 
-    def _layout(self, keys: tuple[str, ...]) -> Layout | None:
+    def _layout(self, keys: tuple[str, ...]) -> TableLayout | None:
         if keys not in self._layouts:
-            layout = self._layouts[keys] = find_layout(keys, self._intake.path)
+            layout = self._layouts[keys] = find_layout(keys, self._sink.path)
             if layout is not None:
                 self._keys.setdefault(layout, {}).update(dict.fromkeys(keys))
         return self._layouts[keys]

@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from txhound.errors import InputError, short_error
-from txhound.sources.cells.chunk import Heading
+from txhound.sources.files.sink import FileSink
+from txhound.sources.formats.chunk import TableHeader
 from txhound.sources.formats.registry import recognise
-from txhound.sources.intake import Intake
 from txhound.sources.limits import MAX_DOCUMENT, MIB
 
 MAGIC = b"PAR1"
@@ -20,49 +20,49 @@ CHUNK_ROWS = 65_536
 _SHORT_BYTES = ("input", "data")
 
 
-def read_parquet(stream: io.BufferedReader, intake: Intake) -> None:
+def read_parquet(stream: io.BufferedReader, sink: FileSink) -> None:
     try:
-        file = pq.ParquetFile(_seekable(stream, intake), pre_buffer=False, buffer_size=MIB)
-        layout = recognise(file.schema_arrow.names, intake.path)
-        names = layout.select(file.schema_arrow.names, intake.path)
+        file = pq.ParquetFile(_seekable(stream, sink), pre_buffer=False, buffer_size=MIB)
+        layout = recognise(file.schema_arrow.names, sink.path)
+        names = layout.select(file.schema_arrow.names, sink.path)
         row = 1
         for batch in file.iter_batches(CHUNK_ROWS, columns=list(names), use_threads=False):
             batch.validate(full=True)
-            columns = {ours: _plain(batch[name], ours, intake) for name, ours in names.items()}
+            columns = {ours: _plain(batch[name], ours, sink) for name, ours in names.items()}
             rows = pl.int_range(row, row + len(batch), eager=True)
-            intake.add_rows(layout, pl.DataFrame({**columns, "row": rows}), Heading(names))
-            intake.report.stop_at_bad_row()
+            sink.add_rows(layout, pl.DataFrame({**columns, "row": rows}), TableHeader(names))
+            sink.report.stop_at_bad_row()
             row += len(batch)
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         cause = f"the Parquet file is truncated or damaged ({short_error(error)})"
-        raise InputError(cause, intake.path) from error
+        raise InputError(cause, sink.path) from error
 
 
-def _seekable(stream: io.BufferedReader, intake: Intake) -> pa.NativeFile:
+def _seekable(stream: io.BufferedReader, sink: FileSink) -> pa.NativeFile:
     if stream.seekable():
-        return pa.OSFile(bytes(intake.path))
+        return pa.OSFile(bytes(sink.path))
     content = stream.read(MAX_DOCUMENT + 1)
     if len(content) > MAX_DOCUMENT:
         cause = f"Parquet in gzip or a pipe is limited to {MAX_DOCUMENT // MIB} MiB: unpack it"
-        raise InputError(cause, intake.path)
+        raise InputError(cause, sink.path)
     return pa.BufferReader(content)
 
 
-def _plain(column: pa.Array, name: str, intake: Intake) -> pl.Series:
+def _plain(column: pa.Array, name: str, sink: FileSink) -> pl.Series:
     """Integers and timestamps as they are; anything else as the text that a CSV would hold."""
     kind = column.type
     if pa.types.is_dictionary(kind):
-        return _plain(column.dictionary_decode(), name, intake)
+        return _plain(column.dictionary_decode(), name, sink)
     if pa.types.is_integer(kind):
         return pl.Series(column)
     if pa.types.is_timestamp(kind):
         return pl.Series(column.cast(pa.timestamp(kind.unit)))
     if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        items = _plain(column.values, name, intake).cast(pl.String).to_arrow()
+        items = _plain(column.values, name, sink).cast(pl.String).to_arrow()
         lists = pa.LargeListArray.from_arrays(column.offsets, items)
         return pl.Series(lists).list.join(",", ignore_nulls=True)
     if pa.types.is_nested(kind):
-        raise InputError(f"the column {name} is a nested structure, not a plain value", intake.path)
+        raise InputError(f"the column {name} is a nested structure, not a plain value", sink.path)
     if pa.types.is_floating(kind):
         return pl.Series(column.cast(pa.float64())).cast(pl.String)
     if kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or (

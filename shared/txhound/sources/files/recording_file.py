@@ -7,38 +7,38 @@ import msgspec
 from txhound.chain.networks import NETWORKS
 from txhound.errors import InputError
 from txhound.sources.files.json_file import CHUNK_BYTES
+from txhound.sources.files.sink import FileSink
 from txhound.sources.formats.json_rpc import Decoder
 from txhound.sources.formats.recording import FORMAT_VERSION, BlockReplies, Line
-from txhound.sources.intake import Intake
 from txhound.sources.limits import MAX_DOCUMENT, MIB
 from txhound.sources.report import RowOrigin
 
 
-class _Version(msgspec.Struct):
+class _RecordingVersion(msgspec.Struct):
     txhound_recording: int
 
 
-def read_recording(stream: BinaryIO, intake: Intake) -> None:
-    recording = _Recording(intake)
+def read_recording(stream: BinaryIO, sink: FileSink) -> None:
+    recording = _RecordingReader(sink)
     for row, text in enumerate(iter(lambda: stream.readline(MAX_DOCUMENT), b""), 1):
         if len(text) == MAX_DOCUMENT:
-            raise InputError(f"the line passes {MAX_DOCUMENT // MIB} MiB", intake.path, row)
+            raise InputError(f"the line passes {MAX_DOCUMENT // MIB} MiB", sink.path, row)
         if not text.isspace():
             recording.add(text, row)
     recording.release_through(None)
 
 
-class _Recording:
-    def __init__(self, intake: Intake) -> None:
-        self._intake, self._report = intake, intake.report
-        self._decoder = Decoder(intake.file, intake.report)
+class _RecordingReader:
+    def __init__(self, sink: FileSink) -> None:
+        self._sink, self._report = sink, sink.report
+        self._decoder = Decoder(sink.file, sink.report)
         self._held: dict[int, tuple[int, Line]] = {}
         self._unflushed_bytes = 0
 
     def add(self, text: bytes, row: int) -> None:
-        origin = RowOrigin(self._intake.file, row)
+        origin = self._sink.origin(row)
         try:
-            version = msgspec.json.decode(text, type=_Version).txhound_recording
+            version = msgspec.json.decode(text, type=_RecordingVersion).txhound_recording
             if version != FORMAT_VERSION:
                 cause = f"recording format {version} is not one that this txhound reads: upgrade it"
                 raise self._report.error(cause, origin)
@@ -49,11 +49,11 @@ class _Recording:
             else:
                 self._report.drop("the last line was cut off as it was being written", origin)
             return
-        self._intake.has_rows = True
-        self._intake.fragments.chain_ids.setdefault(NETWORKS[line.chain].chain_id, origin)
+        self._sink.has_rows = True
+        self._sink.fragments.chain_ids.setdefault(NETWORKS[line.chain].chain_id, origin)
         if line.number in self._held and self._held[line.number][1].hash != line.hash:
             for number in [number for number in self._held if number >= line.number]:
-                orphan = RowOrigin(self._intake.file, self._held.pop(number)[0])
+                orphan = self._sink.origin(self._held.pop(number)[0])
                 self._report.remark("left out: blocks that a reorg orphaned", orphan)
         self._held[line.number] = row, line
         self.release_through(line.settled)
@@ -64,12 +64,12 @@ class _Recording:
             try:
                 replies = msgspec.json.decode(line.replies, type=BlockReplies)
             except (msgspec.DecodeError, ValueError, RecursionError) as error:
-                self._reject(RowOrigin(self._intake.file, row), error)
+                self._reject(self._sink.origin(row), error)
                 continue
             self._decoder.add(list(replies.results()), row)
             self._unflushed_bytes += len(line.replies)
         if block is None or self._unflushed_bytes >= CHUNK_BYTES:
-            self._decoder.flush(self._intake.fragments)
+            self._decoder.flush(self._sink.fragments)
             self._unflushed_bytes = 0
             self._report.stop_at_bad_row()
 

@@ -2,12 +2,12 @@
 
 import polars as pl
 
-from txhound.sources.cells.chunk import Chunk
-from txhound.sources.formats.layout import Columns, Layout
+from txhound.sources.formats.chunk import RowChunk
+from txhound.sources.formats.layout import Columns, TableLayout
 from txhound.sources.fragments import REMOVED_LOG, FragmentKind
 from txhound.sources.limits import MAX_BLOCK_NUMBER, MAX_CALL_DEPTH, MAX_INDEX
 
-_PLACE = ("block_timestamp", "block_hash", "transaction_index", "transaction_hash")
+_POSITION = ("block_timestamp", "block_hash", "transaction_index", "transaction_hash")
 _TRANSFER = ("from_address", "to_address", "value")
 _RECEIPT = ("gas_used", "status", "contract_address", "effective_gas_price")
 _ALIASES = {
@@ -15,16 +15,16 @@ _ALIASES = {
     "transaction_hash": ("hash", "tx_hash"),
     **{name: (f"receipt_{name}",) for name in _RECEIPT},
 }
-CALLS_THAT_MOVE_NOTHING = ["delegatecall", "callcode", "staticcall"]
+VALUELESS_CALL_TYPES = ["delegatecall", "callcode", "staticcall"]
 
 
-def _block(chunk: Chunk) -> dict[str, pl.Series]:
+def _block(chunk: RowChunk) -> dict[str, pl.Series]:
     number = chunk.require("block_number", chunk.index("block_number", MAX_BLOCK_NUMBER))
     times = chunk.times("block_timestamp")
     return {"block_number": number, "block_hash": chunk.hash("block_hash"), **times}
 
 
-def _place(chunk: Chunk, block: dict[str, pl.Series]) -> dict[str, pl.Series]:
+def _position(chunk: RowChunk, block: dict[str, pl.Series]) -> dict[str, pl.Series]:
     return {
         "block_number": block["block_number"],
         "transaction_index": chunk.index("transaction_index", MAX_INDEX),
@@ -32,17 +32,17 @@ def _place(chunk: Chunk, block: dict[str, pl.Series]) -> dict[str, pl.Series]:
     }
 
 
-def distinct_blocks(chunk: Chunk, block: dict[str, pl.Series]) -> pl.DataFrame:
+def distinct_blocks(chunk: RowChunk, block: dict[str, pl.Series]) -> pl.DataFrame:
     return chunk.rows(block).drop_nulls("block_number").unique(list(block), keep="first")
 
 
 def required_addresses(
-    chunk: Chunk, *names: str, where: pl.Series | bool = True
+    chunk: RowChunk, *names: str, where: pl.Series | bool = True
 ) -> dict[str, pl.Series]:
     return {name: chunk.require(name, chunk.address(name), where) for name in names}
 
 
-def _outcome(chunk: Chunk) -> dict[str, pl.Series]:
+def _outcome(chunk: RowChunk) -> dict[str, pl.Series]:
     # Data sets made for machine learning fill their empty cells with zeros.
     chunk.clear("contract_address", chunk.text("contract_address").is_in(["0", "0.0"]))
     return {
@@ -53,14 +53,14 @@ def _outcome(chunk: Chunk) -> dict[str, pl.Series]:
     }
 
 
-def read_transactions(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
+def read_transactions(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
     block = _block(chunk)
     is_genesis = block["block_number"] == 0
     if is_genesis.any():
         for name in ("transaction_hash", "from_address"):
             chunk.clear(name, is_genesis & chunk.text(name).str.contains("(?i)^genesis"))
     columns = {
-        **_place(chunk, block),
+        **_position(chunk, block),
         **required_addresses(chunk, "from_address", where=~is_genesis),
         "to_address": chunk.address("to_address"),
         "value": chunk.require("value", chunk.amount("value")),
@@ -75,10 +75,10 @@ def read_transactions(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
     }
 
 
-def read_token_transfers(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
+def read_token_transfers(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
     block = _block(chunk)
     columns = {
-        **_place(chunk, block),
+        **_position(chunk, block),
         "log_index": chunk.index("log_index", MAX_INDEX),
         **required_addresses(chunk, "token_address", "from_address", "to_address"),
         "value": chunk.require("value", chunk.amount("value")),
@@ -89,10 +89,10 @@ def read_token_transfers(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
     }
 
 
-def read_logs(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
+def read_logs(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
     block = _block(chunk)
     columns = {
-        **_place(chunk, block),
+        **_position(chunk, block),
         "log_index": chunk.index("log_index", MAX_INDEX),
         **required_addresses(chunk, "address"),
         **chunk.topics("topics"),
@@ -105,7 +105,7 @@ def read_logs(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
     }
 
 
-def read_traces(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
+def read_traces(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
     block = _block(chunk)
     path = chunk.text("trace_address").str.replace_all(r"[\[\]{}\s]", "").fill_null("")
     is_path = path.str.contains("^([0-9]{1,9}(,[0-9]{1,9})*)?$")
@@ -115,9 +115,9 @@ def read_traces(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
     failed = chunk.text("error").is_not_null() | ~chunk.flag("status").fill_null(True)
     moves = (path != "") & ~failed & (value != pl.Series([bytes(32)])).fill_null(False)
     for name in ("call_type", "trace_type"):
-        moves &= ~chunk.text(name).str.to_lowercase().fill_null("").is_in(CALLS_THAT_MOVE_NOTHING)
+        moves &= ~chunk.text(name).str.to_lowercase().fill_null("").is_in(VALUELESS_CALL_TYPES)
     columns = {
-        **_place(chunk, block),
+        **_position(chunk, block),
         "trace_address": path,
         **required_addresses(chunk, "from_address", "to_address", where=moves),
         "value": value,
@@ -130,13 +130,13 @@ def read_traces(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
     }
 
 
-def _receipts(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
+def _receipts(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
     block = {
         "block_number": chunk.index("block_number", MAX_BLOCK_NUMBER),
         "block_hash": chunk.hash("block_hash"),
         **chunk.times("block_timestamp"),
     }
-    columns = {**_place(chunk, block), **_outcome(chunk)}
+    columns = {**_position(chunk, block), **_outcome(chunk)}
     chunk.require("transaction_hash", columns["transaction_hash"])
     return {
         FragmentKind.RECEIPTS: chunk.rows(columns),
@@ -144,11 +144,11 @@ def _receipts(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
     }
 
 
-def read_blocks(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
+def read_blocks(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
     return {FragmentKind.BLOCKS: distinct_blocks(chunk, _block(chunk))}
 
 
-def _descriptions(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
+def _descriptions(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
     chunk.remark(chunk.text("address").is_not_null(), "ignored: lists of contracts and tokens")
     return {}
 
@@ -162,40 +162,40 @@ def _is_token_transfers(columns: Columns) -> bool:
 
 
 LAYOUTS = (
-    Layout(
+    TableLayout(
         "traces",
         lambda columns: columns.any("trace_address", "trace_type", "call_type", "subtraces"),
         ("block_number", "trace_address", *_TRANSFER),
-        (*_PLACE, "trace_type", "call_type", "error", "status"),
+        (*_POSITION, "trace_type", "call_type", "error", "status"),
         read_traces,
         _ALIASES,
     ),
-    Layout(
+    TableLayout(
         "logs",
         lambda columns: columns.any("topics") or columns.all("address", "data"),
         ("block_number", "address", "topics", "data"),
-        (*_PLACE, "log_index", "removed"),
+        (*_POSITION, "log_index", "removed"),
         read_logs,
         _ALIASES,
         repeated_column="topics",
     ),
-    Layout(
+    TableLayout(
         "token transfers",
         _is_token_transfers,
         ("block_number", "token_address", *_TRANSFER),
-        (*_PLACE, "log_index"),
+        (*_POSITION, "log_index"),
         read_token_transfers,
         _ALIASES,
     ),
-    Layout(
+    TableLayout(
         "transactions",
         lambda columns: columns.any(*_TRANSFER) and columns.count("block_number", *_TRANSFER) > 1,
         ("block_number", *_TRANSFER),
-        (*_PLACE, *_RECEIPT, "nonce", "gas", "gas_price", "input"),
+        (*_POSITION, *_RECEIPT, "nonce", "gas", "gas_price", "input"),
         read_transactions,
         _ALIASES,
     ),
-    Layout(
+    TableLayout(
         "receipts",
         lambda columns: (
             columns.any("cumulative_gas_used")
@@ -206,7 +206,7 @@ LAYOUTS = (
         _receipts,
         _ALIASES,
     ),
-    Layout(
+    TableLayout(
         "blocks",
         lambda columns: columns.count("number", "timestamp", "parent_hash", "miner") > 1,
         ("block_number", "block_timestamp"),
@@ -214,7 +214,7 @@ LAYOUTS = (
         read_blocks,
         {"block_number": ("number",), "block_timestamp": ("timestamp",), "block_hash": ("hash",)},
     ),
-    Layout(
+    TableLayout(
         "contracts or tokens",
         lambda columns: columns.any("address") and columns.any("bytecode", "total_supply"),
         ("address",),

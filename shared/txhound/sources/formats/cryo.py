@@ -6,15 +6,15 @@ from itertools import pairwise
 import polars as pl
 
 from txhound.errors import InputError
-from txhound.sources.cells.chunk import Chunk
 from txhound.sources.formats import bigquery
-from txhound.sources.formats.layout import Columns, Layout
+from txhound.sources.formats.chunk import RowChunk
+from txhound.sources.formats.layout import Columns, TableLayout
 from txhound.sources.fragments import FragmentKind
 from txhound.sources.limits import MAX_INDEX, MAX_TOPICS
 
 _Fragments = dict[FragmentKind, pl.DataFrame]
 
-_PLACE = ("block_timestamp", "block_hash", "transaction_index", "transaction_hash", "chain_id")
+_POSITION = ("block_timestamp", "block_hash", "transaction_index", "transaction_hash", "chain_id")
 _TRANSFER = ("from_address", "to_address", "value")
 _TOPICS = tuple(f"topic{position}" for position in range(MAX_TOPICS))
 _BLOCK = ("block_number", "timestamp", "block_timestamp", "block_hash", "chain_id")
@@ -40,7 +40,7 @@ _ALIASES = {
 }
 
 
-def _logs(chunk: Chunk) -> _Fragments:
+def _logs(chunk: RowChunk) -> _Fragments:
     topics = {name: chunk.text(name).replace("0x", None) for name in _TOPICS}
     for name, following in pairwise(_TOPICS):
         chunk.require(name, topics[name], topics[following].is_not_null())
@@ -49,14 +49,14 @@ def _logs(chunk: Chunk) -> _Fragments:
     return bigquery.read_logs(chunk)
 
 
-def _traces(chunk: Chunk) -> _Fragments:
+def _traces(chunk: RowChunk) -> _Fragments:
     chunk.rewrite("trace_address", chunk.text("trace_address").str.replace_all("_", ","))
     chunk.rewrite("call_type", chunk.text("call_type").str.replace_all("_", ""))
     chunk.rewrite("to_address", chunk.text("to_address").fill_null(chunk.text("result_address")))
     return bigquery.read_traces(chunk)
 
 
-def _token_transfers(chunk: Chunk) -> _Fragments:
+def _token_transfers(chunk: RowChunk) -> _Fragments:
     if "approvals" in chunk.path.name.lower():
         cause = "by its name this is cryo's erc20_approvals, which has the columns of transfers"
         raise InputError(f"{cause} but is not read: export logs instead", chunk.path)
@@ -75,15 +75,15 @@ def _layout(
     matches: Callable[[Columns], bool],
     required: tuple[str, ...],
     optional: tuple[str, ...],
-    read: Callable[[Chunk], _Fragments],
-) -> Layout:
-    def convert(chunk: Chunk) -> _Fragments:
+    read: Callable[[RowChunk], _Fragments],
+) -> TableLayout:
+    def convert(chunk: RowChunk) -> _Fragments:
         chunk.name_chains(chunk.index("chain_id", MAX_INDEX))
         return read(chunk)
 
     required = ("block_number", *required)
-    optional = tuple(name for name in (*_PLACE, *optional) if name not in required)
-    return Layout(f"cryo's {title}", matches, required, optional, convert, _ALIASES)
+    optional = tuple(name for name in (*_POSITION, *optional) if name not in required)
+    return TableLayout(f"cryo's {title}", matches, required, optional, convert, _ALIASES)
 
 
 def _is_transactions(columns: Columns) -> bool:

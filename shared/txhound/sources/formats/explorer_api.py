@@ -2,45 +2,45 @@
 
 import polars as pl
 
-from txhound.sources.cells.chunk import Chunk
+from txhound.sources.formats.chunk import RowChunk
 from txhound.sources.formats.explorer_rows import ERC_1155, ExplorerDialect
-from txhound.sources.formats.layout import Columns, Layout
+from txhound.sources.formats.layout import Columns, TableLayout
 from txhound.sources.fragments import FragmentKind
 from txhound.sources.limits import MAX_INDEX
 
 _API = ExplorerDialect("blockNumber", "timeStamp", "hash", "from", "to", "contractAddress")
 _EVENT = ("blockNumber", "timeStamp", "from", "to")
-_PLACE = ("hash", "blockHash", "transactionIndex")
+_POSITION = ("hash", "blockHash", "transactionIndex")
 _GAS = ("nonce", "gas", "gasPrice", "gasUsed")
 _ALIASES = {"hash": ("transactionHash",)}
 
 
-def _zeros(chunk: Chunk, *names: str) -> None:
+def _fill_bare_0x(chunk: RowChunk, *names: str) -> None:
     for name in names:
         text = chunk.text(name)
         if (text == "0x").any():
             chunk.rewrite(name, text.replace("0x", "0"))
 
 
-def _place(chunk: Chunk, *indexes: str) -> dict[str, pl.Series]:
-    _zeros(chunk, "blockNumber", *indexes)
+def _position(chunk: RowChunk, *indexes: str) -> dict[str, pl.Series]:
+    _fill_bare_0x(chunk, "blockNumber", *indexes)
     chunk.clear("blockHash", chunk.text("blockHash") == "0x")
     ours = {"transactionIndex": "transaction_index", "logIndex": "log_index"}
     return {ours[name]: chunk.index(name, MAX_INDEX) for name in indexes}
 
 
-def _amount(chunk: Chunk, name: str) -> pl.Series:
-    _zeros(chunk, name)
+def _amount(chunk: RowChunk, name: str) -> pl.Series:
+    _fill_bare_0x(chunk, name)
     return chunk.require(name, chunk.amount(name))
 
 
-def _transactions(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
-    _zeros(chunk, *_GAS)
+def _transactions(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
+    _fill_bare_0x(chunk, *_GAS)
     chunk.clear("input", chunk.text("input") == "deprecated")
     return _API.transactions(
         chunk,
         _amount(chunk, "value"),
-        **_place(chunk, "transactionIndex"),
+        **_position(chunk, "transactionIndex"),
         nonce=chunk.quantity("nonce"),
         gas=chunk.quantity("gas"),
         gas_price=chunk.quantity("gasPrice"),
@@ -51,7 +51,7 @@ def _transactions(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
     )
 
 
-def _internal_transfers(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
+def _internal_transfers(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
     cause = "the row is a transaction among internal ones (save each action in its own table)"
     chunk.reject(chunk.text("nonce").is_not_null(), cause)
     failed = chunk.flag("isError").fill_null(False)
@@ -59,25 +59,25 @@ def _internal_transfers(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
     return _API.internal_transfers(chunk, _amount(chunk, "value"), failed, call_type)
 
 
-def _token_transfers(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
-    place = _place(chunk, "transactionIndex", "logIndex")
+def _token_transfers(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
+    place = _position(chunk, "transactionIndex", "logIndex")
     return _API.token_transfers(chunk, _API.token(chunk), _amount(chunk, "value"), False, **place)
 
 
-def _nft_transfers(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
+def _nft_transfers(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
     chunk.drop(chunk.text("tokenValue").is_not_null(), ERC_1155)
-    place = _place(chunk, "transactionIndex", "logIndex")
+    place = _position(chunk, "transactionIndex", "logIndex")
     return _API.token_transfers(chunk, _API.token(chunk), _amount(chunk, "tokenID"), True, **place)
 
 
-def _logs(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
+def _logs(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
     time = chunk.text("timeStamp")
     seconds = time.str.extract("^0x([0-9a-fA-F]{1,12})$").str.to_integer(base=16)
     chunk.rewrite("timeStamp", seconds.cast(pl.String).fill_null(time))
     # Blockscout fills the list of topics up to four with nulls.
     chunk.rewrite("topics", chunk.text("topics").str.replace("(,?None)+$", ""))
     columns = {
-        **_place(chunk, "transactionIndex", "logIndex"),
+        **_position(chunk, "transactionIndex", "logIndex"),
         "address": chunk.require("address", chunk.address("address")),
         **chunk.topics("topics"),
         "data": chunk.data("data").fill_null(b""),
@@ -103,23 +103,23 @@ def _is_logs(columns: Columns) -> bool:
 
 
 LAYOUTS = (
-    Layout(
+    TableLayout(
         "an explorer's NFT transfers",
         lambda columns: _has(columns, "tokenID"),
         (*_EVENT, "contractAddress", "tokenID"),
-        (*_PLACE, "logIndex", "tokenValue"),
+        (*_POSITION, "logIndex", "tokenValue"),
         _nft_transfers,
         _ALIASES,
     ),
-    Layout(
+    TableLayout(
         "an explorer's token transfers",
         lambda columns: _has(columns, "tokenDecimal", "tokenSymbol", "tokenName", "logIndex"),
         (*_EVENT, "contractAddress", "value"),
-        (*_PLACE, "logIndex"),
+        (*_POSITION, "logIndex"),
         _token_transfers,
         _ALIASES,
     ),
-    Layout(
+    TableLayout(
         "an explorer's internal transactions",
         _is_internal,
         (*_EVENT, "value"),
@@ -127,19 +127,19 @@ LAYOUTS = (
         _internal_transfers,
         _ALIASES,
     ),
-    Layout(
+    TableLayout(
         "an explorer's transactions",
         lambda columns: _has(columns, "isError", "txreceipt_status"),
         (*_EVENT, "value"),
-        (*_PLACE, *_GAS, "input", "contractAddress", "isError", "txreceipt_status"),
+        (*_POSITION, *_GAS, "input", "contractAddress", "isError", "txreceipt_status"),
         _transactions,
         _ALIASES,
     ),
-    Layout(
+    TableLayout(
         "an explorer's logs",
         _is_logs,
         ("blockNumber", "timeStamp", "address", "topics", "data"),
-        (*_PLACE, "logIndex"),
+        (*_POSITION, "logIndex"),
         _logs,
         _ALIASES,
     ),

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from txhound.sources.cells.chunk import Chunk
-from txhound.sources.formats.bigquery import CALLS_THAT_MOVE_NOTHING, distinct_blocks
+from txhound.sources.formats.bigquery import VALUELESS_CALL_TYPES, distinct_blocks
+from txhound.sources.formats.chunk import RowChunk
 from txhound.sources.fragments import FragmentKind
 from txhound.sources.limits import MAX_BLOCK_NUMBER
 
@@ -26,7 +26,7 @@ class ExplorerDialect:
     recipient: str
     contract: str
 
-    def transactions(self, chunk: Chunk, value: pl.Series, **details: pl.Series) -> _Fragments:
+    def transactions(self, chunk: RowChunk, value: pl.Series, **details: pl.Series) -> _Fragments:
         block = self.block_of(chunk)
         is_genesis = block["block_number"] == 0
         if is_genesis.any():
@@ -43,12 +43,12 @@ class ExplorerDialect:
         return self.fragments(chunk, FragmentKind.TRANSACTIONS, block, columns | details)
 
     def internal_transfers(
-        self, chunk: Chunk, value: pl.Series, failed: pl.Series, call_type: pl.Series
+        self, chunk: RowChunk, value: pl.Series, failed: pl.Series, call_type: pl.Series
     ) -> _Fragments:
         """These have no path in the call tree: an API's `traceId` looks like one, but is not."""
         block = self.block_of(chunk)
         moves = ~failed & (value != pl.Series([bytes(32)])).fill_null(False)
-        moves &= ~call_type.str.to_lowercase().fill_null("").is_in(CALLS_THAT_MOVE_NOTHING)
+        moves &= ~call_type.str.to_lowercase().fill_null("").is_in(VALUELESS_CALL_TYPES)
         chunk.clear(self.contract, chunk.text(self.recipient).is_not_null())
         created = self._address(chunk, self.contract)
         recipient = self._address(chunk, self.recipient).fill_null(created)
@@ -60,12 +60,12 @@ class ExplorerDialect:
         chunk.remark(~moves, "not internal transfers: calls that failed or moved no value")
         return self.fragments(chunk, FragmentKind.INTERNAL_TRANSFERS, block, columns, moves)
 
-    def token(self, chunk: Chunk) -> pl.Series:
+    def token(self, chunk: RowChunk) -> pl.Series:
         return self._required(chunk, self.contract)
 
     def token_transfers(
         self,
-        chunk: Chunk,
+        chunk: RowChunk,
         token: pl.Series,
         value: pl.Series,
         is_nft: bool,
@@ -82,7 +82,7 @@ class ExplorerDialect:
         }
         return self.fragments(chunk, FragmentKind.TOKEN_TRANSFERS, block, columns | details)
 
-    def block_of(self, chunk: Chunk) -> _Columns:
+    def block_of(self, chunk: RowChunk) -> _Columns:
         number = chunk.require(self.block, chunk.index(self.block, MAX_BLOCK_NUMBER))
         chunk.require(self.time, chunk.text(self.time))
         hashes = chunk.hash("blockHash")
@@ -90,7 +90,7 @@ class ExplorerDialect:
 
     def fragments(
         self,
-        chunk: Chunk,
+        chunk: RowChunk,
         kind: FragmentKind,
         block: _Columns,
         columns: _Columns,
@@ -102,10 +102,10 @@ class ExplorerDialect:
             FragmentKind.BLOCKS: distinct_blocks(chunk, block),
         }
 
-    def _required(self, chunk: Chunk, name: str, where: pl.Series | bool = True) -> pl.Series:
+    def _required(self, chunk: RowChunk, name: str, where: pl.Series | bool = True) -> pl.Series:
         return chunk.require(name, self._address(chunk, name), where)
 
-    def _address(self, chunk: Chunk, name: str) -> pl.Series:
+    def _address(self, chunk: RowChunk, name: str) -> pl.Series:
         cause = f"{name} is shortened, as on a web page (the explorer's CSV Export has it whole)"
         chunk.reject(chunk.text(name).str.contains(r"^0x.*(\.\.\.|…)"), cause, name)
         return chunk.address(name)

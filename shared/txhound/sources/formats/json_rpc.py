@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import msgspec
 import pyarrow as pa
 
-from txhound.sources.cells.hex_columns import BadObjectError, binaries, number, numbers
 from txhound.sources.formats import node_objects as node
-from txhound.sources.formats.bigquery import CALLS_THAT_MOVE_NOTHING
+from txhound.sources.formats.bigquery import VALUELESS_CALL_TYPES
+from txhound.sources.formats.node_objects import BadObjectError, hex_bytes, hex_number, hex_numbers
 from txhound.sources.fragments import REMOVED_LOG, SCHEMAS, FragmentKind, Fragments
 from txhound.sources.limits import (
     MAX_BLOCK_NUMBER,
@@ -35,24 +35,26 @@ class Decoder:
         self._file = file
         self._report = report
         self._row = 0
-        self._columns: dict[FragmentKind, list[list[Any]]] = {}
+        self._columns: dict[FragmentKind, dict[str, list[Any]]] = {}
         self._blocks: dict[tuple[object, ...], int] = {}
         self._chain_ids: dict[int, RowOrigin] = {}
 
     def add(self, value: object, row: int) -> None:
         """Takes a reply, a batch of replies, or the result inside one."""
         self._row = row
-        self._sort(value if isinstance(value, list) else [value], is_result=False)
+        self._dispatch(value if isinstance(value, list) else [value], is_result=False)
 
-    def absorb(self, other: "Decoder") -> None:
+    def extend(self, other: "Decoder") -> None:
         for kind, columns in other._columns.items():
             self._extend(kind, columns)
 
     def flush(self, fragments: Fragments) -> None:
         for kind, columns in self._columns.items():
-            # Columns follow the schema's order, and end before `rounded`.
-            named = zip(SCHEMAS[kind], columns, strict=False)
-            fragments.add(kind, pa.table({f.name: pa.array(cells, f.type) for f, cells in named}))
+            schema = SCHEMAS[kind]
+            arrays = {
+                name: pa.array(cells, schema.field(name).type) for name, cells in columns.items()
+            }
+            fragments.add(kind, pa.table(arrays))
         fragments.chain_ids = self._chain_ids | fragments.chain_ids
         self._columns.clear()
         self._blocks.clear()
@@ -61,34 +63,34 @@ class Decoder:
     def _origin(self) -> RowOrigin:
         return RowOrigin(self._file, self._row)
 
-    def _keep(self, kind: FragmentKind, *columns: Sequence[Any]) -> None:
-        count = len(columns[0])
-        self._extend(kind, [*columns, [self._file] * count, [self._row] * count])
+    def _keep(self, kind: FragmentKind, **columns: list[Any]) -> None:
+        """Add rows. Every call for a kind must give the same columns; the others are null."""
+        count = len(next(iter(columns.values())))
+        self._extend(kind, columns | {"file": [self._file] * count, "row": [self._row] * count})
 
-    def _extend(self, kind: FragmentKind, columns: Sequence[Sequence[Any]]) -> None:
-        if kind not in self._columns:
-            self._columns[kind] = [[] for _ in SCHEMAS[kind].names[:-1]]
-        for kept, cells in zip(self._columns[kind], columns, strict=False):
-            kept += cells
+    def _extend(self, kind: FragmentKind, columns: dict[str, list[Any]]) -> None:
+        kept = self._columns.setdefault(kind, {})
+        for name, cells in columns.items():
+            kept.setdefault(name, []).extend(cells)
 
-    def _all(self, items: list[Any], read: _Read) -> None:
+    def _read_all(self, items: list[Any], read: _Read) -> None:
         """Together, which is fast, or else one at a time to find the bad ones."""
         try:
             read(items)
         except BadObjectError as error:
             if len(items) > 1:
                 for item in items:
-                    self._all([item], read)
+                    self._read_all([item], read)
             else:
-                self._report.reject(error.args[0], self._origin, 1, *error.args[1:])
+                self._report.reject(error.cause, self._origin, example=error.example)
 
-    def _sort(self, values: list[Any], *, is_result: bool) -> None:
+    def _dispatch(self, values: list[Any], *, is_result: bool) -> None:
         for read, group in groupby(values, partial(self._reader_of, is_result)):
             if read in (self._receipts, self._logs, self._lone_transactions):
-                self._all(list(group), read)
+                self._read_all(list(group), read)
             else:
                 for value in group:
-                    self._all([value], read)
+                    self._read_all([value], read)
 
     def _reader_of(self, is_result: bool, value: object) -> _Read:
         if not isinstance(value, dict) or not node.is_from_node(value):
@@ -110,19 +112,25 @@ class Decoder:
         if "result" not in reply:
             raise BadObjectError("the JSON-RPC message has no result, so it may be a request")
         result = reply["result"]
-        self._sort(result if isinstance(result, list) else [result], is_result=True)
+        self._dispatch(result if isinstance(result, list) else [result], is_result=True)
 
-    def _places(self, objects: Sequence[node.Placed]) -> list[int]:
-        keys = [(each.block_number, each.block_hash, each.block_timestamp) for each in objects]
+    def _block_numbers(self, objects: Sequence[node.RpcBlockItem]) -> list[int]:
+        keys = [(item.block_number, item.block_hash, item.block_timestamp) for item in objects]
         known = {key: self._header(*key) for key in dict.fromkeys(keys)}
         return [known[key] for key in keys]
 
     def _header(self, height: str | int, block_hash: str | None, time: str | int | None) -> int:
         if (height, block_hash, time) not in self._blocks:
-            block_number = number("the block's number", height, MAX_BLOCK_NUMBER)
-            seconds = numbers("the block's timestamp", [time], MAX_TIMESTAMP)
-            hashes = binaries("the block's hash", [block_hash], 32)
-            self._keep(FragmentKind.BLOCKS, [block_number], hashes, seconds, seconds)
+            block_number = hex_number("the block's number", height, MAX_BLOCK_NUMBER)
+            seconds = hex_numbers("the block's timestamp", [time], MAX_TIMESTAMP)
+            hashes = hex_bytes("the block's hash", [block_hash], 32)
+            self._keep(
+                FragmentKind.BLOCKS,
+                block_number=[block_number],
+                block_hash=hashes,
+                month_first=seconds,
+                day_first=seconds,
+            )
             self._blocks[height, block_hash, time] = block_number
         return self._blocks[height, block_hash, time]
 
@@ -136,95 +144,112 @@ class Decoder:
         block_number = self._header(block.number, block.hash, block.timestamp)
 
         def read(listed: list[tuple[int, Any]]) -> None:
-            positions, sent = [pair[0] for pair in listed], [pair[1] for pair in listed]
+            sent = [transaction for _, transaction in listed]
+            positions = [position for position, _ in listed]
             self._transactions(sent, [block_number] * len(sent), positions)
 
-        self._all(list(enumerate(block.transactions)), read)
+        self._read_all(list(enumerate(block.transactions)), read)
 
     def _lone_transactions(self, values: list[Any]) -> None:
-        blocks = self._places(_convert(values, node.Placed, "transaction"))
+        blocks = self._block_numbers(_convert(values, node.RpcBlockItem, "transaction"))
         self._transactions(values, blocks, [None] * len(values))
 
     def _transactions(self, values: list[Any], blocks: list[int], positions: list[Any]) -> None:
         sent = _convert(values, node.RpcTransaction, "transaction")
-        indexes = numbers("transactionIndex", [t.transaction_index for t in sent], MAX_INDEX)
-        chain_ids = numbers("chainId", list({t.chain_id for t in sent}), _MAX_UINT256)
-        unknown = [None] * len(sent)
+        indexes = hex_numbers("transactionIndex", [tx.transaction_index for tx in sent], MAX_INDEX)
+        chain_ids = hex_numbers("chainId", list({tx.chain_id for tx in sent}), _MAX_UINT256)
         self._keep(
             FragmentKind.TRANSACTIONS,
-            blocks,
-            [p if index is None else index for index, p in zip(indexes, positions, strict=True)],
-            binaries("hash", [t.hash for t in sent], 32),
-            binaries("from", [t.sender for t in sent], 20),
-            binaries("to", [None if t.to in ("", "0x") else t.to for t in sent], 20),
-            [wei.to_bytes(32) for wei in numbers("value", [t.value for t in sent], _MAX_UINT256)],
-            numbers("nonce", [t.nonce for t in sent]),
-            numbers("gas", [t.gas for t in sent]),
-            _prices("gasPrice", [t.gas_price for t in sent]),
-            unknown,
-            binaries("input", [t.input[:10] if t.input else None for t in sent]),
-            unknown,
-            unknown,
+            block_number=blocks,
+            transaction_index=[
+                position if index is None else index
+                for index, position in zip(indexes, positions, strict=True)
+            ],
+            transaction_hash=hex_bytes("hash", [tx.hash for tx in sent], 32),
+            from_address=hex_bytes("from", [tx.sender for tx in sent], 20),
+            to_address=hex_bytes("to", [None if tx.to in ("", "0x") else tx.to for tx in sent], 20),
+            value=_amounts("value", [tx.value for tx in sent]),
+            nonce=hex_numbers("nonce", [tx.nonce for tx in sent]),
+            gas=hex_numbers("gas", [tx.gas for tx in sent]),
+            gas_price=_prices("gasPrice", [tx.gas_price for tx in sent]),
+            selector=hex_bytes("input", [tx.input[:10] if tx.input else None for tx in sent]),
         )
         for chain_id in filter(None, chain_ids):
             self._chain_ids.setdefault(chain_id, self._origin)
 
     def _receipts(self, values: list[Any]) -> None:
         receipts = _convert(values, node.RpcReceipt, "receipt")
-        statuses = numbers("status", [r.status for r in receipts], 1)
-        self._places(receipts)
+        statuses = hex_numbers("status", [r.status for r in receipts], 1)
+        self._block_numbers(receipts)
         self._keep(
             FragmentKind.RECEIPTS,
-            binaries("transactionHash", [r.transaction_hash for r in receipts], 32),
-            numbers("transactionIndex", [r.transaction_index for r in receipts], MAX_INDEX),
-            _prices("effectiveGasPrice", [r.effective_gas_price for r in receipts]),
-            numbers("gasUsed", [r.gas_used for r in receipts]),
-            [None if status is None else bool(status) for status in statuses],
-            binaries("contractAddress", [r.contract_address for r in receipts], 20),
+            transaction_hash=hex_bytes(
+                "transactionHash", [r.transaction_hash for r in receipts], 32
+            ),
+            transaction_index=hex_numbers(
+                "transactionIndex", [r.transaction_index for r in receipts], MAX_INDEX
+            ),
+            gas_price=_prices("effectiveGasPrice", [r.effective_gas_price for r in receipts]),
+            gas_used=hex_numbers("gasUsed", [r.gas_used for r in receipts]),
+            succeeded=[None if status is None else bool(status) for status in statuses],
+            contract_address=hex_bytes(
+                "contractAddress", [r.contract_address for r in receipts], 20
+            ),
         )
         if logs := [log for receipt in receipts for log in receipt.logs]:
-            self._all(logs, self._logs)
+            self._read_all(logs, self._logs)
 
     def _logs(self, values: list[Any]) -> None:
         logs = [log for log in _convert(values, node.RpcLog, "log") if not log.removed]
         if logs:
             # One more log with every topic, so that there is a column for each.
             topics = zip_longest(*(log.topics for log in logs), [None] * MAX_TOPICS)
-            words = [binaries("a topic", column[:-1], 32) for column in topics]
+            words = [hex_bytes("a topic", column[:-1], 32) for column in topics]
             self._keep(
                 FragmentKind.LOGS,
-                self._places(logs),
-                numbers("transactionIndex", [log.transaction_index for log in logs], MAX_INDEX),
-                binaries("transactionHash", [log.transaction_hash for log in logs], 32),
-                numbers("logIndex", [log.log_index for log in logs], MAX_INDEX),
-                binaries("address", [log.address for log in logs], 20),
-                *words,
-                binaries("data", [log.data for log in logs]),
+                block_number=self._block_numbers(logs),
+                transaction_index=hex_numbers(
+                    "transactionIndex", [log.transaction_index for log in logs], MAX_INDEX
+                ),
+                transaction_hash=hex_bytes(
+                    "transactionHash", [log.transaction_hash for log in logs], 32
+                ),
+                log_index=hex_numbers("logIndex", [log.log_index for log in logs], MAX_INDEX),
+                address=hex_bytes("address", [log.address for log in logs], 20),
+                **{f"topic{position}": column for position, column in enumerate(words)},
+                data=hex_bytes("data", [log.data for log in logs]),
             )
         if removed := len(values) - len(logs):
             self._report.drop(REMOVED_LOG, self._origin, removed)
 
     def _trace(self, values: list[Any]) -> None:
         (trace,) = _convert(values, node.RpcTrace, "trace")
-        action, blocks = trace.action, self._places([trace])
-        self._extend(FragmentKind.INTERNAL_TRANSFERS, [])
-        wei = number("value", action.value or action.balance or 0, _MAX_UINT256)
-        moves = trace.trace_address and wei and action.call_type not in CALLS_THAT_MOVE_NOTHING
-        if not (moves or trace.error):
+        action, blocks = trace.action, self._block_numbers([trace])
+        # Traces that carry no value are still a history, if an empty one.
+        self._extend(FragmentKind.INTERNAL_TRANSFERS, {})
+        wei = hex_number("value", action.value or action.balance or 0, _MAX_UINT256)
+        has_flow = trace.trace_address and wei and action.call_type not in VALUELESS_CALL_TYPES
+        if not (has_flow or trace.error):
             return
-        call = (
-            blocks,
-            numbers("transactionPosition", [trace.transaction_position], MAX_INDEX),
-            binaries("transactionHash", [trace.transaction_hash], 32),
-            [",".join(map(str, trace.trace_address))],
-        )
+        call = {
+            "block_number": blocks,
+            "transaction_index": hex_numbers(
+                "transactionPosition", [trace.transaction_position], MAX_INDEX
+            ),
+            "transaction_hash": hex_bytes("transactionHash", [trace.transaction_hash], 32),
+            "trace_address": [",".join(map(str, trace.trace_address))],
+        }
         if trace.error:
-            self._keep(FragmentKind.FAILED_CALLS, *call)
+            self._keep(FragmentKind.FAILED_CALLS, **call)
             return
         created = trace.result.address if trace.result else None
-        sender = binaries("from", [action.sender or action.address or ""], 20)
-        recipient = binaries("to", [action.to or action.refund_address or created or ""], 20)
-        self._keep(FragmentKind.INTERNAL_TRANSFERS, *call, sender, recipient, [wei.to_bytes(32)])
+        self._keep(
+            FragmentKind.INTERNAL_TRANSFERS,
+            **call,
+            from_address=hex_bytes("from", [action.sender or action.address or ""], 20),
+            to_address=hex_bytes("to", [action.to or action.refund_address or created or ""], 20),
+            value=[wei.to_bytes(32)],
+        )
 
 
 def _refuse(values: list[Any]) -> None:
@@ -243,7 +268,11 @@ def _convert(values: list[Any], struct: type[_Struct], what: str) -> list[_Struc
         raise BadObjectError(f"the {what} is not as a node writes it", str(error)) from error
 
 
+def _amounts(name: str, cells: list[Any]) -> list[bytes]:
+    return [wei.to_bytes(32) for wei in hex_numbers(name, cells, _MAX_UINT256)]
+
+
 def _prices(name: str, cells: list[Any]) -> list[int | None]:
     """Anyone may bid more than a record holds, and that must not make a block unreadable."""
-    prices = numbers(name, cells, _MAX_UINT256)
+    prices = hex_numbers(name, cells, _MAX_UINT256)
     return [MAX_UINT64 if price and price > MAX_UINT64 else price for price in prices]

@@ -8,12 +8,12 @@ from pathlib import Path
 import polars as pl
 
 from txhound.errors import InputError
-from txhound.sources.cells.chunk import Chunk
+from txhound.sources.formats.chunk import RowChunk
 from txhound.sources.fragments import FragmentKind
 from txhound.sources.report import quoted
 
 
-def squash(name: str) -> str:
+def normalise_name(name: str) -> str:
     """The form in which "Block Number", "blockNumber" and "block_number" are one name."""
     return re.sub(r"[\s_\-\"'\ufeff]", "", name).lower()
 
@@ -22,10 +22,10 @@ class Columns:
     """The column names of a table, however they are spelled."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        self._names = {squash(name) for name in names}
+        self._names = {normalise_name(name) for name in names}
 
     def count(self, *names: str) -> int:
-        return len(self._names.intersection(map(squash, names)))
+        return len(self._names.intersection(map(normalise_name, names)))
 
     def any(self, *names: str) -> bool:
         return self.count(*names) > 0
@@ -37,18 +37,18 @@ class Columns:
         return self.count(*names) == len(self._names)
 
     def any_starting(self, *prefixes: str) -> bool:
-        squashed = tuple(map(squash, prefixes))
+        squashed = tuple(map(normalise_name, prefixes))
         return any(name.startswith(squashed) for name in self._names)
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class TableLayout:
     title: str
     matches: Callable[[Columns], bool]
     """Should hold even when a required column is missing, so that the error can name it."""
     required: tuple[str, ...]
     optional: tuple[str, ...]
-    convert: Callable[[Chunk], dict[FragmentKind, pl.DataFrame]]
+    convert: Callable[[RowChunk], dict[FragmentKind, pl.DataFrame]]
     aliases: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     repeated_column: str | None = None
     """A column of lists, which a spreadsheet spreads over several rows."""
@@ -61,10 +61,10 @@ class Layout:
         """Maps the file's name of each column in use to the layout's name for it."""
         spellings: dict[str, list[str]] = {}
         for name in names:
-            spellings.setdefault(squash(name), []).append(name)
+            spellings.setdefault(normalise_name(name), []).append(name)
         selected = {}
         for ours in (*self.required, *self.optional):
-            candidates = map(squash, (ours, *self.aliases.get(ours, ())))
+            candidates = map(normalise_name, (ours, *self.aliases.get(ours, ())))
             found = next((spellings[name] for name in candidates if name in spellings), [])
             if len(found) > 1:
                 raise InputError(f"the column {quoted(found[0])} appears more than once", path)

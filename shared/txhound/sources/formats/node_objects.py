@@ -1,10 +1,22 @@
-"""The objects in a node's replies, and how to tell them apart."""
+"""The objects in a node's replies, and how to tell them apart.
 
+The hex strings of a node's JSON, a column at a time. None stays None.
+
+Each function first tries the spelling that nodes use, in a few passes that run in C. Only if that
+fails does it go cell by cell, to read another spelling or to name the bad one.
+"""
+
+import re
+from binascii import unhexlify
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, Any
 
 import msgspec
 
 from txhound.sources import limits
+from txhound.sources.limits import MAX_UINT64
+from txhound.sources.report import quoted
 
 
 class NodeObject(msgspec.Struct, rename="camel", kw_only=True, gc=False):
@@ -31,13 +43,13 @@ class RpcBlock(NodeObject, kw_only=True):
     hash: str | None = None
 
 
-class Placed(NodeObject, kw_only=True):
+class RpcBlockItem(NodeObject, kw_only=True):
     block_number: str | int
     block_hash: str | None = None
     block_timestamp: str | int | None = None
 
 
-class RpcLog(Placed, kw_only=True):
+class RpcLog(RpcBlockItem, kw_only=True):
     address: str
     topics: Annotated[list[str], msgspec.Meta(max_length=limits.MAX_TOPICS)]
     data: str
@@ -47,7 +59,7 @@ class RpcLog(Placed, kw_only=True):
     removed: bool | None = None
 
 
-class RpcReceipt(Placed, kw_only=True):
+class RpcReceipt(RpcBlockItem, kw_only=True):
     transaction_hash: str
     logs: list[Any]
     transaction_index: str | int | None = None
@@ -57,7 +69,7 @@ class RpcReceipt(Placed, kw_only=True):
     contract_address: str | None = None
 
 
-class _Action(NodeObject, kw_only=True):
+class _TraceAction(NodeObject, kw_only=True):
     sender: str | None = msgspec.field(name="from", default=None)
     to: str | None = None
     value: str | int | None = None
@@ -68,26 +80,26 @@ class _Action(NodeObject, kw_only=True):
     balance: str | int | None = None
 
 
-class _Created(NodeObject, kw_only=True):
+class _TraceResult(NodeObject, kw_only=True):
     address: str | None = None
 
 
-class RpcTrace(Placed, kw_only=True):
-    action: _Action
+class RpcTrace(RpcBlockItem, kw_only=True):
+    action: _TraceAction
     trace_address: Annotated[
         list[Annotated[int, msgspec.Meta(ge=0, lt=10**9)]],
         msgspec.Meta(max_length=limits.MAX_CALL_DEPTH),
     ]
     transaction_hash: str | None = None
     transaction_position: str | int | None = None
-    result: _Created | None = None
+    result: _TraceResult | None = None
     error: str | None = None
 
 
 def is_from_node(value: object) -> bool:
     if not isinstance(value, dict):
         return False
-    return is_envelope(value) or is_block(value) or is_receipt(value) or _is_placed(value)
+    return is_envelope(value) or is_block(value) or is_receipt(value) or _is_block_item(value)
 
 
 def is_envelope(value: dict[str, Any]) -> bool:
@@ -102,7 +114,64 @@ def is_receipt(value: dict[str, Any]) -> bool:
     return "logs" in value and ("transactionHash" in value or "cumulativeGasUsed" in value)
 
 
-def _is_placed(value: dict[str, Any]) -> bool:
+def _is_block_item(value: dict[str, Any]) -> bool:
     # An explorer's rows look much like a node's, but for their `timeStamp`.
     is_event = "topics" in value or "from" in value or "traceAddress" in value
     return is_event and "blockNumber" in value and "timeStamp" not in value
+
+
+_QUANTITY = re.compile(r"0[xX][0-9a-fA-F]*")
+_QUANTITIES = re.compile(r"0x[0-9a-fA-F]+(?:,0x[0-9a-fA-F]+)*+")
+
+
+class BadObjectError(Exception):
+    """An object in a node's reply cannot be read."""
+
+    def __init__(self, cause: str, example: str = "") -> None:
+        super().__init__(cause, example)
+        self.cause = cause
+        self.example = example
+
+
+def hex_numbers(name: str, cells: Sequence[Any], maximum: int = MAX_UINT64) -> list[Any]:
+    with suppress(TypeError, ValueError):
+        if _QUANTITIES.fullmatch(",".join(cells)):
+            values = [int(cell, 16) for cell in cells]
+            if max(values) <= maximum:
+                return values
+    return [None if cell is None else hex_number(name, cell, maximum) for cell in cells]
+
+
+def hex_number(name: str, cell: str | int, maximum: int) -> int:
+    # Client libraries save a node's objects with plain integers.
+    if isinstance(cell, int):
+        value = cell
+    else:
+        value = int("0" + cell[2:], 16) if _QUANTITY.fullmatch(cell) else -1
+    if not 0 <= value <= maximum:
+        bits = maximum.bit_length()
+        raise BadObjectError(f"{name} is not a hex quantity below 2^{bits}", quoted(cell))
+    return value
+
+
+def hex_bytes(name: str, cells: Sequence[str | None], size: int | None = None) -> list[Any]:
+    """Each of `size` bytes, if that is given."""
+    known: dict[str | None, bytes | None] = {None: None}
+    distinct = [cell for cell in dict.fromkeys(cells) if cell is not None]
+    try:
+        values = [unhexlify(cell[2:]) for cell in distinct if cell[:2] == "0x"]
+    except ValueError:
+        values = []
+    if len(values) != len(distinct) or (size and set(map(len, values)) - {size}):
+        values = [_hex_cell(name, cell, size) for cell in distinct]
+    known.update(zip(distinct, values, strict=True))
+    return list(map(known.__getitem__, cells))
+
+
+def _hex_cell(name: str, cell: str, size: int | None) -> bytes:
+    with suppress(ValueError):
+        value = bytes.fromhex(cell[2:])
+        if cell[:2] in ("0x", "0X") and size in (None, len(value)):
+            return value
+    digits = "pairs of" if size is None else 2 * size
+    raise BadObjectError(f"{name} is not 0x and {digits} hex digits", quoted(cell))

@@ -1,4 +1,7 @@
-"""The table layouts that txhound reads, recognised by their columns."""
+"""The table layouts that txhound reads, recognised by their columns.
+
+Files that users bring and txhound does not read, so that a refusal can say what they are.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,17 +12,15 @@ from txhound.sources.formats import (
     cryo,
     explorer_api,
     explorer_csv,
-    explorer_page,
-    unsupported,
     xblock,
 )
-from txhound.sources.formats.layout import Columns, Layout
+from txhound.sources.formats.explorer_csv import is_export
+from txhound.sources.formats.layout import Columns, TableLayout
 from txhound.sources.report import quoted
 
-LAYOUTS: tuple[Layout, ...] = (
+LAYOUTS: tuple[TableLayout, ...] = (
     *xblock.LAYOUTS,
     *explorer_csv.LAYOUTS,
-    *explorer_page.LAYOUTS,
     *explorer_api.LAYOUTS,
     *cryo.LAYOUTS,
 )
@@ -31,20 +32,20 @@ _NAMES_SHOWN = 8
 def is_header(names: Sequence[str]) -> bool:
     columns = Columns(names)
     layouts = (*LAYOUTS, *bigquery.LAYOUTS)
-    return bool(unsupported.describe(columns) or _first_match(layouts, columns))
+    return bool(_describe_unsupported(columns) or _first_match(layouts, columns))
 
 
-def find_layout(names: Sequence[str], path: Path) -> Layout | None:
+def find_layout(names: Sequence[str], path: Path) -> TableLayout | None:
     """Raises for a format that is known but not read, as it could pass for one that is."""
     columns = Columns(names)
     if layout := _first_match(LAYOUTS, columns):
         return layout
-    if what := unsupported.describe(columns):
+    if what := _describe_unsupported(columns):
         raise InputError(f"the file looks like {what}", path)
     return _first_match(bigquery.LAYOUTS, columns)
 
 
-def recognise(names: Sequence[str], path: Path) -> Layout:
+def recognise(names: Sequence[str], path: Path) -> TableLayout:
     layout = find_layout(names, path)
     if layout is None:
         shown = ", ".join(map(quoted, names[:_NAMES_SHOWN]))
@@ -56,5 +57,37 @@ def recognise(names: Sequence[str], path: Path) -> Layout:
     return layout
 
 
-def _first_match(layouts: Sequence[Layout], columns: Columns) -> Layout | None:
+def _first_match(layouts: Sequence[TableLayout], columns: Columns) -> TableLayout | None:
     return next((layout for layout in layouts if layout.matches(columns)), None)
+
+
+_CRYO_SETS = "transactions, logs, traces, erc20_transfers, erc721_transfers and blocks"
+
+
+def _describe_unsupported(columns: Columns) -> str | None:
+    if is_export(columns):
+        return (
+            "a block explorer's table without amounts, or without the contract of each amount's "
+            "token. Use the explorer's CSV Export rather than Download Page Data"
+        )
+    if columns.all("transfer_index", "from_address") and not columns.any("token_address"):
+        return (
+            "cryo's native_transfers, which cannot tell a transfer from a failed or delegated "
+            "call: export transactions and traces instead"
+        )
+    is_of_state = columns.any("erc20", "erc721") or columns.any_starting("balance_", "from_value")
+    if columns.any("n_data_bytes", "value_binary", "value_string", "value_f64") or (
+        is_of_state and columns.any("chain_id") and not columns.any("from_address")
+    ):
+        return f"an export by cryo that txhound does not read. It reads cryo's {_CRYO_SETS}"
+    if columns.all("request", "response"):
+        return (
+            "a recording of requests to a node, which txhound does not read. It reads the "
+            "replies alone: blocks with their receipts"
+        )
+    if columns.any("victim", "intended_addr") and not columns.any("from_address"):
+        return "a list of attacks and their victims, not chain history"
+    is_annotated = columns.any("label", "etherscan_tag", "comment", "name", "category")
+    if columns.any("address") and is_annotated and not columns.any("block_number", "decimals"):
+        return "a list of labelled addresses, not chain history"
+    return None

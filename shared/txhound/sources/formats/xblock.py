@@ -2,11 +2,11 @@
 
 import polars as pl
 
-from txhound.sources.cells.chunk import Chunk
-from txhound.sources.cells.decimals import COIN_DECIMALS, Decimals
-from txhound.sources.cells.numbers import FLOAT_DIGITS
+from txhound.sources.formats.cells import FLOAT_DIGITS
+from txhound.sources.formats.chunk import RowChunk
+from txhound.sources.formats.decimals import COIN_DECIMALS, DecimalColumn
 from txhound.sources.formats.explorer_rows import ExplorerDialect
-from txhound.sources.formats.layout import Layout
+from txhound.sources.formats.layout import TableLayout
 from txhound.sources.fragments import FragmentKind
 
 _XBLOCK = ExplorerDialect("BlockHeight", "TimeStamp", "TxHash", "From", "To", "ContractAddress")
@@ -15,8 +15,8 @@ _FLOATS = (
 )
 
 
-def _transactions(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
-    amounts = Decimals(chunk, "Value")
+def _transactions(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
+    amounts = DecimalColumn(chunk, "Value")
     value = chunk.require("Value", amounts.checked(amounts.scaled(COIN_DECIMALS)))
     chunk.mark_inexact(True)
     chunk.remark((amounts.significant_digits > FLOAT_DIGITS).fill_null(False), _FLOATS)
@@ -25,7 +25,7 @@ def _transactions(chunk: Chunk) -> dict[FragmentKind, pl.DataFrame]:
 
 
 LAYOUTS = (
-    Layout(
+    TableLayout(
         "XBlock's transactions",
         lambda columns: columns.all("TxHash", "BlockHeight"),
         ("TxHash", "BlockHeight", "TimeStamp", "From", "To", "Value"),

@@ -1,9 +1,12 @@
-"""Puts fragments together into a batch of records.
+"""Merges fragments into chain records, by one list of steps for memory and for disk.
 
-`spilling.assembly` takes the same steps in the same order, so a new step belongs in both.
+Each step goes through every range of blocks before the next step starts. So the notes come in the
+same order, and the same error comes first, however many ranges there are.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import TypeVar
 
 import polars as pl
 import pyarrow as pa
@@ -12,111 +15,251 @@ import pyarrow.compute as pc
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 from txhound.chain.transfer_logs import decode_transfers
+from txhound.errors import InputError
 from txhound.sources.fragments import (
     RECEIPT_COLUMNS,
     RECORD_SCHEMAS,
     SCHEMAS,
     FragmentKind,
-    Fragments,
     conform,
     first_origin,
 )
-from txhound.sources.merging.block_times import BlockTimes, agreed_times, dated_blocks
-from txhound.sources.merging.day_order import find_day_first_files
+from txhound.sources.merging.block_ranges import BlockRanges, Partitions
+from txhound.sources.merging.block_times import (
+    TIMES,
+    agreed_times,
+    drop_undated,
+    find_day_first_files,
+    warn_of_backward_times,
+    with_times,
+)
 from txhound.sources.merging.duplicates import best_known, merge_duplicates
-from txhound.sources.merging.reverted_calls import drop_reverted
 from txhound.sources.report import ReadReport
 
-_CHAIN_ORDER = ("block_number", "transaction_index", "log_index", "transaction_hash", "call_order")
+_HASH = "transaction_hash"
+_POSITION = ["block_number", "transaction_index", _HASH]
+_TRANSACTION_KEYS = ([_HASH], ["block_number", "transaction_index"])
+_CHAIN_ORDER = ("block_number", "transaction_index", "log_index", _HASH, "call_order")
+_OUTCOMES = pa.schema(
+    RECORD_SCHEMAS[FragmentKind.TRANSACTIONS].field(name) for name in (*_POSITION, "succeeded")
+)
+
+_Result = TypeVar("_Result")
 
 
-def assemble(fragments: Fragments, chain: Chain | None, report: ReadReport) -> ChainBatch:
-    """Empties `fragments`. Raises InputError where they contradict each other."""
-    times = _block_times(fragments.take(FragmentKind.BLOCKS), chain, report)
-    tables = {kind: times.drop_undated(fragments.take(kind), report) for kind in RECORD_SCHEMAS}
-    report.stop_at_bad_row()
-    receipts = fragments.take(FragmentKind.RECEIPTS)
+def assemble(
+    ranges: BlockRanges, chain: Chain | None, report: ReadReport
+) -> list[Callable[[], ChainBatch]]:
+    """Merge the fragments, and return for each range a function that loads its records.
 
-    def merged(kind: FragmentKind) -> pa.Table:
-        return with_indexes(merge_duplicates(tables.pop(kind), kind, report), indexed)
-
-    indexed: list[pa.Table] = []
-    transactions = with_receipts(merged(FragmentKind.TRANSACTIONS), receipts)
-    remark_on_lone_receipts(receipts, transactions, report)
-    transactions = as_records(transactions, FragmentKind.TRANSACTIONS, times)
-    indexed += [transactions, receipts]
-
-    calls = merged(FragmentKind.INTERNAL_TRANSFERS)
-    calls = drop_reverted(calls, fragments.take(FragmentKind.FAILED_CALLS), indexed, report)
-    logs = as_records(merged(FragmentKind.LOGS), FragmentKind.LOGS, times)
-    tables[FragmentKind.TOKEN_TRANSFERS] = with_logged_transfers(
-        tables[FragmentKind.TOKEN_TRANSFERS], logs
-    )
-    return ChainBatch(
-        transactions,
-        as_records(calls, FragmentKind.INTERNAL_TRANSFERS, times),
-        logs,
-        as_records(merged(FragmentKind.TOKEN_TRANSFERS), FragmentKind.TOKEN_TRANSFERS, times),
-    )
+    Raises InputError where the fragments contradict each other.
+    """
+    merge = _MergeSteps(ranges, report)
+    merge.date_blocks(chain)
+    merge.drop_undated_rows()
+    merge.merge_transactions()
+    merge.merge_internal_transfers()
+    merge.merge_other_tables()
+    return [partial(_load, merge.records, number) for number in ranges.numbers]
 
 
-def with_receipts(transactions: pa.Table, receipts: pa.Table) -> pa.Table:
-    return _complete(transactions, receipts, RECEIPT_COLUMNS)
+class _MergeSteps:
+    """The steps of one merge, and the tables that one step leaves for the next."""
+
+    def __init__(self, ranges: BlockRanges, report: ReadReport) -> None:
+        self._ranges = ranges
+        self._report = report
+        self._unmerged: dict[FragmentKind, Partitions] = {}
+        self._times = ranges.new_partitions(TIMES)
+        self._outcomes = ranges.new_partitions(_OUTCOMES)
+        self.records = {
+            kind: ranges.new_partitions(schema) for kind, schema in RECORD_SCHEMAS.items()
+        }
+
+    def date_blocks(self, chain: Chain | None) -> None:
+        """Give each block the one time that the files agree on."""
+        blocks = self._ranges.take(FragmentKind.BLOCKS)
+        day_first_files = find_day_first_files(blocks.values, chain, self._report)
+        agree = partial(agreed_times, day_first_files=day_first_files, report=self._report)
+        parts = map(blocks.pop, self._ranges.numbers)
+        agreed = _check_each(agree, parts, "block_number", self._report)
+        for number, times in enumerate(warn_of_backward_times(agreed, self._report)):
+            self._times[number] = times
+
+    def drop_undated_rows(self) -> None:
+        """Reject the rows whose block has no time, and index the hashes of the others."""
+        for kind in RECORD_SCHEMAS:
+            unmerged = self._unmerged[kind] = self._ranges.take(kind)
+            for number in self._ranges.numbers:
+                if len(table := unmerged[number]):
+                    dated = drop_undated(table, self._times[number], self._report)
+                    if len(dated) < len(table):
+                        unmerged[number] = dated
+                    self._ranges.index_hashes(kind, dated)
+        self._report.stop_at_bad_row()
+
+    def merge_transactions(self) -> None:
+        """Merge the transactions, and fill their gaps from the receipts."""
+        kind = FragmentKind.TRANSACTIONS
+        self._receipts = self._ranges.take_receipts()
+        self._refuse_several_blocks(kind)
+        for number, table in self._without_duplicates(kind):
+            table = _fill_by_hash(table, self._receipts[number], RECEIPT_COLUMNS)
+            self._outcomes[number] = self._keep(kind, number, table).select(_OUTCOMES.names)
+        for receipts, transactions in self._ranges.pair_receipts(self._receipts, self._outcomes):
+            _remark_on_lone_receipts(receipts, transactions, self._report)
+        self._ranges.share_by_hash(self._outcomes, self._unmerged)
+
+    def merge_internal_transfers(self) -> None:
+        """Merge the internal transfers, then drop those that a failure reverted."""
+        kind = FragmentKind.INTERNAL_TRANSFERS
+        failed_calls = self._ranges.take(FragmentKind.FAILED_CALLS)
+        self._ranges.share_by_hash(failed_calls, [kind])
+        self._refuse_several_blocks(kind)
+        merged = self._ranges.new_partitions(SCHEMAS[kind])
+        numbers = []
+        for number, calls in self._without_duplicates(kind):
+            merged[number] = calls
+            numbers.append(number)
+        for number in numbers:
+            outcomes = self._outcomes_in(number)
+            calls = _with_indexes(merged.pop(number), outcomes)
+            calls = _drop_reverted(calls, failed_calls[number], outcomes, self._report)
+            self._keep(kind, number, calls)
+
+    def merge_other_tables(self) -> None:
+        """Merge the logs, then the token transfers with those that the logs hold."""
+        for kind in list(self._unmerged):
+            for number, table in self._without_duplicates(kind):
+                self._keep(kind, number, _with_indexes(table, self._outcomes_in(number)))
+
+    def _refuse_several_blocks(self, kind: FragmentKind) -> None:
+        """Raise for an event that is in two ranges, which neither range can see alone."""
+        discarded = ReadReport()
+        discarded.files = self._report.files
+        merge = partial(merge_duplicates, kind=kind, report=discarded)
+        for _ in _check_each(merge, self._ranges.in_several_blocks(kind), _HASH, discarded):
+            pass
+
+    def _without_duplicates(self, kind: FragmentKind) -> Iterator[tuple[int, pa.Table]]:
+        """Yield the number and the merged rows of each range that has any, then note the total."""
+        unmerged = self._unmerged.pop(kind)
+
+        def take(number: int) -> pa.Table:
+            if kind is not FragmentKind.TOKEN_TRANSFERS:
+                return unmerged.pop(number)
+            logs = self.records[FragmentKind.LOGS][number]
+            return _with_logged_transfers(unmerged.pop(number), logs)
+
+        def merge(table: pa.Table) -> tuple[int, pa.Table]:
+            return len(table), merge_duplicates(table, kind, self._report)
+
+        rows = repeats = 0
+        results = _check_each(merge, map(take, self._ranges.numbers), _HASH, self._report)
+        for number, (count, table) in enumerate(results):
+            rows += count
+            repeats += count - len(table)
+            if count:
+                yield number, table
+        if repeats:
+            name = kind.name.lower().replace("_", " ")
+            self._report.note(f"{name}: merged {repeats:,} of {rows:,} rows, which were repeats")
+
+    def _outcomes_in(self, number: int) -> list[pa.Table]:
+        return [self._outcomes[number], self._receipts[number]]
+
+    def _keep(self, kind: FragmentKind, number: int, table: pa.Table) -> pa.Table:
+        records = self.records[kind][number] = _as_records(table, kind, self._times[number])
+        return records
 
 
-def with_indexes(table: pa.Table, sources: Sequence[pa.Table]) -> pa.Table:
-    for source in sources:
-        table = _complete(table, source, ["transaction_index"])
+def _load(records: dict[FragmentKind, Partitions], number: int) -> ChainBatch:
+    return ChainBatch(**{kind.name.lower(): tables[number] for kind, tables in records.items()})
+
+
+def _check_each(
+    check: Callable[[pa.Table], _Result], parts: Iterable[pa.Table], key: str, report: ReadReport
+) -> Iterator[_Result]:
+    """Yield `check` of each part, and raise the error that checking all at once would raise.
+
+    Rows that contradict each other must share `key` and be in one part. Those of the leading error
+    are checked again with each later part, so that `check` alone decides which error leads.
+    """
+    leading: InputError | None = None
+    conflicting = None
+    for rows in parts:
+        if conflicting is not None:
+            rows = pa.concat_tables([conflicting, rows])
+        try:
+            result = check(rows)
+        except InputError as error:
+            leading, conflicting = error, _conflicting_rows(error, rows, key, report)
+        del rows  # Frees their memory while the caller works on the result.
+        if leading is None:
+            yield result
+    if leading is not None:
+        raise leading
+
+
+def _conflicting_rows(error: InputError, rows: pa.Table, key: str, report: ReadReport) -> pa.Table:
+    files = [file for file, path in enumerate(report.files) if path == error.path]
+    blamed = rows.filter(pc.field("file").isin(files) & (pc.field("row") == error.row))
+    return rows.filter(pc.is_in(rows[key], blamed[key], skip_nulls=True))
+
+
+def _with_indexes(table: pa.Table, outcomes: Sequence[pa.Table]) -> pa.Table:
+    for source in outcomes:
+        table = _fill_by_hash(table, source, ["transaction_index"])
     return table
 
 
-def with_logged_transfers(tokens: pa.Table, logs: pa.Table) -> pa.Table:
-    """The logs are already merged, so their transfers stand as one more file."""
+def _with_logged_transfers(tokens: pa.Table, logs: pa.Table) -> pa.Table:
+    """Add the transfers that the logs hold. The logs are merged, so they count as one more file."""
     if not len(logs):
         return tokens
+    # A column of token transfers that is not decoded is copied from the logs, which may lack it.
+    for field in RECORD_SCHEMAS[FragmentKind.TOKEN_TRANSFERS]:
+        if field.nullable and field.name not in logs.column_names:
+            logs = logs.append_column(field, pa.nulls(len(logs), field.type))
     transfers = decode_transfers(logs)
     for name in ("file", "row"):
         transfers = transfers.append_column(name, pa.repeat(-1, len(transfers)))
     return pa.concat_tables([tokens, conform(transfers, SCHEMAS[FragmentKind.TOKEN_TRANSFERS])])
 
 
-def as_records(table: pa.Table, kind: FragmentKind, times: BlockTimes) -> pa.Table:
+def _as_records(table: pa.Table, kind: FragmentKind, times: pa.Table) -> pa.Table:
     if not len(table):
         return RECORD_SCHEMAS[kind].empty_table()
     if kind is FragmentKind.TOKEN_TRANSFERS:
         is_nft = table["is_nft"].fill_null(False)
         table = table.drop_columns("is_nft").append_column("is_nft", is_nft)
-    return _in_chain_order(times.stamp(table), RECORD_SCHEMAS[kind])
+    return _in_chain_order(with_times(table, times), RECORD_SCHEMAS[kind])
 
 
-def _block_times(blocks: pa.Table, chain: Chain | None, report: ReadReport) -> BlockTimes:
-    day_first_files = find_day_first_files([blocks], chain, report)
-    (times,) = dated_blocks([agreed_times(blocks, day_first_files, report)], report)
-    return BlockTimes(times)
-
-
-def _complete(table: pa.Table, source: pa.Table, columns: Sequence[str]) -> pa.Table:
-    """Fills the nulls of `columns` from the rows of `source` with the same transaction hash."""
+def _fill_by_hash(table: pa.Table, source: pa.Table, columns: Sequence[str]) -> pa.Table:
+    """Fill the nulls of `columns` from the rows of `source` with the same transaction hash."""
     columns = [name for name in columns if table[name].null_count]
     if not columns or not len(source):
         return table
-    hashes = table["transaction_hash"]
-    is_wanted = pc.is_in(source["transaction_hash"], hashes, skip_nulls=True)
-    found = source.select(["transaction_hash", *columns]).filter(is_wanted)
-    if pc.count_distinct(found["transaction_hash"]).as_py() < len(found):
-        known = pl.DataFrame(found).with_columns(rounded=False).group_by("transaction_hash")
+    hashes = table[_HASH]
+    is_wanted = pc.is_in(source[_HASH], hashes, skip_nulls=True)
+    found = source.select([_HASH, *columns]).filter(is_wanted)
+    if pc.count_distinct(found[_HASH]).as_py() < len(found):
+        known = pl.DataFrame(found).with_columns(rounded=False).group_by(_HASH)
         found = conform(known.agg(map(best_known, columns)).to_arrow(), found.schema)
-    positions = pc.index_in(hashes, found["transaction_hash"])
+    positions = pc.index_in(hashes, found[_HASH])
     for name in columns:
         filled = pc.coalesce(table[name], found[name].take(positions))
         table = table.set_column(table.schema.get_field_index(name), name, filled)
     return table
 
 
-def remark_on_lone_receipts(receipts: pa.Table, transactions: pa.Table, report: ReadReport) -> None:
+def _remark_on_lone_receipts(
+    receipts: pa.Table, transactions: pa.Table, report: ReadReport
+) -> None:
     if not len(receipts):
         return
-    is_paired = pc.is_in(receipts["transaction_hash"], transactions["transaction_hash"])
+    is_paired = pc.is_in(receipts[_HASH], transactions[_HASH])
     lone = pl.DataFrame(receipts.select(["file", "row"]).filter(pc.invert(is_paired)))
     if len(lone):
         text = "receipts whose transactions are not in the input add only their logs"
@@ -134,3 +277,37 @@ def _in_chain_order(table: pa.Table, schema: pa.Schema) -> pa.Table:
     order = pc.sort_indices(pa.table(columns), [(name, "ascending") for name in keys])
     ordered = [columns[name].take(order).combine_chunks() for name in schema.names]
     return pa.table(ordered, schema=schema)
+
+
+def _drop_reverted(
+    transfers: pa.Table, failed_calls: pa.Table, outcomes: list[pa.Table], report: ReadReport
+) -> pa.Table:
+    """Drop the calls that succeeded, but inside a call or a transaction that failed.
+
+    `outcomes` are the transactions and the receipts.
+    """
+    failed = [pl.DataFrame(table.filter(pc.invert(table["succeeded"]))) for table in outcomes]
+    top_level = [rows.with_columns(trace_address=pl.lit("")) for rows in failed]
+    failures = pl.concat([pl.DataFrame(failed_calls), *top_level], how="diagonal")
+    failures = failures.select(*_POSITION, "trace_address")
+    path = pl.col("trace_address")
+    depth = pl.when(path == "").then(0).otherwise(path.str.count_matches(",") + 1)
+    calls = pl.DataFrame(transfers.select([*_POSITION, "trace_address", "file", "row"]))
+    calls = calls.with_row_index("position")
+
+    is_reverted = pl.repeat(False, len(calls), eager=True)
+    for keys in _TRANSACTION_KEYS:
+        at_risk = calls.join(failures, keys, "semi")
+        for (level,), ancestors in failures.group_by(depth):
+            above = at_risk.with_columns(path.str.split(",").list.head(level).list.join(","))
+            reverted = above.join(ancestors, [*keys, "trace_address"], "semi")
+            is_reverted.scatter(reverted["position"], True)
+    # An explorer's calls have no path. A failure with no index is from its CSV export, whose
+    # Error(1) can mean that the transaction stood: there each call's own status decides.
+    proven = failures.filter(path == "", pl.col("transaction_index").is_not_null())
+    undone = calls.filter(path.is_null()).join(proven, _HASH, "semi")
+    is_reverted.scatter(undone["position"], True)
+    if len(reverted := calls.filter(is_reverted)):
+        text = "not internal transfers: traces undone by a failure above them"
+        report.remark(text, first_origin(reverted), len(reverted))
+    return transfers.filter((~is_reverted).to_arrow())

@@ -1,7 +1,15 @@
-"""Makes one row of an event that several rows describe, keeping what each of them knows."""
+"""Makes one row of an event that several rows describe, keeping what each of them knows.
 
+An explorer's export has no index to join by, and amounts that are rounded or of unknown scale.
+
+Such a row is the same event as an exact one with its transaction and parties, and an amount that
+it could have been written from.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 from operator import and_
 
 import polars as pl
@@ -9,32 +17,31 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from txhound.sources.fragments import BOOKKEEPING, FragmentKind, conform, first_origin, origin_of
-from txhound.sources.merging.inexact_amounts import without_twins
 from txhound.sources.report import ReadReport
 
 
 @dataclass(frozen=True)
-class _Event:
+class _EventKeys:
     identity: tuple[str, ...]
     """Rows that have all of these, and agree on them, are one event wherever they stand."""
     content: tuple[str, ...]
     """What every source states. The other columns are details, which some sources lack."""
-    is_of_explorer: pl.Expr = field(default_factory=lambda: pl.lit(False))
+    is_from_explorer: pl.Expr = field(default_factory=lambda: pl.lit(False))
     """Tells an explorer's rows from BigQuery's, among those with no identity."""
 
 
 _TRANSFER = ("block_number", "from_address", "to_address", "value")
-_EVENTS = {
-    FragmentKind.TRANSACTIONS: _Event(("transaction_hash",), _TRANSFER),
-    FragmentKind.INTERNAL_TRANSFERS: _Event(
+_EVENT_KEYS = {
+    FragmentKind.TRANSACTIONS: _EventKeys(("transaction_hash",), _TRANSFER),
+    FragmentKind.INTERNAL_TRANSFERS: _EventKeys(
         ("transaction_hash", "trace_address"), _TRANSFER, pl.col("trace_address").is_null()
     ),
-    FragmentKind.TOKEN_TRANSFERS: _Event(
+    FragmentKind.TOKEN_TRANSFERS: _EventKeys(
         ("transaction_hash", "log_index"),
         (*_TRANSFER, "token_address"),
         pl.col("is_nft").eq_missing(False),
     ),
-    FragmentKind.LOGS: _Event(
+    FragmentKind.LOGS: _EventKeys(
         ("transaction_hash", "log_index"),
         ("block_number", "address", "topic0", "topic1", "topic2", "topic3", "data"),
     ),
@@ -42,24 +49,24 @@ _EVENTS = {
 
 
 def merge_duplicates(table: pa.Table, kind: FragmentKind, report: ReadReport) -> pa.Table:
-    event = _EVENTS[kind]
-    if len(table) < 2 or not (is_candidate := _candidates(table, event)).any():
+    if len(table) < 2:
+        return table
+    event = _EVENT_KEYS[kind]
+    if not (is_candidate := _candidates(table, event)).any():
         return table
     rows = pl.DataFrame(table.filter(is_candidate.to_arrow()))
     rows = rows.with_columns(pl.col("rounded").fill_null(False))
-    is_named = pl.all_horizontal(pl.col(*event.identity).is_not_null())
-    named = _merge_named(rows.filter(is_named), event, report)
-    unnamed = rows.remove(is_named)
-    is_inexact = pl.col("rounded") & event.is_of_explorer
-    merged = _merge_unnamed(named, unnamed.remove(is_inexact), event)
-    if len(inexact := unnamed.filter(is_inexact)):
-        inexact = _merge_unnamed(named.clear(), inexact, event)
+    is_identified = pl.all_horizontal(pl.col(*event.identity).is_not_null())
+    identified = _merge_identified(rows.filter(is_identified), event, report)
+    unidentified = rows.remove(is_identified)
+    is_inexact = pl.col("rounded") & event.is_from_explorer
+    merged = _merge_by_content(identified, unidentified.remove(is_inexact), event)
+    if len(inexact := unidentified.filter(is_inexact)):
+        inexact = _merge_by_content(identified.clear(), inexact, event)
         keys = [name for name in event.content if name != "value"]
-        merged = pl.concat([merged, without_twins(inexact, merged, keys)])
+        merged = pl.concat([merged, _without_exact_matches(inexact, merged, keys)])
     if len(merged) == len(rows):
         return table
-    repeats = f"{len(rows) - len(merged):,} of {len(table):,}"
-    report.note(f"{kind.name.lower().replace('_', ' ')}: merged {repeats} rows, which were repeats")
     alone = table.filter(pc.invert(is_candidate.to_arrow()))
     return pa.concat_tables([alone, conform(merged.to_arrow(), table.schema)])
 
@@ -70,18 +77,20 @@ def best_known(column: str) -> pl.Expr:
     return pl.coalesce(choose(pl.col(column).filter(~pl.col("rounded"))), choose(pl.col(column)))
 
 
-def _candidates(table: pa.Table, event: _Event) -> pl.Series:
-    """The rows that may have a twin. Usually they are few, and the rest need not be copied."""
+def _candidates(table: pa.Table, event: _EventKeys) -> pl.Series:
+    """The rows that may have a duplicate. Usually they are few, and the rest need not be copied."""
     keys = pl.DataFrame(table.select(["block_number", *event.identity]))
-    is_named = reduce(and_, (keys[name].is_not_null() for name in event.identity))
-    is_candidate = is_named & keys[event.identity].hash_rows().is_duplicated()
-    if not is_named.all():
+    is_identified = reduce(and_, (keys[name].is_not_null() for name in event.identity))
+    is_candidate = is_identified & keys[event.identity].hash_rows().is_duplicated()
+    if not is_identified.all():
         blocks = keys["block_number"]
-        is_candidate |= blocks.is_in(blocks.filter(~is_named).implode()) & blocks.is_duplicated()
+        is_candidate |= (
+            blocks.is_in(blocks.filter(~is_identified).implode()) & blocks.is_duplicated()
+        )
     return is_candidate
 
 
-def _merge_named(rows: pl.DataFrame, event: _Event, report: ReadReport) -> pl.DataFrame:
+def _merge_identified(rows: pl.DataFrame, event: _EventKeys, report: ReadReport) -> pl.DataFrame:
     keys = list(event.identity)
     if "log_index" in keys:
         # Nodes disagree on log indexes, so the same index with other content is another event.
@@ -103,7 +112,7 @@ def _repair_rounded(rows: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
     return rows.with_columns(value=exact)
 
 
-def _check_agreement(rows: pl.DataFrame, event: _Event, report: ReadReport) -> None:
+def _check_agreement(rows: pl.DataFrame, event: _EventKeys, report: ReadReport) -> None:
     keys = list(event.identity)
     for column in event.content:
         stated = rows.remove("rounded") if column == "value" else rows
@@ -135,7 +144,9 @@ def _approximately(words: pl.Series) -> pl.Series:
     return high.cast(pl.Float64) * 2.0**128 + low.cast(pl.Float64)
 
 
-def _merge_unnamed(named: pl.DataFrame, rows: pl.DataFrame, event: _Event) -> pl.DataFrame:
+def _merge_by_content(
+    identified: pl.DataFrame, rows: pl.DataFrame, event: _EventKeys
+) -> pl.DataFrame:
     """Identical rows count as often as in the file with most of them.
 
     Then each pairs off with at most one row that agrees with it and has other details known.
@@ -145,37 +156,127 @@ def _merge_unnamed(named: pl.DataFrame, rows: pl.DataFrame, event: _Event) -> pl
     if rows["file"].n_unique() > 1:
         rows = _numbered(rows, [*columns, "file"]).unique([*columns, "nth"]).drop("nth")
 
-    settled = _by_shape(named, details)
-    for known, pending in _by_shape(rows, details):
-        for position, (known_there, twins) in enumerate(settled):
+    settled = _group_by_known_details(identified, details)
+    for known, pending in _group_by_known_details(rows, details):
+        for position, (known_there, matches) in enumerate(settled):
             keys = [*event.content, *(name for name in known if name in known_there)]
-            twins, pending = _pair_off(twins, pending, keys, columns)
-            settled[position] = (known_there, twins)
+            matches, pending = _pair_off(matches, pending, keys, columns)
+            settled[position] = (known_there, matches)
         settled.append((known, pending))
-    return pl.concat([named.clear(), *(frame for _, frame in settled)])
+    return pl.concat([identified.clear(), *(frame for _, frame in settled)])
 
 
-def _by_shape(rows: pl.DataFrame, details: list[str]) -> list[tuple[list[str], pl.DataFrame]]:
+def _group_by_known_details(
+    rows: pl.DataFrame, details: list[str]
+) -> list[tuple[list[str], pl.DataFrame]]:
     """Groups rows by which details they have, the best informed first."""
-    flags = [pl.col(name).is_not_null().alias(f"has {name}") for name in details]
+    has_details = [pl.col(name).is_not_null().alias(f"has {name}") for name in details]
     shapes = [
         ([name for name, has in zip(details, shape, strict=True) if has], frame)
-        for shape, frame in rows.group_by(flags)
+        for shape, frame in rows.group_by(has_details)
     ]
     return sorted(shapes, key=lambda shape: (-len(shape[0]), shape[0]))
 
 
 def _pair_off(
-    twins: pl.DataFrame, pending: pl.DataFrame, keys: list[str], columns: list[str]
+    matches: pl.DataFrame, pending: pl.DataFrame, keys: list[str], columns: list[str]
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """`twins` with what their partners add, and the rows of `pending` that found no partner."""
-    left, right = (_numbered(frame.sort(columns), keys) for frame in (twins, pending))
+    left, right = (_numbered(frame.sort(columns), keys) for frame in (matches, pending))
     on = [*keys, "nth"]
     added = [pl.coalesce(name, f"{name}_right") for name in columns if name not in keys]
     informed = left.join(right, on, "left", nulls_equal=True).with_columns(added)
     unpaired = right.join(left, on, "anti", nulls_equal=True)
-    return informed.select(twins.columns), unpaired.drop("nth")
+    return informed.select(matches.columns), unpaired.drop("nth")
 
 
 def _numbered(rows: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
     return rows.with_columns(nth=pl.col("row").cum_count().over(keys))
+
+
+_PositionAndAmount = tuple[int, int]
+"""A row's position, and its amount."""
+
+# A page shows eight decimal places, and a spreadsheet saves ten digits or more.
+_DISPLAYED_WEI = 10**10
+_SAVED_PARTS = 10**9
+
+
+def _without_exact_matches(
+    inexact: pl.DataFrame, exact: pl.DataFrame, keys: list[str]
+) -> pl.DataFrame:
+    """The rows of `inexact` that `exact` lacks. An exact row stands for one of them at most."""
+    has_hash = pl.col("transaction_hash").is_not_null()
+    inexact = _unpaired(inexact, exact.filter(has_hash), [*keys, "transaction_hash"])
+    return _unpaired(inexact, exact.remove(has_hash), keys)
+
+
+def _unpaired(inexact: pl.DataFrame, exact: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    inexact = inexact.sort("value", "transaction_hash")
+    groups = inexact.with_row_index("position").group_by(keys).agg("position", "value")
+    others = exact.join(groups, keys, "semi").sort("value").group_by(keys).agg(exact="value")
+    pair = _paired_by_digits if "token_address" in keys else _paired_by_size
+    paired: list[int] = []
+    for positions, values, matches in groups.join(others, keys).drop(keys).iter_rows():
+        rows = list(zip(positions, map(int.from_bytes, values), strict=True))
+        paired += pair(rows, list(map(int.from_bytes, matches)))
+    return inexact.remove(pl.int_range(pl.len()).is_in(paired))
+
+
+def _paired_by_size(rows: list[_PositionAndAmount], amounts: list[int]) -> list[int]:
+    paired = _remove_pairs(rows, amounts, str, lambda amount: [str(amount)])
+    rows.sort(key=lambda row: row[1])
+    while rows and amounts:
+        gap = rows[-1][1] - amounts[-1]
+        is_near = abs(gap) <= max(_DISPLAYED_WEI, amounts[-1] // _SAVED_PARTS)
+        if is_near:
+            paired.append(rows[-1][0])
+        if is_near or gap > 0:
+            rows.pop()
+        if is_near or gap < 0:
+            amounts.pop()
+    return paired
+
+
+def _paired_by_digits(rows: list[_PositionAndAmount], amounts: list[int]) -> list[int]:
+    """The closest pairs are made first: equal amounts, equal digits, then ever fewer digits."""
+    lengths = sorted({len(_digits(amount)) for _, amount in rows}, reverse=True)
+    paired = _remove_pairs(rows, amounts, str, lambda amount: [str(amount)])
+    paired += _remove_pairs(rows, amounts, _digits, lambda amount: [_digits(amount)])
+    for length in lengths:
+        paired += _remove_pairs(rows, amounts, _digits, partial(_shortened, length=length))
+    return paired
+
+
+def _remove_pairs(
+    rows: list[_PositionAndAmount],
+    amounts: list[int],
+    key: Callable[[int], str],
+    keys_of_exact: Callable[[int], Iterable[str]],
+) -> list[int]:
+    """Removes each pair from both lists, and gives the positions of their rows."""
+    waiting: dict[str, list[_PositionAndAmount]] = defaultdict(list)
+    for row in rows:
+        waiting[key(row[1])].append(row)
+    taken, left = [], []
+    for amount in amounts:
+        if matches := next(filter(None, map(waiting.get, keys_of_exact(amount))), None):
+            taken.append(matches.pop()[0])
+        else:
+            left.append(amount)
+    rows[:] = [row for matches in waiting.values() for row in matches]
+    amounts[:] = left
+    return taken
+
+
+def _digits(amount: int) -> str:
+    return str(amount).rstrip("0")
+
+
+def _shortened(amount: int, length: int) -> list[str]:
+    """The amount's digits, cut to `length` and rounded up to it. With none left, it shows as 0."""
+    if not length:
+        return [""]
+    text = str(amount)
+    cut = int(text[:length])
+    return [_digits(cut), _digits(cut + 1)] if len(_digits(amount)) > length else []

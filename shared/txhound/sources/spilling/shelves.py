@@ -28,46 +28,57 @@ class Shelves:
     def __init__(self, schema: pa.Schema, folder: Path | None) -> None:
         self.schema = schema
         self.rows = 0
+        """How many rows were ever put."""
         self._folder = folder
         self._pieces: dict[int, array[int]] = {}
-        """For each shelf, the offset and the size of each of its pieces in turn."""
+        """For each partition, the offset and the size of each of its pieces in turn."""
         self._size = 0
-        with self._explained():
+        with self._as_input_error():
             file = tempfile.TemporaryFile(buffering=0, dir=folder)  # noqa: SIM115
         self._descriptor = file.fileno()
         weakref.finalize(self, file.close)
 
-    def __getitem__(self, shelf: int) -> pa.Table:
-        places = self._pieces.get(shelf)
-        if not places:
+    def __getitem__(self, partition: int) -> pa.Table:
+        extents = self._pieces.get(partition)
+        if not extents:
             return self.schema.empty_table()
-        return pa.Table.from_batches(map(self._read, places[::2], places[1::2]), self.schema)
+        return pa.Table.from_batches(map(self._read, extents[::2], extents[1::2]), self.schema)
 
-    def __iter__(self) -> Iterator[pa.Table]:
-        """The shelves that hold anything, in order."""
-        return (self[shelf] for shelf in sorted(self._pieces))
+    def __setitem__(self, partition: int, table: pa.Table) -> None:
+        self._pieces.pop(partition, None)
+        self.put(partition, table)
 
-    def put(self, shelf: int, table: pa.Table) -> None:
+    def pop(self, partition: int) -> pa.Table:
+        """Remove and return the rows of a partition."""
+        table = self[partition]
+        self._pieces.pop(partition, None)
+        return table
+
+    def values(self) -> Iterator[pa.Table]:
+        """Yield the partitions that hold any rows, in order."""
+        return (self[partition] for partition in sorted(self._pieces))
+
+    def put(self, partition: int, table: pa.Table) -> None:
         self.rows += len(table)
         for start in range(0, len(table), _PIECE_ROWS):
             for piece in table.slice(start, _PIECE_ROWS).combine_chunks().to_batches():
                 content = piece.serialize()
-                self._pieces.setdefault(shelf, array("q")).extend((self._size, len(content)))
+                self._pieces.setdefault(partition, array("q")).extend((self._size, len(content)))
                 self._append(memoryview(content))
 
-    def deal(self, shelves: NDArray[np.int64], table: pa.Table) -> None:
+    def scatter(self, partitions: NDArray[np.int64], table: pa.Table) -> None:
         """Puts each row of `table` on the shelf that `shelves` gives for it."""
         if not len(table):
             return
-        if np.any(shelves[1:] < shelves[:-1]):
-            order = np.argsort(shelves, kind="stable")
-            shelves, table = shelves[order], table.take(order)
-        starts = np.flatnonzero(np.diff(shelves, prepend=-1))
+        if np.any(partitions[1:] < partitions[:-1]):
+            order = np.argsort(partitions, kind="stable")
+            partitions, table = partitions[order], table.take(order)
+        starts = np.flatnonzero(np.diff(partitions, prepend=-1))
         for start, end in zip(starts, [*starts[1:], len(table)], strict=True):
-            self.put(int(shelves[start]), table.slice(start, end - start))
+            self.put(int(partitions[start]), table.slice(start, end - start))
 
     def _append(self, content: memoryview) -> None:
-        with self._explained():
+        with self._as_input_error():
             while content:
                 written = os.pwrite(self._descriptor, content, self._size)
                 self._size += written
@@ -76,14 +87,14 @@ class Shelves:
     def _read(self, offset: int, size: int) -> pa.RecordBatch:
         content = pa.allocate_buffer(size)
         room = memoryview(content)
-        with self._explained():
+        with self._as_input_error():
             # One call reads at most 2 GiB.
             while room and (count := os.preadv(self._descriptor, [room], offset)):
                 offset, room = offset + count, room[count:]
         return pa.ipc.read_record_batch(content, self.schema)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_input_error(self) -> Iterator[None]:
         # As an OSError, it would be blamed on the input file that is open at the time.
         try:
             yield

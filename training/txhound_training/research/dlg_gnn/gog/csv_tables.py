@@ -1,31 +1,29 @@
 """GoG's CSV files, a chunk at a time, with the cell checks and messages of every other input."""
 
-import csv
 import io
-import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import polars as pl
 
 from txhound.errors import InputError
-from txhound.sources.cells.chunk import Chunk, Heading
+from txhound.sources.files.header import DelimitedLine, first_lines
+from txhound.sources.files.header import find_header as find_any_header
 from txhound.sources.files.opening import open_bytes
-from txhound.sources.formats.layout import Columns, Layout
-from txhound.sources.limits import MAX_TITLE_LINES, MIB
+from txhound.sources.formats.chunk import RowChunk, TableHeader
+from txhound.sources.formats.layout import Columns, TableLayout
+from txhound.sources.limits import MIB
 from txhound.sources.report import ReadReport
 
 CHUNK_CHARACTERS = 16 * MIB
-_DELIMITERS = ",;\t|"
-_LONGEST_HEADER = 65_536
 
 
 def read_chunks(
     path: Path, title: str, columns: Sequence[str], report: ReadReport
-) -> Iterator[Chunk]:
+) -> Iterator[RowChunk]:
     """Stops at a bad row once the caller has read the columns of its chunk."""
     file = report.begin(path)
-    layout = Layout(title, lambda _: True, tuple(columns), (), lambda _: {})
+    layout = TableLayout(title, lambda _: True, tuple(columns), (), lambda _: {})
     with open_bytes(path) as stream:
         text = io.TextIOWrapper(stream, encoding="utf-8-sig")
         row, delimiter, header = find_header(text, columns)
@@ -40,7 +38,7 @@ def read_chunks(
             # Files joined with `cat` repeat their header.
             is_header = pl.all_horizontal(pl.col(ours) == name for name, ours in names.items())
             cells = cells.remove(is_blank | is_header)
-            chunk = Chunk(cells, file, report, Heading(names, delimiter))
+            chunk = RowChunk(cells, file, report, TableHeader(names, delimiter))
             chunk.reject(
                 chunk.text("spare").is_not_null(), "the row has more cells than the header"
             )
@@ -50,13 +48,12 @@ def read_chunks(
 
 def find_header(text: io.TextIOBase, columns: Sequence[str]) -> tuple[int, str, list[str]]:
     """The row, delimiter and names of the first line with most of the columns, if there is one."""
-    lines = iter(lambda: text.readline(_LONGEST_HEADER), "")
-    for row, line in enumerate(itertools.islice(lines, MAX_TITLE_LINES + 1), start=1):
-        delimiter = max(_DELIMITERS, key=line.count)
-        names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-        if 2 * Columns(names).count(*columns) > len(columns):
-            return row, delimiter, names
-    return 0, ",", []
+
+    def has_most_columns(line: DelimitedLine) -> bool:
+        return 2 * Columns(line.cells).count(*columns) > len(columns)
+
+    line, _ = find_any_header(first_lines(text), has_most_columns)
+    return (line.row, line.delimiter, line.cells) if line else (0, ",", [])
 
 
 def _cells(block: str, delimiter: str, width: int, path: Path, first_row: int) -> pl.DataFrame:

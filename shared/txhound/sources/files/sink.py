@@ -4,13 +4,13 @@ from pathlib import Path
 
 import polars as pl
 
-from txhound.sources.cells.chunk import Chunk, Heading
-from txhound.sources.formats.layout import Layout
+from txhound.sources.formats.chunk import RowChunk, TableHeader
+from txhound.sources.formats.layout import TableLayout
 from txhound.sources.fragments import SCHEMAS, FragmentKind, Fragments
 from txhound.sources.report import ReadReport, RowOrigin
 
 
-class Intake:
+class FileSink:
     def __init__(self, path: Path, fragments: Fragments, report: ReadReport) -> None:
         self.path = path
         self.file = report.begin(path)
@@ -18,19 +18,19 @@ class Intake:
         self.report = report
         self.has_rows = False
 
-    def add_rows(self, layout: Layout, cells: pl.DataFrame, heading: Heading) -> None:
+    def origin(self, row: int) -> RowOrigin:
+        return RowOrigin(self.file, row)
+
+    def add_rows(self, layout: TableLayout, cells: pl.DataFrame, heading: TableHeader) -> None:
         """`cells` has the layout's names for its columns, and each row's number in `row`."""
         if cells.is_empty():
             return
         self.has_rows = True
-        chunk = Chunk(cells, self.file, self.report, heading)
+        chunk = RowChunk(cells, self.file, self.report, heading)
         for kind, frame in layout.convert(chunk).items():
             self.fragments.add(kind, frame.to_arrow())
         for chain_id, origin in chunk.chain_ids.items():
-            self.name_chain(chain_id, origin)
-
-    def name_chain(self, chain_id: int, origin: RowOrigin) -> None:
-        self.fragments.chain_ids.setdefault(chain_id, origin)
+            self.fragments.chain_ids.setdefault(chain_id, origin)
 
     def add_empty_history(self) -> None:
         """The source says that nothing happened, which is not the same as saying nothing."""

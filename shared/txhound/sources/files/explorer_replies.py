@@ -9,8 +9,8 @@ import msgspec
 
 from txhound.chain.networks import NETWORKS
 from txhound.errors import InputError
-from txhound.sources.intake import Intake
-from txhound.sources.report import RowOrigin, quoted
+from txhound.sources.files.sink import FileSink
+from txhound.sources.report import quoted
 
 DOWNLOAD_VERSION = 1
 
@@ -18,7 +18,7 @@ _NOTHING_FOUND = re.compile(
     r"no ((internal )?transactions|(token )?transfers|records|logs|data) found", re.IGNORECASE
 )
 # These can change from one page to the next.
-_UNSTEADY = {"confirmations", "functionName", "tokenName", "tokenSymbol"}
+_VOLATILE_FIELDS = {"confirmations", "functionName", "tokenName", "tokenSymbol"}
 
 
 def is_reply(value: object) -> bool:
@@ -28,15 +28,15 @@ def is_reply(value: object) -> bool:
     return has_envelope or "txhound_download" in value
 
 
-class Pages:
+class ExplorerPages:
     """The replies in one file.
 
     A client pages by asking again from the last block it saw, and most rows have no index. So
     identical rows count as often as in the reply that has most of them.
     """
 
-    def __init__(self, intake: Intake) -> None:
-        self._intake = intake
+    def __init__(self, sink: FileSink) -> None:
+        self._sink = sink
         self._taken: dict[bytes, int] = {}
 
     def new_results(self, reply: dict[str, Any], row: int) -> list[tuple[int, object]]:
@@ -44,7 +44,7 @@ class Pages:
         self._check_download(reply, row)
         results = self._results(reply, row)
         if not results:
-            self._intake.add_empty_history()
+            self._sink.add_empty_history()
         seen: Counter[bytes] = Counter()
         new = []
         for position, result in enumerate(results):
@@ -55,7 +55,7 @@ class Pages:
                 new.append((position, result))
         if repeats := len(results) - len(new):
             text = "merged: rows that an earlier reply in the file has too"
-            self._intake.report.remark(text, RowOrigin(self._intake.file, row), repeats)
+            self._sink.report.remark(text, self._sink.origin(row), repeats)
         return new
 
     def _check_download(self, reply: dict[str, Any], row: int) -> None:
@@ -64,7 +64,7 @@ class Pages:
             raise InputError(
                 f"the download is of format version {quoted(version)} (txhound_download), and "
                 f"this txhound reads version {DOWNLOAD_VERSION}: upgrade it, or download again",
-                self._intake.path,
+                self._sink.path,
                 row,
             )
         if "chainid" not in reply and "txhound_download" not in reply:
@@ -73,8 +73,8 @@ class Pages:
         chain_id = supported.get(_digits(reply.get("chainid")))
         if chain_id is None:
             cause = f"chainid is not one of {', '.join(supported)}: {quoted(reply.get('chainid'))}"
-            raise InputError(cause, self._intake.path, row)
-        self._intake.name_chain(chain_id, RowOrigin(self._intake.file, row))
+            raise InputError(cause, self._sink.path, row)
+        self._sink.fragments.chain_ids.setdefault(chain_id, self._sink.origin(row))
 
     def _results(self, reply: dict[str, Any], row: int) -> list[object]:
         status, message, result = (reply.get(key) for key in ("status", "message", "result"))
@@ -90,7 +90,7 @@ class Pages:
             else f"the explorer replied with an error, so the history is incomplete: "
             f"{quoted(message)}, {quoted(result)}. Fetch it again"
         )
-        raise InputError(cause, self._intake.path, row)
+        raise InputError(cause, self._sink.path, row)
 
 
 def _digits(number: object) -> str:
@@ -99,6 +99,6 @@ def _digits(number: object) -> str:
 
 def _fingerprint(result: object) -> bytes:
     if isinstance(result, dict):
-        result = {name: cell for name, cell in result.items() if name not in _UNSTEADY}
+        result = {name: cell for name, cell in result.items() if name not in _VOLATILE_FIELDS}
     content = msgspec.json.encode(result, order="sorted")
     return hashlib.blake2b(content.lower(), digest_size=16).digest()

@@ -10,20 +10,25 @@ from pathlib import Path
 
 import polars as pl
 
-from txhound.sources.cells import numbers
-from txhound.sources.cells.times import read_times
+from txhound.sources.formats.cells import (
+    decimal_words,
+    hex_words,
+    read_times,
+    small_words,
+    to_digits,
+)
 from txhound.sources.limits import MAX_TOPICS, MAX_UINT64
 from txhound.sources.report import ReadReport, RowOrigin, quoted
 
 _NULLS = ["", "null", "NULL", "None", "nan", "NaN", "NA", "<NA>", "\\N"]
-_FLAGS = {"1": True, "1.0": True, "0x1": True, "true": True}
-_FLAGS |= {"0": False, "0.0": False, "0x0": False, "false": False}
+_BOOLEANS = {"1": True, "1.0": True, "0x1": True, "true": True}
+_BOOLEANS |= {"0": False, "0.0": False, "0x0": False, "false": False}
 _TOPIC_LENGTH = 66
 _ROUNDED = "warning: {} is written like 4.7E+18, as by a spreadsheet, so it may have lost precision"
 
 
 @dataclass(frozen=True)
-class Heading:
+class TableHeader:
     """What a table's header tells, beyond which columns there are."""
 
     names: Mapping[str, str]
@@ -34,9 +39,9 @@ class Heading:
         return next(theirs for theirs, ours in self.names.items() if ours == name)
 
 
-class Chunk:
+class RowChunk:
     def __init__(
-        self, cells: pl.DataFrame, file: int, report: ReadReport, heading: Heading
+        self, cells: pl.DataFrame, file: int, report: ReadReport, heading: TableHeader
     ) -> None:
         self.heading = heading
         self.chain_ids: dict[int, RowOrigin] = {}
@@ -58,12 +63,12 @@ class Chunk:
 
     def text(self, name: str) -> pl.Series:
         text = self._column(name).cast(pl.String).str.strip_chars()
-        return _unless(text.is_in(_NULLS), text)
+        return _null_where(text.is_in(_NULLS), text)
 
     def clear(self, name: str, where: pl.Series) -> None:
         """Empties cells that hold a source's own way of saying "none"."""
         if where.any():
-            self.rewrite(name, _unless(where, self._column(name)))
+            self.rewrite(name, _null_where(where, self._column(name)))
 
     def rewrite(self, name: str, cells: pl.Series) -> None:
         """Puts a source's own spelling of a column into one that the readers know."""
@@ -94,14 +99,14 @@ class Chunk:
 
     def flag(self, name: str) -> pl.Series:
         text = self.text(name).str.to_lowercase()
-        flags = text.replace_strict(_FLAGS, default=None, return_dtype=pl.Boolean)
+        flags = text.replace_strict(_BOOLEANS, default=None, return_dtype=pl.Boolean)
         return self.checked(name, text, flags, "1 or 0")
 
     def index(self, name: str, maximum: int) -> pl.Series:
         """A number that says which thing is meant, and so is useless when rounded."""
         values, rounded = self._integers(name, maximum)
         self.reject(rounded, f"{name} has lost digits, as in a spreadsheet", name)
-        return _unless(rounded, values).cast(pl.Int64)
+        return _null_where(rounded, values).cast(pl.Int64)
 
     def quantity(self, name: str) -> pl.Series:
         values, rounded = self._integers(name, MAX_UINT64)
@@ -111,7 +116,7 @@ class Chunk:
     def amount(self, name: str) -> pl.Series:
         """A uint256, as a big-endian word."""
         column = self._column(name)
-        words = numbers.small_words(column.cast(pl.UInt128, strict=False))
+        words = small_words(column.cast(pl.UInt128, strict=False))
         others = (words.is_null() & column.is_not_null()).arg_true()
         if others.is_empty():
             return words
@@ -119,9 +124,9 @@ class Chunk:
         rest = text.gather(others)
         # 1,234 may be a decimal comma, unless the column shows that commas group thousands.
         if not rest.str.contains(",[0-9]{3},").any():
-            rest = _unless(rest.str.contains("^[1-9][0-9]{0,2},[0-9]{3}$"), rest)
-        spelled = numbers.to_digits(rest)
-        found = numbers.decimal_words(spelled["digits"]).fill_null(numbers.hex_words(rest))
+            rest = _null_where(rest.str.contains("^[1-9][0-9]{0,2},[0-9]{3}$"), rest)
+        spelled = to_digits(rest)
+        found = decimal_words(spelled["digits"]).fill_null(hex_words(rest))
         words = words.scatter(others, found)
         rounded = self._nowhere.clone().scatter(others, spelled["rounded"])
         self.note_rounding(name, rounded & words.is_not_null())
@@ -212,17 +217,17 @@ class Chunk:
         values = cells.cast(pl.UInt64, strict=False)
         if values.null_count() > cells.null_count():
             cells = self.text(name)
-            spelled = numbers.to_digits(cells)
+            spelled = to_digits(cells)
             in_hex = cells.str.extract("^0[xX]([0-9a-fA-F]+)$")
             values = spelled["digits"].cast(pl.UInt64, strict=False)
             values = values.fill_null(in_hex.str.to_integer(base=16, dtype=pl.UInt64, strict=False))
             rounded = spelled["rounded"]
-        values = _unless(values > maximum, values)
+        values = _null_where(values > maximum, values)
         self.checked(name, cells, values, f"a whole number from 0 to {maximum:,}")
         return values, rounded
 
 
-def _unless(where: pl.Series, values: pl.Series) -> pl.Series:
+def _null_where(where: pl.Series, values: pl.Series) -> pl.Series:
     if not where.any():
         return values
     return pl.select(pl.when(~where.fill_null(False)).then(values)).to_series()
@@ -234,7 +239,7 @@ def _from_hex(text: pl.Series, size: int | None = None) -> pl.Series:
         is_hex |= text.str.starts_with("0X")
     if size is not None:
         is_hex &= text.str.len_bytes() == 2 + 2 * size
-    return _unless(~is_hex, text).str.slice(2).str.decode("hex", strict=False)
+    return _null_where(~is_hex, text).str.slice(2).str.decode("hex", strict=False)
 
 
 def _printable(column: pl.Series) -> pl.Series:

@@ -1,12 +1,54 @@
-"""The words in which lists name kinds and chains, and how they write addresses."""
+"""The words in which lists name kinds and chains, and how they write addresses.
+
+What a list says, before its addresses are checked and the user's options are applied.
+
+Bounds on a list, each well above the largest that its publishers ship.
+"""
 
 import re
 import unicodedata
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import lru_cache
 
 from txhound.chain.networks import NETWORKS, Chain
 from txhound.labels.kinds import LabelKind
+from txhound.sources.limits import MIB
+
+MAX_TEXT_BYTES = 64 * MIB
+MAX_XML_BYTES = 256 * MIB
+MAX_LINES = 1_000_000
+MAX_COLUMNS = 100
+MAX_CELLS = 5_000_000
+"""Of a CSV, and values of a JSON document."""
+MAX_YAML_VALUES = 1_000_000
+"""With each alias counted as all that it stands for."""
+MAX_XML_RECORD_ELEMENTS = 100_000
+MAX_DEPTH = 32
+
+
+@dataclass(frozen=True, slots=True)
+class ListEntry:
+    row: int | None
+    address: str
+    kind: LabelKind | None = None
+    network: str = ""
+    """The chain that the row names, in the list's own word."""
+    name: str = ""
+    category: str = ""
+    listed_on: str = ""
+
+
+@dataclass(frozen=True)
+class AddressList:
+    title: str
+    source: str
+    entries: list[ListEntry]
+    chain: Chain | None = None
+    """For rows that name none. None stands for every chain."""
+    is_published: bool = True
+    """A publisher's typing errors are passed over with a note, as the user cannot mend them."""
+
 
 # GraphSense's concepts of abuse and of service, Etherscan's tags, and the usual class names.
 _WORDS = {
@@ -38,7 +80,7 @@ _HEX = re.compile(r"0x[0-9a-f]{30,50}", re.IGNORECASE)
 
 
 @lru_cache(maxsize=1024)
-def plain_word(text: str) -> str:
+def normalise_word(text: str) -> str:
     """`Wallet Address`, `walletAddress` and `wallet-address` are one word."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", text))
     return "_".join(re.findall(r"[^\W_]+", spaced.lower()))
@@ -46,7 +88,7 @@ def plain_word(text: str) -> str:
 
 def kind_named(words: Iterable[str]) -> LabelKind | None:
     """A service that is also named for abuse is fraud."""
-    named = {_KINDS.get(plain_word(word)) for word in words if word}
+    named = {_KINDS.get(normalise_word(word)) for word in words if word}
     return next(
         (kind for kind in (LabelKind.FRAUD, LabelKind.SERVICE, LabelKind.BENIGN) if kind in named),
         None,
@@ -54,7 +96,7 @@ def kind_named(words: Iterable[str]) -> LabelKind | None:
 
 
 def chain_named(word: str) -> Chain | None:
-    return _CHAINS.get(plain_word(word))
+    return _CHAINS.get(normalise_word(word))
 
 
 def is_non_evm_address(text: str) -> bool:

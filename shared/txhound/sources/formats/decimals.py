@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from txhound.sources.cells.chunk import Chunk
-from txhound.sources.cells.numbers import decimal_words
+from txhound.sources.formats.cells import decimal_words
+from txhound.sources.formats.chunk import RowChunk
 
 COIN_DECIMALS = 18
 
@@ -13,14 +13,14 @@ _EXPONENT = "(?:[eE][+-]?[0-9]{1,3})?"
 _PARTS = r"^(?<whole>[0-9]*)\.?(?<fraction>[0-9]*)(?:[eE]\+?(?<exponent>-?[0-9]+))?$"
 
 
-class Decimals:
+class DecimalColumn:
     """One column's amounts. Bad cells are reported, and give nulls."""
 
-    def __init__(self, chunk: Chunk, name: str, witnesses: Sequence[str] = ()) -> None:
+    def __init__(self, chunk: RowChunk, name: str, witnesses: Sequence[str] = ()) -> None:
         """`witnesses` are other columns of numbers, which can show what a comma means."""
         self._chunk = chunk
         self._name = name
-        parts = _settled(chunk, name, witnesses).str.extract_groups(_PARTS).struct.unnest()
+        parts = _plain_decimals(chunk, name, witnesses).str.extract_groups(_PARTS).struct.unnest()
         self.has_exponent = parts["exponent"].is_not_null()
         fraction = parts["fraction"].str.strip_chars_end("0")
         self._digits = (parts["whole"] + fraction).str.strip_chars_start("0")
@@ -42,7 +42,7 @@ class Decimals:
         return self._chunk.checked(self._name, self._digits, words, "below 2^256 smallest units")
 
 
-def _settled(chunk: Chunk, name: str, witnesses: Sequence[str]) -> pl.Series:
+def _plain_decimals(chunk: RowChunk, name: str, witnesses: Sequence[str]) -> pl.Series:
     """Plain decimals. 1,234 and 1.234 are read as the other numbers around them are."""
     text = chunk.text(name)
     by_point, by_comma = _readings(text)
@@ -66,10 +66,10 @@ def _settled(chunk: Chunk, name: str, witnesses: Sequence[str]) -> pl.Series:
 
 
 def _readings(text: pl.Series) -> tuple[pl.Series, pl.Series]:
-    return _plain(text, mark=".", group=","), _plain(text, mark=",", group=".")
+    return _read_with_marks(text, mark=".", group=","), _read_with_marks(text, mark=",", group=".")
 
 
-def _plain(text: pl.Series, mark: str, group: str) -> pl.Series:
+def _read_with_marks(text: pl.Series, mark: str, group: str) -> pl.Series:
     separator = rf"[{group}'\u2019\s]"
     grouped = rf"[1-9][0-9]{{0,2}}(?:{separator}[0-9]{{3}})+(?:[{mark}][0-9]+)?"
     ungrouped = rf"(?:[0-9]+(?:[{mark}][0-9]*)?|[{mark}][0-9]+){_EXPONENT}"

@@ -1,1 +1,0 @@
-"""Columns of text, as people and exporters write them, to exact values."""
