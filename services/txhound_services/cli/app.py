@@ -1,4 +1,4 @@
-"""The list of commands, and how they end."""
+"""Registers the commands, and turns their errors into exit codes."""
 
 import sys
 from collections.abc import Callable
@@ -9,7 +9,6 @@ import typer
 from txhound import __version__
 from txhound.errors import InputError
 from txhound_services.cli.calibrate import calibrate
-from txhound_services.cli.console import say
 from txhound_services.cli.demo import demo
 from txhound_services.cli.download import download
 from txhound_services.cli.evaluate.command import evaluate
@@ -18,6 +17,7 @@ from txhound_services.cli.follow import follow
 from txhound_services.cli.inspect import inspect
 from txhound_services.cli.labels import labels
 from txhound_services.cli.models import models
+from txhound_services.cli.outputs import say
 from txhound_services.cli.replay import replay
 from txhound_services.cli.scan import scan
 from txhound_services.cli.serve import send_test, serve, up
@@ -54,6 +54,7 @@ def _txhound(
 
 
 def main() -> None:
+    """Run the command line. Bad input exits with 2, and a failure of the system with 1."""
     try:
         app()
     except InputError as error:

@@ -6,9 +6,9 @@ from typing import Annotated
 import msgspec
 import typer
 
-from txhound.analysis.calibration.results import USUAL_FLOOR, Budget
+from txhound.analysis.calibration.results import DEFAULT_FLOOR, AlertBudget
 from txhound_services.cli import options
-from txhound_services.cli.console import progress_bars, say, saying_notes
+from txhound_services.cli.outputs import print_json, progress_bars, say, saying_notes
 
 
 def calibrate(
@@ -16,20 +16,20 @@ def calibrate(
     paths: options.PathsOrNode = None,
     alerts_per_day: Annotated[
         float, typer.Option(metavar="N", help="New findings of the models, per day of block time.")
-    ] = Budget.alerts_per_day,
+    ] = AlertBudget.alerts_per_day,
     contract_share: Annotated[
         float, typer.Option(metavar="SHARE", help="The part of the budget that is kept for tokens.")
-    ] = Budget.contract_share,
+    ] = AlertBudget.contract_share,
     floor: Annotated[
         float | None,
         typer.Option(
             metavar="SCORE",
-            help=f"The lowest threshold. Default: {USUAL_FLOOR}, or the trained one if lower.",
+            help=f"The lowest threshold. Default: {DEFAULT_FLOOR}, or the trained one if lower.",
         ),
     ] = None,
     warm_up_hours: Annotated[
         float | None,
-        typer.Option(metavar="HOURS", help="Replayed first, and not counted. Default: a fifth."),
+        typer.Option(metavar="HOURS", help="Hours to replay before counting. Default: a fifth."),
     ] = None,
     chain: options.ChainOption = None,
     node: options.NodeOption = None,
@@ -51,11 +51,22 @@ def calibrate(
     from txhound.labels.store import stored_labels
     from txhound.models.bundle import check_vacant, save_bundle
     from txhound.scan_job import ScanJob
-    from txhound_services.cli.sources import SourceOptions
 
-    budget = Budget(alerts_per_day, contract_share, floor, warm_up_hours)
+    budget = AlertBudget(
+        alerts_per_day=alerts_per_day,
+        contract_share=contract_share,
+        floor=floor,
+        warm_up_hours=warm_up_hours,
+    )
     check_vacant(out)
-    reading = SourceOptions(paths, node, traces, from_block, to_block, skip_bad_rows)
+    reading = options.SourceOptions(
+        paths=paths,
+        node=node,
+        traces=traces,
+        first_block=from_block,
+        last_block=to_block,
+        skip_bad_rows=skip_bad_rows,
+    )
     settings = reading.settings(
         config, model=model, device=device, max_addresses=max_addresses, allow=allow or None
     )
@@ -78,8 +89,7 @@ def calibrate(
     save_bundle(bundle, out)
     version, notes = bundle.manifest.version, list(caveats(calibration))
     if as_json:
-        figures = {"version": version, **msgspec.to_builtins(calibration), "caveats": notes}
-        typer.echo(msgspec.json.format(msgspec.json.encode(figures)))
+        print_json({"version": version, **msgspec.to_builtins(calibration), "caveats": notes})
     else:
         typer.echo("\n".join(summary(calibration)))
     for note in notes:

@@ -9,9 +9,9 @@ import typer
 from txhound.chain.addresses import parse_address, to_hex
 from txhound.chain.networks import NETWORKS, Chain
 from txhound.errors import InputError
+from txhound.settings import load_settings
 from txhound_services.cli import options
-from txhound_services.cli.console import progress_bars, say
-from txhound_services.cli.outputs import refuse_overlap
+from txhound_services.cli.outputs import progress_bars, refuse_overlap, say
 
 
 def download(
@@ -29,7 +29,7 @@ def download(
         int | None, typer.Option(min=0, metavar="N", help="The last block. Default: the newest.")
     ] = None,
     max_records: Annotated[
-        int, typer.Option(min=1, metavar="N", help="Refuse a history that is longer.")
+        int, typer.Option(min=1, metavar="N", help="Refuse a history with more records than this.")
     ] = 100_000,
     config: options.ConfigOption = None,
 ) -> None:
@@ -37,7 +37,6 @@ def download(
     wallet = to_hex(parse_address(address))
     if to_block is not None and to_block < from_block:
         raise InputError("--to-block is before --from-block")
-    from txhound.settings import load_settings
     from txhound.sources.explorers.download import download_history
     from txhound.sources.explorers.etherscan import open_etherscan
     from txhound.state.atomic import atomic_write
@@ -62,8 +61,8 @@ def download(
             max_records=max_records,
             on_rows=lambda rows: progress.advance(bar, rows),
         )
-    held = ", ".join(f"{count:,} {action.in_words}" for action, count in counts.items())
-    say(f"Wrote {out}: {held}, on {NETWORKS[chain].title}.")
+    contents = ", ".join(f"{count:,} {action.in_words}" for action, count in counts.items())
+    say(f"Wrote {out}: {contents}, on {NETWORKS[chain].title}.")
     if not any(counts.values()):
         say("note: Etherscan knows no activity of this address there. That does not mean clean.")
     elif out.is_file():

@@ -4,17 +4,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import msgspec
 import typer
 
 from txhound.chain.addresses import parse_address
 from txhound.chain.networks import NETWORKS
 from txhound.errors import InputError
+from txhound.settings import load_settings
 from txhound_services.cli import options
-from txhound_services.cli.console import note, progress_bars
+from txhound_services.cli.outputs import note, print_json, progress_bars
 
 if TYPE_CHECKING:
-    from txhound.analysis.explain.address import Explanation
-    from txhound.analysis.explain.token import TokenExplanation
+    from txhound.analysis.explain.address import Explanation, TokenExplanation
 
 
 def explain(
@@ -39,12 +40,9 @@ def explain(
     wanted = parse_address(address)
     if not paths and not state:
         raise InputError("give files of chain history, or --state FILE")
-    import msgspec
-
     from txhound.analysis.explain.address import explain as explain_address
     from txhound.labels.store import stored_labels
     from txhound.scan_job import ScanJob
-    from txhound.settings import load_settings
     from txhound.sources.history import files_source
 
     lists = {"allow": allow or None, "watch": watch or None}
@@ -62,32 +60,33 @@ def explain(
             progress.advance(bar, batch.rows)
     result = explain_address(job.pipeline, wanted)
     if not as_json:
-        typer.echo("\n".join(_lines(result)))
+        typer.echo("\n".join(_explanation_lines(result)))
         return
     document = msgspec.to_builtins(result)
+    # An amount in wei is too large for a JSON number.
     for neighbour in document["neighbours"]:
         transfer = neighbour["largest_transfer"]
         transfer["value_wei"] = str(transfer["value_wei"])
-    typer.echo(msgspec.json.format(msgspec.json.encode(document)))
+    print_json(document)
 
 
-def _lines(result: "Explanation") -> Iterator[str]:
+def _explanation_lines(result: "Explanation") -> Iterator[str]:
     from txhound.chain.amounts import format_coins
     from txhound.models.reasons import in_words
     from txhound.wallets.features import WALLET_FEATURES
 
     network = NETWORKS[result.chain]
     subject = f"{result.address} on {network.title}"
-    for accusation in result.findings:
-        yield f"{accusation.severity} finding {accusation.uid}: {accusation.title}"
-        yield from (f"  {reason}" for reason in accusation.reasons)
+    for finding in result.findings:
+        yield f"{finding.severity} finding {finding.uid}: {finding.title}"
+        yield from (f"  {reason}" for reason in finding.reasons)
         yield ""
     if result.token:
         yield from _token_lines(result.token, f"{subject}, as a token", result.bundle_version)
         if result.score is None:
             return
         subject = f"\n{subject}, as a wallet"
-    yield from _verdict_lines(result, subject, result.bundle_version)
+    yield from _status_lines(result, subject, result.bundle_version)
     if result.score is None:
         return
     if result.neighbours:
@@ -106,7 +105,7 @@ def _token_lines(token: "TokenExplanation", subject: str, bundle: str) -> Iterat
     from txhound.models.reasons import in_words
     from txhound.tokens.features import TOKEN_FEATURES
 
-    yield from _verdict_lines(token, subject, bundle)
+    yield from _status_lines(token, subject, bundle)
     if token.related:
         yield "\nRelated tokens"
     for related in token.related:
@@ -122,7 +121,7 @@ def _token_lines(token: "TokenExplanation", subject: str, bundle: str) -> Iterat
         yield f"  {name:28}{shown}"
 
 
-def _verdict_lines(
+def _status_lines(
     result: "Explanation | TokenExplanation", subject: str, bundle: str
 ) -> Iterator[str]:
     yield f"{subject}: {result.status}"

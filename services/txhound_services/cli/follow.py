@@ -7,7 +7,9 @@ import typer
 
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
+from txhound.settings import load_settings
 from txhound_services.cli import options
+from txhound_services.cli.outputs import refuse_overlap
 
 _File = Path | None
 
@@ -51,8 +53,6 @@ def follow(
     config: options.ConfigOption = None,
 ) -> None:
     """Follow a node's blocks, until SIGTERM or Ctrl-C. Run it again to resume."""
-    from txhound.settings import load_settings
-    from txhound_services.cli.outputs import refuse_overlap
     from txhound_services.ingest.launch import FollowOptions, run_follow
     from txhound_services.kafka.monitoring.logs import configure_logs
 
@@ -76,5 +76,14 @@ def follow(
     options.check_range(from_block, to_block)
     refuse_overlap(alerts, state, record, inputs=filter(None, [config]))
     configure_logs(settings.log_level, service="follow", stream=settings.stream)
-    plan = FollowOptions(chain, from_block, to_block, allow_gap, record, uses_kafka, alerts, state)
+    plan = FollowOptions(
+        chain=chain,
+        first_block=from_block,
+        last_block=to_block,
+        allow_gap=allow_gap,
+        recording=record,
+        uses_kafka=uses_kafka,
+        alerts=alerts,
+        state=state,
+    )
     run_follow(plan, settings)

@@ -1,9 +1,10 @@
-"""`txhound inspect`: what was read."""
+"""`txhound inspect`: counts of what files of chain history hold."""
 
 import json
 
-from txhound_services.cli.console import say
+from txhound.settings import load_settings
 from txhound_services.cli.options import ChainOption, ConfigOption, Paths, SkipBadRows
+from txhound_services.cli.outputs import say
 
 
 def inspect(
@@ -13,7 +14,6 @@ def inspect(
     config: ConfigOption = None,
 ) -> None:
     """Read files of chain history and print what they hold, as one JSON object."""
-    from txhound.settings import load_settings
     from txhound.sources.history import files_source
     from txhound.sources.summary import summarise
 

@@ -1,4 +1,4 @@
-"""The models topic in words, for `txhound models`."""
+"""Formats the notices of the models topic as the lines that `txhound models` prints."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -19,8 +19,9 @@ _RETRAININGS_LISTED = 5
 
 
 def listing(catalog: ModelCatalog) -> Iterator[str]:
+    """Yield a line for each bundle, then the trainer's status and its latest retrainings."""
     for version in catalog.pins():
-        yield f"{version}  {'; '.join(_roles(catalog, version)) or 'not in use'}"
+        yield f"{version}  {_status(catalog, version)}"
     for status in catalog.all(TrainerNotice):
         yield f"Trainer of {status.chain}, since {_time(status.at_ms)}: {status.doing}"
     for retraining in catalog.all(RetrainingNotice)[-_RETRAININGS_LISTED:]:
@@ -28,8 +29,8 @@ def listing(catalog: ModelCatalog) -> Iterator[str]:
 
 
 def description(catalog: ModelCatalog, version: str, manifest: Manifest | str) -> Iterator[str]:
-    """`manifest` is the reason, if the store cannot give it."""
-    yield f"Bundle {version}: {'; '.join(_roles(catalog, version)) or 'not in use'}"
+    """Yield all that is known of a bundle. `manifest` is the error's text if it cannot be read."""
+    yield f"Bundle {version}: {_status(catalog, version)}"
     for published in catalog.all(PublishedNotice):
         if published.bundle.version == version:
             yield f"Published {_time(published.at_ms)} by {published.author}"
@@ -42,10 +43,10 @@ def description(catalog: ModelCatalog, version: str, manifest: Manifest | str) -
             f"least received {manifest.least_received:g}; "
             f"validated on {', '.join(manifest.validated_chains) or 'no chain'}"
         )
-        yield _contract_model(manifest.contracts)
-    for ruling in catalog.all(DecisionNotice):
-        if ruling.bundle == version and ruling.refusal:
-            yield f"Refused on {ruling.chain}, {_time(ruling.at_ms)}: {ruling.refusal}"
+        yield _token_model(manifest.contracts)
+    for decision in catalog.all(DecisionNotice):
+        if decision.bundle == version and decision.refusal:
+            yield f"Refused on {decision.chain}, {_time(decision.at_ms)}: {decision.refusal}"
     for fault in catalog.all(FaultNotice):
         if fault.bundle == version:
             yield f"Failed in the {fault.service}, {_time(fault.at_ms)}: {fault.reason}"
@@ -57,7 +58,7 @@ def description(catalog: ModelCatalog, version: str, manifest: Manifest | str) -
             yield from _retraining(retraining)
 
 
-def _contract_model(model: TokenModel | None) -> str:
+def _token_model(model: TokenModel | None) -> str:
     if model is None:
         return "No contract model"
     return (
@@ -67,7 +68,7 @@ def _contract_model(model: TokenModel | None) -> str:
     )
 
 
-def _roles(catalog: ModelCatalog, version: str) -> Iterator[str]:
+def _status(catalog: ModelCatalog, version: str) -> str:
     chains: dict[str, list[str]] = {}
     for notice in sorted(catalog.all(ScheduleNotice), key=lambda notice: notice.chain):
         latest, candidate = notice.lineup.latest, notice.lineup.candidate
@@ -77,23 +78,23 @@ def _roles(catalog: ModelCatalog, version: str) -> Iterator[str]:
             chains.setdefault(f"due at block {latest.from_block}", []).append(notice.chain)
         if candidate and candidate.version == version:
             chains.setdefault("in shadow", []).append(notice.chain)
-    for role, places in chains.items():
-        yield f"{role} on {', '.join(places)}"
-    rulings = [ruling for ruling in catalog.all(DecisionNotice) if ruling.bundle == version]
-    if rulings and rulings[-1].refusal:
-        yield f"refused: {rulings[-1].refusal}"
+    parts = [f"{role} on {', '.join(names)}" for role, names in chains.items()]
+    decisions = [notice for notice in catalog.all(DecisionNotice) if notice.bundle == version]
+    if decisions and decisions[-1].refusal:
+        parts.append(f"refused: {decisions[-1].refusal}")
     for fault in catalog.all(FaultNotice):
         if fault.bundle == version:
-            yield f"failed in the {fault.service} at {_time(fault.at_ms)}"
+            parts.append(f"failed in the {fault.service} at {_time(fault.at_ms)}")
+    return "; ".join(parts) or "not in use"
 
 
 def _comparison(comparison: ComparisonNotice) -> str:
-    tally = comparison.tally
+    counts = comparison.tally
     return (
-        f"In shadow on {comparison.chain} beside {comparison.active}: of {tally.wallets:,} scores "
-        f"it flagged {tally.candidate:,}, the active bundle {tally.active:,}, both {tally.both:,}. "
-        f"Mean difference in score {tally.score_gap / max(tally.wallets, 1):.4f}. "
-        f"Batches that it failed on: {tally.failures:,}"
+        f"In shadow on {comparison.chain} beside {comparison.active}: of {counts.wallets:,} scores "
+        f"it flagged {counts.candidate:,}, the active bundle {counts.active:,}, both {counts.both:,}. "
+        f"Mean difference in score {counts.score_gap / max(counts.wallets, 1):.4f}. "
+        f"Batches that it failed on: {counts.failures:,}"
     )
 
 

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, get_args
 
+import msgspec
 import typer
 
 from txhound.chain.networks import Chain
 from txhound.errors import InputError, printable
+from txhound.settings import load_settings
 from txhound_services.cli import options
-from txhound_services.cli.console import say
+from txhound_services.cli.outputs import say
 
 if TYPE_CHECKING:
     from txhound_services.kafka.models.requests import BundleRequests
@@ -22,7 +24,10 @@ _Version = Annotated[str, _VERSION]
 _AnyVersion = Annotated[str | None, _VERSION]
 _Chain = Annotated[Chain | None, typer.Option(case_sensitive=False, help="Only on this chain.")]
 _Wait = Annotated[
-    float, typer.Option(min=0, metavar="SECONDS", help="For the feature service's answer.")
+    float,
+    typer.Option(
+        min=0, metavar="SECONDS", help="How long to wait for the feature service's answer."
+    ),
 ]
 _WAIT_SECONDS = 30
 
@@ -52,14 +57,10 @@ def list_(
     config: options.ConfigOption = None,
 ) -> None:
     """List the bundles, where each is in use, and the trainer's latest decisions."""
-    from typing import get_args
-
-    import msgspec
-
     from txhound_services.cli.model_listing import listing
     from txhound_services.kafka.models.notices import Notice
 
-    catalog = _orders(config, stream).catalog
+    catalog = _open_requests(config, stream).catalog
     if as_json:
         for kind in get_args(Notice):
             for notice in catalog.all(kind):
@@ -78,14 +79,14 @@ def show(
     from txhound.models.manifest import Manifest
     from txhound_services.cli.model_listing import description
 
-    orders = _orders(config, stream)
-    pin = orders.pin(version)
+    requests = _open_requests(config, stream)
+    pin = requests.pin(version)
     manifest: Manifest | str
     try:
-        manifest = orders.store.get(pin).manifest
+        manifest = requests.store.get(pin).manifest
     except InputError as error:
         manifest = str(error)
-    _print(description(orders.catalog, version, manifest))
+    _print(description(requests.catalog, version, manifest))
 
 
 @models.command()
@@ -104,11 +105,13 @@ def publish(
 
     bundle = load_bundle(folder)
     smoke_test(bundle)
-    orders = _orders(config, stream)
-    pin = publish_bundle(bundle, "an operator", orders.store, orders.catalog, orders.publisher)
-    typer.echo(f"Published {pin.version} to {orders.store.location}")
+    requests = _open_requests(config, stream)
+    pin = publish_bundle(
+        bundle, "an operator", requests.store, requests.catalog, requests.publisher
+    )
+    typer.echo(f"Published {pin.version} to {requests.store.location}")
     if shadow:
-        _send(orders, [orders.shadow(place, pin) for place in _chains(chain)], wait)
+        _send(requests, [requests.shadow(target, pin) for target in _chains(chain)], wait)
 
 
 @models.command()
@@ -123,9 +126,9 @@ def shadow(
     """Score with a published bundle beside the active one, raising no alerts."""
     if stop == (version is not None):
         raise InputError("give a version, or --stop")
-    orders = _orders(config, stream)
-    pin = None if version is None else orders.pin(version)
-    _send(orders, [orders.shadow(place, pin) for place in _chains(chain)], wait)
+    requests = _open_requests(config, stream)
+    pin = None if version is None else requests.pin(version)
+    _send(requests, [requests.shadow(target, pin) for target in _chains(chain)], wait)
 
 
 @models.command()
@@ -133,7 +136,8 @@ def promote(
     version: _AnyVersion = None,
     chain: _Chain = None,
     at_block: Annotated[
-        int | None, typer.Option(min=0, max=2**62, metavar="N", help="The first block it scores.")
+        int | None,
+        typer.Option(min=0, max=2**62, metavar="N", help="The first block that it scores."),
     ] = None,
     wait: _Wait = _WAIT_SECONDS,
     stream: options.StreamOption = None,
@@ -145,14 +149,12 @@ def promote(
 
     if at_block is not None and chain is None:
         raise InputError("--at-block needs --chain")
-    orders = _orders(config, stream)
-    named = None if version is None else orders.pin(version)
-    pins = promotions(orders.catalog.lineups(), named, chain)
-    _send(
-        orders,
-        [orders.switch(c, p, SwitchCause.PROMOTION, at_block) for c, p in pins.items()],
-        wait,
-    )
+    requests = _open_requests(config, stream)
+    named = None if version is None else requests.pin(version)
+    pins = promotions(requests.catalog.lineups(), named, chain)
+    cause = SwitchCause.PROMOTION
+    switches = [requests.switch(target, pin, cause, at_block) for target, pin in pins.items()]
+    _send(requests, switches, wait)
 
 
 @models.command()
@@ -162,17 +164,19 @@ def rollback(
     stream: options.StreamOption = None,
     config: options.ConfigOption = None,
 ) -> None:
-    """Go back to the bundle before, from the next block. Repeat it to go further back."""
+    """Go back to the previous bundle, from the next block. Repeat it to go further back."""
     from txhound_services.kafka.models.requests import rollbacks
     from txhound_services.kafka.raw import SwitchCause
 
-    orders = _orders(config, stream)
-    pins = rollbacks(orders.catalog.lineups(), chain)
-    _send(orders, [orders.switch(c, p, SwitchCause.ROLLBACK, None) for c, p in pins.items()], wait)
+    requests = _open_requests(config, stream)
+    pins = rollbacks(requests.catalog.lineups(), chain)
+    cause = SwitchCause.ROLLBACK
+    _send(
+        requests, [requests.switch(target, pin, cause, None) for target, pin in pins.items()], wait
+    )
 
 
-def _orders(config: Path | None, stream: str | None) -> "BundleRequests":
-    from txhound.settings import load_settings
+def _open_requests(config: Path | None, stream: str | None) -> "BundleRequests":
     from txhound_services.kafka.models.requests import BundleRequests
     from txhound_services.kafka.monitoring.logs import configure_logs
 
@@ -181,21 +185,24 @@ def _orders(config: Path | None, stream: str | None) -> "BundleRequests":
     return BundleRequests(settings)
 
 
-def _send(orders: "BundleRequests", messages: Sequence["UseBundle | Shadow"], wait: float) -> None:
+def _send(
+    requests: "BundleRequests", messages: Sequence["UseBundle | Shadow"], wait: float
+) -> None:
+    """Send requests, and print each chain's answer. Raise InputError if any is refused."""
     from txhound_services.kafka.raw import UseBundle
 
-    rulings, refusals = orders.send(messages, wait), []
+    decisions, refusals = requests.send(messages, wait), []
     for message in messages:
-        chain, ruling = message.chain, rulings[message.chain]
-        if ruling is None:
+        chain, decision = message.chain, decisions[message.chain]
+        if decision is None:
             typer.echo(f"{chain}: sent. The feature service has not reached it yet")
-        elif ruling.refusal:
-            refusals.append(f"{chain} refuses {ruling.bundle}: {printable(ruling.refusal)}")
+        elif decision.refusal:
+            refusals.append(f"{chain} refuses {decision.bundle}: {printable(decision.refusal)}")
         elif isinstance(message, UseBundle):
-            switch = orders.catalog.lineups()[chain].latest
+            switch = requests.catalog.lineups()[chain].latest
             typer.echo(f"{chain}: {switch.bundle.version} from block {switch.from_block}")
         else:
-            candidate = orders.catalog.lineups()[chain].candidate
+            candidate = requests.catalog.lineups()[chain].candidate
             typer.echo(f"{chain}: {candidate.version if candidate else 'nothing'} in shadow")
     if refusals:
         raise InputError("\n".join(refusals))

@@ -1,13 +1,19 @@
 """Arguments and options that several commands share."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
-from txhound.settings import Device
+from txhound.settings import Device, Settings, load_settings
+
+if TYPE_CHECKING:
+    from txhound.sources.source import OpenSource
 
 Paths = Annotated[
     list[Path],
@@ -65,11 +71,15 @@ MaxAddresses = Annotated[
 ]
 AllowOption = Annotated[
     list[str] | None,
-    typer.Option("--allow", metavar="ADDRESS", help="Never alert on it. May be repeated."),
+    typer.Option(
+        "--allow", metavar="ADDRESS", help="Never alert on this address. May be repeated."
+    ),
 ]
 WatchOption = Annotated[
     list[str] | None,
-    typer.Option("--watch", metavar="ADDRESS", help="One of your own. May be repeated."),
+    typer.Option(
+        "--watch", metavar="ADDRESS", help="An address of your own to watch. May be repeated."
+    ),
 ]
 LabelsOption = Annotated[
     bool, typer.Option("--labels/--no-labels", help="Apply what `txhound labels` has stored.")
@@ -77,7 +87,11 @@ LabelsOption = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
 MetricsPort = Annotated[
     int | None,
-    typer.Option("--metrics-port", metavar="PORT", help="For /metrics and /health. 0: any free."),
+    typer.Option(
+        "--metrics-port",
+        metavar="PORT",
+        help="The port of /metrics and /health. 0 picks a free one.",
+    ),
 ]
 NodeOption = Annotated[
     list[str] | None,
@@ -96,5 +110,37 @@ TracesOption = Annotated[
 
 
 def check_range(from_block: int | None, to_block: int | None) -> None:
+    """Raise InputError if the range of blocks is empty."""
     if to_block is not None and (from_block or 0) > to_block:
         raise InputError(f"--from-block {from_block} is after --to-block {to_block}")
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    """Where `scan`, `replay` and `calibrate` read from: the named files, or else a node."""
+
+    paths: Sequence[Path] | None
+    node: list[str] | None
+    traces: bool | None
+    first_block: int | None
+    last_block: int | None
+    skip_bad_rows: bool
+
+    def settings(self, config: Path | None, **flags: object) -> Settings:
+        """Load the settings, overridden by these options and the command's other flags."""
+        return load_settings(config, node=self.node or None, traces=self.traces, **flags)
+
+    def source(self, settings: Settings) -> "OpenSource":
+        """Check the options, and return the function that opens the source."""
+        from txhound.sources.history import files_source
+
+        check_range(self.first_block, self.last_block)
+        if self.paths and (self.node or self.traces):
+            raise InputError("--node and --traces are for reading a node, so they go with no PATH")
+        if self.paths:
+            return files_source(self.paths, settings, skip_bad_rows=self.skip_bad_rows)
+        if self.first_block is None or not settings.node:
+            raise InputError("give a PATH, or a node and a range: --node URL --from-block N")
+        from txhound.sources.nodes.block_range import BlockRange
+
+        return partial(BlockRange, settings, self.first_block, self.last_block)

@@ -7,8 +7,7 @@ from typing import Annotated
 import typer
 
 from txhound_services.cli import options
-from txhound_services.cli.console import say
-from txhound_services.cli.outputs import output_files, refuse_overlap
+from txhound_services.cli.outputs import output_files, refuse_overlap, say
 
 _Output = Path | None
 
@@ -49,9 +48,15 @@ def scan(
     from txhound.scan_job import ScanJob
     from txhound.state.snapshots import write_snapshot
     from txhound_services.cli.scan_results import ScanResults
-    from txhound_services.cli.sources import SourceOptions
 
-    reading = SourceOptions(paths, node, traces, from_block, to_block, skip_bad_rows)
+    reading = options.SourceOptions(
+        paths=paths,
+        node=node,
+        traces=traces,
+        first_block=from_block,
+        last_block=to_block,
+        skip_bad_rows=skip_bad_rows,
+    )
     settings = reading.settings(
         config,
         model=model,
@@ -75,7 +80,7 @@ def scan(
         )
         refuse_overlap(alerts, scores, report, save_state, inputs=job.source.files)
         refuse_overlap(alerts, scores, report, inputs=filter(None, [state, config]))
-        results = ScanResults(job, alerts_file, scores_file, report_file)
+        results = ScanResults(job, alerts=alerts_file, scores=scores_file, report=report_file)
         results.run(sources=[str(path) for path in paths] if paths else ["a node"])
         if state_file:
             write_snapshot(state_file, job.pipeline.chain, job.pipeline.checkpoint())

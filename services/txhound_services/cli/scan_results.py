@@ -9,22 +9,23 @@ import msgspec
 
 from txhound.alerts.ocsf import replay_alert
 from txhound.alerts.severity import Severity
-from txhound.analysis.report.cases import ReportFindings
-from txhound.analysis.report.summary import ScanSummary, Volume
-from txhound.analysis.score_sheet import CONTRACT_KIND, WALLET_KIND, ScoreSheet
+from txhound.analysis.report.findings import ReportFindings
+from txhound.analysis.report.summary import ScanSummary, VolumeCounter
+from txhound.analysis.score_sheet import TOKEN_KIND, WALLET_KIND, ScoreSheet
 from txhound.chain.addresses import parse_address
 from txhound.chain.records import ChainBatch
 from txhound.pipeline import BatchResult
 from txhound.scan_job import ScanJob
-from txhound_services.cli.console import progress_bars, say, saying_notes
+from txhound_services.cli.outputs import progress_bars, say, saying_notes
 
 
 class ScanResults:
-    """Keeps only what the files that were asked for need. Alerts default to standard output."""
+    """Writes a scan's alerts, scores and report, and keeps only what the requested files need."""
 
     def __init__(
         self,
         job: ScanJob,
+        *,
         alerts: BinaryIO | None,
         scores: BinaryIO | None,
         report: BinaryIO | None,
@@ -34,28 +35,24 @@ class ScanResults:
         self._scores_file = scores
         self._report_file = report
         self._sheet = ScoreSheet(job.pipeline.scorer.wallets, job.pipeline.scorer.tokens)
-        self._volume = Volume()
-        self._cases = ReportFindings()
+        self._volume = VolumeCounter()
+        self._findings = ReportFindings()
         self._open: dict[str, Severity] = {}
         alerter = job.pipeline.alerter
-        self._earlier_suspects = {
+        self._flagged = {
             WALLET_KIND: set(alerter.wallets.keys),
-            CONTRACT_KIND: set(alerter.tokens.keys),
+            TOKEN_KIND: set(alerter.tokens.keys),
         }
-        self._suspects: dict[str, set[bytes]] = {WALLET_KIND: set(), CONTRACT_KIND: set()}
+        """The addresses that a model has alerted on, those of a resumed state included."""
         self._alerts = self._evicted = 0
 
     def run(self, sources: Sequence[str]) -> None:
-        """`sources` are what the report says was scanned."""
+        """Run the scan and write its outputs. The report lists `sources` as what was scanned."""
         job, pipeline = self._job, self._job.pipeline
-        version = pipeline.bundle.manifest.version
-        labelled = (
-            f", labels on {n:,} addresses" if (n := len(pipeline.alerter.label_index)) else ""
-        )
-        say(
-            f"Chain {pipeline.chain}, bundle {version}, "
-            f"device {pipeline.scorer.wallets.device}{labelled}"
-        )
+        version, device = pipeline.bundle.manifest.version, pipeline.scorer.wallets.device
+        labelled = len(pipeline.alerter.label_index)
+        labels = f", labels on {labelled:,} addresses" if labelled else ""
+        say(f"Chain {pipeline.chain}, bundle {version}, device {device}{labels}")
         if self._scores_file:
             pipeline.features.tokens.with_latest = True
             for resumed in pipeline.features.tokens.capture_all():
@@ -68,13 +65,13 @@ class ScanResults:
                 self._add(batch, outcome)
                 progress.advance(bar, batch.rows)
         if self._scores_file:
-            self._sheet.add(pipeline.features.wallets.records)
-            flagged = {k: self._earlier_suspects[k] | new for k, new in self._suspects.items()}
-            self._sheet.write(self._scores_file, flagged)
+            self._sheet.add_wallets(pipeline.features.wallets.records)
+            self._sheet.write(self._scores_file, self._flagged)
         if self._report_file:
             self._report_file.write(self._page(sources).encode(errors="replace"))
 
     def totals_line(self, seconds: float) -> str:
+        """Return the line of totals that ends a scan."""
         job, counts = self._job, sorted(Counter(self._open.values()).items(), reverse=True)
         severities = ", ".join(f"{count:,} {severity.name.title()}" for severity, count in counts)
         return (
@@ -100,34 +97,35 @@ class ScanResults:
                 self._open.pop(finding.uid, None)
             else:
                 self._open[finding.uid] = finding.severity
-            for flag in finding.model_signals:
-                kind = CONTRACT_KIND if flag.token else WALLET_KIND
-                self._suspects[kind].add(parse_address(flag.suspect))
+            for signal in finding.model_signals:
+                kind = TOKEN_KIND if signal.token else WALLET_KIND
+                self._flagged[kind].add(parse_address(signal.suspect))
         if self._scores_file:
             self._sheet.add_parties(batch)
-            self._sheet.add(outcome.evicted_wallets)
+            self._sheet.add_wallets(outcome.evicted_wallets)
             self._sheet.add_tokens(outcome.due.tokens)
         if self._report_file:
             self._volume.add(batch)
-            self._cases.add(outcome.findings)
+            self._findings.add(outcome.findings)
 
     def _page(self, sources: Sequence[str]) -> str:
         from txhound.analysis.report.page import render_report
 
         pipeline = self._job.pipeline
-        contracts = pipeline.bundle.manifest.contracts if pipeline.features.tokens.tracked else None
-        summary = ScanSummary.of(
-            self._volume,
+        manifest = pipeline.bundle.manifest
+        token_model = manifest.contracts if pipeline.features.tokens.tracked else None
+        summary = ScanSummary(
+            volume=self._volume,
             chain=pipeline.chain,
             sources=sources,
             skipped=self._job.source.skipped,
             notes=self._job.notes,
-            bundle_version=pipeline.bundle.manifest.version,
-            threshold=pipeline.bundle.manifest.threshold,
-            contract_threshold=contracts.threshold if contracts else None,
+            bundle_version=manifest.version,
+            threshold=manifest.threshold,
+            token_threshold=token_model.threshold if token_model else None,
             simulated=False,
         )
-        return render_report(summary, self._cases)
+        return render_report(summary, self._findings)
 
 
 def _counted(count: int, noun: str) -> str:

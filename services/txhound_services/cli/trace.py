@@ -7,39 +7,43 @@ import typer
 
 from txhound.chain.addresses import parse_address, to_hex
 from txhound.chain.networks import Chain
+from txhound.settings import load_settings
 from txhound_services.cli import options
-from txhound_services.cli.console import say
-from txhound_services.cli.outputs import output_files, refuse_overlap
+from txhound_services.cli.outputs import output_files, print_json, refuse_overlap, say
 
-Backward = Annotated[bool, typer.Option("--backward", help="Find where the funds came from.")]
-Token = Annotated[
+_Backward = Annotated[bool, typer.Option("--backward", help="Find where the funds came from.")]
+_Token = Annotated[
     str | None,
     typer.Option("--token", metavar="ADDRESS", help="Follow this token, not the native coin."),
 ]
-Depth = Annotated[int, typer.Option(metavar="N", min=1, max=100, help="Hops to follow.")]
-Branches = Annotated[
+_Depth = Annotated[int, typer.Option(metavar="N", min=1, max=100, help="Hops to follow.")]
+_Branches = Annotated[
     int,
-    typer.Option(metavar="N", min=1, help="Counterparties to follow from each, largest first."),
+    typer.Option(
+        metavar="N", min=1, help="Counterparties to follow from each address, largest first."
+    ),
 ]
-MaxNodes = Annotated[
+_MaxNodes = Annotated[
     int, typer.Option(metavar="N", min=2, max=100_000, help="Addresses to show in all.")
 ]
-HubDegree = Annotated[
+_HubDegree = Annotated[
     int,
-    typer.Option(metavar="N", min=1, max=10**9, help="Stop where there are more counterparties."),
+    typer.Option(
+        metavar="N", min=1, max=10**9, help="Stop at an address with more counterparties."
+    ),
 ]
-Page = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the trace as an HTML page.")]
+_Page = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the trace as an HTML page.")]
 
 
 def trace(
     address: Annotated[str, typer.Argument(metavar="ADDRESS", help="The address to start from.")],
-    backward: Backward = False,
-    token: Token = None,
-    depth: Depth = 3,
-    branches: Branches = 5,
-    max_nodes: MaxNodes = 100,
-    hub_degree: HubDegree = 500,
-    page: Page = None,
+    backward: _Backward = False,
+    token: _Token = None,
+    depth: _Depth = 3,
+    branches: _Branches = 5,
+    max_nodes: _MaxNodes = 100,
+    hub_degree: _HubDegree = 500,
+    page: _Page = None,
     as_json: options.JsonOption = False,
     chain: Annotated[
         Chain | None,
@@ -48,19 +52,24 @@ def trace(
     stream: options.StreamOption = None,
     config: options.ConfigOption = None,
 ) -> None:
-    """Follow funds through the graph in Neo4j, in the order of time."""
+    """Follow funds through the graph in Neo4j, in time order."""
     start = to_hex(parse_address(address))
     asset = None if token is None else to_hex(parse_address(token))
-    import msgspec
-
-    from txhound.settings import load_settings
     from txhound_services.graph.tracing.page import render_page
     from txhound_services.graph.tracing.trail import TraceRequest
     from txhound_services.graph.tracing.tree import tree_lines
     from txhound_services.graph.tracing.walk import follow_funds
 
     settings = load_settings(config, stream=stream)
-    request = TraceRequest(start, backward, asset, depth, branches, max_nodes, hub_degree)
+    request = TraceRequest(
+        address=start,
+        backward=backward,
+        token=asset,
+        depth=depth,
+        branches=branches,
+        max_nodes=max_nodes,
+        hub_degree=hub_degree,
+    )
     refuse_overlap(page, inputs=[config] if config else [])
     with output_files(page) as (page_file,):
         trail = follow_funds(settings, chain, request)
@@ -69,6 +78,6 @@ def trace(
     if page:
         say(f"Wrote {page}")
     if as_json:
-        typer.echo(msgspec.json.format(msgspec.json.encode(trail)))
+        print_json(trail)
     elif not page:
         typer.echo("\n".join(tree_lines(trail)))

@@ -1,1 +1,1 @@
-"""What a person reads after a scan: explanations, reports, backtests and calibrations."""
+"""Analyses of a scan: explanations, the HTML report, score sheets, backtests and calibration."""

@@ -1,4 +1,4 @@
-"""The `--scores` file: every address of a scan, as of its last activity."""
+"""Writes the `--scores` file: every address of a scan, as of its last activity."""
 
 from collections.abc import Mapping, Set
 from typing import BinaryIO
@@ -15,43 +15,44 @@ from txhound.models.wallet_scorer import Scores, WalletScorer
 from txhound.tokens.captures import TokenCaptures
 from txhound.wallets.layout import WALLET
 
-WALLET_KIND, CONTRACT_KIND = "wallet", "contract"
+WALLET_KIND, TOKEN_KIND = "wallet", "contract"
 
 _PARTY_COLUMNS = ("from_address", "to_address", "contract_address")
 
 
 class ScoreSheet:
-    """Its memory grows with the number of addresses, however often each appears."""
+    """Collects each address's latest scores. It grows with addresses, not with their activity."""
 
-    def __init__(self, scorer: WalletScorer, token_scorer: TokenScorer) -> None:
-        self._scorer, self._contract_scorer = scorer, token_scorer
+    def __init__(self, wallet_scorer: WalletScorer, token_scorer: TokenScorer) -> None:
+        self._wallet_scorer, self._token_scorer = wallet_scorer, token_scorer
         columns = dict.fromkeys(["score", *token_scorer.model_names], pl.Float64)
-        self._contracts = _LatestRows(pl.DataFrame(schema={"address": pl.Binary, **columns}))
+        self._tokens = _LatestRows(pl.DataFrame(schema={"address": pl.Binary, **columns}))
         self._parties = _LatestRows(_parties(ChainBatch()))
-        self._scores = _LatestRows(self._blank().clear())
+        self._wallets = _LatestRows(self._score_without_history().clear())
 
     def add_parties(self, batch: ChainBatch) -> None:
-        """Those that never come to `add` score as wallets with no history."""
+        """Record a batch's addresses. Any that is never scored counts as a wallet with no history."""
         self._parties.add(_parties(batch))
 
-    def add(self, wallets: Records) -> None:
-        """A later record of an address replaces an earlier one."""
+    def add_wallets(self, wallets: Records) -> None:
+        """Score wallets, replacing any earlier scores of the same addresses."""
         if len(wallets):
-            self._scores.add(self._scored(wallets))
+            self._wallets.add(self._score(wallets))
 
     def add_tokens(self, captured: TokenCaptures) -> None:
-        """A later capture of a token replaces an earlier one."""
+        """Score the last capture of each token, replacing any earlier scores."""
         rows = {token: row for row, token in enumerate(captured.addresses)}
         latest = captured.take(np.array(list(rows.values()), np.int64))
-        if scored := self._contract_scorer.score(latest):
-            self._contracts.add(_rows(list(rows), scored.scores))
+        if scored := self._token_scorer.score(latest):
+            self._tokens.add(_rows(list(rows), scored.scores))
 
     def write(self, file: BinaryIO, flagged: Mapping[str, Set[bytes]]) -> None:
-        """`flagged` is by kind. A model's column is empty in the rows of the other kind."""
-        blanks = self._parties.rows().join(self._blank().drop("address"), how="cross")
-        wallets = pl.concat([blanks, self._scores.rows()]).unique("address", keep="last")
+        """Write the CSV. `flagged` is by kind. A model's column is empty for the other kind."""
+        default = self._score_without_history().drop("address")
+        defaults = self._parties.rows().join(default, how="cross")
+        wallets = pl.concat([defaults, self._wallets.rows()]).unique("address", keep="last")
         address, tables = pl.col("address"), []
-        for kind, rows in ((WALLET_KIND, wallets), (CONTRACT_KIND, self._contracts.rows())):
+        for kind, rows in ((WALLET_KIND, wallets), (TOKEN_KIND, self._tokens.rows())):
             suspects = pl.Series(list(flagged[kind]), dtype=pl.Binary).implode()
             tables.append(
                 rows.sort(address).select(
@@ -64,11 +65,11 @@ class ScoreSheet:
             )
         pl.concat(tables, how="diagonal").write_csv(file, float_precision=6)
 
-    def _blank(self) -> pl.DataFrame:
-        return self._scored(np.zeros(1, WALLET))
+    def _score_without_history(self) -> pl.DataFrame:
+        return self._score(np.zeros(1, WALLET))
 
-    def _scored(self, wallets: Records) -> pl.DataFrame:
-        return _rows(addresses_of(wallets), self._scorer.score(wallets))
+    def _score(self, wallets: Records) -> pl.DataFrame:
+        return _rows(addresses_of(wallets), self._wallet_scorer.score(wallets))
 
 
 def _rows(addresses: list[bytes], scores: Scores) -> pl.DataFrame:
@@ -77,7 +78,7 @@ def _rows(addresses: list[bytes], scores: Scores) -> pl.DataFrame:
 
 
 class _LatestRows:
-    """The last row added for each address. Dropping the others at each doubling costs little."""
+    """Keeps the last row of each address. Dropping the others at each doubling costs little."""
 
     def __init__(self, empty: pl.DataFrame) -> None:
         self._parts = [empty]

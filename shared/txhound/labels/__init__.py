@@ -1,1 +1,1 @@
-"""What lists, Chainabuse and analysts say of addresses. Nothing here reaches a model's score."""
+"""Labels on addresses, from lists, Chainabuse and analysts. No label affects a model's score."""

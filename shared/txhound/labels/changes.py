@@ -1,19 +1,26 @@
-"""How labels change: by an import, a verdict or a withdrawal."""
+"""Changes the stored labels: by an import, an analyst's verdict or a withdrawal."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from msgspec.structs import asdict, replace
 
 from txhound.chain.networks import Chain
-from txhound.errors import InputError
+from txhound.errors import InputError, printable
 from txhound.labels.label import MAX_TEXT, Claim, Label, Withdrawal, now_ms
 from txhound.labels.store import LabelStore
+
+_UNIT_SECONDS = {"minute": 60, "hour": 3600, "day": 86_400, "week": 7 * 86_400}
+_SPAN = re.compile(r"([0-9]{1,5}) *([a-z]+?)s?")
 
 
 @dataclass
 class ImportCounts:
+    """What an import did with one source's labels. `labels import` prints these names."""
+
     added: int = 0
     changed: int = 0
     unchanged: int = 0
@@ -21,51 +28,53 @@ class ImportCounts:
     delisted: int = 0
 
 
-def take_in(
+def apply_claims(
     store: LabelStore,
     known: Iterable[Label],
     claims: Iterable[Claim],
     *,
-    prunes: Callable[[Label], bool],
+    should_prune: Callable[[Label], bool],
     restore: bool = False,
 ) -> ImportCounts:
-    """Call it inside `store.changing()`, with the `known` labels of the claims' one source.
+    """Save one source's claims, given the `known` labels of that source. Use in a transaction.
 
-    Of those that are claimed no more, the ones that `prunes` picks are withdrawn.
+    A known label that is no longer claimed is withdrawn if `should_prune` returns True for it.
+    A label that an analyst withdrew comes back only with `restore`.
     """
     unclaimed = {label.key: label for label in known}
-    barred = defaultdict(list)
+    blocked = defaultdict(list)
     for label in unclaimed.values():
         if label.is_withdrawn_by_analyst:
-            barred[label.address].append(label)
-    tally, revised = ImportCounts(), []
+            blocked[label.address].append(label)
+    counts, revised = ImportCounts(), []
     for claim in claims:
         old = unclaimed.pop(claim.key, None)
-        is_barred = any(label.holds_on(claim.chain) for label in barred.get(claim.address, ()))
+        is_blocked = any(label.holds_on(claim.chain) for label in blocked.get(claim.address, ()))
         if old and not old.withdrawal and old.claim == claim:
-            tally.unchanged += 1
+            counts.unchanged += 1
         elif old and not old.withdrawal:
-            tally.changed += 1
-            revised.append(_stated(claim, old, is_decision=False))
-        elif is_barred and not restore:
-            tally.kept_withdrawn += 1
+            counts.changed += 1
+            revised.append(_label_from(claim, old, is_decision=False))
+        elif is_blocked and not restore:
+            counts.kept_withdrawn += 1
         else:
-            tally.added += 1
-            revised.append(_stated(claim, old, is_decision=is_barred))
+            counts.added += 1
+            revised.append(_label_from(claim, old, is_decision=is_blocked))
     for label in unclaimed.values():
-        if prunes(label) and not label.withdrawal:
-            tally.delisted += 1
+        if should_prune(label) and not label.withdrawal:
+            counts.delisted += 1
             revised.append(_withdrawn(label, Withdrawal(by_analyst=False)))
     store.save(revised)
-    return tally
+    return counts
 
 
 def record_verdict(store: LabelStore, verdict: Claim) -> Label:
+    """Save an analyst's verdict, and return it as a label."""
     _check_texts(verdict.author, verdict.note)
-    with store.changing():
+    with store.transaction():
         earlier = store.find(address=verdict.address, source=verdict.source)
-        # After those for other chains too, as the latest verdict is the one that counts.
-        at = _after(*earlier)
+        # It must follow the verdicts for other chains too, as the latest verdict is the one that counts.
+        at = _time_after(*earlier)
         label = Label(**asdict(verdict), recorded_at_ms=at, changed_at_ms=at, decided_at_ms=at)
         store.save([label])
     return label
@@ -80,44 +89,46 @@ def withdraw(
     author: str,
     note: str,
 ) -> list[Label]:
-    """Returns those that were not withdrawn by an analyst already."""
+    """Withdraw one source's matching labels, and return those no analyst had withdrawn yet."""
     _check_texts(author, note)
-    with store.changing():
+    with store.transaction():
         found = store.find(address=address, source=source)
         matching = [label for label in found if chain in (None, label.chain)]
         if not matching:
             scopes = ", ".join(sorted({label.scope for label in found}))
             hint = f" for {chain} alone, only for: {scopes}" if found else ": see `labels sources`"
             raise InputError(f"there is no such label{hint}")
-        open_to_it = [label for label in matching if not label.is_withdrawn_by_analyst]
-        if len(sources := sorted({label.source for label in open_to_it})) > 1:
+        withdrawable = [label for label in matching if not label.is_withdrawn_by_analyst]
+        if len(sources := sorted({label.source for label in withdrawable})) > 1:
             raise InputError(f"say with --source which label to withdraw: {', '.join(sources)}")
         withdrawal = Withdrawal(by_analyst=True, author=author, note=note)
-        withdrawn = [_withdrawn(label, withdrawal) for label in open_to_it]
+        withdrawn = [_withdrawn(label, withdrawal) for label in withdrawable]
         store.save(withdrawn)
     return withdrawn
 
 
-def _stated(claim: Claim, old: Label | None, *, is_decision: bool) -> Label:
-    at = _after(old) if old else now_ms()
-    goes_on = old is not None and not old.withdrawal and old.kind is claim.kind
+def _label_from(claim: Claim, old: Label | None, *, is_decision: bool) -> Label:
+    at = _time_after(old) if old else now_ms()
+    is_continued = old is not None and not old.withdrawal and old.kind is claim.kind
+    last_decided_at = old.decided_at_ms if old else 0
     return Label(
         **asdict(claim),
-        recorded_at_ms=old.recorded_at_ms if old and goes_on else at,
+        recorded_at_ms=old.recorded_at_ms if old and is_continued else at,
         changed_at_ms=at,
-        decided_at_ms=at if is_decision else old.decided_at_ms if old else 0,
+        decided_at_ms=at if is_decision else last_decided_at,
     )
 
 
 def _withdrawn(label: Label, withdrawal: Withdrawal) -> Label:
-    at = _after(label)
+    at = _time_after(label)
     decided_at = at if withdrawal.by_analyst else label.decided_at_ms
     return replace(label, withdrawal=withdrawal, changed_at_ms=at, decided_at_ms=decided_at)
 
 
-def _after(*labels: Label) -> int:
-    """Now, unless the clock that made one of them was ahead of ours."""
-    return max([now_ms(), *(max(it.changed_at_ms, it.decided_at_ms) + 1 for it in labels)])
+def _time_after(*labels: Label) -> int:
+    """Return the time now, or just after the labels if another machine's clock was ahead."""
+    times = (max(label.changed_at_ms, label.decided_at_ms) + 1 for label in labels)
+    return max([now_ms(), *times])
 
 
 def _check_texts(author: str, note: str) -> None:
@@ -128,3 +139,21 @@ def _check_texts(author: str, note: str) -> None:
             raise InputError(f"{option} is longer than the limit of {MAX_TEXT:,} characters")
         if text != text.encode(errors="replace").decode():
             raise InputError(f"{option} is not UTF-8 text")
+
+
+def parse_expiry_ms(text: str, from_ms: int) -> int:
+    """Parse a verdict's end: a date or time, in UTC by default, or a span after `from_ms`."""
+    if span := _SPAN.fullmatch(text.strip().lower()):
+        # A bare "m" could be months.
+        units = [seconds for unit, seconds in _UNIT_SECONDS.items() if unit.startswith(span[2])]
+        if units and span[2] != "m":
+            return from_ms + int(span[1]) * units[0] * 1000
+    try:
+        moment = datetime.fromisoformat(text.strip().upper().removesuffix("UTC").strip())
+    except ValueError as error:
+        raise InputError(
+            f"--until: {printable(text[:40])!r} is neither a date, such as 2027-01-31 or "
+            "2027-01-31T18:00, nor a span, such as 30min, 12h, 7d or 2w"
+        ) from error
+    timestamp = int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
+    return min(max(timestamp, 1), 2**37) * 1000

@@ -1,4 +1,4 @@
-"""A SQLite file that knows what it is, and whose faults are the user's to fix."""
+"""Opens SQLite files, checks their type and version, and reports their faults as InputError."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -14,7 +14,9 @@ _LOCK_WAIT_SECONDS = 120
 
 
 @dataclass(frozen=True)
-class Schema:
+class DatabaseSchema:
+    """The tables of one type of SQLite file, and the numbers that identify it."""
+
     title: str
     application_id: int
     version: int
@@ -23,9 +25,9 @@ class Schema:
 
 @contextmanager
 def open_database(
-    path: Path, schema: Schema, *, create: bool = True
+    path: Path, schema: DatabaseSchema, *, create: bool = True
 ) -> Iterator[sqlite3.Connection]:
-    """Without `create`, a missing file reads as an empty one and stays missing."""
+    """Connect to a file. Without `create`, a missing one reads as empty and stays missing."""
     try:
         if create:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -42,13 +44,13 @@ def open_database(
 
 @contextmanager
 def transaction(database: sqlite3.Connection) -> Iterator[None]:
-    """Takes the write lock at once, so that what is read inside it is still true at the end."""
+    """Run a transaction that takes the write lock at once, so that what it reads stays true."""
     database.execute("BEGIN IMMEDIATE")
     with database:
         yield
 
 
-def _prepare(database: sqlite3.Connection, schema: Schema, path: Path) -> None:
+def _prepare(database: sqlite3.Connection, schema: DatabaseSchema, path: Path) -> None:
     def is_empty() -> bool:
         return database.execute("SELECT 1 FROM sqlite_master").fetchone() is None
 

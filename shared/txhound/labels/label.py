@@ -1,14 +1,14 @@
-"""What one source says of one address, as it is stored and sent. See docs/labels.md."""
+"""A label is what one source states about one address. This is how it is stored and sent."""
 
 import time
 from collections.abc import Iterable
+from enum import StrEnum
 from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
 
 from txhound.chain.networks import Chain
-from txhound.labels.kinds import LabelKind
 
 VERDICT = "verdict"
 CHAINABUSE = "chainabuse"
@@ -21,7 +21,19 @@ _Text = Annotated[str, Meta(max_length=MAX_TEXT)]
 _Time = Annotated[int, Meta(ge=0, le=2**47)]
 
 
+class LabelKind(StrEnum):
+    """What a label states about an address."""
+
+    FRAUD = "fraud"
+    BENIGN = "benign"
+    SERVICE = "service"
+    WATCH = "watch"
+    """The address is one of the user's own. This implies nothing about fraud."""
+
+
 class Claim(Struct, frozen=True, kw_only=True):
+    """The content of a label, as a list or an analyst gives it, before it is stored."""
+
     address: Annotated[str, Meta(pattern=r"\A0x[0-9a-f]{40}\Z")]
     chain: Chain | None
     """None stands for every chain."""
@@ -34,7 +46,7 @@ class Claim(Struct, frozen=True, kw_only=True):
     author: _Text = ""
     note: _Text = ""
     expires_at_ms: _Time | None = None
-    """It holds only for blocks before this time."""
+    """The label applies only to blocks before this time."""
 
     @property
     def scope(self) -> str:
@@ -48,18 +60,22 @@ class Claim(Struct, frozen=True, kw_only=True):
         return self.expires_at_ms is None or at_ms < self.expires_at_ms
 
     def holds_on(self, chain: Chain | None) -> bool:
-        """For None, whether it holds on any."""
+        """Return whether the label applies on a chain. None stands for any chain."""
         return chain is None or self.chain in (None, chain)
 
 
 class Withdrawal(Struct, frozen=True, kw_only=True):
+    """Who withdrew a label, and why."""
+
     by_analyst: bool
-    """Otherwise the address left its list, and the label comes back when the address does."""
+    """If False, the address left its list, and the label comes back when the address does."""
     author: _Text = ""
     note: _Text = ""
 
 
 class Label(Claim, frozen=True, kw_only=True):
+    """A stored claim, with the times of its changes and its withdrawal, if any."""
+
     recorded_at_ms: _Time
     changed_at_ms: _Time
     decided_at_ms: _Time = 0
@@ -76,7 +92,7 @@ class Label(Claim, frozen=True, kw_only=True):
 
     @property
     def rank(self) -> tuple[int, int, bytes]:
-        """Of two labels with one key the higher stands, whichever arrives last.
+        """The precedence among labels with one key: the highest wins, whichever arrives last.
 
         An analyst's decision comes first, so that an import on a machine that has not yet heard
         of a withdrawal cannot undo it.
@@ -85,23 +101,22 @@ class Label(Claim, frozen=True, kw_only=True):
 
 
 def standing(labels: Iterable[Label], chain: Chain) -> LabelKind | None:
-    """What an address counts as: its latest verdict, else the gravest that a list says."""
-    held = [label for label in labels if not label.withdrawal and label.holds_on(chain)]
-    if verdicts := [label for label in held if label.source == VERDICT]:
+    """Return what an address counts as: its latest verdict, else its most serious kind in lists."""
+    active = [label for label in labels if not label.withdrawal and label.holds_on(chain)]
+    if verdicts := [label for label in active if label.source == VERDICT]:
         return max(verdicts, key=lambda label: label.rank).kind
-    said = {label.kind for label in held}
-    return next(
-        (kind for kind in (LabelKind.FRAUD, LabelKind.SERVICE, LabelKind.BENIGN) if kind in said),
-        None,
-    )
+    kinds = {label.kind for label in active}
+    by_priority = (LabelKind.FRAUD, LabelKind.SERVICE, LabelKind.BENIGN)
+    return next((kind for kind in by_priority if kind in kinds), None)
 
 
 def lasting(labels: Iterable[Label]) -> list[Label]:
-    """What may be trained on. A verdict that expires only silences alerts for a while."""
+    """Select the labels to train on. A verdict that expires only silences alerts for a while."""
     return [label for label in labels if label.expires_at_ms is None]
 
 
 def standing_now(labels: Iterable[Label], chain: Chain) -> LabelKind | None:
+    """Return what an address counts as, by the labels that have not expired yet."""
     return standing((label for label in labels if label.holds_at(now_ms())), chain)
 
 

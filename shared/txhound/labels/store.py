@@ -1,4 +1,4 @@
-"""A stream's labels on this machine, and which of them the labels topic still lacks."""
+"""The SQLite store of a stream's labels on this machine."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -7,11 +7,11 @@ from pathlib import Path
 
 import msgspec
 
-from txhound.labels.database import Schema, open_database, transaction
+from txhound.labels.database import DatabaseSchema, open_database, transaction
 from txhound.labels.label import Label
 from txhound.settings import Settings
 
-_SCHEMA = Schema(
+_SCHEMA = DatabaseSchema(
     "label store",
     application_id=int.from_bytes(b"txLB"),
     version=1,
@@ -25,31 +25,32 @@ _SCHEMA = Schema(
         "CREATE TABLE topic (identity TEXT NOT NULL, next_offset INTEGER NOT NULL)",
     ),
 )
-_LABEL = msgspec.json.Decoder(Label)
+_ENCODER, _DECODER = msgspec.json.Encoder(), msgspec.json.Decoder(Label)
 
 
 class LabelStore:
+    """Stores labels, and tracks which of them the labels topic still lacks."""
+
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
 
-    def changing(self) -> AbstractContextManager[None]:
-        """All that is saved inside is kept, or none of it."""
+    def transaction(self) -> AbstractContextManager[None]:
+        """Open a transaction: all that is saved inside it is kept, or none of it."""
         return transaction(self._database)
 
     def find(self, *, address: str | None = None, source: str | None = None) -> list[Label]:
-        """Withdrawn ones too, in the order of address, chain and source."""
+        """Return matching labels, withdrawn ones too, in order of address, chain and source."""
         given = {"address": address, "source": source}
         terms = [f"{column} = :{column}" for column, value in given.items() if value is not None]
         return self._select(" AND ".join(terms) or "1", given)
 
     def save(self, labels: Iterable[Label], *, published: bool = False) -> None:
-        self._database.executemany(
-            "INSERT OR REPLACE INTO labels VALUES (?, ?, ?, ?, ?)",
-            (
-                (it.address, it.scope, it.source, msgspec.json.encode(it).decode(), published)
-                for it in labels
-            ),
+        """Write labels, replacing any with the same key."""
+        rows = (
+            (label.address, label.scope, label.source, _ENCODER.encode(label).decode(), published)
+            for label in labels
         )
+        self._database.executemany("INSERT OR REPLACE INTO labels VALUES (?, ?, ?, ?, ?)", rows)
 
     def unpublished(self) -> list[Label]:
         return self._select("NOT published", {})
@@ -59,8 +60,8 @@ class LabelStore:
         return int(self._database.execute(query).fetchone()[0])
 
     def place_in(self, topic_identity: str) -> int:
-        """The offset to read on from. A topic not met before is taken to lack every label."""
-        with self.changing():
+        """Return the next offset to read. A topic not seen before is taken to lack every label."""
+        with self.transaction():
             known = self._database.execute("SELECT identity, next_offset FROM topic").fetchone()
             if known and known[0] == topic_identity:
                 return int(known[1])
@@ -70,25 +71,25 @@ class LabelStore:
             return 0
 
     def receive(self, labels: Iterable[Label], next_offset: int) -> int:
-        """Takes in labels in the order of the topic, and returns how many were news.
+        """Save labels in the order of the topic, and return how many were new or changed.
 
         A label counts as published only while it is the last with its key there, since
         compaction keeps the last message and not the best.
         """
-        news = 0
-        with self.changing():
+        changed = 0
+        with self.transaction():
             for theirs in labels:
-                mine = self.find(address=theirs.address, source=theirs.source)
-                ours = [label for label in mine if label.chain == theirs.chain]
+                stored = self.find(address=theirs.address, source=theirs.source)
+                ours = [label for label in stored if label.chain == theirs.chain]
                 best = max([*ours, theirs], key=lambda label: label.rank)
-                news += best not in ours
+                changed += best not in ours
                 self.save([best], published=best == theirs)
             self._database.execute("UPDATE topic SET next_offset = ?", [next_offset])
-        return news
+        return changed
 
     def _select(self, condition: str, values: dict[str, str | None]) -> list[Label]:
         query = f"SELECT label FROM labels WHERE {condition} ORDER BY address, chain, source"
-        return [_LABEL.decode(text) for (text,) in self._database.execute(query, values)]
+        return [_DECODER.decode(text) for (text,) in self._database.execute(query, values)]
 
 
 def store_path(settings: Settings) -> Path:
@@ -102,5 +103,6 @@ def open_store(path: Path, *, create: bool = True) -> Iterator[LabelStore]:
 
 
 def stored_labels(settings: Settings) -> list[Label]:
+    """Return all of a stream's labels, without creating a store if there is none."""
     with open_store(store_path(settings), create=False) as store:
         return store.find()

@@ -6,6 +6,7 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from txhound.labels.expiry import expiry_ms
 
 from tests.chains import a_phishing_chain
 from tests.findings import an_address
@@ -15,7 +16,6 @@ from tests.services.kafka.stack import Stack, wait_for
 from tests.services.kafka.test_worker import a_lane, feed, score_and_alert
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
-from txhound.labels.expiry import expiry_ms
 from txhound.settings import load_settings
 from txhound_services.features.service import FeatureService
 from txhound_services.ingest.in_process import InProcess

@@ -1,9 +1,9 @@
-"""A calibration in words: what it found, and why it may not hold."""
+"""Describes a calibration in words: what it found, and why it may not hold."""
 
 import math
 from collections.abc import Iterator
 
-from txhound.analysis.calibration.results import Calibration, ModelResult
+from txhound.analysis.calibration.results import Calibration, ModelCalibration
 from txhound.analysis.estimates import Z
 from txhound.chain.clock import DAY_SECONDS, format_span, format_time
 from txhound.chain.networks import NETWORKS
@@ -11,11 +11,12 @@ from txhound.chain.networks import NETWORKS
 _SHIFTED_PSI = 0.25
 _FEATURES_NAMED = 5
 # Whole blocks are seldom empty, so with fewer than this the replay is a selection.
-_WHOLE_SHARE = 0.8
+_MIN_SHARE_OF_BLOCKS = 0.8
 _NEARLY_SPENT = 0.9
 
 
 def summary(calibration: Calibration) -> Iterator[str]:
+    """Yield the lines that `txhound calibrate` prints."""
     days, total = calibration.counted_days, calibration.findings_per_day
     yield (
         f"Replayed blocks {calibration.first_block} to {calibration.last_block} of "
@@ -49,7 +50,8 @@ def summary(calibration: Calibration) -> Iterator[str]:
 
 
 def caveats(calibration: Calibration) -> Iterator[str]:
-    yield from _on_the_replay(calibration)
+    """Yield each reason why the new thresholds may not meet the budget in production."""
+    yield from _replay_caveats(calibration)
     days = calibration.counted_days
     if sum(calibration.rule_findings.values()) > calibration.alerts_per_day * days:
         yield (
@@ -79,13 +81,13 @@ def caveats(calibration: Calibration) -> Iterator[str]:
             yield f"too few {kind}s were scored to measure their drift, or to store a reference"
 
 
-def _on_the_replay(calibration: Calibration) -> Iterator[str]:
+def _replay_caveats(calibration: Calibration) -> Iterator[str]:
     if calibration.gaps:
         yield (
             f"gaps in the blocks: {calibration.gaps:,}, of {_span(calibration.gap_days)} in all. "
             "That time is not counted, and histories lack what happened in it"
         )
-    if calibration.share_of_blocks < _WHOLE_SHARE:
+    if calibration.share_of_blocks < _MIN_SHARE_OF_BLOCKS:
         yield (
             f"only {calibration.share_of_blocks:.1%} of the blocks have records. The budget holds "
             "for traffic like this: a stream of whole blocks may raise far more"
@@ -101,7 +103,7 @@ def _on_the_replay(calibration: Calibration) -> Iterator[str]:
         )
 
 
-def _drift(model: ModelResult) -> str:
+def _drift(model: ModelCalibration) -> str:
     ranked = sorted(model.feature_psi.items(), key=lambda item: -item[1])
     shifted = sum(psi >= _SHIFTED_PSI for _, psi in ranked)
     highest = ", ".join(f"{name} {psi:.2f}" for name, psi in ranked[:_FEATURES_NAMED])

@@ -1,25 +1,38 @@
-"""What txhound makes of one address, and why it has an alert or has none."""
+"""Explains one address, as a wallet and as a token: why it has an alert, or has none."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from txhound.alerts.evidence import neighbours_of
-from txhound.alerts.signal import WALLET_DETECTOR, Neighbour
-from txhound.analysis.explain.findings import CLEARED, RuleFinding, rule_findings, uid_of
-from txhound.analysis.explain.token import TokenExplanation, explain_token
+from txhound.alerts.evidence import neighbours_of, token_case
+from txhound.alerts.finding import Finding
+from txhound.alerts.signal import TOKEN_DETECTOR, WALLET_DETECTOR, Neighbour, RelatedToken
+from txhound.alerts.wording import text_of
 from txhound.chain.addresses import to_hex
 from txhound.chain.amounts import format_coins
 from txhound.chain.columns import Records
 from txhound.chain.networks import NETWORKS, Chain
 from txhound.labels.label import now_ms
-from txhound.models.reasons import WalletExplainer
+from txhound.models.reasons import TokenExplainer, WalletExplainer
+from txhound.models.token_scorer import ScoredTokens
 from txhound.pipeline import Pipeline
+from txhound.tokens.features import TOKEN_FEATURES, token_values
+from txhound.tokens.milestones import MIN_BLOCKS as MIN_TOKEN_BLOCKS
+from txhound.tokens.milestones import MIN_RECIPIENTS, MIN_TRANSFERS, can_alert
+from txhound.tokens.milestones import has_history as token_has_history
+from txhound.tokens.roles import Roles
 from txhound.wallets.features import WALLET_FEATURES, feature_matrix
 from txhound.wallets.milestones import MIN_BLOCKS, MIN_PAYMENTS, has_history, is_contract
 
+_CLEARED = "It is on the allow-list, is labelled benign or a service, or is a system address."
+_LOW_SCORING = "Its score did not reach the threshold."
+_MAX_REASONS = 10
+
 
 class WalletStatus(StrEnum):
+    """Whether an address has an alert, or else why the wallet model raised none."""
+
     ALERTED = "alerted"
     ALLOWED = "allowed"
     EVICTED = "evicted"
@@ -27,13 +40,53 @@ class WalletStatus(StrEnum):
     CONTRACT = "contract"
     LOW_SCORING = "low-scoring"
     SHORT_HISTORY = "short-history"
-    SMALL_TAKINGS = "small-takings"
+    RECEIVED_TOO_LITTLE = "small-takings"
+    AWAITING_MILESTONE = "awaiting-milestone"
+
+
+class TokenStatus(StrEnum):
+    """Whether the token model raised an alert on a token, or else why not."""
+
+    ALERTED = "alerted"
+    ALLOWED = "allowed"
+    NO_MODEL = "no-model"
+    EVICTED = "evicted"
+    OLDER = "older"
+    LOW_SCORING = "low-scoring"
+    SHORT_HISTORY = "short-history"
     AWAITING_MILESTONE = "awaiting-milestone"
 
 
 @dataclass(frozen=True)
+class TokenExplanation:
+    """The token model's view of a token at its last transfer, with related tokens as of now."""
+
+    status: TokenStatus
+    summary: str
+    threshold: float | None
+    finding_uid: str | None
+    last_block: int | None = None
+    score: float | None = None
+    model_scores: dict[str, float] = field(default_factory=dict)
+    reasons: tuple[str, ...] = ()
+    features: dict[str, float | None] = field(default_factory=dict)
+    related: tuple[RelatedToken, ...] = ()
+
+
+@dataclass(frozen=True)
+class RuleFinding:
+    """A summary of an open finding that has a rule's signal, and names the address as a suspect."""
+
+    uid: str
+    severity: str
+    detectors: list[str]
+    title: str
+    reasons: list[str]
+
+
+@dataclass(frozen=True)
 class Explanation:
-    """Scores and features are as of the address's last activity, and empty if it is untracked."""
+    """What `explain --json` prints. Scores are as of the last activity, and empty if untracked."""
 
     address: str
     chain: Chain
@@ -43,7 +96,7 @@ class Explanation:
     threshold: float
     finding_uid: str | None
     token: TokenExplanation | None
-    """The contract model's view, if the address is a token. All else is the wallet model's."""
+    """The token model's view, if the address is a token. Other scores are the wallet model's."""
     findings: list[RuleFinding]
     last_block: int | None = None
     score: float | None = None
@@ -54,35 +107,34 @@ class Explanation:
 
 
 def explain(pipeline: Pipeline, address: bytes) -> Explanation:
+    """Explain an address from the state that the pipeline has reached."""
     wallet = pipeline.features.wallets.lookup(address)
     scores = pipeline.scorer.wallets.score(wallet)
     score = float(scores.combined[0]) if len(wallet) else None
-    status, summary = _status(pipeline, address, wallet, score)
-    token = explain_token(pipeline, address)
+    status, summary = _wallet_status(pipeline, address, wallet, score)
+    token = _explain_token(pipeline, address)
     if token and status is WalletStatus.UNSEEN:
-        status, summary = (
-            WalletStatus.CONTRACT,
-            "It is a token, and the wallet model alerts on none.",
-        )
+        status = WalletStatus.CONTRACT
+        summary = "It is a token, and the wallet model alerts on none."
     evicted_at = pipeline.features.wallets.evicted_at(address)
     if evicted_at is not None and status is not WalletStatus.EVICTED:
         summary += f" It was evicted at block {evicted_at}, and its history until then is lost."
-    findings = rule_findings(pipeline.alerter, address)
-    uid = uid_of(pipeline.alerter, address, WALLET_DETECTOR)
+    open_findings = pipeline.alerter.findings_on(to_hex(address))
+    findings = [_summarise(finding) for finding in open_findings if finding.rule_signals]
+    uid = _finding_uid(pipeline, address, WALLET_DETECTOR)
     if findings and status is not WalletStatus.ALERTED:
         status, uid = WalletStatus.ALERTED, findings[0].uid
         summary = f"A rule names it as a suspect. For the wallet model: {summary}"
-    manifest = pipeline.bundle.manifest
     explanation = Explanation(
-        to_hex(address),
-        pipeline.chain,
-        status,
-        summary,
-        manifest.version,
-        manifest.threshold,
-        uid,
-        token,
-        findings,
+        address=to_hex(address),
+        chain=pipeline.chain,
+        status=status,
+        summary=summary,
+        bundle_version=pipeline.bundle.manifest.version,
+        threshold=pipeline.bundle.manifest.threshold,
+        finding_uid=uid,
+        token=token,
+        findings=findings,
     )
     if score is None:
         return explanation
@@ -92,20 +144,18 @@ def explain(pipeline: Pipeline, address: bytes) -> Explanation:
         explanation,
         last_block=int(wallet[0]["last_block"]),
         score=score,
-        model_scores={model: float(own[0]) for model, own in scores.by_model.items()},
+        model_scores={name: float(row[0]) for name, row in scores.by_model.items()},
         reasons=explainer.reasons(wallet)[0] if wallet[0]["activity"] else (),
-        features={
-            n: None if math.isnan(v) else v for n, v in zip(WALLET_FEATURES, values, strict=True)
-        },
+        features=_by_name(WALLET_FEATURES, values),
         neighbours=neighbours_of(wallet[0]),
     )
 
 
-def _status(
+def _wallet_status(
     pipeline: Pipeline, address: bytes, wallet: Records, score: float | None
 ) -> tuple[WalletStatus, str]:
     if pipeline.alerter.label_index.is_cleared(address, now_ms() // 1000):
-        return WalletStatus.ALLOWED, CLEARED
+        return WalletStatus.ALLOWED, _CLEARED
     if raised := pipeline.alerter.wallets.get(address):
         return WalletStatus.ALERTED, raised.in_words()
     if score is None:
@@ -119,24 +169,102 @@ def _status(
             "transactions and tokens sent to it do not count. Unseen does not mean clean."
         )
     if is_contract(wallet[0]):
-        return (
-            WalletStatus.CONTRACT,
-            "It behaves as a contract, and the wallet model alerts on none.",
-        )
+        summary = "It behaves as a contract, and the wallet model alerts on none."
+        return WalletStatus.CONTRACT, summary
     manifest = pipeline.bundle.manifest
     if score < manifest.threshold:
-        return WalletStatus.LOW_SCORING, "Its score did not reach the threshold."
+        return WalletStatus.LOW_SCORING, _LOW_SCORING
     if not has_history(wallet[0]):
         return WalletStatus.SHORT_HISTORY, (
             f"An alert takes at least {MIN_PAYMENTS} payments and {MIN_BLOCKS} blocks."
         )
     if wallet[0]["incoming"]["total"] < manifest.least_received:
-        least = format_coins(manifest.least_received, NETWORKS[pipeline.chain].coin)
-        return (
-            WalletStatus.SMALL_TAKINGS,
-            f"It has received less than {least}, the least for an alert.",
-        )
+        minimum = format_coins(manifest.least_received, NETWORKS[pipeline.chain].coin)
+        summary = f"It has received less than {minimum}, the least for an alert."
+        return WalletStatus.RECEIVED_TOO_LITTLE, summary
     return WalletStatus.AWAITING_MILESTONE, (
         "Its score has passed the threshold since it was last due for scoring. It is due again "
         "when its activity or turnover has grown."
     )
+
+
+def _explain_token(pipeline: Pipeline, address: bytes) -> TokenExplanation | None:
+    """Explain an address as a token, or return None if it is not known as one."""
+    captured = pipeline.features.tokens.capture([address])
+    raised = pipeline.alerter.tokens.get(address)
+    evicted_at = pipeline.features.tokens.evicted_at(address)
+    if not (captured or raised or evicted_at is not None):
+        return None
+    scored, model = pipeline.scorer.tokens.score(captured), pipeline.bundle.manifest.contracts
+    if pipeline.alerter.label_index.is_cleared(address, now_ms() // 1000):
+        status, summary = TokenStatus.ALLOWED, _CLEARED
+    elif raised:
+        status, summary = TokenStatus.ALERTED, raised.in_words()
+    elif model is None:
+        status, summary = TokenStatus.NO_MODEL, "This bundle has no contract model."
+    elif not scored:
+        status = TokenStatus.EVICTED
+        summary = f"It was idle and was forgotten at block {evicted_at}. Raise max_contracts."
+    else:
+        status, summary = _token_status(scored, model.threshold)
+    uid = _finding_uid(pipeline, address, TOKEN_DETECTOR)
+    explanation = TokenExplanation(status, summary, model.threshold if model else None, uid)
+    if not scored:
+        return explanation
+    token, names = captured.tokens, list(TOKEN_FEATURES)
+    values = token_values(Roles(token), names)[0].tolist()
+    return replace(
+        explanation,
+        last_block=int(captured.blocks[0]),
+        score=float(scored.scores.combined[0]),
+        model_scores={name: float(row[0]) for name, row in scored.scores.by_model.items()},
+        reasons=TokenExplainer(pipeline.bundle).reasons(token)[0],
+        features=_by_name(names, values),
+        related=token_case(scored, 0).related,
+    )
+
+
+def _token_status(scored: ScoredTokens, threshold: float) -> tuple[TokenStatus, str]:
+    token = scored.captured.tokens
+    if token[0]["is_older"]:
+        return TokenStatus.OLDER, (
+            "It had holders before the first transfer that was seen. Its score means little, and "
+            "raises no alert. That does not mean that it is clean: scan its history from the start."
+        )
+    if scored.scores.combined[0] < threshold:
+        return TokenStatus.LOW_SCORING, _LOW_SCORING
+    if not (token_has_history(token[0]) and can_alert(token)[0]):
+        return TokenStatus.SHORT_HISTORY, (
+            f"An alert takes at least {MIN_TRANSFERS} transfers, {MIN_TOKEN_BLOCKS} blocks and "
+            f"{MIN_RECIPIENTS} recipients."
+        )
+    return TokenStatus.AWAITING_MILESTONE, (
+        "Its score has passed the threshold since it was last due for scoring. It is due again "
+        "when its transfers have grown, or a holder is emptied."
+    )
+
+
+def _summarise(finding: Finding) -> RuleFinding:
+    text = text_of(finding)
+    return RuleFinding(
+        uid=finding.uid,
+        severity=finding.severity.name.title(),
+        detectors=finding.detectors,
+        title=text.title,
+        reasons=text.reasons[:_MAX_REASONS],
+    )
+
+
+def _finding_uid(pipeline: Pipeline, address: bytes, detector: str) -> str | None:
+    """Return the uid of the open finding, if any, that holds a model's signal on the address."""
+    suspect = to_hex(address)
+    for finding in pipeline.alerter.findings_on(suspect):
+        for signal in finding.model_signals:
+            if signal.detector == detector and signal.suspect == suspect:
+                return finding.uid
+    return None
+
+
+def _by_name(names: Iterable[str], values: list[float]) -> dict[str, float | None]:
+    pairs = zip(names, values, strict=True)
+    return {name: None if math.isnan(value) else value for name, value in pairs}

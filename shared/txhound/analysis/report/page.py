@@ -1,8 +1,10 @@
-"""One HTML page that holds its own styles, script and data, and may fetch nothing."""
+"""Renders the report: one HTML page with its own styles, script and data, which fetches nothing."""
 
 import base64
 import hashlib
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
 from importlib.resources import files
 
 import numpy as np
@@ -10,61 +12,128 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import TOKEN_DETECTOR, WALLET_DETECTOR, Role
-from txhound.analysis.report.cases import ReportFindings, case_data
-from txhound.analysis.report.summary import ScanSummary
-from txhound.analysis.report.timeline import lay_out_timeline
+from txhound.analysis.report.findings import ReportFindings, finding_data
+from txhound.analysis.report.summary import ScanPeriod, ScanSummary
 from txhound.chain.networks import NETWORKS
 
 # Joined into one script, in this order.
-_SCRIPTS = ("elements.js", "neighbourhood.js", "related.js", "incident.js", "detail.js", "table.js")
+_SCRIPTS = ("elements.js", "pictures.js", "detail.js", "table.js")
+
+_MAX_SLOT_WIDTH = 6.0
+_BAR_SHARE = 0.8
+# A single alert must stay visible beside a bin of thousands.
+_MIN_BAR_HEIGHT = 4.0
+_MIN_TICK_SPACING = 22.0
+# Divisors and multiples of 12, which fall on round hours, days and years.
+_TICK_STRIDES = (1, 2, 4, 6, 12, 24)
+
+
+@dataclass(frozen=True)
+class _Bar:
+    x: float
+    height: float
+    label: str
+    total: int
+
+
+@dataclass(frozen=True)
+class _Series:
+    name: str
+    peak: int
+    bars: tuple[_Bar, ...]
+
+
+@dataclass(frozen=True)
+class _Tick:
+    x: float
+    label: str
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """The geometry of the timeline, in percentages, so that it stretches and its text does not."""
+
+    step_name: str
+    bar_width: float
+    alerts: _Series
+    volume: _Series
+    ticks: tuple[_Tick, ...]
+
+
+def lay_out_timeline(period: ScanPeriod, alert_timestamps: Sequence[int]) -> Timeline:
+    """Place the bars of new alerts and of volume, and the ticks under them."""
+    bins = period.bins
+    slot = min(100 / bins.bins, _MAX_SLOT_WIDTH)
+    centres = [50 + (index - (bins.bins - 1) / 2) * slot for index in range(bins.bins)]
+    labels = bins.labels()
+
+    def series(name: str, counts: Sequence[int]) -> _Series:
+        peak = max(counts)
+        bars = (
+            _Bar(
+                x=centre - slot * _BAR_SHARE / 2,
+                height=max(100 * count / peak, _MIN_BAR_HEIGHT),
+                label=label,
+                total=count,
+            )
+            for centre, label, count in zip(centres, labels, counts, strict=True)
+            if count
+        )
+        return _Series(name, peak, tuple(bars))
+
+    if any(period.transactions_per_bin) or not any(period.token_transfers_per_bin):
+        volume = series("Transactions", period.transactions_per_bin)
+    else:
+        volume = series("Token transfers", period.token_transfers_per_bin)
+    strides = (stride for stride in _TICK_STRIDES if stride * slot >= _MIN_TICK_SPACING)
+    stride = next(strides, bins.bins // 4)
+    tick_bins = range(-bins.first_bin % stride, bins.bins, stride) or [0]
+    return Timeline(
+        step_name=bins.step.name,
+        bar_width=slot * _BAR_SHARE,
+        alerts=series("New alerts", bins.count(alert_timestamps)),
+        volume=volume,
+        ticks=tuple(_Tick(centres[index], labels[index]) for index in tick_bins),
+    )
 
 
 def render_report(summary: ScanSummary, findings: ReportFindings) -> str:
-    cases = findings.gravest_first()
-    network = NETWORKS[summary.chain]
-    style = _asset("page.css")
-    script = "\n".join(map(_asset, _SCRIPTS))
-    alert_times = [case.first_alert_timestamp for case in cases]
-    severities = sorted({case.latest.severity for case in cases}, reverse=True)
-    suspects = {a for case in cases for a, roles in case.parties.items() if Role.SUSPECT in roles}
-    detectors = Counter(detector for case in cases for detector in case.latest.detectors)
-    # Simulated addresses and hashes are on no explorer.
-    links = (
-        None
-        if summary.simulated
-        else {
-            "address": network.address_url(""),
-            "transaction": network.transaction_url(""),
-            "block": network.block_url(0).removesuffix("0"),
-        }
-    )
-    page = (
-        _environment()
-        .get_template("page.html")
-        .render(
-            summary=summary,
-            network=network,
-            suspects=len(suspects),
-            detectors=detectors,
-            only_wallets=detectors.keys() <= {WALLET_DETECTOR},
-            severities=severities,
-            timeline=summary.period and lay_out_timeline(summary.period, alert_times),
-            report={
-                "links": links,
-                "severityNames": {severity.value: severity.name.title() for severity in Severity},
-                "thresholds": {
-                    WALLET_DETECTOR: summary.threshold,
-                    TOKEN_DETECTOR: summary.contract_threshold,
-                },
-                "cases": [case_data(case) for case in cases],
+    """Return the HTML of a scan's report."""
+    entries, network = findings.most_severe_first(), NETWORKS[summary.chain]
+    style, script = _asset("page.css"), "\n".join(map(_asset, _SCRIPTS))
+    alert_times = [entry.first_alert_timestamp for entry in entries]
+    parties = (party for entry in entries for party in entry.parties.items())
+    detectors = Counter(detector for entry in entries for detector in entry.latest.detectors)
+    links = {
+        "address": network.address_url(""),
+        "transaction": network.transaction_url(""),
+        "block": network.block_url(0).removesuffix("0"),
+    }
+    template = _environment().get_template("page.html")
+    page = template.render(
+        summary=summary,
+        network=network,
+        suspects=len({address for address, roles in parties if Role.SUSPECT in roles}),
+        detectors=detectors,
+        only_wallets=detectors.keys() <= {WALLET_DETECTOR},
+        severities=sorted({entry.latest.severity for entry in entries}, reverse=True),
+        timeline=summary.period and lay_out_timeline(summary.period, alert_times),
+        report={
+            # Simulated addresses and hashes are on no explorer.
+            "links": None if summary.simulated else links,
+            "severityNames": {severity.value: severity.name.title() for severity in Severity},
+            "thresholds": {
+                WALLET_DETECTOR: summary.threshold,
+                TOKEN_DETECTOR: summary.token_threshold,
             },
-            style=style,
-            script=script,
-            policy=_content_security_policy(style, script),
-        )
+            "findings": [finding_data(entry) for entry in entries],
+        },
+        style=style,
+        script=script,
+        policy=_content_security_policy(style, script),
     )
     # A file name that is not UTF-8 holds surrogates, which could not be written out.
-    return page.encode(errors="backslashreplace").decode()
+    return page.encode(errors="backslashreindex").decode()
 
 
 def _asset(name: str) -> str:

@@ -1,9 +1,9 @@
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
+from txhound.analysis.calibration.coverage import Coverage
 
 from tests.chains import DAY
-from txhound.analysis.calibration.coverage import Coverage
 from txhound.analysis.calibration.thresholds import Peaks, spend
 from txhound.models.drift import ModelKind
 

@@ -1,11 +1,11 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from txhound.analysis.report.timeline import lay_out_timeline
 
 from tests.findings import TIMESTAMP
 from tests.library.analysis.report.summaries import a_summary, transactions_at
 from txhound.analysis.report.summary import Volume
-from txhound.analysis.report.timeline import lay_out_timeline
 from txhound.chain.records import ChainBatch
 from txhound.simulator.chain import simulate
 

@@ -1,3 +1,6 @@
+// The detail of the selected finding: a wallet, a token, or an incident of several signals.
+const PHASES = ["funding", "preparation", "exploitation", "laundering"];
+const ROLES = ["suspect", "victim", "impersonated", "contract", "funder", "service"];
 const NARROWEST_PICTURE = 350;
 const ZERO_ADDRESS = `0x${"0".repeat(40)}`;
 
@@ -22,7 +25,7 @@ function showDetail(finding) {
       `First active ${utc(finding.firstSeen)} · ${finding.detectors.join(", ")}, ${revision}`,
     ),
     finding.caveat ? html("p", { class: "caveat" }, finding.caveat) : "",
-    ...(finding.incident ? incidentSections(finding) : flagSections(finding)),
+    ...(finding.incident ? incidentSections(finding) : modelSections(finding)),
   );
   drawPicture();
 }
@@ -31,7 +34,7 @@ function reasonList(finding) {
   return html("ul", { id: "reasons" }, ...finding.reasons.map((reason) => html("li", {}, reason)));
 }
 
-function flagSections(finding) {
+function modelSections(finding) {
   const scores = [["Score", finding.score], ...finding.models];
   const threshold = report.thresholds[finding.detectors[0]]?.toFixed(3);
   const figures = html(
@@ -41,7 +44,7 @@ function flagSections(finding) {
     threshold ? html("p", { id: "threshold", class: "muted" }, `Alerts from ${threshold}`) : "",
   );
   return [
-    html("div", { class: "verdict" }, reasonList(finding), figures),
+    html("div", { class: "grounds" }, reasonList(finding), figures),
     ...(finding.token ? tokenSections(finding) : walletSections(finding)),
   ];
 }
@@ -83,6 +86,36 @@ function tokenSections({ token, evidence }) {
   ];
 }
 
+function incidentSections(finding) {
+  const { title, phases, omitted } = finding.incident;
+  const cells = ([sender, recipient, amount, name, asset]) => [
+    html("td", { class: "number", title: `${name} of ${asset}` }, name === "transfer" ? amount : name),
+    html("td", {}, linked(sender)),
+    html("td", {}, linked(recipient)),
+  ];
+  const step = (phase) => html("li", { class: phases.includes(phase) ? "reached" : "" }, phase);
+  const evidence = evidenceTable(finding.evidence, ["What", "From", "To"], cells);
+  return [
+    phases.length ? html("ol", { id: "phases", "aria-label": "Stages" }, ...PHASES.map(step)) : "",
+    heading(title),
+    html("div", { class: "grounds incident-list" }, reasonList(finding)),
+    heading("Addresses"),
+    html("dl", { id: "parties", class: "incident-list" }, ...partiesByRole(finding.incident)),
+    heading("Evidence", omitted ? `${counted(omitted, "older observation")} left out` : ""),
+    html("div", { class: "incident-list" }, evidence),
+  ];
+}
+
+function partiesByRole({ parties, watched }) {
+  const having = (role) =>
+    parties.filter(([, roles]) => roles.includes(role)).map(([address]) => address);
+  // Addresses are shown in full, as a look-alike differs only in the middle.
+  const whole = (address) => explorerLink("address", address, address);
+  return [...ROLES.map((role) => [role, having(role)]), ["watched", watched]]
+    .filter(([, addresses]) => addresses.length)
+    .flatMap(([role, addresses]) => [html("dt", {}, role), html("dd", {}, ...addresses.map(whole))]);
+}
+
 function linked(address) {
   return explorerLink("address", address, shortened(address));
 }
@@ -93,9 +126,9 @@ function score([name, value]) {
 }
 
 // The first of `columns` is the amount.
-function evidenceTable(transfers, columns, cells) {
-  if (transfers.length === 0) return html("p", { class: "muted" }, "None was recorded.");
-  const rows = transfers.map(([hash, block, timestamp, ...movement]) => {
+function evidenceTable(evidence, columns, cells) {
+  if (evidence.length === 0) return html("p", { class: "muted" }, "None was recorded.");
+  const rows = evidence.map(([hash, block, timestamp, ...flow]) => {
     const source = hash
       ? explorerLink("transaction", hash, shortened(hash))
       : explorerLink("block", block, `block ${block}`);
@@ -103,7 +136,7 @@ function evidenceTable(transfers, columns, cells) {
       "tr",
       {},
       html("td", {}, source),
-      ...cells(movement),
+      ...cells(flow),
       html("td", { class: "number" }, utc(timestamp)),
     );
   });

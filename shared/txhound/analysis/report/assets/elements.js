@@ -1,3 +1,4 @@
+// The data of the report, and the small elements that the other scripts build the page from.
 const report = JSON.parse(document.getElementById("report").textContent);
 
 // Children are appended as nodes or as text, never parsed, so no string can become markup.
@@ -28,8 +29,8 @@ function counted(count, noun) {
 }
 
 function kindTag(finding) {
-  const [gravest, ...others] = finding.detectors;
-  const name = gravest.replace(/^address-|-exploit$/, "") + (others.length ? " +" : "");
+  const [mostSevere, ...others] = finding.detectors;
+  const name = mostSevere.replace(/^address-|-exploit$/, "") + (others.length ? " +" : "");
   const tag = html("span", { class: "kind" }, finding.token ? "token" : name);
   return finding.token || finding.incident ? tag : "";
 }

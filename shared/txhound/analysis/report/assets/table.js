@@ -1,3 +1,4 @@
+// The table of findings, with its sorting, filters and pages.
 const PAGE_ROWS = 15;
 const SORT_KEYS = {
   suspect: (finding) => finding.suspect,
@@ -27,7 +28,7 @@ function isHex(cell) {
 
 function searchText(finding) {
   finding.text ??= [finding.suspect, finding.detectors, finding.caveat, finding.reasons]
-    .concat(finding.evidence.map(([hash, , , ...movement]) => [hash, ...movement.filter(isHex)]))
+    .concat(finding.evidence.map(([hash, , , ...flow]) => [hash, ...flow.filter(isHex)]))
     .concat((finding.token?.related ?? finding.incident?.parties ?? []).map(([address]) => address))
     .flat()
     .join("\n")
@@ -35,12 +36,12 @@ function searchText(finding) {
   return finding.text;
 }
 
-// The sort is stable, so ties keep the order of the data, which is gravest first.
+// The sort is stable, so ties keep the order of the data, which is most severe first.
 function arrange() {
   const query = search.value.trim().toLowerCase();
   const key = SORT_KEYS[view.column];
   const sign = view.descending ? -1 : 1;
-  view.matches = report.cases
+  view.matches = report.findings
     .filter((finding) => !kind?.value || finding.detectors.includes(kind.value))
     .filter((finding) => !severity.value || finding.severity === Number(severity.value))
     .filter((finding) => !query || searchText(finding).includes(query))
