@@ -1,6 +1,7 @@
-"""A pytest plugin: real Kafka and Neo4j, each started when a test first asks for it.
+"""A pytest plugin that provides Kafka and Neo4j, each started when a test first asks for it.
 
-All tests share them, so a test uses names of its own, and restarts a server that it stopped.
+All tests share the real servers, so a test uses names of its own, and restarts one that it stopped.
+A test that asks for `any_kafka` or `stack` runs twice: on the in-memory broker and on real Kafka.
 """
 
 import os
@@ -12,10 +13,12 @@ from deploy.servers.errors import ServerError
 from deploy.servers.java import check_toolchain
 from deploy.servers.kafka import Kafka
 from deploy.servers.neo4j import Neo4j
+from tests.services.kafka.memory_kafka import MemoryKafka
+from tests.services.kafka.stack import Stack
 
 
 def require_program(name):
-    """The path of a program. Without it the test is skipped, or fails where CI is set."""
+    """Return the path of a program. Without it the test is skipped, or fails where CI is set."""
     return shutil.which(name) or _cannot_run(f"{name} is needed, and is not on PATH")
 
 
@@ -43,6 +46,25 @@ def _serving(server):
 @pytest.fixture(scope="session")
 def kafka(tmp_path_factory):
     yield from _serving(Kafka(tmp_path_factory.mktemp("kafka"), secure=True))
+
+
+@pytest.fixture
+def memory_kafka():
+    with MemoryKafka() as broker:
+        yield broker
+
+
+@pytest.fixture(params=["memory", pytest.param("kafka", marks=pytest.mark.server)])
+def any_kafka(request):
+    """Give each broker in turn. Other processes cannot reach the one in memory."""
+    return request.getfixturevalue("memory_kafka" if request.param == "memory" else "kafka")
+
+
+@pytest.fixture
+def stack(tmp_path, any_kafka):
+    """Give a new stream on each broker in turn."""
+    with Stack(tmp_path, any_kafka) as stack:
+        yield stack
 
 
 @pytest.fixture(scope="session")

@@ -83,6 +83,6 @@ def _tail(
     settings, topic = load_settings(config, stream=stream), Topic(name)
     configure_logs(settings.log_level, service=name, stream=settings.stream)
     broker = Broker(settings)
-    ends = broker.end_offsets([(topic, p) for p in range(broker.partitions(topic))])
+    ends = broker.end_offsets([(topic, p) for p in range(broker.partition_count(topic))])
     starts = {p: end if new else broker.first_offset(topic, p) for (_, p), end in ends.items()}
     return broker.read(topic, starts, follow=follow)

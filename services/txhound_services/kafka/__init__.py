@@ -1,1 +1,1 @@
-"""Kafka: the topics of a stream, what travels on them, and the runner that all services share."""
+"""Defines a stream's Kafka topics, their messages, and the runner that all services share."""

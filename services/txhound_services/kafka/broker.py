@@ -1,4 +1,4 @@
-"""Questions for Kafka, and the creation of a stream's topics."""
+"""Creates a stream's topics, looks up their offsets, and reads and writes their messages."""
 
 import time
 from collections.abc import Callable, Generator, Mapping
@@ -8,7 +8,6 @@ from typing import TypeVar
 
 from confluent_kafka import (
     OFFSET_INVALID,
-    Consumer,
     ConsumerGroupTopicPartitions,
     KafkaError,
     KafkaException,
@@ -19,15 +18,15 @@ from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec  # type: ign
 
 from txhound.errors import InputError
 from txhound.settings import Settings
-from txhound_services.kafka.connection import client_config, tls_context
+from txhound_services.kafka.connection import client_config, clients_for, tls_context
 from txhound_services.kafka.messages import Message
 from txhound_services.kafka.outages import OutageError
-from txhound_services.kafka.topics import PARTITION_OF, Topic, plan
+from txhound_services.kafka.topics import PARTITION_OF, PartitionKey, Topic
 
-_Answer = TypeVar("_Answer")
+_Result = TypeVar("_Result")
 
 _TIMEOUT_SECONDS = 5
-_BROKERS_DEFAULT = -1
+_BROKER_DEFAULT_REPLICAS = -1
 _EARLIEST, _LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
 _REFUSALS = {
     KafkaError._AUTHENTICATION,
@@ -42,25 +41,39 @@ _REFUSALS = {
 
 
 @dataclass(frozen=True)
-class TopicFacts:
+class TopicInfo:
+    """Describes a topic as it exists on the broker."""
+
     identity: str
     """Changes when a topic is deleted and made again, and with it the meaning of offsets."""
     partitions: int
 
 
 class Broker:
-    """Methods raise OutageError when Kafka does not answer, and InputError when it refuses."""
+    """Manages and reads a stream's topics.
+
+    Its methods raise OutageError when Kafka does not answer, and InputError when it refuses.
+    """
 
     def __init__(self, settings: Settings) -> None:
-        tls_context(settings)
-        self._settings = settings
+        tls_context(settings)  # This explains bad TLS files better than the client would.
+        self._settings, self._clients = settings, clients_for(settings)
         self._refusal: KafkaError | None = None
         self._admin = self._connect()
 
-    def create_topics(self) -> dict[Topic, TopicFacts]:
-        """Creates those that are missing, and leaves the others as the operator has them."""
-        present = self._present()
-        missing = [self._new(topic) for topic in Topic if self._name(topic) not in present]
+    def create_topics(self) -> dict[Topic, TopicInfo]:
+        """Create the missing topics and describe all. Existing ones are left as they are."""
+        settings, present = self._settings, self._topic_names()
+        missing = [
+            NewTopic(
+                self._name(topic),
+                num_partitions=topic.planned_partitions(settings),
+                replication_factor=settings.kafka_replication or _BROKER_DEFAULT_REPLICAS,
+                config=topic.planned_config(settings),
+            )
+            for topic in Topic
+            if self._name(topic) not in present
+        ]
 
         def create(admin: AdminClient) -> None:
             for future in admin.create_topics(missing, request_timeout=30).values():
@@ -69,37 +82,43 @@ class Broker:
                     raise error
 
         if missing:
-            self._ask(create)
+            self._request(create)
         return {topic: self._describe(topic) for topic in Topic}
 
-    def partitions(self, topic: Topic) -> int:
+    def partition_count(self, topic: Topic) -> int:
         name = self._name(topic)
-        if name not in self._present():
+        if name not in self._topic_names():
             raise InputError(f"there is no topic {name}: start the services or replay something")
         return self._describe(topic).partitions
 
     def first_offset(self, topic: Topic, partition: int) -> int:
+        """Return the oldest offset that retention has not deleted."""
         return self._offsets([(topic, partition)], _EARLIEST)[topic, partition]
 
-    def end_offsets(self, places: list[tuple[Topic, int]]) -> dict[tuple[Topic, int], int]:
-        return self._offsets(places, _LATEST)
+    def end_offsets(self, keys: list[PartitionKey]) -> dict[PartitionKey, int]:
+        """Return the offset that each partition's next message will get."""
+        return self._offsets(keys, _LATEST)
 
     def committed(self, group: str, topic: Topic, partition: int) -> int | None:
-        request = ConsumerGroupTopicPartitions(group, [self._place(topic, partition)])
+        """Return the offset that a consumer group has committed, if it has."""
+        request = ConsumerGroupTopicPartitions(group, [self._partition(topic, partition)])
 
         def fetch(admin: AdminClient) -> int | None:
             futures = admin.list_consumer_group_offsets([request], request_timeout=_TIMEOUT_SECONDS)
-            (place,) = futures[group].result().topic_partitions
-            if place.error:
-                raise KafkaException(place.error)
-            return int(place.offset) if place.offset >= 0 else None
+            (found,) = futures[group].result().topic_partitions
+            if found.error:
+                raise KafkaException(found.error)
+            return int(found.offset) if found.offset >= 0 else None
 
-        return self._ask(fetch)
+        return self._request(fetch)
 
     def read(
         self, topic: Topic, starts: Mapping[int, int], *, follow: bool = False
     ) -> Generator[Message, None, None]:
-        """From an offset in each partition to its end. Joins no group and commits nothing."""
+        """Yield each partition's messages from its start offset, without joining a group.
+
+        It stops at the end of the partitions, or with `follow` waits for more.
+        """
         ends = self.end_offsets([(topic, partition) for partition in starts])
         unread = {p for p, start in starts.items() if follow or start < ends[topic, p]}
         config = client_config(self._settings) | {
@@ -111,68 +130,61 @@ class Broker:
             "fetch.queue.backoff.ms": 10,
             "fetch.wait.max.ms": 100,
         }
-        with closing(Consumer(config)) as consumer:
-            consumer.assign([self._place(topic, p, starts[p]) for p in unread])
-            heard_at = time.monotonic()
+        with closing(self._clients.consumer(config)) as consumer:
+            consumer.assign([self._partition(topic, p, starts[p]) for p in unread])
+            received_at = time.monotonic()
             while unread:
                 record = consumer.poll(0.5)
                 if record is None:
-                    if not follow and time.monotonic() - heard_at > 6 * _TIMEOUT_SECONDS:
+                    if not follow and time.monotonic() - received_at > 6 * _TIMEOUT_SECONDS:
                         raise OutageError("Kafka stopped answering")
                 elif (error := record.error()) is None:
                     yield Message.of(record.offset() or 0, record.headers(), record.value())
-                    heard_at = time.monotonic()
+                    received_at = time.monotonic()
                 elif error.code() == KafkaError._PARTITION_EOF:
                     unread.discard(record.partition())
                 else:
-                    raise self._translated(error)
+                    raise self._to_error(error)
 
-    def _present(self) -> set[str]:
-        return self._ask(lambda admin: set(admin.list_topics(timeout=_TIMEOUT_SECONDS).topics))
+    def _topic_names(self) -> set[str]:
+        return self._request(lambda admin: set(admin.list_topics(timeout=_TIMEOUT_SECONDS).topics))
 
-    def _new(self, topic: Topic) -> NewTopic:
-        wanted = plan(topic, self._settings)
-        replicas = self._settings.kafka_replication or _BROKERS_DEFAULT
-        return NewTopic(self._name(topic), wanted.partitions, replicas, config=wanted.config)
-
-    def _describe(self, topic: Topic) -> TopicFacts:
+    def _describe(self, topic: Topic) -> TopicInfo:
         name = self._name(topic)
         names = TopicCollection([name])
-        description = self._ask(
+        description = self._request(
             lambda a: a.describe_topics(names, request_timeout=_TIMEOUT_SECONDS)[name].result()
         )
         partitions = len(description.partitions)
-        if topic.is_by_chain and partitions < len(PARTITION_OF):
+        if topic.has_partition_per_chain and partitions < len(PARTITION_OF):
             raise InputError(f"{name} needs {len(PARTITION_OF)} partitions, one for each chain")
-        return TopicFacts(str(description.topic_id), partitions)
+        return TopicInfo(str(description.topic_id), partitions)
 
-    def _offsets(
-        self, places: list[tuple[Topic, int]], which: OffsetSpec
-    ) -> dict[tuple[Topic, int], int]:
-        def fetch(admin: AdminClient) -> dict[tuple[Topic, int], int]:
-            requests = {self._place(*place): which for place in places}
+    def _offsets(self, keys: list[PartitionKey], spec: OffsetSpec) -> dict[PartitionKey, int]:
+        def fetch(admin: AdminClient) -> dict[PartitionKey, int]:
+            requests = {self._partition(*key): spec for key in keys}
             futures = admin.list_offsets(requests, request_timeout=_TIMEOUT_SECONDS)
-            return {place: futures[self._place(*place)].result().offset for place in places}
+            return {key: futures[self._partition(*key)].result().offset for key in keys}
 
-        return self._ask(fetch) if places else {}
+        return self._request(fetch) if keys else {}
 
     def _name(self, topic: Topic) -> str:
         return topic.of(self._settings.stream)
 
-    def _place(self, topic: Topic, partition: int, offset: int = OFFSET_INVALID) -> TopicPartition:
+    def _partition(
+        self, topic: Topic, partition: int, offset: int = OFFSET_INVALID
+    ) -> TopicPartition:
         return TopicPartition(self._name(topic), partition, offset)
 
     def _connect(self) -> AdminClient:
-        config = client_config(self._settings)
-        config["error_cb"] = self._note_error
-        return AdminClient(config)
+        return self._clients.admin(client_config(self._settings) | {"error_cb": self._note_error})
 
-    def _ask(self, question: Callable[[AdminClient], _Answer]) -> _Answer:
+    def _request(self, call: Callable[[AdminClient], _Result]) -> _Result:
         deadline = time.monotonic() + _TIMEOUT_SECONDS
         while True:
             admin = self._admin
             try:
-                answer = question(admin)
+                result = call(admin)
             except KafkaException as exception:
                 # A refused login shows only as a timeout; its cause arrives by callback.
                 self._refusal = None
@@ -181,17 +193,17 @@ class Broker:
                 # After a leader changes, a client would go on asking from what it has cached.
                 self._admin = self._connect()
                 if error.code() in _REFUSALS or time.monotonic() > deadline:
-                    raise self._translated(error) from exception
+                    raise self._to_error(error) from exception
                 time.sleep(0.2)
             else:
                 admin.poll(0)
-                return answer
+                return result
 
     def _note_error(self, error: KafkaError) -> None:
         if error.code() in _REFUSALS and "Disconnected" not in error.str():
             self._refusal = error
 
-    def _translated(self, error: KafkaError) -> InputError:
+    def _to_error(self, error: KafkaError) -> InputError:
         where = f"Kafka at {self._settings.kafka_servers}"
         if error.code() in _REFUSALS:
             return InputError(f"{where} refuses: {error.str()}")

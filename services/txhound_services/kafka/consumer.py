@@ -1,13 +1,14 @@
-"""Faust, used for group membership and fetching alone.
+"""Consumes topics as a member of a group. Faust is used for membership and fetching alone.
 
 Its acknowledgements are off. Faust acknowledges an event whose agent raised, and also the events
 that it drops during a rebalance, even under `noack()`; either would commit past unhandled work.
 """
 
 import asyncio
+import ssl
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import faust
 import structlog
@@ -15,12 +16,8 @@ from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
 from txhound.settings import Settings
-from txhound_services.kafka.connection import tls_context
 from txhound_services.kafka.messages import Message
-from txhound_services.kafka.topics import Topic, group_of
-
-Place: TypeAlias = tuple[Topic, int]
-Receiver: TypeAlias = Callable[[Place, Message, int], Awaitable[None]]
+from txhound_services.kafka.topics import PartitionKey, Topic, group_of
 
 # With messages of a megabyte at most, this is the backpressure: fetching stops when it is full.
 _BUFFERED_MESSAGES = 16
@@ -30,15 +27,26 @@ log = structlog.get_logger()
 
 
 class GroupConsumer:
+    """Calls `receive` with each message, its partition and the generation of the group.
+
+    Around a rebalance it may repeat or drop messages, so the receiver must check their offsets.
+    """
+
     def __init__(
-        self, settings: Settings, service: str, topics: Sequence[Topic], receive: Receiver
+        self,
+        settings: Settings,
+        *,
+        service: str,
+        topics: Sequence[Topic],
+        receive: Callable[[PartitionKey, Message, int], Awaitable[None]],
+        tls: ssl.SSLContext | None,
     ) -> None:
         self._stream = settings.stream
         self._topics = {topic.of(settings.stream): topic for topic in topics}
         self._app = faust.App(
             group_of(settings.stream, service),
             broker=[f"kafka://{server.strip()}" for server in settings.kafka_servers.split(",")],
-            broker_credentials=_credentials(settings),
+            broker_credentials=_credentials(settings, tls),
             broker_client_id=f"txhound-{service}",
             broker_session_timeout=settings.kafka_session_seconds,
             broker_request_timeout=max(40, 2 * settings.kafka_session_seconds),
@@ -56,7 +64,7 @@ class GroupConsumer:
             topic_disable_leader=True,
             web_enabled=False,
         )
-        # They are for tables, and a scorer may have nowhere to write.
+        # Faust's directories are for tables, and a scorer may have nowhere to write.
         self._app._create_directories = lambda: None
         source = self._app.topic(
             *self._topics,
@@ -69,10 +77,10 @@ class GroupConsumer:
         async def forward(stream: Any) -> None:
             async for event in stream.noack().events():
                 record = event.message
-                place = self._topics[record.topic], record.partition
+                key = self._topics[record.topic], record.partition
                 message = Message.of(record.offset, record.headers, record.value)
-                is_latest = record.offset + 1 >= self._known_end(place)
-                await receive(place, replace(message, is_latest=is_latest), record.generation_id)
+                is_latest = record.offset + 1 >= self._known_end(key)
+                await receive(key, replace(message, is_latest=is_latest), record.generation_id)
 
         self._app.agent(source, name=service)(forward)
 
@@ -84,7 +92,7 @@ class GroupConsumer:
         await self._app.start()
 
     async def stop(self) -> None:
-        """Leaves the group, so that the others need not wait for the session to time out."""
+        """Leave the group, so that the others need not wait for the session to time out."""
         await self._app.stop()
 
     @property
@@ -93,23 +101,28 @@ class GroupConsumer:
         return reason
 
     @property
-    def assignment(self) -> set[Place] | None:
-        """None until the group has settled."""
+    def assignment(self) -> set[PartitionKey] | None:
+        """Return this member's partitions, or None until the group has settled."""
         if self._app.rebalancing or not self._app.flow_control.is_active():
             return None
         return {(self._topics[tp.topic], tp.partition) for tp in self._app.consumer.assignment()}
 
-    async def rewind(self, place: Place, offset: int) -> None:
+    async def rewind(self, key: PartitionKey, offset: int) -> None:
+        """Fetch a partition again from an offset."""
+
         async def seek() -> None:
-            self._client.seek(self._partition(place), offset)
+            self._client.seek(self._partition(key), offset)
 
         # Or Faust would discard what it has already read once.
-        self._app.consumer._read_offset[faust.types.TP(*self._partition(place))] = None
+        self._app.consumer._read_offset[faust.types.TP(*self._partition(key))] = None
         await self._on_client_thread("rewind", seek)
 
-    async def commit(self, offsets: Mapping[Place, int]) -> bool:
-        """A failure costs only repeats. Faust's own commit would stop the process on one."""
-        wanted = {self._partition(place): offset for place, offset in offsets.items()}
+    async def commit(self, offsets: Mapping[PartitionKey, int]) -> bool:
+        """Commit offsets, and return whether that succeeded.
+
+        A failure costs only repeats, but Faust's own commit would stop the process on one.
+        """
+        wanted = {self._partition(key): offset for key, offset in offsets.items()}
 
         async def commit() -> None:
             await asyncio.wait_for(self._client.commit(wanted), _COMMIT_SECONDS)
@@ -120,22 +133,22 @@ class GroupConsumer:
     def _client(self) -> Any:
         return self._app.consumer._thread._consumer
 
-    def _known_end(self, place: Place) -> int:
-        """As of the latest fetch."""
+    def _known_end(self, key: PartitionKey) -> int:
+        """Return the partition's end offset as of the latest fetch."""
         try:
-            return int(self._client.highwater(self._partition(place)) or 0)
+            return int(self._client.highwater(self._partition(key)) or 0)
         except (AssertionError, AttributeError):  # Its thread has just had it revoked.
             return 0
 
-    def _partition(self, place: Place) -> TopicPartition:
-        return TopicPartition(place[0].of(self._stream), place[1])
+    def _partition(self, key: PartitionKey) -> TopicPartition:
+        return TopicPartition(key[0].of(self._stream), key[1])
 
-    async def _on_client_thread(self, what: str, call: Callable[[], Awaitable[None]]) -> bool:
+    async def _on_client_thread(self, action: str, call: Callable[[], Awaitable[None]]) -> bool:
         async def guarded() -> bool:
             try:
                 await call()
             except (KafkaError, TimeoutError) as error:
-                log.info(f"could not {what} for now", cause=repr(error))
+                log.info(f"could not {action} for now", cause=repr(error))
                 return False
             return True
 
@@ -143,13 +156,12 @@ class GroupConsumer:
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(guarded(), loop))
 
 
-def _credentials(settings: Settings) -> Any:
-    context = tls_context(settings)
+def _credentials(settings: Settings, tls: ssl.SSLContext | None) -> Any:
     if not settings.kafka_password:
-        return context
+        return tls
     return faust.SASLCredentials(
         username=settings.kafka_username,
         password=settings.kafka_password.get_secret_value(),
         mechanism=settings.kafka_sasl_mechanism.upper(),
-        ssl_context=context,
+        ssl_context=tls,
     )

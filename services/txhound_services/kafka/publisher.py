@@ -1,34 +1,34 @@
-"""Writes to a stream's topics: in order, once per call, and waiting out any outage."""
-
 from typing import Any
 
 import msgspec
-from confluent_kafka import KafkaError, Producer
+from confluent_kafka import KafkaError
 
 from txhound.errors import InputError
 from txhound.settings import Settings
-from txhound_services.kafka.connection import client_config
+from txhound_services.kafka.connection import client_config, clients_for
 from txhound_services.kafka.messages import HEADER_NAME
 from txhound_services.kafka.outages import OutageError, OutageRetry
 from txhound_services.kafka.topics import Topic
 
 _BUFFER_KILOBYTES = 32_768
-_WAIT_SECONDS = 3
-_ERRORS_ONLY = 3
+_FLUSH_SECONDS = 3
+_LOG_ERRORS_ONLY = 3
 
 
 class Publisher:
+    """Writes to a stream's topics in order, once per call, and waits out any outage."""
+
     def __init__(self, settings: Settings, outage_retry: OutageRetry) -> None:
         self._stream = settings.stream
         self._outage_retry = outage_retry
         self._failure: KafkaError | None = None
-        self._producer = Producer(
+        self._producer = clients_for(settings).producer(
             client_config(settings)
             | {
                 "enable.idempotence": True,
                 # Never give one message up and go on to the next.
                 "enable.gapless.guarantee": True,
-                "log_level": _ERRORS_ONLY,  # or it warns at every start that the above is new
+                "log_level": _LOG_ERRORS_ONLY,  # or it warns at each start that the above is new
                 "message.timeout.ms": 0,
                 "compression.type": "lz4",
                 "linger.ms": 1,
@@ -46,7 +46,7 @@ class Publisher:
         body: bytes = b"",
         key: str | None = None,
     ) -> None:
-        """Blocks while the buffer is full. Delivery is certain only after `flush`."""
+        """Queue a message, blocking while the buffer is full. Only `flush` ensures delivery."""
         headers: dict[str, Any] = {HEADER_NAME: msgspec.json.encode(header)} if header else {}
 
         def attempt() -> None:
@@ -63,11 +63,11 @@ class Publisher:
         self._outage_retry.retry(attempt)
 
     def flush(self) -> None:
-        """Returns when the brokers have acknowledged everything sent so far."""
+        """Block until the brokers have acknowledged everything sent so far."""
         self._outage_retry.retry(self._drain)
 
     def _drain(self) -> None:
-        undelivered = self._producer.flush(_WAIT_SECONDS)
+        undelivered = self._producer.flush(_FLUSH_SECONDS)
         self._raise_failure()
         if undelivered:
             raise OutageError("Kafka is not acknowledging messages")

@@ -1,4 +1,4 @@
-"""What a service gives the runner, and what it gets from it."""
+"""Defines what a service must implement, and what the runner provides to it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -10,9 +10,9 @@ from prometheus_client import Gauge
 
 from txhound.settings import Settings
 from txhound.state.store import State
-from txhound_services.kafka.broker import TopicFacts
+from txhound_services.kafka.broker import TopicInfo
 from txhound_services.kafka.dead_letters import DeadLetter
-from txhound_services.kafka.messages import BadMessageError, Message
+from txhound_services.kafka.messages import Message
 from txhound_services.kafka.monitoring import metrics
 from txhound_services.kafka.outages import OutageRetry
 from txhound_services.kafka.publisher import Publisher
@@ -25,13 +25,16 @@ log = structlog.get_logger()
 
 @dataclass(frozen=True)
 class ServiceContext:
+    """Gives a running service its settings, topics, publisher and way to wait out an outage."""
+
     service: str
     settings: Settings
-    topics: Mapping[Topic, TopicFacts]
+    topics: Mapping[Topic, TopicInfo]
     publisher: Publisher
     outage_retry: OutageRetry
 
     def reject(self, topic: Topic, partition: int, message: Message, reason: str) -> None:
+        """Send a message to dead letters, with its origin and the reason."""
         header = message.header and message.header[:_MAX_HEADER_BYTES]
         letter = DeadLetter(
             topic=topic.of(self.settings.stream),
@@ -53,26 +56,26 @@ class Handler(ABC):
 
     @abstractmethod
     def handle(self, message: Message) -> None:
-        """Gets each offset once, in order; after a restart, again from the last checkpoint.
+        """Process one message. Offsets come in order, and repeat only after a restart.
 
-        May block, and waits out outages with `OutageRetry`. BadMessageError sends the message to
-        dead letters. Any other exception stops the process before anything more is committed.
+        It may block, and waits out outages with `OutageRetry`. BadMessageError sends the message
+        to dead letters. Any other exception stops the process before anything more is committed.
         """
 
     def oldest_needed(self) -> int | None:
-        """A message that was taken in but not yet applied. A restart resumes from there."""
+        """Return the offset of the oldest message not yet applied. A restart resumes there."""
         return None
 
     def trouble(self) -> str | None:
-        """Why no progress can be made, although messages are being taken in."""
+        """Return why no progress can be made although messages are accepted, if that is so."""
         return None
 
     def tick(self) -> None:  # noqa: B027
-        """Called about twice a second, and before each checkpoint. Writes out what is buffered."""
+        """Write out what is buffered. It is called twice a second, and before each checkpoint."""
 
 
 class StatefulHandler(Handler):
-    """Its partition is a chain's, and its state is saved together with its offset."""
+    """Handles one chain's partition, with state that is saved together with its offset."""
 
     @abstractmethod
     def checkpoint(self) -> State: ...
@@ -81,10 +84,12 @@ class StatefulHandler(Handler):
     def restore(self, state: State) -> None: ...
 
     def start(self) -> None:
-        """Called once, after any saved state is restored."""
+        """Prepare for the first message. It is called once, after any saved state is restored."""
 
 
 class Service(ABC):
+    """Names the topics that a service reads, and opens a handler for each of their partitions."""
+
     name: str
     """Also names its consumer group."""
     reads: ClassVar[tuple[Topic, ...]]
@@ -94,26 +99,19 @@ class Service(ABC):
 
     @abstractmethod
     def __init__(self, settings: Settings) -> None:
-        """Checks all that can be checked without a server, and raises InputError."""
+        """Check all that can be checked without a server, and raise InputError for a fault."""
 
     @classmethod
     def instances(cls, settings: Settings) -> Sequence["Service"]:
-        """Those that one process runs. Each has its own name and thread, and its own outages."""
+        """Return the instances for one process, each with its own name, thread and outages."""
         return [cls(settings)]
 
     def begin(self, context: ServiceContext) -> None:  # noqa: B027
-        """Called once the topics exist. Starts any work that goes on beside the handlers."""
+        """Start any work that goes on beside the handlers. It is called once the topics exist."""
 
     @abstractmethod
     def open(self, context: ServiceContext, topic: Topic, partition: int) -> Handler: ...
 
     def lag_series(self, topic: Topic, partition: int) -> tuple[Gauge, tuple[str, int]]:
-        """The gauge and labels of a partition's lag, which instances must not share."""
+        """Return the gauge and labels of a partition's lag, which instances must not share."""
         return metrics.LAG, (topic, partition)
-
-
-class Idle(Handler):
-    """For a partition that an operator added, and that belongs to no chain."""
-
-    def handle(self, message: Message) -> None:
-        raise BadMessageError("its partition belongs to no chain")

@@ -1,7 +1,7 @@
-"""The topics of a stream, and how each is kept."""
+"""Names the topics of a stream, and says how each is partitioned and how long it is kept."""
 
-from dataclasses import dataclass
 from enum import StrEnum
+from typing import TypeAlias
 
 from txhound.chain.networks import Chain
 from txhound.settings import Settings
@@ -18,6 +18,8 @@ _DEAD_LETTER_DAYS = 30
 
 
 class Topic(StrEnum):
+    """A topic's name, without the stream's prefix."""
+
     RAW = "raw"
     FEATURES = "features"
     SCORES = "scores"
@@ -27,37 +29,38 @@ class Topic(StrEnum):
     DEAD_LETTERS = "dead-letters"
 
     def of(self, stream: str) -> str:
+        """Return the full name that this topic has in a stream."""
         return f"{stream}.{self.value}"
 
     @property
-    def is_by_chain(self) -> bool:
+    def has_partition_per_chain(self) -> bool:
         return self in (Topic.RAW, Topic.SCORES, Topic.ALERTS)
 
     @property
     def is_compacted(self) -> bool:
         return self in (Topic.ALERTS, Topic.LABELS, Topic.MODELS)
 
+    def planned_partitions(self, settings: Settings) -> int:
+        """Return the number of partitions to create this topic with."""
+        if self is Topic.FEATURES:
+            return settings.scorer_partitions
+        return len(PARTITION_OF) if self.has_partition_per_chain else 1
 
-@dataclass(frozen=True)
-class TopicPlan:
-    partitions: int
-    config: dict[str, str]
+    def planned_config(self, settings: Settings) -> dict[str, str]:
+        """Return the retention or compaction settings to create this topic with."""
+        days = settings.kafka_retention_days
+        if self is Topic.DEAD_LETTERS:
+            days = max(days, _DEAD_LETTER_DAYS)
+        milliseconds = str(round(days * _DAY_MS))
+        if self.is_compacted:
+            # A consumer that keeps within the retention period sees every revision.
+            return {"cleanup.policy": "compact", "min.compaction.lag.ms": milliseconds}
+        return {"cleanup.policy": "delete", "retention.ms": milliseconds, "retention.bytes": "-1"}
 
 
-def plan(topic: Topic, settings: Settings) -> TopicPlan:
-    days = settings.kafka_retention_days
-    if topic is Topic.DEAD_LETTERS:
-        days = max(days, _DEAD_LETTER_DAYS)
-    milliseconds = str(round(days * _DAY_MS))
-    if topic.is_compacted:
-        # A consumer that keeps within the retention period sees every revision, not just the last.
-        config = {"cleanup.policy": "compact", "min.compaction.lag.ms": milliseconds}
-    else:
-        config = {"cleanup.policy": "delete", "retention.ms": milliseconds, "retention.bytes": "-1"}
-    if topic is Topic.FEATURES:
-        return TopicPlan(settings.scorer_partitions, config)
-    return TopicPlan(len(PARTITION_OF) if topic.is_by_chain else 1, config)
+PartitionKey: TypeAlias = tuple[Topic, int]
 
 
 def group_of(stream: str, service: str) -> str:
+    """Return the name of a service's consumer group."""
     return f"{stream}.{service}"

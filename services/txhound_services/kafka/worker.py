@@ -1,4 +1,4 @@
-"""One partition's position, and the order of delivery, snapshot and commit.
+"""Tracks one partition's position, and owns the order of delivery, snapshot and commit.
 
 The numbered steps are those of docs/guarantees.md.
 """
@@ -6,6 +6,7 @@ The numbered steps are those of docs/guarantees.md.
 import time
 from concurrent.futures import Executor, Future
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,28 +19,33 @@ from txhound.state.store import State
 from txhound_services.kafka.broker import Broker
 from txhound_services.kafka.messages import BadMessageError, Message
 from txhound_services.kafka.monitoring import metrics
-from txhound_services.kafka.service import Idle, Service, ServiceContext, StatefulHandler
-from txhound_services.kafka.topics import CHAIN_OF, Topic, group_of
+from txhound_services.kafka.service import Handler, Service, ServiceContext, StatefulHandler
+from txhound_services.kafka.topics import CHAIN_OF, PartitionKey, group_of
 
 log = structlog.get_logger()
 
 
+class _ChainlessHandler(Handler):
+    """Rejects the messages of a partition that an operator added, and that no chain owns."""
+
+    def handle(self, message: Message) -> None:
+        raise BadMessageError("its partition belongs to no chain")
+
+
 class PartitionWorker:
-    """Applies only the very next offset, whatever the consumer delivers. Used from one thread."""
+    """Gives a handler its partition's messages in order, whatever the consumer delivers.
+
+    It must be used from one thread.
+    """
 
     def __init__(
-        self,
-        service: Service,
-        context: ServiceContext,
-        broker: Broker,
-        topic: Topic,
-        partition: int,
+        self, service: Service, context: ServiceContext, broker: Broker, key: PartitionKey
     ) -> None:
-        self._context, self._broker = context, broker
-        self._topic, self._partition = topic, partition
+        self._context, self._broker, self._key = context, broker, key
+        self._topic, self._partition = topic, partition = key
         self._may_miss_expired = service.may_miss_expired
-        has_owner = not topic.is_by_chain or partition in CHAIN_OF
-        self.handler = service.open(context, topic, partition) if has_owner else Idle()
+        has_owner = not topic.has_partition_per_chain or partition in CHAIN_OF
+        self.handler = service.open(context, topic, partition) if has_owner else _ChainlessHandler()
         metrics.DEAD_LETTERS.labels(topic)
         self._checked_generation: int | None = None
         self._saving: Future[int] | None = None
@@ -53,10 +59,13 @@ class PartitionWorker:
         log.info("reading", topic=topic, partition=partition, offset=self.next_offset)
 
     def offer(self, message: Message, generation: int) -> bool:
-        """False when messages were skipped, and the consumer must go back to `next_offset`."""
+        """Handle a message if it is the next one, and ignore it if it is a repeat.
+
+        Return False if messages were skipped, and the consumer must go back to `next_offset`.
+        """
         if message.offset < self.next_offset:
             return True
-        if message.offset > self.next_offset and not self._follows(message.offset, generation):
+        if message.offset > self.next_offset and not self._is_next(message.offset, generation):
             return False
         self._checked_generation = generation
         # 1. Apply the message, and hand its outputs to the producer.
@@ -70,7 +79,7 @@ class PartitionWorker:
         return True
 
     def checkpoint(self, writer: Executor, *, final: bool = False) -> None:
-        """Call often. Advances `safe_offset`, at once if `final` and otherwise when it is due."""
+        """Deliver outputs, save state and advance `safe_offset`, if that is due or `final`."""
         self.handler.tick()
         self.collect_snapshot(wait=final)
         stateful = self.handler if isinstance(self.handler, StatefulHandler) else None
@@ -94,15 +103,16 @@ class PartitionWorker:
         self.collect_snapshot(wait=final)
 
     def collect_snapshot(self, *, wait: bool) -> None:
+        """Advance `safe_offset` if the snapshot that was being written is finished."""
         if self._saving and (wait or self._saving.done()):
             self.safe_offset = self._saving.result()
             self._saving, self._saved_at = None, time.monotonic()
 
     def check_log(self) -> None:
-        """Raises InputError if Kafka no longer holds the place where this lane has to go on."""
-        place, retry = (self._topic, self._partition), self._context.outage_retry.retry
-        first = retry(lambda: self._broker.first_offset(*place))
-        end = retry(lambda: self._broker.end_offsets([place]))[place]
+        """Raise InputError if Kafka no longer holds the offset where this worker must go on."""
+        retry = self._context.outage_retry.retry
+        first = retry(lambda: self._broker.first_offset(*self._key))
+        end = retry(lambda: self._broker.end_offsets([self._key]))[self._key]
         if end < self.next_offset:
             raise InputError(
                 f"{self._name} ends at offset {end}, but was read up to {self.next_offset}: Kafka "
@@ -132,12 +142,8 @@ class PartitionWorker:
         context = self._context
         if not isinstance(self.handler, StatefulHandler):
             group = group_of(context.settings.stream, context.service)
-            return (
-                context.outage_retry.retry(
-                    lambda: self._broker.committed(group, self._topic, self._partition)
-                )
-                or 0
-            )
+            committed = partial(self._broker.committed, group, *self._key)
+            return context.outage_retry.retry(committed) or 0
         # The snapshot decides, not the committed offset. Without one, all is computed again.
         if not self._snapshot_path.exists():
             return 0
@@ -151,18 +157,17 @@ class PartitionWorker:
         snapshot.restore_into(self.handler)
         return int(snapshot.state["next_offset"])
 
-    def _follows(self, offset: int, generation: int) -> bool:
-        """Whether the offsets between are not in the log, as opposed to dropped by the consumer."""
+    def _is_next(self, offset: int, generation: int) -> bool:
+        """Return whether the offsets before this one are holes in the log, and not dropped."""
         # Faust drops messages only around a rebalance, and compaction leaves very many holes.
         if self._topic.is_compacted and generation == self._checked_generation:
             return True
         self.check_log()
 
         def next_in_log() -> int | None:
-            with closing(
-                self._broker.read(self._topic, {self._partition: self.next_offset})
-            ) as rest:
-                return next((message.offset for message in rest), None)
+            messages = self._broker.read(self._topic, {self._partition: self.next_offset})
+            with closing(messages):
+                return next((message.offset for message in messages), None)
 
         return self._context.outage_retry.retry(next_in_log) == offset
 

@@ -75,8 +75,8 @@ def test_a_broker_that_goes_silent_before_it_acknowledges_leaves_the_labels_wait
 ):
     txhound("labels", "verdict", A, "fraud")
     monkeypatch.setattr(topic, "_PATIENCE_SECONDS", 0)
-    monkeypatch.setattr(publisher, "_WAIT_SECONDS", 0.1)
-    created = {Topic.LABELS: broker.TopicFacts("identity", 1)}
+    monkeypatch.setattr(publisher, "_FLUSH_SECONDS", 0.1)
+    created = {Topic.LABELS: broker.TopicInfo("identity", 1)}
     monkeypatch.setattr(broker.Broker, "create_topics", lambda _: created)
 
     with open_store(Path("txhound-state/txhound/labels.sqlite")) as store:

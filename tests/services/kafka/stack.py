@@ -1,4 +1,4 @@
-"""One stream's services as real processes, for tests, the soak and the benchmarks."""
+"""Sets up a stream and runs its services, for tests, the soak and the benchmarks."""
 
 import json
 import re
@@ -10,14 +10,13 @@ import time
 import urllib.error
 import urllib.request
 
-from confluent_kafka import KafkaException
-from confluent_kafka.admin import AdminClient
+from confluent_kafka import KafkaException, TopicPartition
 
 from txhound.alerts.ocsf import now_ms
 from txhound.chain.networks import Chain
 from txhound.settings import load_settings
 from txhound_services.kafka.broker import Broker
-from txhound_services.kafka.connection import client_config
+from txhound_services.kafka.connection import client_config, clients_for
 from txhound_services.kafka.outages import OutageError, OutageRetry
 from txhound_services.kafka.publisher import Publisher
 from txhound_services.kafka.raw import encode_blocks
@@ -34,12 +33,12 @@ READS = {
 }
 
 
-def wait_for(condition, what, seconds=240, explain=str):
-    """The limit only keeps a hang from lasting for ever."""
+def wait_for(condition, what, seconds=240, explain=str, pause=0.2):
+    """Return the condition's first true value. The limit only keeps a hang from lasting."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}\n{explain()}"
-        time.sleep(0.2)
+        time.sleep(pause)
     return result
 
 
@@ -54,7 +53,10 @@ def _toml(value):
 
 
 class Stack:
-    """A process is named for its service; further ones of a kind are "scorer 2" and so on."""
+    """A new stream with its topics and settings, and the processes that run its services.
+
+    A process is named for its service; further ones of a kind are "scorer 2" and so on.
+    """
 
     def __init__(self, folder, kafka, neo4j=None, **settings):
         self.folder = folder
@@ -149,12 +151,12 @@ class Stack:
             self.wait(lambda name=name: self.get(name, "/health")[0] == 200, f"{name}'s health")
 
     def drain(self, services=PIPELINE):
-        """Until each service in turn has committed all that the one before it wrote."""
+        """Wait until each service in turn has committed all that the one before it wrote."""
         for service in services:
             self.wait(lambda service=service: self.uncommitted(service) == 0, f"{service} to drain")
 
     def has_caught_up(self, name):
-        """By its own metrics. Only for a process that began at offset 0."""
+        """Return whether a process that began at offset 0 has handled all, by its own metrics."""
         text = self.get(name, "/metrics")[1]
         handled, lag = (
             sum(map(float, re.findall(rf"^txhound_{metric}\{{.*\}} (.+)$", text, re.M)))
@@ -162,12 +164,18 @@ class Stack:
         )
         return (handled, lag) == (sum(self._ends(name).values()), 0)
 
+    def admin(self):
+        return clients_for(self.settings).admin(client_config(self.settings))
+
+    def expire(self, topic, partition, before):
+        """Delete the messages before an offset, as retention would."""
+        admin, name = self.admin(), topic.of(self.settings.stream)
+        for deletion in admin.delete_records([TopicPartition(name, partition, before)]).values():
+            deletion.result()
+
     def members(self, service):
-        """How many share the service's partitions."""
-        group, admin = (
-            group_of(self.settings.stream, service),
-            AdminClient(client_config(self.settings)),
-        )
+        """Return how many processes share the service's partitions."""
+        group, admin = group_of(self.settings.stream, service), self.admin()
         try:
             described = admin.describe_consumer_groups([group])[group].result()
         except KafkaException:  # A new broker is still loading its groups.
@@ -190,15 +198,15 @@ class Stack:
         return [without_clock(json.loads(message.body)) for message in self.messages(Topic.ALERTS)]
 
     def alerts(self):
-        """By id, in the order first delivered. A repeat must say just what the first one said."""
+        """Return the alerts by id, in order of first delivery. A repeat must equal the first."""
         alerts = {}
         for alert in self.delivered():
             assert alerts.setdefault(alert["metadata"]["uid"], alert) == alert
         return alerts
 
     def _ends(self, service):
-        places = [(t, p) for t in READS[service] for p in range(self.topics[t].partitions)]
-        return self.broker.end_offsets(places)
+        keys = [(t, p) for t in READS[service] for p in range(self.topics[t].partitions)]
+        return self.broker.end_offsets(keys)
 
     def _log_tails(self):
         return "\n".join(f"{p.name}:\n{p.read_text()[-2500:]}" for p in self.folder.glob("*.log"))

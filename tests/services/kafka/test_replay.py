@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from confluent_kafka.admin import AdminClient, ConfigResource
+from confluent_kafka.admin import ConfigResource
 
 from tests.chains import a_chain
 from tests.library.sources.unknown_source import UnknownSource
@@ -10,7 +10,6 @@ from txhound.chain.networks import Chain
 from txhound.sources.history import read_history
 from txhound_services.cli.replaying import replay_source
 from txhound_services.ingest import pacing
-from txhound_services.kafka.connection import client_config
 from txhound_services.kafka.outages import OutageRetry
 from txhound_services.kafka.raw import RawBlocks, RawReader, Revert, encode_blocks
 from txhound_services.kafka.raw_topic import RawTopic
@@ -100,7 +99,7 @@ def test_blocks_are_sent_when_they_are_due_at_a_multiple_of_chain_time(monkeypat
 
 
 def test_topics_are_made_with_their_partitions_retention_and_compaction(stack):
-    admin, configs = AdminClient(client_config(stack.settings)), {}
+    admin, configs = stack.admin(), {}
     for topic in Topic:
         (future,) = admin.describe_configs(
             [ConfigResource("topic", topic.of(stack.settings.stream))]

@@ -1,10 +1,11 @@
-"""The services as an operator runs them: real processes on real Kafka."""
+"""Tests the services as an operator runs them: as real processes on real Kafka."""
 
 import json
 import subprocess
 
 import msgspec
 import numpy as np
+import pytest
 
 import txhound as api
 from tests.chains import a_chain, a_phishing_chain
@@ -18,11 +19,15 @@ from txhound.models.bundle import save_bundle
 from txhound.pipeline import FeatureBatch
 from txhound.wallets.layout import WALLET
 from txhound_services.kafka.batches import BatchHeader
-from txhound_services.kafka.bodies import (
-    encode_features,
-)
+from txhound_services.kafka.bodies import encode_features
 from txhound_services.kafka.raw import encode_blocks
 from txhound_services.kafka.topics import Topic
+
+
+@pytest.fixture
+def stack(tmp_path, kafka):
+    with Stack(tmp_path, kafka) as stack:
+        yield stack
 
 
 def test_real_history_gives_scans_alerts_with_one_scorer_and_with_three(kafka, real_data, tmp_path):
@@ -48,17 +53,8 @@ def test_real_history_gives_scans_alerts_with_one_scorer_and_with_three(kafka, r
             assert all(line["drained"] for line in stack.events("up", "stopped"))
         assert (len(one.events("up", "stopped")), len(three.events("up", "stopped"))) == (3, 5)
 
-    command = [
-        kcat,
-        "-C",
-        "-e",
-        "-b",
-        kafka.address,
-        "-t",
-        f"{one.settings.stream}.alerts",
-        "-K",
-        " ",
-    ]
+    topic = Topic.ALERTS.of(one.settings.stream)
+    command = [kcat, "-C", "-e", "-b", kafka.address, "-t", topic, "-K", " "]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     read = [(key, json.loads(value)) for key, value in (line.split(" ", 1) for line in lines)]
     assert len(expected) > 500

@@ -1,4 +1,4 @@
-"""The runner's order of delivery, snapshot and commit, against real Kafka."""
+"""Tests the order of delivery, snapshot and commit, by giving messages straight to workers."""
 
 import json
 import random
@@ -7,8 +7,6 @@ from contextlib import closing
 from dataclasses import replace
 
 import pytest
-from confluent_kafka import TopicPartition
-from confluent_kafka.admin import AdminClient
 from prometheus_client import REGISTRY
 
 from tests.chains import a_phishing_chain
@@ -26,10 +24,7 @@ from txhound_services.graph.service import GraphService
 from txhound_services.graph.store import GraphStore
 from txhound_services.kafka import raw
 from txhound_services.kafka.batches import read_batch_header
-from txhound_services.kafka.bodies import (
-    decode_scores,
-)
-from txhound_services.kafka.connection import client_config
+from txhound_services.kafka.bodies import decode_scores
 from txhound_services.kafka.messages import Message
 from txhound_services.kafka.outages import OutageRetry
 from txhound_services.kafka.raw import Revert
@@ -39,18 +34,22 @@ from txhound_services.kafka.worker import PartitionWorker
 from txhound_services.scorer.service import ScorerService
 
 
-def a_lane(stack, kind, topic=None, **settings):
+def a_lane(stack, service_class, topic=None, **settings):
     settings = stack.settings.model_copy(update=settings)
-    context = ServiceContext(kind.name, settings, stack.topics, stack.publisher, OutageRetry())
-    return PartitionWorker(kind(settings), context, stack.broker, topic or kind.reads[0], 0)
+    context = ServiceContext(
+        service_class.name, settings, stack.topics, stack.publisher, OutageRetry()
+    )
+    return PartitionWorker(
+        service_class(settings), context, stack.broker, (topic or service_class.reads[0], 0)
+    )
 
 
-def feed(lane, messages):
-    """In the order given, as if that were the partition's."""
+def feed(worker, messages):
+    """Handle the messages as if the partition held them in this order, then checkpoint."""
     for message in messages:
-        assert lane.offer(replace(message, offset=lane.next_offset), generation=1)
+        assert worker.offer(replace(message, offset=worker.next_offset), generation=1)
     with ThreadPoolExecutor(1) as writer:
-        lane.checkpoint(writer, final=True)
+        worker.checkpoint(writer, final=True)
 
 
 def score_and_alert(stack):
@@ -61,12 +60,12 @@ def score_and_alert(stack):
 
 def test_only_the_next_offset_is_ever_applied(stack):
     stack.send(a_phishing_chain().records(), rows=5)
-    messages, lane = stack.messages(Topic.RAW), a_lane(stack, FeatureService)
+    messages, worker = stack.messages(Topic.RAW), a_lane(stack, FeatureService)
 
-    accepted = [lane.offer(messages[i], generation=1) for i in (0, 2, 0, 1, 2)]
+    accepted = [worker.offer(messages[i], generation=1) for i in (0, 2, 0, 1, 2)]
 
     assert accepted == [True, False, True, True, True]
-    assert (lane.next_offset, lane.safe_offset) == (3, 0)
+    assert (worker.next_offset, worker.safe_offset) == (3, 0)
 
 
 def test_a_scorer_that_is_behind_runs_the_models_less_often_to_the_same_scores(stack):
@@ -76,9 +75,9 @@ def test_a_scorer_that_is_behind_runs_the_models_less_often_to_the_same_scores(s
     batches[3] = replace(batches[3], body=b"damaged")
 
     for is_latest in (True, False):
-        lane = a_lane(stack, ScorerService)
+        worker = a_lane(stack, ScorerService)
         before = REGISTRY.get_sample_value("txhound_inference_seconds_count", {"model": "gcn"})
-        feed(lane, [replace(batch, is_latest=is_latest) for batch in batches])
+        feed(worker, [replace(batch, is_latest=is_latest) for batch in batches])
         after = REGISTRY.get_sample_value("txhound_inference_seconds_count", {"model": "gcn"})
         runs.append(after - (before or 0))
 
@@ -86,7 +85,9 @@ def test_a_scorer_that_is_behind_runs_the_models_less_often_to_the_same_scores(s
         scored = decode_scores(body)
         return scored.wallet_scores.tobytes(), scored.token_scores.tobytes(), len(scored.suspects)
 
-    scores = [(it.header, it.body and content(it.body)) for it in stack.messages(Topic.SCORES)]
+    scores = [
+        (sent.header, sent.body and content(sent.body)) for sent in stack.messages(Topic.SCORES)
+    ]
     assert sorted(scores[: len(batches)]) == sorted(scores[len(batches) :])
     assert runs[1] < runs[0] / 3
     assert len(stack.messages(Topic.DEAD_LETTERS)) == 2
@@ -155,8 +156,10 @@ def test_a_revert_rolls_back_features_and_alerter_and_too_deep_a_one_stops(stack
         feed(features, [too_deep])
 
 
-def test_the_graph_follows_a_revert_and_sends_a_false_alert_to_dead_letters(kafka, neo4j, tmp_path):
-    stack, final = Stack(tmp_path, kafka, neo4j), a_phishing_chain().records()
+def test_the_graph_follows_a_revert_and_sends_a_false_alert_to_dead_letters(
+    any_kafka, neo4j, tmp_path
+):
+    stack, final = Stack(tmp_path, any_kafka, neo4j), a_phishing_chain().records()
     stack.send(a_phishing_chain(victims=4, suspect="orphan").records(), rows=1, replay=False)
     stack.publisher.send(Topic.RAW, 0, Revert(final.first_block - 1, chain=Chain.ETHEREUM))
     stack.send(final, rows=1, replay=False)
@@ -204,10 +207,10 @@ def test_a_damaged_batch_becomes_a_coverage_gap_and_later_ones_go_on(
     stack.send(simulation.records, rows=300)
     feed(a_lane(stack, FeatureService), stack.messages(Topic.RAW))
 
-    for source, kind in ((Topic.FEATURES, ScorerService), (Topic.SCORES, AlerterService)):
+    for source, service_class in ((Topic.FEATURES, ScorerService), (Topic.SCORES, AlerterService)):
         first, *rest = sorted(stack.messages(source), key=lambda m: read_batch_header(m).sequence)
         damaged = Message(0, first.header, first.body[:99]) if source is topic else first
-        feed(a_lane(stack, kind), [damaged, *rest])
+        feed(a_lane(stack, service_class), [damaged, *rest])
 
     gap, *others = stack.alerts().values()
     assert gap["finding_info"]["types"] == ["coverage-gap"]
@@ -215,10 +218,10 @@ def test_a_damaged_batch_becomes_a_coverage_gap_and_later_ones_go_on(
     assert json.loads(stack.messages(Topic.DEAD_LETTERS)[0].header)["topic"].endswith(topic)
 
 
-def test_a_snapshot_of_a_topic_that_was_made_anew_is_refused(stack, kafka, tmp_path):
+def test_a_snapshot_of_a_topic_that_was_made_anew_is_refused(stack, any_kafka, tmp_path):
     stack.send(a_phishing_chain().records())
     feed(a_lane(stack, FeatureService), stack.messages(Topic.RAW))
-    other = Stack(tmp_path / "other", kafka)
+    other = Stack(tmp_path / "other", any_kafka)
     (stack.settings.state_dir / stack.settings.stream).rename(
         stack.settings.state_dir / other.settings.stream
     )
@@ -228,20 +231,16 @@ def test_a_snapshot_of_a_topic_that_was_made_anew_is_refused(stack, kafka, tmp_p
 
 
 def test_a_log_that_is_shorter_than_what_was_read_is_not_taken_for_a_quiet_one(stack):
-    lane = a_lane(stack, FeatureService)
-    feed(lane, [Message(0, None, b"since lost by the broker")])
+    worker = a_lane(stack, FeatureService)
+    feed(worker, [Message(0, None, b"since lost by the broker")])
 
     with pytest.raises(InputError, match="ends at offset 0, but was read up to 1"):
-        lane.check_log()
+        worker.check_log()
 
 
 def test_input_that_expired_unread_is_never_skipped_silently(stack):
     stack.send(a_phishing_chain().records(), rows=5)
-    admin = AdminClient(client_config(stack.settings))
-    for deletion in admin.delete_records(
-        [TopicPartition(Topic.RAW.of(stack.settings.stream), 0, 2)]
-    ).values():
-        deletion.result()
+    stack.expire(Topic.RAW, 0, before=2)
 
     with pytest.raises(InputError, match=r"offsets 0 to 1 .* were deleted by retention"):
         a_lane(stack, FeatureService)

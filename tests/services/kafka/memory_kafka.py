@@ -1,0 +1,333 @@
+"""Provides a Kafka broker in memory, with stand-ins for the four clients that txhound uses.
+
+It has only the calls that txhound makes. test_broker.py holds it to what real Kafka does.
+"""
+
+import asyncio
+import socket
+import threading
+import time
+import uuid
+from collections import defaultdict
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
+from functools import partial
+from types import SimpleNamespace
+from typing import NamedTuple
+
+from confluent_kafka import OFFSET_INVALID, KafkaError, KafkaException, TopicPartition
+from confluent_kafka.admin import OffsetSpec
+
+from txhound_services.kafka.connection import CLIENTS_BY_ADDRESS, Clients
+from txhound_services.kafka.messages import Message
+from txhound_services.kafka.topics import group_of
+
+_MAX_MESSAGE_BYTES = 1_000_000
+_POLL_SECONDS = 0.01
+
+
+class _Record(NamedTuple):
+    key: bytes | None
+    headers: list
+    value: bytes
+
+
+@dataclass
+class _Log:
+    """One partition. Deletion and compaction remove records, but no offset is used twice."""
+
+    records: dict[int, _Record] = field(default_factory=dict)
+    first: int = 0
+    end: int = 0
+
+    def append(self, record):
+        self.records[self.end] = record
+        self.end += 1
+
+    def fetch(self, position):
+        """Return the next offset and its record, if any. Out of range means the earliest."""
+        start = position if self.first <= position <= self.end else self.first
+        for offset in range(start, self.end):
+            if record := self.records.get(offset):
+                return offset, record
+        return None
+
+
+@dataclass
+class _Topic:
+    logs: list[_Log]
+    config: dict[str, str]
+    identity: uuid.UUID = field(default_factory=uuid.uuid4)
+
+
+@dataclass
+class _Group:
+    members: list = field(default_factory=list)
+    generation: int = 0
+    committed: dict[tuple[str, int], int] = field(default_factory=dict)
+
+
+class MemoryKafka:
+    """While it is entered, clients of this process that are given `address` reach this broker."""
+
+    def __init__(self):
+        # The port is held and never listens, so a real client that got the address reaches nothing.
+        self._socket = socket.socket()
+        self._socket.bind(("127.0.0.1", 0))
+        self.address = f"127.0.0.1:{self._socket.getsockname()[1]}"
+        self.topics, self.groups = {}, defaultdict(_Group)
+        self.lock, self.running = threading.Lock(), threading.Event()
+        self.undelivered = []
+        self.start()
+
+    def __enter__(self):
+        CLIENTS_BY_ADDRESS[self.address] = Clients(
+            admin=partial(_Admin, self),
+            producer=partial(_Producer, self),
+            consumer=partial(_Consumer, self),
+            group_consumer=partial(_GroupConsumer, self),
+        )
+        return self
+
+    def __exit__(self, *_):
+        del CLIENTS_BY_ADDRESS[self.address]
+        self._socket.close()
+
+    def kill(self):
+        """Stop answering. What was acknowledged is kept, as on disk."""
+        self.running.clear()
+
+    def start(self):
+        """Answer again, and accept what the producers have buffered meanwhile."""
+        with self.lock:
+            for log, record in self.undelivered:
+                log.append(record)
+            self.undelivered.clear()
+            self.running.set()
+
+    def compact(self, name):
+        """Keep only the latest record of each key, which leaves holes among the offsets."""
+        with self.lock:
+            for log in self.topics[name].logs:
+                latest = {record.key: offset for offset, record in log.records.items()}
+                log.records = {offset: log.records[offset] for offset in sorted(latest.values())}
+
+    def log(self, name, partition):
+        return self.topics[name].logs[partition]
+
+
+class _Admin:
+    def __init__(self, kafka, _config):
+        self._kafka = kafka
+
+    def poll(self, _timeout):
+        return 0
+
+    def list_topics(self, timeout):
+        self._check_running()
+        return SimpleNamespace(topics=dict(self._kafka.topics))
+
+    def create_topics(self, new_topics, request_timeout=None):
+        def create(new):
+            if new.topic in self._kafka.topics:
+                raise KafkaException(KafkaError(KafkaError.TOPIC_ALREADY_EXISTS))
+            logs = [_Log() for _ in range(new.num_partitions)]
+            self._kafka.topics[new.topic] = _Topic(logs, new.config)
+
+        return {new.topic: self._future(create, new) for new in new_topics}
+
+    def delete_topics(self, names):
+        return {name: self._future(self._kafka.topics.pop, name) for name in names}
+
+    def describe_topics(self, collection, request_timeout):
+        def describe(name):
+            topic = self._kafka.topics[name]
+            return SimpleNamespace(topic_id=topic.identity, partitions=topic.logs)
+
+        return {name: self._future(describe, name) for name in collection.topic_names}
+
+    def describe_configs(self, resources):
+        def describe(resource):
+            config = self._kafka.topics[resource.name].config
+            return {name: SimpleNamespace(value=value) for name, value in config.items()}
+
+        return {resource: self._future(describe, resource) for resource in resources}
+
+    def list_offsets(self, requests, request_timeout):
+        def find(wanted):
+            log = self._kafka.log(wanted.topic, wanted.partition)
+            is_earliest = isinstance(requests[wanted], type(OffsetSpec.earliest()))
+            return SimpleNamespace(offset=log.first if is_earliest else log.end)
+
+        return {wanted: self._future(find, wanted) for wanted in requests}
+
+    def list_consumer_group_offsets(self, requests, request_timeout):
+        def find(request):
+            committed = self._kafka.groups[request.group_id].committed
+            keys = [(wanted.topic, wanted.partition) for wanted in request.topic_partitions]
+            found = [TopicPartition(*key, committed.get(key, OFFSET_INVALID)) for key in keys]
+            return SimpleNamespace(topic_partitions=found)
+
+        return {request.group_id: self._future(find, request) for request in requests}
+
+    def delete_records(self, limits):
+        def delete(limit):
+            log = self._kafka.log(limit.topic, limit.partition)
+            log.first = max(log.first, limit.offset)
+
+        return {limit: self._future(delete, limit) for limit in limits}
+
+    def _check_running(self):
+        if not self._kafka.running.is_set():
+            raise KafkaException(KafkaError(KafkaError._TRANSPORT))
+
+    def _future(self, answer, argument):
+        future = Future()
+        try:
+            self._check_running()
+            with self._kafka.lock:
+                future.set_result(answer(argument))
+        except KafkaException as error:
+            future.set_exception(error)
+        except (KeyError, IndexError):
+            future.set_exception(KafkaException(KafkaError(KafkaError.UNKNOWN_TOPIC_OR_PART)))
+        return future
+
+
+class _Producer:
+    def __init__(self, kafka, _config):
+        self._kafka, self._undelivered = kafka, 0
+
+    def poll(self, _timeout):
+        return 0
+
+    def produce(self, name, value, key, partition, headers):
+        kafka, record = self._kafka, _Record(key and key.encode(), list(headers.items()), value)
+        if len(value) + sum(map(len, headers.values())) > _MAX_MESSAGE_BYTES:
+            raise KafkaException(KafkaError(KafkaError.MSG_SIZE_TOO_LARGE))
+        is_compacted = kafka.topics[name].config["cleanup.policy"] == "compact"
+        assert key or not is_compacted, "Kafka refuses a message with no key on a compacted topic"
+        with kafka.lock:
+            if kafka.running.is_set():
+                kafka.log(name, partition).append(record)
+            else:
+                kafka.undelivered.append((kafka.log(name, partition), record))
+                self._undelivered += 1
+
+    def flush(self, timeout):
+        if self._undelivered and self._kafka.running.wait(timeout):
+            self._undelivered = 0
+        return self._undelivered
+
+
+def _polled(partition, offset=None, record=None, error=None):
+    """Return what confluent-kafka's `poll` does: a message whose fields are methods."""
+    return SimpleNamespace(
+        partition=lambda: partition,
+        offset=lambda: offset,
+        error=lambda: error,
+        key=lambda: record.key,
+        headers=lambda: record.headers or None,
+        value=lambda: record.value,
+    )
+
+
+class _Consumer:
+    def __init__(self, kafka, config):
+        self._kafka, self._reports_end = kafka, config.get("enable.partition.eof")
+        self._positions, self._at_end = {}, set()
+
+    def assign(self, starts):
+        self._positions = {(start.topic, start.partition): start.offset for start in starts}
+
+    def poll(self, timeout):
+        if not self._kafka.running.wait(timeout):
+            return None
+        for (name, partition), position in self._positions.items():
+            if fetched := self._kafka.log(name, partition).fetch(position):
+                offset, record = fetched
+                self._positions[name, partition] = offset + 1
+                self._at_end.discard((name, partition))
+                return _polled(partition, offset, record)
+            if self._reports_end and (name, partition) not in self._at_end:
+                self._at_end.add((name, partition))
+                return _polled(partition, error=KafkaError(KafkaError._PARTITION_EOF))
+        time.sleep(min(timeout, 5 * _POLL_SECONDS))
+        return None
+
+    def close(self):
+        pass
+
+
+class _GroupConsumer:
+    """Shares the partitions with the other members, and after a rebalance resumes at the commit."""
+
+    def __init__(self, kafka, settings, *, service, topics, receive):
+        self._kafka, self._stream, self._receive = kafka, settings.stream, receive
+        self._group, self._topics = kafka.groups[group_of(settings.stream, service)], topics
+        self._generation, self._positions, self._fetching = None, {}, None
+
+    async def start(self):
+        with self._kafka.lock:
+            self._group.members.append(self)
+            self._group.generation += 1
+        self._fetching = asyncio.create_task(self._fetch())
+
+    async def stop(self):
+        self._fetching.cancel()
+        with self._kafka.lock:
+            self._group.members.remove(self)
+            self._group.generation += 1
+
+    @property
+    def crash(self):
+        task = self._fetching
+        return task.exception() if task and task.done() and not task.cancelled() else None
+
+    @property
+    def assignment(self):
+        return set(self._positions) if self._generation == self._group.generation else None
+
+    async def rewind(self, key, offset):
+        if key in self._positions:
+            self._positions[key] = offset
+
+    async def commit(self, offsets):
+        if not self._kafka.running.is_set() or self.assignment is None:
+            return False
+        self._group.committed |= {self._named(key): offset for key, offset in offsets.items()}
+        return True
+
+    def _named(self, key):
+        return key[0].of(self._stream), key[1]
+
+    def _rebalance(self):
+        group = self._group
+        keys = [
+            (topic, partition)
+            for topic in self._topics
+            for partition in range(len(self._kafka.topics[topic.of(self._stream)].logs))
+        ]
+        with self._kafka.lock:
+            owned = keys[group.members.index(self) :: len(group.members)]
+            self._positions = {key: group.committed.get(self._named(key), 0) for key in owned}
+            self._generation = group.generation
+
+    async def _fetch(self):
+        while True:
+            has_fetched = self._kafka.running.is_set() and await self._fetch_one_of_each()
+            await asyncio.sleep(0 if has_fetched else _POLL_SECONDS)
+
+    async def _fetch_one_of_each(self):
+        if self.assignment is None:
+            self._rebalance()
+        has_fetched = False
+        for key in self._positions:
+            log = self._kafka.log(*self._named(key))
+            if fetched := log.fetch(self._positions[key]):
+                offset, record = fetched
+                self._positions[key], has_fetched = offset + 1, True
+                message = Message.of(offset, record.headers, record.value)
+                message = replace(message, is_latest=offset + 1 == log.end)
+                await self._receive(key, message, self._generation)
+        return has_fetched
