@@ -1,1 +1,1 @@
-"""Makes and measures model bundles. Needs the `train` extra."""
+"""Trains and evaluates model bundles. Most of it needs the `train` extra."""

@@ -19,7 +19,10 @@ _MIN_SCORE = 1e-9
 
 @dataclass(frozen=True)
 class Logistic:
-    """Platt scaling of one model, or the stacking of several. No model may count against itself."""
+    """A logistic regression on logits: Platt scaling of one model, or stacking of several.
+
+    No slope is negative, so no model can count against its own prediction.
+    """
 
     slopes: tuple[float, ...]
     intercept: float
@@ -28,7 +31,7 @@ class Logistic:
     def fit(
         cls, logits: NDArray[np.float64], is_fraud: NDArray[np.bool_], weights: NDArray[np.float64]
     ) -> Self:
-        """`logits` has a column per model."""
+        """Fit by weighted cross-entropy. `logits` has a column for each model."""
         design = np.column_stack([logits, np.ones(len(logits))])
         shares = weights / weights.sum()
 
@@ -49,37 +52,38 @@ class Logistic:
 def precise_threshold(
     is_fraud: NDArray[np.bool_], peaks: NDArray[np.float64], precision: float
 ) -> float:
-    """The lowest score, above even odds, at which so many of the flagged are fraud. Else 1.
+    """Return the lowest score above 0.5 that gives `precision`, or 1 if none does.
 
-    It goes by a logistic curve through all that could alert, whose peaks are above 0. Counting
-    would not do: under noisy labels precision is nearly flat, and one label moves it a long way.
+    Precision is read from a logistic curve through all that could alert, whose peaks are above 0.
+    Counting would not do: under noisy labels precision is nearly flat, and one label moves the
+    threshold a long way.
     """
     order = np.argsort(-peaks, kind="stable")[: np.count_nonzero(peaks)]
     if not len(order):
         return 1.0
     ranked = peaks[order]
     logits = logit(np.clip(ranked, _MIN_SCORE, 1 - _MIN_SCORE))[:, None]
-    chances = Logistic.fit(logits, is_fraud[order], np.ones(len(order))).probabilities(logits)
-    expected = chances.cumsum() / np.arange(1, len(order) + 1)
-    return float(ranked[(expected >= precision) & (chances > 0.5) & (ranked > 0.5)].min(initial=1))
+    probabilities = Logistic.fit(logits, is_fraud[order], np.ones(len(order))).probabilities(logits)
+    expected = probabilities.cumsum() / np.arange(1, len(order) + 1)
+    return float(ranked[(expected >= precision) & (probabilities > 0.5) & (ranked > 0.5)].min(initial=1))
 
 
 def alert_threshold(
     examples: Examples, peaks: NDArray[np.float64], unlabelled_wallets: list[int], budget: float
 ) -> float:
-    """The lowest score that flags at most `budget` of any folder's benign or unlabelled wallets.
+    """Return the lowest score that flags at most `budget` of benign and unlabelled wallets.
 
-    `peaks` is from `Examples.peaks`: a wallet is flagged if it ever passes the threshold.
+    The budget holds in every folder. `peaks` is from `Examples.peaks`: a wallet is flagged if it
+    ever passes the threshold.
     """
-    _, one_each = np.unique(examples.wallet_numbers(), return_index=True)
+    one_each = examples.one_per_wallet()
     peaks, about = peaks[one_each], examples.about[one_each]
     highest_unflagged = 0.5
     for folder, unlabelled in enumerate(unlabelled_wallets):
         for label in (ExampleLabel.BENIGN, ExampleLabel.UNLABELLED):
             ranked = np.sort(peaks[(about["folder"] == folder) & (about["label"] == label)])[::-1]
-            allowed = math.floor(
-                budget * (len(ranked) if label == ExampleLabel.BENIGN else unlabelled)
-            )
+            total = len(ranked) if label == ExampleLabel.BENIGN else unlabelled
+            allowed = math.floor(budget * total)
             if allowed < len(ranked):
                 highest_unflagged = max(highest_unflagged, float(ranked[allowed]))
     return min(math.nextafter(highest_unflagged, 1), 1.0)

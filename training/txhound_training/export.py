@@ -1,4 +1,4 @@
-"""Exports models, and proves that they give their originals' answers in the serving runtime."""
+"""Exports networks and trees to ONNX, and checks that the serving runtime agrees with them."""
 
 import logging
 import warnings
@@ -18,7 +18,7 @@ _SAMPLE_SIZE = 10_000
 
 
 class ExportError(Exception):
-    pass
+    """An exported model does not give the logits of its original."""
 
 
 def module_to_onnx(
@@ -27,7 +27,7 @@ def module_to_onnx(
     dynamic_axes: Sequence[Mapping[int, str]],
     outputs: Sequence[str],
 ) -> bytes:
-    """`dynamic_axes` names, for each argument in turn, the axes that may have any length."""
+    """Export a torch module. `dynamic_axes` names each argument's axes of variable length."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
@@ -55,7 +55,7 @@ def checked_export(
     original: Callable[[ModelInputs], NDArray[np.float64]],
     inputs: ModelInputs,
 ) -> float:
-    """The largest difference in logit over a spread of `inputs`. Raises if it is too large."""
+    """Return an export's largest error in logit on a sample. Raise if it is too large."""
     sample = inputs.take(slice(None, None, max(1, len(inputs) // _SAMPLE_SIZE)))
     (session,) = open_sessions([exported], Device.CPU).sessions
     error = float(np.abs(run_model(session, sample) - original(sample)).max())

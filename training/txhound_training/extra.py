@@ -1,4 +1,4 @@
-"""Whether the `train` extra is installed, found out without importing any of it."""
+"""Checks that the `train` extra is installed, without importing any of it."""
 
 from importlib.util import find_spec
 

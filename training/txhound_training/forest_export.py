@@ -1,5 +1,3 @@
-"""Exports trees from the same table of nodes that explains their scores."""
-
 from typing import Any
 
 import numpy as np
@@ -14,10 +12,12 @@ _LEAF_STEP = 2.0**-18
 
 
 def exactly_summable(leaves: NDArray[Any]) -> NDArray[Any]:
+    """Round leaf values so that their sum does not depend on the order of addition."""
     return np.asarray(np.round(leaves / _LEAF_STEP) * _LEAF_STEP)
 
 
 def forest_to_onnx(forest: Forest, features: int) -> bytes:
+    """Export trees from the same table of nodes that explains their scores."""
     nodes = np.arange(len(forest.left))
     tree = np.searchsorted(forest.roots, nodes, side="right") - 1
     root, is_leaf = forest.roots[tree], forest.left == nodes

@@ -15,7 +15,10 @@ DECISION_SCORE = 0.5
 def measure(
     is_fraud: NDArray[np.bool_], scores: NDArray[np.float64], seed: int, resamples: int = RESAMPLES
 ) -> dict[str, Estimate]:
-    """Intervals are percentiles of a bootstrap within each class. Empty without both classes."""
+    """Return every metric by name, or nothing if a class is missing.
+
+    Intervals are percentiles of a bootstrap within each class.
+    """
     if is_fraud.all() or not is_fraud.any():
         return {}
     negated, rank = np.unique(-scores, return_inverse=True)
@@ -34,33 +37,37 @@ def measure(
     }
 
 
+def point_estimates(is_fraud: NDArray[np.bool_], scores: NDArray[np.float64]) -> dict[str, float]:
+    """Return the metrics of `measure` without their intervals, which is much quicker."""
+    estimates = measure(is_fraud, scores, seed=0, resamples=1)
+    return {name: estimate.value for name, estimate in estimates.items()}
+
+
 def _ranking(fraud: NDArray[np.intp], benign: NDArray[np.intp]) -> dict[str, float]:
-    """The arguments count wallets at each distinct score, from the highest down."""
-    caught, mistaken = fraud.cumsum(), benign.cumsum()
-    frauds, benigns = caught[-1], mistaken[-1]
-    affordable = mistaken <= math.floor(FALSE_POSITIVE_RATE * benigns)
+    """Compute ranking metrics from each class's count at each distinct score, highest first."""
+    true_positives, false_positives = fraud.cumsum(), benign.cumsum()
+    frauds, benigns = true_positives[-1], false_positives[-1]
+    affordable = false_positives <= math.floor(FALSE_POSITIVE_RATE * benigns)
+    precision = true_positives / np.maximum(true_positives + false_positives, 1)
     return {
-        "roc_auc": float(benign @ (caught - fraud / 2) / (frauds * benigns)),
-        "pr_auc": float(fraud @ (caught / np.maximum(caught + mistaken, 1)) / frauds),
-        "recall_at_1pct_fpr": float(caught[affordable].max(initial=0) / frauds),
+        "roc_auc": float(benign @ (true_positives - fraud / 2) / (frauds * benigns)),
+        "pr_auc": float(fraud @ precision / frauds),
+        "recall_at_1pct_fpr": float(true_positives[affordable].max(initial=0) / frauds),
     }
 
 
 def _decisions(
     fraud: NDArray[np.intp], benign: NDArray[np.intp], flagged: NDArray[np.bool_]
 ) -> dict[str, float]:
-    caught, missed = int(fraud[flagged].sum()), int(fraud[~flagged].sum())
-    mistaken, cleared = int(benign[flagged].sum()), int(benign[~flagged].sum())
-    return {
-        "accuracy": (caught + cleared) / (caught + cleared + missed + mistaken),
-        **_one_class("fraud", right=caught, wrongly_in=mistaken, wrongly_out=missed),
-        **_one_class("benign", right=cleared, wrongly_in=missed, wrongly_out=mistaken),
-    }
-
-
-def _one_class(name: str, *, right: int, wrongly_in: int, wrongly_out: int) -> dict[str, float]:
-    return {
-        f"{name}_precision": right / max(right + wrongly_in, 1),
-        f"{name}_recall": right / (right + wrongly_out),
-        f"{name}_f1": 2 * right / (2 * right + wrongly_in + wrongly_out),
-    }
+    true_positives, false_negatives = int(fraud[flagged].sum()), int(fraud[~flagged].sum())
+    false_positives, true_negatives = int(benign[flagged].sum()), int(benign[~flagged].sum())
+    correct, errors = true_positives + true_negatives, false_positives + false_negatives
+    metrics = {"accuracy": correct / (correct + errors)}
+    for name, hits, false_hits, misses in (
+        ("fraud", true_positives, false_positives, false_negatives),
+        ("benign", true_negatives, false_negatives, false_positives),
+    ):
+        metrics[f"{name}_precision"] = hits / max(hits + false_hits, 1)
+        metrics[f"{name}_recall"] = hits / (hits + misses)
+        metrics[f"{name}_f1"] = 2 * hits / (2 * hits + errors)
+    return metrics

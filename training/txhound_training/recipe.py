@@ -1,22 +1,23 @@
-"""The choices that a training run is given."""
+"""The hyperparameters of a training run. The command line imports this, so it loads no torch."""
 
 from dataclasses import dataclass
 
 ATTACK_STEPS = 150_000
-"""For the fresh fraudster that a finished bundle is measured against."""
+"""PPO steps for the fresh fraudster that a finished bundle is evaluated against."""
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """The hyperparameters of the wallet models."""
     seed: int = 0
     tree_rounds: int = 500
     gcn_steps: int = 2000
     false_positive_budget: float = 0.0175
     """The share of any folder's benign wallets that may ever be flagged."""
     least_received: float = 0.5
-    """Coins. A wallet that has taken in less raises no alert, whatever its score."""
+    """A wallet that has received fewer coins raises no alert, whatever its score."""
     self_play_rounds: int = 6
-    """Each adds a fraudster to the pool. With 0, nothing is hardened."""
+    """Each round adds a fraudster to the pool. With 0 there is no adversarial training."""
     fraudster_steps: int = 40_000
     detector_steps: int = 200_000
     gan_steps: int = 1000
@@ -24,6 +25,7 @@ class Recipe:
 
 @dataclass(frozen=True)
 class ContractRecipe:
+    """The hyperparameters of the token model."""
     seed: int = 0
     trees: int = 120
     dlg_steps: int = 200

@@ -86,17 +86,17 @@ def train(
     from txhound_training.wallets.train import train as train_wallets
 
     if of_tokens:
-        teaching_labels(of_tokens)
+        teaching_labels(of_tokens)  # Refuses too few before the wallet models take their time.
     recipe = Recipe(
-        seed,
-        tree_rounds,
-        gcn_steps,
-        false_positive_budget,
-        least_received,
-        self_play_rounds,
-        fraudster_steps,
-        detector_steps,
-        gan_steps,
+        seed=seed,
+        tree_rounds=tree_rounds,
+        gcn_steps=gcn_steps,
+        false_positive_budget=false_positive_budget,
+        least_received=least_received,
+        self_play_rounds=self_play_rounds,
+        fraudster_steps=fraudster_steps,
+        detector_steps=detector_steps,
+        gan_steps=gan_steps,
     )
     with progress_bars() as progress:
         if of_wallets:

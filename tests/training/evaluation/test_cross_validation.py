@@ -15,30 +15,30 @@ from txhound_training.wallets.curriculum import Curriculum
 
 
 @pytest.fixture(scope="module")
-def curriculum(folders):
+def training_set(folders):
     recipe = replace(QUICK, self_play_rounds=0, false_positive_budget=0)
     return Curriculum.of(folders, Chain.ETHEREUM, recipe, Progress(disable=True), print)
 
 
-def test_a_fresh_deal_keeps_all_of_a_wallet_in_one_fold_and_leaves_out_the_holdout(curriculum):
-    play = replace(curriculum.play, attacks=(curriculum.play.clean.take(np.arange(500)),))
+def test_reshuffling_keeps_all_of_a_wallet_in_one_fold_and_leaves_out_the_holdout(training_set):
+    self_play = replace(training_set.self_play, attacks=(training_set.self_play.clean.take(np.arange(500)),))
 
-    dealt = dealt_afresh(play, salt=1)
+    reshuffled = dealt_afresh(self_play, salt=1)
 
-    about = np.concatenate([dealt.lessons()[0].about, dealt.casting.histories.about])
+    about = np.concatenate([reshuffled.training_examples()[0].about, reshuffled.population.histories.about])
     assert len(np.unique(about[["address", "part"]])) == len(np.unique(about["address"]))
     assert set(about["part"]) == set(FOLDS)
     assert HOLDOUT not in {part_of(address) for address in about["address"].tolist()}
-    assert 0.6 < np.mean(dealt.clean.about["part"] != play.clean.about["part"]) < 0.9
+    assert 0.6 < np.mean(reshuffled.clean.about["part"] != self_play.clean.about["part"]) < 0.9
 
 
-def test_a_fold_has_no_say_in_the_threshold_that_it_is_judged_by(curriculum):
-    about = curriculum.play.clean.about
+def test_a_fold_has_no_say_in_the_threshold_that_it_is_judged_by(training_set):
+    about = training_set.self_play.clean.about
     logits = np.where(about["label"] == 1, 3.0, -3.0)
     could_alert = ~about["is_last"] & (about["received"] >= QUICK.least_received)
     logits[np.argmax(could_alert & (about["label"] == 0))] = 4
 
-    figures = judged(curriculum, np.tile(logits[:, None], 3))
+    figures = judged(training_set, np.tile(logits[:, None], 3))
 
     whole = figures[0]["whole"]
     assert whole.roc_auc.value == pytest.approx(1, abs=0.02)

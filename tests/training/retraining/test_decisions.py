@@ -21,10 +21,10 @@ LABELS = {str(number): number % 2 == 0 for number in range(60)}
 
 def step(hours, outcome=None, labels=LABELS, failures=0, psi=0, raw_offset=0, **settings):
     last = outcome and Attempt(0, "the schedule", "a", 0, 0, outcome, "why")
-    memory = TrainerState(
+    state = TrainerState(
         since_ms=0, last=last, failures=failures, labels=LABELS, drift=Drift(psi=psi)
     )
-    found = next_step(memory, labels, raw_offset, hours * HOUR, Settings(**settings))
+    found = next_step(state, labels, raw_offset, hours * HOUR, Settings(**settings))
     return f"due: {found.trigger}" if isinstance(found, RetrainingDue) else found.reason
 
 
@@ -75,17 +75,17 @@ def test_psi_tells_a_shift_from_noise():
     assert found[0] == 0 < found[1] < 0.02 < 0.5 < found[2]
 
 
-def a_showing(threshold, fraud, benign, unlabelled=(0.1,)):
+def scores_of(threshold, fraud, benign, unlabelled=(0.1,)):
     scores = np.array([*fraud, *benign])
     is_fraud = np.arange(len(scores)) < len(fraud)
     return gate.Showing(threshold, is_fraud, scores, scores, np.array(unlabelled))
 
 
-CURRENT = a_showing(0.8, [0.9, 0.6, 0.3], [0.5, 0.2, 0.1])
+CURRENT = scores_of(0.8, [0.9, 0.6, 0.3], [0.5, 0.2, 0.1])
 
 
 def test_a_better_candidate_passes_only_if_it_also_wins_under_attack():
-    figures = gate.compare(CURRENT, a_showing(0.7, [0.9, 0.8, 0.6], [0.5, 0.2, 0.1]), 0.005)
+    figures = gate.compare(CURRENT, scores_of(0.7, [0.9, 0.8, 0.6], [0.5, 0.2, 0.1]), 0.005)
 
     assert gate.shortfalls(figures | {gate.ATTACKED: (0.3, 0.4)}) == []
     assert gate.shortfalls(figures | {gate.ATTACKED: (0.3, 0.3)}) == [
@@ -99,10 +99,10 @@ def test_the_same_bundle_again_does_not_pass():
 
 
 def test_a_threshold_that_the_operator_raised_holds_the_candidate_back_too():
-    candidate = a_showing(0.6, [0.99, 0.98, 0.9], [0.5, 0.2, 0.1], unlabelled=[0.95, 0.7, 0.1])
+    candidate = scores_of(0.6, [0.99, 0.98, 0.9], [0.5, 0.2, 0.1], unlabelled=[0.95, 0.7, 0.1])
 
     found = [
-        gate.compare(a_showing(edited, [0.9], [0.1], [0.85, 0.75, 0.1]), candidate, budget=1)
+        gate.compare(scores_of(edited, [0.9], [0.1], [0.85, 0.75, 0.1]), candidate, budget=1)
         for edited in (0.7, 0.8, 0.9)
     ]
 
@@ -112,7 +112,7 @@ def test_a_threshold_that_the_operator_raised_holds_the_candidate_back_too():
 
 def test_a_candidate_that_ranks_well_but_cannot_keep_the_budget_does_not_pass():
     def shortfalls(unlabelled):
-        candidate = a_showing(0.7, [0.9, 0.8, 0.6], [0.5, 0.2, 0.1], [unlabelled])
+        candidate = scores_of(0.7, [0.9, 0.8, 0.6], [0.5, 0.2, 0.1], [unlabelled])
         return gate.shortfalls(gate.compare(CURRENT, candidate, 0.005))
 
     assert shortfalls(0.95) == ["fraud flagged is 0, against 1"]
@@ -120,9 +120,9 @@ def test_a_candidate_that_ranks_well_but_cannot_keep_the_budget_does_not_pass():
 
 
 def test_a_bundle_that_flags_everybody_is_not_unbeatable():
-    drifted = a_showing(0.05, [0.9, 0.6, 0.3], [0.5, 0.2, 0.1])
+    drifted = scores_of(0.05, [0.9, 0.6, 0.3], [0.5, 0.2, 0.1])
 
-    figures = gate.compare(drifted, a_showing(0.7, [0.9, 0.8, 0.6], [0.5, 0.2, 0.1]), 0.005)
+    figures = gate.compare(drifted, scores_of(0.7, [0.9, 0.8, 0.6], [0.5, 0.2, 0.1]), 0.005)
 
     assert (figures[gate.CAUGHT], figures[gate.BENIGN]) == ((3, 2), (3, 0))
     assert gate.shortfalls(figures) == []
@@ -151,5 +151,5 @@ def test_the_streams_labels_overrule_the_base_data_and_need_history_to_count(
 
     assert (base.labels[cleared], archive.labels[cleared]) == (False, False)
     assert (sum(archive.labels.values()), archive.records.rows) == (7, simulation.records.rows)
-    assert "fraud outside the holdout, of 20 needed" in shortage(base.labels.items(), 20, 0)
-    assert shortage(base.labels.items(), 1, 0) is None
+    assert "fraud outside the holdout, of 20 needed" in shortage(base.labels.items(), min_training=20, min_holdout=0)
+    assert shortage(base.labels.items(), min_training=1, min_holdout=0) is None

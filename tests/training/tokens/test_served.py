@@ -54,16 +54,16 @@ def test_train_keeps_the_wallet_models_and_scan_then_gives_the_scores_that_torch
     txhound("scan", path, "--model", out, "--scores", scores, "--batch-size", 500)
 
     assert ending.code == 0, ending.err
-    ((lessons, learned),), trained = seen, load_bundle(out)
+    ((examples, ensemble),), trained = seen, load_bundle(out)
     assert trained.files["gcn.onnx"] == bundle.files["gcn.onnx"]
     assert trained.manifest.validated_chains == bundle.manifest.validated_chains
     assert trained.manifest.contracts.validated_chains == (Chain.BSC,)
     held = {token for token in folder.labels if part_of(token) == HOLDOUT}
-    assert not held & set(map(bytes, lessons.replayed.captured.graphs["address"]))
+    assert not held & set(map(bytes, examples.replayed.captured.graphs["address"]))
 
     latest = ReplayedTokens.of(folder.transfers, held).latest()
-    by_torch = learned.stack.probabilities(
-        learned.final.logits(BoundedGraphs(latest.captured, NAMES))
+    by_torch = ensemble.stack.probabilities(
+        ensemble.final.logits(BoundedGraphs(latest.captured, NAMES))
     )
     served = dict(pl.read_csv(scores).filter(kind="contract").select("address", "score").rows())
     assert [served[to_hex(t)] for t in latest.addresses] == pytest.approx(by_torch, abs=2e-4)
@@ -104,7 +104,7 @@ def test_too_few_tokens_are_refused_before_any_training(txhound, tmp_path):
 def test_exported_trees_agree_even_on_values_next_to_their_cuts():
     rng = np.random.default_rng(0)
     summaries = rng.normal(size=(300, 3)).astype(np.float32)
-    trees = TokenTrees.fit(summaries, summaries.sum(axis=1) > 0, np.ones(300), 5, 0)
+    trees = TokenTrees.fit(summaries, summaries.sum(axis=1) > 0, np.ones(300), trees=5, seed=0)
     forest = Forest.from_bytes(trees.forest().to_bytes())
     cuts = np.repeat(forest.threshold[:, None], 3, axis=1)
     rows = np.r_[summaries, cuts, np.nextafter(cuts, np.float32(-np.inf))]

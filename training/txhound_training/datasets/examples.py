@@ -1,4 +1,7 @@
-"""Wallets at the moments when production would score them, as model inputs with labels."""
+"""Training examples, which are wallets at the moments when production would score them.
+
+This module also decides how much each example weighs in training.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +15,7 @@ from txhound.wallets.tensors import ModelInputs
 
 
 class ExampleLabel(IntEnum):
+    """The class of an example's wallet."""
     UNLABELLED = -1
     BENIGN = 0
     FRAUD = 1
@@ -32,6 +36,7 @@ ABOUT = np.dtype(
 
 @dataclass(frozen=True)
 class Examples:
+    """Model inputs, and in `about` a row of metadata for each: its wallet, label and moment."""
     inputs: ModelInputs
     about: NDArray[np.void]
 
@@ -55,11 +60,15 @@ class Examples:
         return np.asarray(self.about["label"] != ExampleLabel.UNLABELLED)
 
     def wallet_numbers(self) -> NDArray[np.intp]:
-        """The same number for all examples of one wallet in one folder."""
+        """Return a number for each example, the same for all of one wallet in one folder."""
         return np.unique(self.about[["folder", "address"]], return_inverse=True)[1]
 
+    def one_per_wallet(self) -> NDArray[np.intp]:
+        """Return the row of each wallet's first example."""
+        return np.unique(self.wallet_numbers(), return_index=True)[1]
+
     def peaks(self, scores: NDArray[np.float64], least_received: float) -> NDArray[np.float64]:
-        """For each example, its wallet's highest score at a moment when it could alert, or 0."""
+        """Return, for each example, its wallet's highest score when it could alert, or 0."""
         could_alert = ~self.about["is_last"] & (self.about["received"] >= least_received)
         wallets = self.wallet_numbers()
         peak = np.zeros(len(self))

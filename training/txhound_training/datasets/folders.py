@@ -1,4 +1,7 @@
-"""Finds and reads labelled folders: chain history beside a labels.csv, or in a folder per class."""
+"""Finds and reads labelled folders of wallets or of tokens.
+
+A labelled folder is chain history beside a labels.csv, or in a subfolder for each class.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -17,15 +20,16 @@ from txhound_training.datasets.labels import LABELS_FILE, folder_labels, is_labe
 
 @dataclass(frozen=True)
 class LabelledFolder:
+    """One folder's chain records and labels. A label of True means fraud."""
     name: str
     records: ChainBatch
     labels: Mapping[bytes, bool]
     disputed: frozenset[bytes] = frozenset()
-    """Labelled fraud in one folder and benign in another. They are in no folder's `labels`."""
+    """Addresses that are fraud in one folder and benign in another. No `labels` has them."""
 
     @property
     def is_of_tokens(self) -> bool:
-        """Most labelled addresses that appear at all are tokens. Lists of wallets hold a few."""
+        """Whether most labelled addresses that appear are tokens. Wallet lists hold a few too."""
         transfers, transactions = self.records.token_transfers, self.records.transactions
         tokens = self.labels.keys() & set(pc.unique(transfers["token_address"]).to_pylist())
         signers = self.labels.keys() & set(pc.unique(transactions["from_address"]).to_pylist())
@@ -34,6 +38,7 @@ class LabelledFolder:
 
     @property
     def extras(self) -> set[OptionalData]:
+        """The optional kinds of data that this folder has."""
         transactions = self.records.transactions
         present = {
             OptionalData.GAS: transactions["gas_used"].null_count < len(transactions),
@@ -46,14 +51,14 @@ class LabelledFolder:
 def read_folders(
     paths: Sequence[Path], chain: Chain, *, skip_bad_rows: bool, note: Callable[[str], None]
 ) -> list[LabelledFolder]:
-    """The folders of wallets."""
+    """Read the labelled folders at `paths`, and return those of wallets."""
     return wallet_folders(each_folder(paths, chain, skip_bad_rows=skip_bad_rows, note=note), note)
 
 
 def each_folder(
     paths: Sequence[Path], chain: Chain | None, *, skip_bad_rows: bool, note: Callable[[str], None]
 ) -> Iterator[LabelledFolder]:
-    """Each path is a labelled folder or holds some. Their order makes no difference."""
+    """Read each path that is a labelled folder, or the ones inside it, in sorted order."""
     found = sorted({folder.resolve() for path in paths for folder in _labelled_folders(path)})
     names_clash = len({path.name for path in found}) < len(found)
     for path in found:
@@ -68,6 +73,7 @@ def each_folder(
 def wallet_folders(
     every: Iterable[LabelledFolder], note: Callable[[str], None]
 ) -> list[LabelledFolder]:
+    """Select the folders of wallets, without labels on which the folders disagree."""
     folders = []
     for folder in every:
         if folder.is_of_tokens:
@@ -105,9 +111,8 @@ def _without_disputes(
     )
     if disputed:
         note(f"left out {len(disputed)} wallets that are fraud in one folder and benign in another")
-    return [
-        replace(
-            f, labels={a: y for a, y in f.labels.items() if a not in disputed}, disputed=disputed
-        )
-        for f in folders
-    ]
+    agreed = []
+    for folder in folders:
+        kept = {address: y for address, y in folder.labels.items() if address not in disputed}
+        agreed.append(replace(folder, labels=kept, disputed=disputed))
+    return agreed

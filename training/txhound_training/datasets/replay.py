@@ -1,4 +1,8 @@
-"""Runs a labelled folder through the production feature stage."""
+"""Makes examples by running labelled folders through the production feature stage.
+
+A folder can be replayed in several views, which imitate the histories that txhound meets outside a
+crawl: those that begin late, and those from a source with fewer columns.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
@@ -26,6 +30,7 @@ _BATCH_ROWS = 50_000
 
 @dataclass(frozen=True)
 class ReplayedWallets:
+    """The examples from a replay, and the number of unlabelled wallets that it saw."""
     examples: Examples
     unlabelled_wallets: NDArray[np.intp]
     """[folders, PARTS]: how many were tracked, with those that never reached a milestone."""
@@ -39,7 +44,7 @@ def replay_folders(
     progress: Progress,
     view: View = View.WHOLE,
 ) -> ReplayedWallets:
-    """The wallets in `parts` at each milestone, and labelled ones at their last activity too.
+    """Capture the wallets in `parts` at each milestone, and labelled ones at last activity too.
 
     Each part is replayed without the histories of the other parts' labelled wallets. A crawl
     holds whole histories for labelled wallets only, so leaving them in would tell the graph model
@@ -73,12 +78,12 @@ def replay_folders(
 
 
 def _stage(records: ChainBatch) -> WalletStage:
-    """With room for every address, so that no history is cut short by eviction."""
+    """Make a stage with room for every address, so that eviction cuts no history short."""
     return WalletStage(max_addresses=3 * records.rows)
 
 
 def part_history(folder: LabelledFolder, wallets: Set[bytes]) -> ChainBatch:
-    """The rows that involve one of `wallets`, or no labelled wallet at all."""
+    """Select the rows that involve one of `wallets`, or no labelled wallet at all."""
     records, labelled = folder.records, folder.labels.keys()
 
     def kept(table: pa.Table) -> pa.Table:
@@ -108,7 +113,7 @@ def _milestones(
 
 
 def _last_states(stage: WalletStage, addresses: list[bytes]) -> Records:
-    """Blank for a wallet that never did anything, as in `--scores`."""
+    """Look up each wallet's record. It is blank for one with no activity, as in `--scores`."""
     wallets = np.zeros(len(addresses), WALLET)
     wallets["address"] = address_words(addresses)
     for row, address in enumerate(addresses):

@@ -12,5 +12,6 @@ PARTS = (HOLDOUT, *FOLDS)
 
 
 def part_of(address: bytes) -> int:
+    """Return HOLDOUT for a fifth of all addresses, and one of FOLDS for the rest."""
     percentile = int.from_bytes(hashlib.sha256(address).digest()[:8], "big") % 100
     return HOLDOUT if percentile < 20 else FOLDS[percentile % len(FOLDS)]

@@ -1,5 +1,3 @@
-"""Histories as txhound meets them outside a crawl: begun late, or from a source with less."""
-
 from dataclasses import replace
 from enum import StrEnum
 
@@ -16,11 +14,13 @@ _OPTIONAL_COLUMNS = ("nonce", "gas", "gas_price", "gas_used", "selector", "succe
 
 
 class View(StrEnum):
+    """How much of a history the feature stage is shown."""
     WHOLE = "whole"
     MIDWAY = "joined midway"
     MASKED = "columns masked"
 
     def of(self, records: ChainBatch, wallets: list[bytes]) -> ChainBatch:
+        """Return the records as this view shows them for `wallets`."""
         match self:
             case View.WHOLE:
                 return records
@@ -31,7 +31,7 @@ class View(StrEnum):
 
 
 def _masked(records: ChainBatch) -> ChainBatch:
-    """Only who paid whom how much, and when: no receipts, logs or traces."""
+    """Keep only who paid whom how much, and when: no receipts, logs or traces."""
     table = records.transactions
     for name in _OPTIONAL_COLUMNS:
         field = table.field(name)
@@ -42,7 +42,7 @@ def _masked(records: ChainBatch) -> ChainBatch:
 
 
 def _joined_midway(records: ChainBatch, wallets: list[bytes]) -> ChainBatch:
-    """Without the first fifth to four fifths of each wallet's transactions, by its address."""
+    """Drop the first 20% to 80% of each wallet's transactions. Its address sets the share."""
     wanted = pa.array(wallets, ADDRESS)
     owners = np.concatenate([_owners(records.transactions, side, wanted) for side in _SIDES])
     blocks = np.tile(records.transactions["block_number"].to_numpy(), len(_SIDES))
@@ -65,6 +65,6 @@ def _joined_midway(records: ChainBatch, wallets: list[bytes]) -> ChainBatch:
 
 
 def _owners(table: pa.Table, side: str, wallets: pa.Array) -> NDArray[np.intp]:
-    """Positions in `wallets`, or its length for any other address."""
+    """Return each row's position in `wallets`, or the length of `wallets` for other addresses."""
     positions = pc.fill_null(pc.index_in(table[side], wallets), len(wallets))
     return np.asarray(positions.to_numpy(), np.intp)

@@ -1,20 +1,18 @@
-"""How much each example counts in training."""
-
 import numpy as np
 from numpy.typing import NDArray
 
 from txhound_training.datasets.examples import ExampleLabel, Examples
 
 FRAUD_LAST_SHARE, BENIGN_LAST_SHARE = 0.4, 0.25
-"""Of a wallet's weight, for its last activity. Its milestones, where alerts are raised, share
-the rest, however many they are."""
+"""The share of a wallet's weight that goes to its last activity. Its milestones, where alerts are
+raised, share the rest, however many they are."""
 
 UNLABELLED_SHARE = 0.03
 """Unlabelled wallets count as benign, but lightly: a few of them are unreported fraud."""
 
 SIZE_EXPONENT = 0.75
-"""Within a class, a folder weighs as its number of wallets to this power. So a small folder,
-which may be the only one of its era, is heard, and a large one still counts for more."""
+"""Within a class, a folder weighs as its number of wallets to this power. So a small folder, which
+may be the only one of its era, has an effect, and a large one still counts for more."""
 
 NEWEST_BOOST = 8.0
 """The folder of the latest period is most like the chain that will be scored. Its labelled
@@ -24,7 +22,7 @@ _FOCUS_LOGITS = 0.6
 
 
 def example_weights(examples: Examples, newest_folder: int | None = None) -> NDArray[np.float64]:
-    """Fraud weighs as much as the rest, so that a score of 0.5 means even evidence."""
+    """Return a weight for each example. The classes weigh the same, so 0.5 is even evidence."""
     about, wallets = examples.about, examples.wallet_numbers()
     milestones = np.bincount(wallets, weights=~about["is_last"])[wallets]
     last_share = np.where(examples.is_fraud, FRAUD_LAST_SHARE, BENIGN_LAST_SHARE)
@@ -56,7 +54,7 @@ def focused(
     logits: NDArray[np.float64],
     least_received: float,
 ) -> NDArray[np.float64]:
-    """Moves each labelled wallet's weight at milestones to those where it is nearest to an alert.
+    """Move each labelled wallet's weight to the milestones where it is nearest to an alert.
 
     One alert is all that it takes, rightly or wrongly. A fraud's other milestones, such as those
     before its first victim, would only teach that ordinary use is fraud.

@@ -1,1 +1,1 @@
-"""Measures a bundle on wallets that it was not trained on."""
+"""Evaluates a bundle on wallets that it was not trained on, and writes the reports."""

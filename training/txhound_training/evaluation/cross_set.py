@@ -1,5 +1,3 @@
-"""How far what is learnt from one folder carries over to another."""
-
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,7 +16,7 @@ from txhound_training.wallets.trees import Trees
 def cross_set_results(
     examples: Examples, names: Sequence[str], seed: int, progress: Progress
 ) -> list[CrossSetResult]:
-    """Fits trees on each folder alone, and on all but each one; tests on every holdout."""
+    """Fit trees on each folder alone and on all but each one, and test on every holdout."""
     about, numbers = examples.about, range(len(names))
     choices = {name: [n] for n, name in enumerate(names)}
     if len(names) > 2:
@@ -29,10 +27,10 @@ def cross_set_results(
     usable = (about["part"] != HOLDOUT) & (about["activity"] > 0)
     results = []
     for title, chosen in progress.track(choices.items(), description="Fitting across folders"):
-        taught = examples.take(usable & np.isin(about["folder"], chosen))
-        if taught.is_fraud.all() or not taught.is_fraud.any():
+        training = examples.take(usable & np.isin(about["folder"], chosen))
+        if training.is_fraud.all() or not training.is_fraud.any():
             continue
-        trees = Trees.fit(taught, example_weights(taught), Recipe.tree_rounds, seed)
+        trees = Trees.fit(training, example_weights(training), rounds=Recipe.tree_rounds, seed=seed)
         scores = np.where(
             tested.about["activity"], sigmoid(trees.logits(tested.inputs)), NO_EVIDENCE
         )

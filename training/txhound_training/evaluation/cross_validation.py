@@ -1,4 +1,4 @@
-"""Repeated cross-validation of all that `train` does for wallets, outside the holdout.
+"""Repeats a cross-validation of all that `train` does for wallets, outside the holdout.
 
 Run as `python -m txhound_training.evaluation.cross_validation FOLDER...`.
 """
@@ -31,75 +31,76 @@ from txhound_training.wallets.curriculum import Curriculum
 from txhound_training.wallets.self_play.self_play import SelfPlay
 
 Figures = list[dict[str, Headline]]
-"""For each folder, by view."""
+"""The headline figures of each folder, by view."""
 
 
-def repeats(curriculum: Curriculum, count: int, progress: Progress) -> Iterator[Figures]:
-    """The first is on the folds that `train` uses, and each other on folds dealt afresh."""
+def repeats(training_set: Curriculum, count: int, progress: Progress) -> Iterator[Figures]:
+    """Cross-validate `count` times: first on the folds of `train`, then on reshuffled ones."""
     for repeat in range(count):
-        play = dealt_afresh(curriculum.play, repeat) if repeat else curriculum.play
-        yield judged(replace(curriculum, play=play), play.out_of_fold(progress))
+        self_play = dealt_afresh(training_set.self_play, repeat) if repeat else training_set.self_play
+        yield judged(replace(training_set, self_play=self_play), self_play.out_of_fold(progress))
 
 
-def dealt_afresh(play: SelfPlay, salt: int) -> SelfPlay:
-    """A wallet's views and the attacks on it stay together, in every folder."""
+def dealt_afresh(self_play: SelfPlay, salt: int) -> SelfPlay:
+    """Assign wallets to new folds. A wallet's views and attacks stay together in every folder."""
 
-    def dealt(about: NDArray[np.void]) -> NDArray[np.void]:
+    def reassigned(about: NDArray[np.void]) -> NDArray[np.void]:
         addresses, rows = np.unique(about["address"], return_inverse=True)
         draws = [hashlib.sha256(b"%d:%s" % (salt, a)).digest()[0] for a in addresses.tolist()]
         about = about.copy()
         about["part"] = np.take(FOLDS, draws, mode="wrap")[rows]
         return about
 
-    clean, *attacks = (Examples(e.inputs, dealt(e.about)) for e in (play.clean, *play.attacks))
-    histories = replace(play.casting.histories, about=dealt(play.casting.histories.about))
-    casting = replace(play.casting, histories=histories)
-    return replace(play, clean=clean, attacks=tuple(attacks), casting=casting)
+    clean, *attacks = (Examples(e.inputs, reassigned(e.about)) for e in (self_play.clean, *self_play.attacks))
+    histories = replace(self_play.population.histories, about=reassigned(self_play.population.histories.about))
+    population = replace(self_play.population, histories=histories)
+    return replace(self_play, clean=clean, attacks=tuple(attacks), population=population)
 
 
-def judged(curriculum: Curriculum, logits: NDArray[np.float64]) -> Figures:
-    """Each fold meets a combination and a threshold that were set on the other folds."""
-    play, recipe = curriculum.play, curriculum.play.recipe
-    lessons, weights = play.lessons()
-    views = {view: play.clean.take(rows) for view, rows in curriculum.rows.items()}
-    scores, flagged = np.empty(len(play.clean)), np.empty(len(play.clean), np.bool_)
+def judged(training_set: Curriculum, logits: NDArray[np.float64]) -> Figures:
+    """Evaluate each fold with a stacking and a threshold that were fitted on the other folds."""
+    self_play, recipe = training_set.self_play, training_set.self_play.recipe
+    examples, weights = self_play.training_examples()
+    views = {view: self_play.clean.take(rows) for view, rows in training_set.rows.items()}
+    scores, flagged = np.empty(len(self_play.clean)), np.empty(len(self_play.clean), np.bool_)
     for fold in FOLDS:
-        taught = lessons.about["part"] != fold
-        stack = Logistic.fit(logits[taught], lessons.is_fraud[taught], weights[taught])
-        combined = np.where(lessons.about["activity"], stack.probabilities(logits), NO_EVIDENCE)
+        training = examples.about["part"] != fold
+        stack = Logistic.fit(logits[training], examples.is_fraud[training], weights[training])
+        combined = np.where(examples.about["activity"], stack.probabilities(logits), NO_EVIDENCE)
         peaks = {
             view: views[view].peaks(combined[rows], recipe.least_received)
-            for view, rows in curriculum.rows.items()
+            for view, rows in training_set.rows.items()
         }
-        others = taught[curriculum.rows[View.WHOLE]]
+        others = training[training_set.rows[View.WHOLE]]
         threshold = alert_threshold(
             views[View.WHOLE].take(others),
             peaks[View.WHOLE][others],
-            np.delete(curriculum.unlabelled_wallets, fold, axis=1).sum(axis=1).tolist(),
+            np.delete(training_set.unlabelled_wallets, fold, axis=1).sum(axis=1).tolist(),
             recipe.false_positive_budget,
         )
-        for view, rows in curriculum.rows.items():
-            own = ~taught[rows]
+        for view, rows in training_set.rows.items():
+            own = ~training[rows]
             scores[rows[own]] = combined[rows[own]]
             flagged[rows[own]] = peaks[view][own] >= threshold
 
     def of(folder: int, view: View) -> Headline:
         about = views[view].about
-        rows = curriculum.rows[view][about["is_last"] & (about["folder"] == folder)]
-        return headline(play.clean.is_fraud[rows], scores[rows], flagged[rows], recipe.seed)
+        rows = training_set.rows[view][about["is_last"] & (about["folder"] == folder)]
+        return headline(self_play.clean.is_fraud[rows], scores[rows], flagged[rows], recipe.seed)
 
-    folders = range(len(curriculum.unlabelled_wallets))
+    folders = range(len(training_set.unlabelled_wallets))
     return [{view.value: of(folder, view) for view in views} for folder in folders]
 
 
-def report(names: Sequence[str], each: Sequence[Figures]) -> EvaluationReport:
+def report(names: Sequence[str], results: Sequence[Figures]) -> EvaluationReport:
+    """Tabulate the mean figures of each folder, and those of each repeat."""
     sections = []
-    for name, runs in zip(names, zip(*each, strict=True), strict=True):
+    for name, runs in zip(names, zip(*results, strict=True), strict=True):
         means = {view: _mean([run[view] for run in runs]) for view in runs[0]}
         singly = {f"whole, repeat {n}": run[View.WHOLE] for n, run in enumerate(runs, start=1)}
         sections.append(Section(name, [headline_table(means | singly)]))
     return EvaluationReport(
-        f"{len(FOLDS)}-fold cross-validation outside the holdout, {len(each)} times",
+        f"{len(FOLDS)}-fold cross-validation outside the holdout, {len(results)} times",
         "Figures and their 95% intervals are means over the repeats. Repeats test the same "
         "wallets, so they steady a figure but do not narrow its interval.",
         sections,
@@ -111,7 +112,7 @@ def _mean(runs: Sequence[Headline]) -> Headline:
         estimates = [astuple(e) for run in runs if (e := getattr(run, name))]
         return Estimate(*np.mean(estimates, axis=0).tolist()) if estimates else None
 
-    return Headline(*(of(field.name) for field in fields(Headline)))
+    return Headline(**{field.name: of(field.name) for field in fields(Headline)})
 
 
 def _command(
@@ -127,11 +128,11 @@ def _command(
     progress = Progress(disable=True)
     try:
         folders = read_folders(paths, chain, skip_bad_rows=False, note=note)
-        curriculum = Curriculum.of(folders, chain, Recipe(), progress, note)
+        training_set = Curriculum.of(folders, chain, Recipe(), progress, note)
     except InputError as error:
         raise SystemExit(f"error: {error}") from error
-    each = list(repeats(curriculum, count, progress))
-    typer.echo(to_markdown(report([folder.name for folder in folders], each)))
+    results = list(repeats(training_set, count, progress))
+    typer.echo(to_markdown(report([folder.name for folder in folders], results)))
 
 
 if __name__ == "__main__":

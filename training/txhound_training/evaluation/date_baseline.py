@@ -1,4 +1,8 @@
-"""A model that sees only dates. Where it scores well, the crawl gives the class away."""
+"""Two checks for bias in how labelled folders were collected.
+
+If a model that sees only dates scores well, the crawl gives the class away. If trees fitted on one
+folder fail on another, they have learnt that folder and not fraud.
+"""
 
 import numpy as np
 import polars as pl
@@ -14,7 +18,7 @@ _DAY_SECONDS = 86_400
 
 
 def date_scores(folder: LabelledFolder, *, with_last_date: bool) -> dict[bytes, float]:
-    """Each labelled wallet's score from the date of its first transaction, and of its last.
+    """Score each labelled wallet from the date of its first transaction, and maybe its last.
 
     The model for a wallet is fitted within this folder, on folds that the wallet is not in.
     """
@@ -24,10 +28,11 @@ def date_scores(folder: LabelledFolder, *, with_last_date: bool) -> dict[bytes, 
     parts = np.array([part_of(address) for address in addresses])
     scores = np.full(len(addresses), 0.5)
     for part in PARTS:
-        taught, asked = np.isin(parts, FOLDS) & (parts != part), parts == part
-        if taught.any() and asked.any():
-            matrix = xgboost.DMatrix(days[taught], is_fraud[taught])
-            scores[asked] = xgboost.train(_PARAMETERS, matrix, _ROUNDS).inplace_predict(days[asked])
+        training, tested = np.isin(parts, FOLDS) & (parts != part), parts == part
+        if training.any() and tested.any():
+            matrix = xgboost.DMatrix(days[training], is_fraud[training])
+            trees = xgboost.train(_PARAMETERS, matrix, _ROUNDS)
+            scores[tested] = trees.inplace_predict(days[tested])
     return dict(zip(addresses, scores.tolist(), strict=True))
 
 

@@ -1,4 +1,4 @@
-"""Scores labelled wallets with a bundle, through the production feature stage and scorer."""
+"""Evaluates a bundle's wallet models through the production feature stage and scorer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ FIRST_TRANSACTIONS = 5
 
 @dataclass(frozen=True)
 class _Ends:
-    """Labelled wallets at their last activity."""
+    """Labelled wallets' scores at their last activity, and whether each was ever flagged."""
 
     about: NDArray[np.void]
     scores: NDArray[np.float64]
@@ -60,7 +60,7 @@ def evaluate(
     with_curves: bool = False,
     seed: int = 0,
 ) -> Evaluation:
-    """On the holdout, unless `all_wallets` vouches that the bundle saw none of these wallets."""
+    """Evaluate a bundle on the holdout. Use `all_wallets` only if it saw none of the wallets."""
     manifest = bundle.manifest
     across_folders = across_folders and len(folders) > 1
     tested_parts = PARTS if all_wallets else (HOLDOUT,)
@@ -119,7 +119,7 @@ def evaluate(
 
 
 def _early(examples: Examples, scores: NDArray[np.float64]) -> NDArray[np.float64]:
-    """For each example, its wallet's latest score within its first few transactions."""
+    """Return, for each example, its wallet's latest score within its first few transactions."""
     wallets, activity = examples.wallet_numbers(), examples.about["activity"]
     rows = np.flatnonzero(activity <= FIRST_TRANSACTIONS)
     rows = rows[np.argsort(-activity[rows], kind="stable")]
@@ -140,14 +140,11 @@ def _dates(
 def _shares(
     examples: Examples, flagged: NDArray[np.bool_], unlabelled_wallets: int
 ) -> dict[str, Estimate | None]:
-    one_each = np.unique(examples.wallet_numbers(), return_index=True)[1]
+    one_each = examples.one_per_wallet()
     labels, flagged = examples.about["label"][one_each], flagged[one_each]
-    return {
-        label.name.lower(): proportion(
-            int(flagged[labels == label].sum()),
-            int(
-                unlabelled_wallets if label == ExampleLabel.UNLABELLED else (labels == label).sum()
-            ),
-        )
-        for label in (ExampleLabel.FRAUD, ExampleLabel.BENIGN, ExampleLabel.UNLABELLED)
-    }
+    shares = {}
+    for label in (ExampleLabel.FRAUD, ExampleLabel.BENIGN, ExampleLabel.UNLABELLED):
+        rows = labels == label
+        total = unlabelled_wallets if label == ExampleLabel.UNLABELLED else rows.sum()
+        shares[label.name.lower()] = proportion(int(flagged[rows].sum()), int(total))
+    return shares

@@ -1,4 +1,4 @@
-"""How much of a frozen bundle's recall a fraudster can take away, on wallets that it never saw."""
+"""Measures how much of a frozen bundle's recall a fraudster can take away on unseen wallets."""
 
 import math
 from collections.abc import Sequence
@@ -28,12 +28,12 @@ from txhound_training.wallets.self_play.moves import EvasionMove
 from txhound_training.wallets.self_play.tables import ACTIONS, BUDGET, TURNS, Tables
 
 TRIES = 8
-_SUREST = 1e-15
+_MIN_SCORE = 1e-15
 
 
 @dataclass(frozen=True)
 class Recalls:
-    """Shares of fraud wallets that score above all but 1% of their folder's benign ones."""
+    """The shares of fraud wallets that score above 99% of their folder's benign ones."""
 
     name: str
     fraud_wallets: int
@@ -42,20 +42,21 @@ class Recalls:
     ppo: Estimate
     greedy: Estimate
     strongest: Estimate
-    """Each wallet takes the best of the three attacks."""
+    """The recall when each wallet takes the best of the three attacks."""
     alerted_clean: Estimate
-    """Not at 1%: the share that passes the bundle's own threshold at any milestone."""
+    """The share that passes the bundle's own threshold, not the 1% one, at any milestone."""
     alerted_attacked: Estimate
 
 
 @dataclass(frozen=True)
 class Evasion:
+    """A bundle's recall under attack, in each folder and pooled."""
     bundle_version: str
     budget: float
     folders: list[Recalls]
     pooled: Recalls
     mean_levels: dict[str, float]
-    """Of each move, in the plans that the PPO fraudster ended with."""
+    """The mean level of each move, in the plans that the PPO fraudster ended with."""
 
 
 @dataclass(frozen=True)
@@ -75,9 +76,10 @@ def measure_evasion(
     seed: int = 0,
     parts: Sequence[int] = (HOLDOUT,),
 ) -> Evasion:
-    """A fresh fraudster trains on the very wallets that it then hides, as their owner could.
+    """Attack a bundle with PPO, random search and greedy search, and measure its recall.
 
-    It and the random search get the same budget and the same number of looks at the score.
+    A fresh fraudster trains on the very wallets that it then hides, as their owner could. It and
+    the random search get the same budget and the same number of looks at the score.
     """
     examples = replay_folders(
         folders, chain, parts, bundle.manifest.feature_names, progress
@@ -89,52 +91,44 @@ def measure_evasion(
     if not (len(benign) and len(histories)):
         raise InputError("an attack needs both fraud and benign wallets in the holdout")
     bar = progress.add_task("Attacking", total=None)
-    evasion = attack(bundle, histories, benign, [f.name for f in folders], fraudster_steps, seed)
-    progress.remove_task(bar)
-    return evasion
-
-
-def attack(
-    bundle: Bundle,
-    histories: FraudHistories,
-    benign: Examples,
-    folder_names: Sequence[str],
-    fraudster_steps: int,
-    seed: int,
-) -> Evasion:
     target = _Target(bundle, histories, benign)
-    casting = Casting(histories, np.ones(len(histories)), bundle.manifest.feature_names)
-    fraudster = Fraudster.fit(casting, target.margins, fraudster_steps, seed)
+    population = Casting(histories, np.ones(len(histories)), bundle.manifest.feature_names)
+    fraudster = Fraudster.fit(population, target.margins, steps=fraudster_steps, seed=seed)
     rng = np.random.default_rng(seed)
-    clean = target.under(None, rng)
-    ppo, random = (target.under(player, rng) for player in (fraudster.moves, random_moves))
+    clean = target.attack(None, rng)
+    ppo, random = (target.attack(policy, rng) for policy in (fraudster.actions, random_moves))
     greedy = target.caught_under_greedy_search(rng)
-    outcomes = (
-        *(clean.caught, random.caught, ppo.caught, greedy, random.caught & ppo.caught & greedy),
-        *(clean.alerted, clean.alerted & ppo.alerted & random.alerted),
-    )
+    progress.remove_task(bar)
+    outcomes = {
+        "clean": clean.caught,
+        "random_search": random.caught,
+        "ppo": ppo.caught,
+        "greedy": greedy,
+        "strongest": random.caught & ppo.caught & greedy,
+        "alerted_clean": clean.alerted,
+        "alerted_attacked": clean.alerted & ppo.alerted & random.alerted,
+    }
 
     def recalls(name: str, rows: NDArray[np.bool_]) -> Recalls:
-        shares = (proportion(int(each[rows].sum()), int(rows.sum())) for each in outcomes)
-        return Recalls(name, int(rows.sum()), *filter(None, shares))
+        total = int(rows.sum())
+        shares = {key: proportion(int(hit[rows].sum()), total) for key, hit in outcomes.items()}
+        return Recalls(name, total, **{key: share for key, share in shares.items() if share})
 
     numbers = histories.about["folder"]
     return Evasion(
-        bundle.manifest.version,
-        BUDGET,
-        [recalls(folder_names[n], numbers == n) for n in np.unique(numbers)],
-        recalls("all folders, pooled", numbers >= 0),
-        {move.name.lower(): round(float(ppo.mean_levels[move]), 2) for move in EvasionMove},
+        bundle_version=bundle.manifest.version,
+        budget=BUDGET,
+        folders=[recalls(folders[n].name, numbers == n) for n in np.unique(numbers)],
+        pooled=recalls("all folders, pooled", numbers >= 0),
+        mean_levels={move.name.lower(): round(float(ppo.mean_levels[move]), 2) for move in EvasionMove},
     )
 
 
 class _Target:
+    """The bundle under attack, with each folder's threshold for 1% false positives."""
     def __init__(self, bundle: Bundle, histories: FraudHistories, benign: Examples) -> None:
-        self._scorer, self._manifest, self._histories = (
-            WalletScorer(bundle),
-            bundle.manifest,
-            histories,
-        )
+        self._scorer, self._manifest = WalletScorer(bundle), bundle.manifest
+        self._histories = histories
         logits, self._thresholds = self._logits(benign.inputs), np.empty(len(histories))
         for folder in np.unique(histories.about["folder"]):
             own = logits[benign.about["folder"] == folder]
@@ -145,42 +139,42 @@ class _Target:
     def margins(self, inputs: ModelInputs, wallets: NDArray[np.intp]) -> NDArray[np.float64]:
         return self._logits(inputs) - self._thresholds[wallets]
 
-    def under(self, player: Player | None, rng: np.random.Generator) -> _Attack:
-        """A wallet escapes if any plan that was tried on it does."""
+    def attack(self, policy: Player | None, rng: np.random.Generator) -> _Attack:
+        """Attack with a policy, or with none. A wallet escapes if any plan tried on it does."""
         wallets, names = np.arange(len(self._histories)), self._manifest.feature_names
         caught, alerted, levels = np.ones(len(wallets), np.bool_), [], []
-        for _ in range(TRIES if player else 1):
-            tables = Tables(self._histories, wallets, names, rng)
-            caught &= self.margins(tables.inputs, wallets) > 0
-            for _ in range(TURNS if player else 0):
-                assert player
-                tables.play(player(tables, rng))
-                caught &= self.margins(tables.inputs, wallets) > 0
-            alerted.append(self._alerted(tables))
-            levels.append(tables.plans.mean(axis=0))
+        for _ in range(TRIES if policy else 1):
+            episodes = Tables(self._histories, wallets, names, rng)
+            caught &= self.margins(episodes.inputs, wallets) > 0
+            for _ in range(TURNS if policy else 0):
+                assert policy
+                episodes.step(policy(episodes, rng))
+                caught &= self.margins(episodes.inputs, wallets) > 0
+            alerted.append(self._alerted(episodes))
+            levels.append(episodes.plans.mean(axis=0))
         return _Attack(caught, np.all(alerted, axis=0), np.mean(levels, axis=0))
 
     def caught_under_greedy_search(self, rng: np.random.Generator) -> NDArray[np.bool_]:
-        """Tries every move at each turn. A check on PPO, which may settle on one kind of plan."""
+        """Try every action at each step. This checks PPO, which may settle on one kind of plan."""
         wallets = np.arange(len(self._histories))
-        tables = Tables(self._histories, wallets, self._manifest.feature_names, rng)
+        episodes = Tables(self._histories, wallets, self._manifest.feature_names, rng)
         caught = np.ones(len(wallets), np.bool_)
         for _ in range(TURNS):
             tried = np.array(
-                [self.margins(tables.trying(a).inputs, wallets) for a in range(ACTIONS)]
+                [self.margins(episodes.after_action(a).inputs, wallets) for a in range(ACTIONS)]
             )
             caught &= (tried > 0).all(axis=0)
-            tables.play(tried.argmin(axis=0))
+            episodes.step(tried.argmin(axis=0))
         return caught
 
-    def _alerted(self, tables: Tables) -> NDArray[np.bool_]:
-        states, owners = tables.milestones()
+    def _alerted(self, episodes: Tables) -> NDArray[np.bool_]:
+        states, owners = episodes.milestones()
         is_material = states["incoming"]["total"] >= self._manifest.least_received
         scores = self._scorer.score(states.compress(is_material)).combined
         flagged = owners[is_material][scores >= self._manifest.threshold]
-        return np.isin(np.arange(len(tables.wallets)), flagged)
+        return np.isin(np.arange(len(episodes.wallets)), flagged)
 
     def _logits(self, inputs: ModelInputs) -> NDArray[np.float64]:
         has_activity = np.asarray(np.nan_to_num(inputs.features).any(axis=1))
         scores = self._scorer.score_inputs(inputs, has_activity).combined
-        return np.asarray(logit(np.clip(scores, _SUREST, 1 - _SUREST)))
+        return np.asarray(logit(np.clip(scores, _MIN_SCORE, 1 - _MIN_SCORE)))

@@ -1,5 +1,3 @@
-"""An attack's results in words and tables."""
-
 from txhound.analysis.estimates import Estimate
 from txhound_training.evaluation.evasion import Evasion, Recalls
 from txhound_training.evaluation.report.blocks import EvaluationReport, Section, Table

@@ -1,5 +1,3 @@
-"""The three figures by which a wallet model is judged, and their table."""
-
 from collections.abc import Mapping
 
 import numpy as np
@@ -14,7 +12,7 @@ from txhound_training.metrics import measure
 def headline(
     is_fraud: NDArray[np.bool_], scores: NDArray[np.float64], flagged: NDArray[np.bool_], seed: int
 ) -> Headline:
-    """A row for each wallet: its score at its last activity, and whether it was ever flagged."""
+    """Compute the headline figures from each wallet's last score and whether it was flagged."""
     fraud, benign = (proportion(int(flagged[c].sum()), int(c.sum())) for c in (is_fraud, ~is_fraud))
     return Headline(measure(is_fraud, scores, seed).get("roc_auc"), fraud, benign)
 

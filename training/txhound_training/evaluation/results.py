@@ -1,5 +1,3 @@
-"""The figures that `evaluate` reports."""
-
 from dataclasses import dataclass
 
 from txhound.analysis.estimates import Estimate
@@ -10,7 +8,7 @@ Metrics = dict[str, Estimate]
 
 @dataclass(frozen=True)
 class Headline:
-    """None where the wallets of a class are lacking."""
+    """The three figures by which a wallet model is judged. One is None if a class is missing."""
 
     roc_auc: Estimate | None
     fraud_flagged: Estimate | None
@@ -19,23 +17,24 @@ class Headline:
 
 @dataclass(frozen=True)
 class FolderResult:
+    """A bundle's figures on one folder, or on all folders pooled."""
     name: str
     fraud_wallets: int
     benign_wallets: int
     whole_history: dict[str, Metrics]
-    """By model, as of each wallet's last activity."""
+    """The metrics of each model, as of each wallet's last activity."""
     first_transactions: dict[str, Metrics]
     ever_flagged: dict[str, Estimate | None]
-    """By class: the share that passed the alert threshold at any milestone."""
+    """The share of each class that passed the alert threshold at any milestone."""
     curves: dict[str, Curves]
-    """By model, as of last activity. Empty unless they were asked for."""
+    """The curves of each model at last activity. Empty unless they were asked for."""
     views: dict[str, Headline]
-    """Of the combined score, on whole histories and on impaired ones."""
+    """The combined score's figures on whole histories and on impaired ones."""
 
 
 @dataclass(frozen=True)
 class CrossSetResult:
-    """Trees that were fitted afresh on some folders, and tested on each."""
+    """The metrics, on each folder, of trees that were fitted afresh on some folders."""
 
     trained_on: str
     tested_on: dict[str, Metrics]
@@ -43,6 +42,7 @@ class CrossSetResult:
 
 @dataclass(frozen=True)
 class Evaluation:
+    """Everything that `evaluate` reports of a bundle's wallet models."""
     bundle_version: str
     threshold: float
     wallets: str

@@ -1,5 +1,3 @@
-"""A bundle's evaluation in words and tables, with its curves if it has any."""
-
 from collections.abc import Iterator
 
 from txhound_training.evaluation.evaluate import FIRST_TRANSACTIONS
@@ -27,6 +25,7 @@ _LEAKING_AUC = 0.8
 
 
 def bundle_report(evaluation: Evaluation) -> EvaluationReport:
+    """Put an evaluation into words and tables, with its curves if it has any."""
     wallets = "all wallets" if evaluation.wallets == "all" else "the holdout, a fifth of wallets"
     sections = [
         Section(
@@ -67,7 +66,7 @@ def _folder(folder: FolderResult) -> Iterator[Block]:
             [c, *(as_number(combined[f"{c}_{m}"]) for m in _PER_CLASS)] for c in ("fraud", "benign")
         ]
         yield Table(["Combined, by class", *_PER_CLASS.values()], classes)
-        yield from _verdicts(folder.whole_history)
+        yield from _date_warnings(folder.whole_history)
     else:
         yield "Ranking metrics need wallets of both classes."
     shares = [[label, as_percent(share)] for label, share in folder.ever_flagged.items()]
@@ -75,7 +74,7 @@ def _folder(folder: FolderResult) -> Iterator[Block]:
     yield headline_table(folder.views)
 
 
-def _verdicts(by_model: dict[str, Metrics]) -> Iterator[Block]:
+def _date_warnings(by_model: dict[str, Metrics]) -> Iterator[Block]:
     dates = by_model["date only"]["roc_auc"].value
     if dates >= _LEAKING_AUC:
         yield Caveat(

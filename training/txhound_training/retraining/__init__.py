@@ -1,1 +1,1 @@
-"""Retraining from a stream: its archive, when to train, and what deserves publishing."""
+"""Retraining from a stream: its archive, when to train, and which candidates are published."""

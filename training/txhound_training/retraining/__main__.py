@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 
-def _give_way(niceness: int, cores: int) -> None:
-    """Before any library starts a thread, as threads inherit both."""
+def _limit_resources(niceness: int, cores: int) -> None:
+    """Lower the priority and limit the cores, before any library starts a thread to inherit them."""
     os.nice(niceness)
     # ONNX Runtime heeds no variable that caps its threads.
     if sys.platform == "linux":
@@ -17,13 +17,13 @@ def _give_way(niceness: int, cores: int) -> None:
             Path("/proc/self/oom_score_adj").write_text("1000")
 
 
-def _end_with_the_service() -> None:
-    """The pipe closes however the service ends, even by SIGKILL."""
+def _exit_with_parent() -> None:
+    """Exit when the service does. The pipe closes however it ends, even by SIGKILL."""
     os.read(sys.stdin.fileno(), 1)
     os._exit(1)
 
 
-def _work(folder: Path) -> None:
+def _run_job(folder: Path) -> None:
     import msgspec
 
     from txhound.errors import InputError
@@ -47,6 +47,6 @@ def _work(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    _give_way(int(sys.argv[2]), int(sys.argv[3]))
-    threading.Thread(target=_end_with_the_service, daemon=True).start()
-    _work(Path(sys.argv[1]))
+    _limit_resources(int(sys.argv[2]), int(sys.argv[3]))
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    _run_job(Path(sys.argv[1]))

@@ -1,4 +1,7 @@
-"""One chain's settled history, as folders of Parquet files. See docs/formats.md."""
+"""One chain's settled history, as folders of Parquet files that `scan` reads.
+
+The files have BigQuery's columns or cryo's.
+"""
 
 import re
 import shutil
@@ -23,12 +26,13 @@ _SEGMENT = re.compile(r"(\d+)-(\d+)-(\d+)")
 _DAY_SECONDS = 86_400
 
 
-class _Layout(msgspec.Struct):
+class _ArchiveLayout(msgspec.Struct):
     format_version: int
 
 
 @dataclass(frozen=True, order=True)
 class Segment:
+    """One folder of the archive, which holds a range of whole blocks."""
     first_block: int
     last_block: int
     last_time: int
@@ -36,12 +40,12 @@ class Segment:
 
 
 def segments_in(folder: Path) -> list[Segment]:
-    """The oldest first. Raises InputError for a layout that this txhound does not know."""
+    """List the segments, oldest first. Raise InputError for an unknown layout."""
     path = folder / _LAYOUT_FILE
     if not path.exists():
         return []
     try:
-        version = msgspec.json.decode(path.read_bytes(), type=_Layout).format_version
+        version = msgspec.json.decode(path.read_bytes(), type=_ArchiveLayout).format_version
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InputError(f"is damaged: {error}", path) from error
     if version != FORMAT_VERSION:
@@ -52,18 +56,18 @@ def segments_in(folder: Path) -> list[Segment]:
 
 
 class Archive:
-    """It has one writer. A segment appears and goes whole, and is never changed."""
+    """The one writer of an archive. A segment appears and goes whole, and is never changed."""
 
     def __init__(self, folder: Path, chain: Chain) -> None:
         self._folder, self._chain = folder, chain
         if not (folder / _LAYOUT_FILE).exists():
             folder.mkdir(parents=True, exist_ok=True)
             with atomic_write(folder / _LAYOUT_FILE) as file:
-                file.write(msgspec.json.encode(_Layout(FORMAT_VERSION)))
+                file.write(msgspec.json.encode(_ArchiveLayout(FORMAT_VERSION)))
         self.last_block = max((s.last_block for s in segments_in(folder)), default=BEFORE_GENESIS)
 
     def add(self, records: ChainBatch) -> None:
-        """Passes over the blocks that it already has."""
+        """Write the records as a new segment, without the blocks that are already archived."""
         records = records.after(self.last_block)
         if (last_block := records.last_block) is None:
             return
@@ -73,7 +77,7 @@ class Archive:
         self.last_block = last_block
 
     def prune(self, retention_days: float) -> None:
-        """By chain time, so the newest segment stays and says where the archive ends."""
+        """Delete old segments by chain time, so the newest stays and marks the archive's end."""
         segments = segments_in(self._folder)
         for segment in segments:
             if segment.last_time < segments[-1].last_time - retention_days * _DAY_SECONDS:

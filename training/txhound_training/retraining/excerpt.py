@@ -1,5 +1,3 @@
-"""As much of an archive as training may hold in memory."""
-
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -17,16 +15,16 @@ def excerpt(
     segments: Sequence[Segment],
     chain: Chain,
     wallets: Iterable[bytes],
-    most_rows: int,
+    max_rows: int,
     scratch: Path,
 ) -> ChainBatch:
-    """The latest blocks whole, for half of `most_rows`; before them, only the rows of `wallets`.
+    """Read the latest blocks whole for half of `max_rows`, and before them only `wallets`.
 
     One segment is open at a time, and the oldest history is what goes if the rows run out.
     """
     wanted = spelled(wallets)
     involved = pl.col("from_address").is_in(wanted) | pl.col("to_address").is_in(wanted)
-    left, whole_left = most_rows, most_rows // 2
+    left, whole_left = max_rows, max_rows // 2
     for segment in reversed(segments):
         files = {f.stem: f for f in segment.folder.glob("*.parquet") if f.stem != "blocks"}
         tables = {name: pl.scan_parquet(file, glob=False) for name, file in files.items()}
@@ -45,18 +43,18 @@ def excerpt(
             write_tables(kept, scratch / segment.folder.name)
         if not is_all:
             break
-    return read_history([scratch], chain=chain).records if left < most_rows else ChainBatch()
+    return read_history([scratch], chain=chain).records if left < max_rows else ChainBatch()
 
 
 def spelled(addresses: Iterable[bytes]) -> pl.Series:
-    """As the archive spells them, for `is_in`."""
+    """Convert addresses to the archive's hexadecimal form, for `is_in`."""
     return pl.Series([to_hex(address) for address in addresses], dtype=pl.String).implode()
 
 
-def latest_rows(tables: Iterable[pl.LazyFrame], most_rows: int) -> tuple[int, int, bool]:
-    """From which block on at most so many rows are left, how many, and whether that is all."""
+def latest_rows(tables: Iterable[pl.LazyFrame], max_rows: int) -> tuple[int, int, bool]:
+    """Find the latest blocks that fit in `max_rows`: the first, their rows, and if that is all."""
     blocks = pl.concat(t.select("block_number") for t in tables).collect().to_series()
-    if len(blocks) <= most_rows:
+    if len(blocks) <= max_rows:
         return 0, len(blocks), True
-    first_block = int(blocks.sort(descending=True)[most_rows]) + 1
+    first_block = int(blocks.sort(descending=True)[max_rows]) + 1
     return first_block, int((blocks >= first_block).sum()), False

@@ -23,20 +23,22 @@ _RANGES = {"trees": (1, math.inf), "dlg_steps": (10, math.inf), "precision": (0,
 
 
 class RetrainingJob(Struct, frozen=True, kw_only=True):
+    """What the child process is asked to train from."""
     chain: Chain
     archive: str
     base_data: list[str]
     labels: dict[str, bool]
-    """By address. True is fraud."""
+    """The stream's label of each address. True is fraud."""
     recipe: dict[str, int | float]
     attack_steps: int | None
     least_holdout: int
     most_rows: int
     contract_chain: Chain | None = None
-    """Of the token folders in `base_data`."""
+    """The chain of the token folders in `base_data`."""
 
 
 class RetrainingOutcome(StrEnum):
+    """How a retraining ended. WAITING means that there was too little data."""
     PUBLISHED = "published"
     REJECTED = "rejected"
     WAITING = "waiting"
@@ -44,40 +46,42 @@ class RetrainingOutcome(StrEnum):
 
 
 class RetrainingResult(Struct, frozen=True):
+    """What the child process reports back."""
     outcome: RetrainingOutcome
     reason: str
     candidate: str | None = None
     figures: dict[str, tuple[float, float]] = {}
-    """Of the current bundle, then of the candidate."""
+    """Each figure of the current bundle, then of the candidate."""
 
 
 def recipe_with(overrides: Mapping[str, Any]) -> Recipe:
-    """Raises InputError for a field that the `trainer_recipe` setting cannot give."""
+    """Check the `trainer_recipe` setting, and return its wallet recipe. May raise InputError."""
     every = (*fields(Recipe), *fields(ContractRecipe))
     known = {f.name: f.default for f in every if f.name not in _ALERT_BUDGET}
     for name, value in overrides.items():
         if name not in known:
             raise InputError(f"trainer_recipe: {name} is not one of {', '.join(known)}")
-        least, most = _RANGES.get(name, (0, math.inf))
+        minimum, maximum = _RANGES.get(name, (0, math.inf))
         is_fraction = isinstance(known[name], int) and not isinstance(value, int)
-        if is_fraction or not least <= value <= most:
+        if is_fraction or not minimum <= value <= maximum:
             raise InputError(f"trainer_recipe: {name} cannot be {value}")
-    return Recipe(**_own(Recipe, overrides))
+    return Recipe(**_overrides_for(Recipe, overrides))
 
 
 def contract_recipe_with(
     overrides: Mapping[str, Any], current: TokenModel | None
 ) -> ContractRecipe:
-    """`overrides` have passed `recipe_with`. Unless they give one, the precision is `current`'s."""
-    theirs = current.provenance.get("recipe") if current else None
-    precision = theirs.get("precision") if isinstance(theirs, dict) else None
+    """Return the token recipe of checked overrides. The precision defaults to `current`'s."""
+    recorded = current.provenance.get("recipe") if current else None
+    precision = recorded.get("precision") if isinstance(recorded, dict) else None
     inherited = {} if precision is None else {"precision": float(precision)}
-    return ContractRecipe(**_own(ContractRecipe, {**inherited, **overrides}))
+    return ContractRecipe(**_overrides_for(ContractRecipe, {**inherited, **overrides}))
 
 
 def within_budget_of(current: Manifest, recipe: Recipe) -> Recipe:
-    theirs = current.provenance.get("recipe")
-    budget = theirs.get("false_positive_budget") if isinstance(theirs, dict) else None
+    """Return the recipe with the current bundle's alert budget."""
+    recorded = current.provenance.get("recipe")
+    budget = recorded.get("false_positive_budget") if isinstance(recorded, dict) else None
     return replace(
         recipe,
         false_positive_budget=recipe.false_positive_budget if budget is None else float(budget),
@@ -85,5 +89,5 @@ def within_budget_of(current: Manifest, recipe: Recipe) -> Recipe:
     )
 
 
-def _own(recipe: type[Recipe | ContractRecipe], overrides: Mapping[str, Any]) -> dict[str, Any]:
+def _overrides_for(recipe: type[Recipe | ContractRecipe], overrides: Mapping[str, Any]) -> dict[str, Any]:
     return {f.name: overrides[f.name] for f in fields(recipe) if f.name in overrides}

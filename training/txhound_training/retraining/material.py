@@ -1,6 +1,7 @@
-"""The labelled folders that a retraining works from: the base data and the stream's archive.
+"""Reads the labelled folders that a retraining works from: the base data and the archive.
 
-Where the stream's labels and the base data's disagree, the stream's stand.
+Only as much of the archive is read as training may hold in memory. Where the stream's labels and
+the base data's disagree, the stream's stand.
 """
 
 from collections import Counter
@@ -25,11 +26,11 @@ ARCHIVE = "stream archive"
 
 
 class Material:
-    """Each kind's excerpt of the archive is read when it is asked for, once."""
+    """A job's data. Ask once for wallets and once for tokens, as each reads the archive."""
 
     def __init__(self, job: RetrainingJob, scratch: Path, note: Callable[[str], None]) -> None:
         self._job, self._scratch, self._note = job, scratch, note
-        self._said = {parse_address(address): is_fraud for address, is_fraud in job.labels.items()}
+        self._stream_labels = {parse_address(address): is_fraud for address, is_fraud in job.labels.items()}
         self._segments = segments_in(Path(job.archive))
         # Only a folder's contents tell its kind, so with two chains neither can be insisted on.
         only_chain = job.chain if job.contract_chain in (None, job.chain) else None
@@ -37,10 +38,11 @@ class Material:
         self._base = list(each_folder(paths, only_chain, skip_bad_rows=False, note=note))
 
     def wallets(self) -> list[LabelledFolder]:
+        """Return the base folders of wallets, then one made from the archive."""
         job, base = self._job, [folder for folder in self._base if not folder.is_of_tokens]
         base = wallet_folders(base, self._note) if base else []
         folders = [replace(folder, labels=self._overruled(folder.labels)) for folder in base]
-        known = {a: y for folder in folders for a, y in folder.labels.items()} | self._said
+        known = {a: y for folder in folders for a, y in folder.labels.items()} | self._stream_labels
         wallets = known.keys() - transfer_counts(self._segments, known).keys()
         records = excerpt(
             self._segments, job.chain, wallets, job.most_rows, self._scratch / "wallets"
@@ -60,7 +62,7 @@ class Material:
         return folders
 
     def tokens(self) -> dict[Chain | None, list[TokenFolder]]:
-        """By chain. None is that of base folders whose chain nobody has named."""
+        """Return the token folders by chain. None is the key of base folders with no chain."""
         job, base = self._job, token_folders(self._base, self._note)
         folders = {job.contract_chain: [replace(f, labels=self._overruled(f.labels)) for f in base]}
         # On another chain, the same address is another contract.
@@ -70,7 +72,7 @@ class Material:
 
     def _archived_tokens(self, base: Sequence[TokenFolder]) -> TokenFolder:
         job, scratch = self._job, self._scratch / "tokens"
-        known = {token: y for folder in base for token, y in folder.labels.items()} | self._said
+        known = {token: y for folder in base for token, y in folder.labels.items()} | self._stream_labels
         counts = transfer_counts(self._segments, known)
         transfers = token_excerpt(self._segments, job.chain, counts, job.most_rows, scratch)
         latest = ReplayedTokens.of(transfers, counts).latest()
@@ -85,19 +87,20 @@ class Material:
         return TokenFolder(ARCHIVE, without(transfers, older), labels)
 
     def _overruled(self, labels: Mapping[bytes, bool]) -> dict[bytes, bool]:
-        return {address: self._said.get(address, y) for address, y in labels.items()}
+        return {address: self._stream_labels.get(address, y) for address, y in labels.items()}
 
 
 def shortage(
-    labels: Iterable[tuple[bytes, bool]], least_taught: int, least_held: int
+    labels: Iterable[tuple[bytes, bool]], *, min_training: int, min_holdout: int
 ) -> str | None:
+    """Return why there are too few labels to train and test on, or None if there are enough."""
     counts = Counter((is_fraud, part_of(address) == HOLDOUT) for address, is_fraud in set(labels))
     if not counts:
         return "no labelled ones have history"
     lacking = [
-        f"{counts[is_fraud, is_held]} {kind} {place} the holdout, of {least} needed"
+        f"{counts[is_fraud, is_held]} {kind} {place} the holdout, of {minimum} needed"
         for is_fraud, kind in ((True, "fraud"), (False, "benign"))
-        for is_held, place, least in ((False, "outside", least_taught), (True, "in", least_held))
-        if counts[is_fraud, is_held] < least
+        for is_held, place, minimum in ((False, "outside", min_training), (True, "in", min_holdout))
+        if counts[is_fraud, is_held] < minimum
     ]
     return f"too few labelled ones have history: {'; '.join(lacking)}" if lacking else None

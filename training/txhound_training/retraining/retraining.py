@@ -1,4 +1,7 @@
-"""One retraining: each kind of model competes by itself, and the winners make the candidate."""
+"""Runs one retraining. The wallet models and the token model each compete separately.
+
+Those that beat the current bundle's make the candidate.
+"""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -28,25 +31,25 @@ _PRECEDENCE = (
 
 
 def retrain(job: RetrainingJob, folder: Path, note: Callable[[str], None]) -> RetrainingResult:
-    """Leaves a candidate that has won in `folder`, for the service to publish."""
+    """Run a job, and leave a winning candidate in `folder` for the service to publish."""
     current = load_bundle(folder / CURRENT_BUNDLE)
-    material = Material(job, folder / "excerpt", note)
-    wallets = _attempt(lambda: retrain_wallets(job, material.wallets(), current, note))
-    tokens = _attempt(lambda: retrain_contracts(job, material.tokens(), current))
+    data = Material(job, folder / "excerpt", note)
+    wallets = _attempt(lambda: retrain_wallets(job, data.wallets(), current, note))
+    tokens = _attempt(lambda: retrain_contracts(job, data.tokens(), current))
     if winner := _joined(wallets.winner, tokens.winner):
         smoke_test(winner)
         save_bundle(winner, folder / CANDIDATE_BUNDLE)
     candidate = winner or _joined(wallets.candidate, tokens.candidate)
     return RetrainingResult(
-        min(wallets.outcome, tokens.outcome, key=_PRECEDENCE.index),
-        f"{_told('wallets', wallets)}. {_told('Tokens', tokens)}",
-        candidate.manifest.version if candidate else None,
-        wallets.figures | tokens.figures,
+        outcome=min(wallets.outcome, tokens.outcome, key=_PRECEDENCE.index),
+        reason=f"{_describe('wallets', wallets)}. {_describe('Tokens', tokens)}",
+        candidate=candidate.manifest.version if candidate else None,
+        figures=wallets.figures | tokens.figures,
     )
 
 
 def _attempt(retrain_kind: Callable[[], Verdict]) -> Verdict:
-    """Bad input for one kind does not cost the other its turn."""
+    """Retrain one kind of model, so that bad input for it does not stop the other."""
     try:
         return retrain_kind()
     except InputError as error:
@@ -57,5 +60,5 @@ def _joined(wallets: Bundle | None, tokens: Bundle | None) -> Bundle | None:
     return with_token_model_of(tokens, wallets) if wallets and tokens else wallets or tokens
 
 
-def _told(kind: str, verdict: Verdict) -> str:
-    return f"{kind} ({'new model' if verdict.winner else 'unchanged'}): {verdict.reason}"
+def _describe(kind: str, result: Verdict) -> str:
+    return f"{kind} ({'new model' if result.winner else 'unchanged'}): {result.reason}"

@@ -1,4 +1,4 @@
-"""When to retrain, from what the trainer remembers across restarts."""
+"""Decides when to retrain, from the state that the trainer keeps across restarts."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -21,37 +21,40 @@ _MAX_DOUBLINGS = 5
 
 
 class Attempt(Struct):
+    """One retraining: why it began, and how it ended."""
     started_at_ms: int
     trigger: str
     current: str
     raw_offset: int
-    """Where the chain's raw partition ended."""
+    """Where the chain's raw partition ended when the attempt began."""
     ended_at_ms: int | None = None
     outcome: RetrainingOutcome | None = None
     reason: str = ""
 
 
 class TrainerState(Struct, kw_only=True):
+    """What the trainer keeps in its state file."""
     format_version: int = FORMAT_VERSION
     since_ms: int
     last: Attempt | None = None
     failures: int = 0
-    """In a row."""
+    """How many attempts in a row have failed."""
     labels: dict[str, bool] = {}
-    """Those that the last attempt was given."""
+    """The labels that the last attempt was given."""
     drift: Drift = field(default_factory=Drift)
 
 
-class _Versioned(Struct):
+class _StateVersion(Struct):
     format_version: int
 
 
 def read_memory(path: Path, now_ms: int) -> TrainerState:
+    """Read the state file, or start afresh if there is none."""
     if not path.exists():
         return TrainerState(since_ms=now_ms)
     content = path.read_bytes()
     try:
-        version = msgspec.json.decode(content, type=_Versioned).format_version
+        version = msgspec.json.decode(content, type=_StateVersion).format_version
         if version != FORMAT_VERSION:
             cause = f"format {version} is not one that this txhound reads: upgrade txhound"
             raise InputError(cause, path)
@@ -60,39 +63,42 @@ def read_memory(path: Path, now_ms: int) -> TrainerState:
         raise InputError(f"is damaged. Remove it to start afresh: {error}", path) from error
 
 
-def write_memory(memory: TrainerState, path: Path) -> None:
+def write_memory(state: TrainerState, path: Path) -> None:
     remove_stale_drafts(path)
     with atomic_write(path) as file:
-        file.write(msgspec.json.encode(memory))
+        file.write(msgspec.json.encode(state))
 
 
 @dataclass(frozen=True)
 class RetrainingDue:
+    """A retraining should start now, because of `trigger`."""
     trigger: str
 
 
 @dataclass(frozen=True)
 class RetrainingNotDue:
+    """No retraining should start yet, for `reason`."""
     reason: str
 
 
 def next_step(
-    memory: TrainerState,
+    state: TrainerState,
     labels: Mapping[str, bool],
     raw_offset: int,
     now_ms: int,
     settings: Settings,
 ) -> RetrainingDue | RetrainingNotDue:
+    """Decide whether a retraining is due: after a failure, new labels, drift or time."""
     fraud = sum(labels.values())
-    benign, least = len(labels) - fraud, settings.trainer_least_holdout
-    if not settings.trainer_data and min(fraud, benign) < least:
+    benign, needed = len(labels) - fraud, settings.trainer_least_holdout
+    if not settings.trainer_data and min(fraud, benign) < needed:
         return RetrainingNotDue(
             f"too few labels: {fraud} fraud and {benign} benign, and no trainer_data. The holdout, "
-            f"a fifth of them, needs {least} of each"
+            f"a fifth of them, needs {needed} of each"
         )
-    changed = len({address for address, _ in labels.items() ^ memory.labels.items()})
-    if last := memory.last:
-        doublings = min(max(memory.failures - 1, 0), _MAX_DOUBLINGS)
+    changed = len({address for address, _ in labels.items() ^ state.labels.items()})
+    if last := state.last:
+        doublings = min(max(state.failures - 1, 0), _MAX_DOUBLINGS)
         rest_ms = settings.trainer_rest_minutes * _MINUTE_MS * 2**doublings
         if now_ms < (until := (last.ended_at_ms or last.started_at_ms) + rest_ms):
             return RetrainingNotDue(
@@ -108,11 +114,11 @@ def next_step(
             return RetrainingDue(f"{changed} new labels")
         awaited.append(f"{wanted} new labels (has {changed})")
     if limit := settings.trainer_drift_psi:
-        if memory.drift.psi >= limit:
-            return RetrainingDue(f"drift, with a PSI of {memory.drift.psi:.2f}")
+        if state.drift.psi >= limit:
+            return RetrainingDue(f"drift, with a PSI of {state.drift.psi:.2f}")
         awaited.append(f"a PSI of {limit:g}")
     if hours := settings.trainer_schedule_hours:
-        due_ms = (last.started_at_ms if last else memory.since_ms) + hours * _HOUR_MS
+        due_ms = (last.started_at_ms if last else state.since_ms) + hours * _HOUR_MS
         if now_ms >= due_ms:
             return RetrainingDue("the schedule")
         awaited.append(_time(due_ms))

@@ -1,5 +1,3 @@
-"""Chain records as Parquet files that `scan` reads: BigQuery's columns, or cryo's."""
-
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,7 +15,8 @@ _UNKNOWN_PATH = "999999999,"
 
 
 def write_records(records: ChainBatch, chain: Chain, folder: Path) -> None:
-    transactions, calls, logs, tokens = map(_spelled_out, records.tables)
+    """Write chain records as the files of one segment."""
+    transactions, calls, logs, tokens = map(_with_text_columns, records.tables)
     tokens = tokens.rename({"token_address": TOKEN_COLUMN})
     numbered = _UNKNOWN_PATH + pl.int_range(pl.len()).cast(pl.String)
     dates = [
@@ -39,6 +38,7 @@ def write_records(records: ChainBatch, chain: Chain, folder: Path) -> None:
 
 
 def write_tables(tables: Mapping[str, pl.DataFrame], folder: Path) -> None:
+    """Write each table that has rows as a Parquet file in a new folder, and sync it."""
     folder.mkdir(parents=True)
     for name, table in tables.items():
         if len(table):
@@ -48,7 +48,7 @@ def write_tables(tables: Mapping[str, pl.DataFrame], folder: Path) -> None:
                 os.fsync(file.fileno())
 
 
-def _spelled_out(table: pa.Table) -> pl.DataFrame:
+def _with_text_columns(table: pa.Table) -> pl.DataFrame:
     hexadecimal = pl.col(pl.Binary).bin.encode("hex")
     return pl.DataFrame(table).with_columns(
         ("0x" + hexadecimal).name.keep(), pl.from_epoch("block_timestamp", "s")

@@ -1,5 +1,3 @@
-"""As many of an archive's ERC-20 transfers as training may hold in memory."""
-
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -19,7 +17,7 @@ _TOKEN = pl.col(TOKEN_COLUMN)
 
 
 def transfer_counts(segments: Sequence[Segment], addresses: Iterable[bytes]) -> Counter[bytes]:
-    """Of those addresses that are tokens."""
+    """Count the ERC-20 transfers of each of the addresses that is a token."""
     is_wanted, counts = _TOKEN.is_in(spelled(addresses)), Counter[bytes]()
     for _, table in _newest_first(segments):
         for token, rows in table.filter(is_wanted).group_by(_TOKEN).len().collect().iter_rows():
@@ -31,17 +29,17 @@ def token_excerpt(
     segments: Sequence[Segment],
     chain: Chain,
     labelled: Mapping[bytes, int],
-    most_rows: int,
+    max_rows: int,
     scratch: Path,
 ) -> pa.Table:
-    """Labelled tokens whole or not at all, then the other tokens of the latest blocks.
+    """Read labelled tokens whole or not at all, then the other tokens of the latest blocks.
 
     `labelled` is from `transfer_counts`. The shortest histories go first, so that one token as
     busy as USDT does not take the place of thousands. A quarter of the rows is kept for the others.
     """
-    whole, left = [], most_rows
+    whole, left = [], max_rows
     for token in sorted(labelled, key=lambda token: (labelled[token], token)):
-        if left - labelled[token] >= most_rows // 4:
+        if left - labelled[token] >= max_rows // 4:
             whole.append(token)
             left -= labelled[token]
     is_whole, is_other = _TOKEN.is_in(spelled(whole)), ~_TOKEN.is_in(spelled(labelled))

@@ -1,12 +1,10 @@
-"""Whether a candidate's contract model deserves publishing, and the threshold that it may have."""
-
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from txhound_training.metrics import measure
-from txhound_training.retraining import gate
+from txhound_training.metrics import measure, point_estimates
+from txhound_training.retraining.gate import Figures, Showing, against
 
 ROC_AUC = "token ROC-AUC"
 LOWER_BOUND = "token ROC-AUC, lower bound"
@@ -29,25 +27,26 @@ _AS_FOR_WALLETS = {
 
 @dataclass(frozen=True)
 class TokenShowing(gate.Showing):
+    """A token model's scores, with those that it gives after each token's first day."""
     first_day_scores: NDArray[np.float64]
 
 
 def compare(current: TokenShowing | None, candidate: TokenShowing) -> gate.Figures:
-    """With no current model, the candidate keeps its threshold and is held against chance."""
+    """Compare two token models. With no current one, the candidate is compared with chance."""
     shared = gate.compare(current or candidate, candidate, budget=1)
-    figures = {name: shared[theirs] for name, theirs in _AS_FOR_WALLETS.items()}
+    figures = {name: shared[old] for name, old in _AS_FOR_WALLETS.items()}
     figures[FIRST_DAY] = _first_day(current or candidate), _first_day(candidate)
     if current:
         return figures
     figures[LOWER_BOUND] = CHANCE, lower_bound(candidate.is_fraud, candidate.last_scores)
     of_no_model = {THRESHOLD: 1, CAUGHT: 0, BENIGN: 0, UNLABELLED: 0}
-    return {name: (of_no_model.get(name, CHANCE), ours) for name, (_, ours) in figures.items()}
+    return {name: (of_no_model.get(name, CHANCE), new) for name, (_, new) in figures.items()}
 
 
 def shortfalls(figures: gate.Figures) -> list[str]:
-    """None means that the candidate wins. A tie at a perfect 1 is decided by first days."""
-    higher = {name for name, (theirs, ours) in figures.items() if ours > theirs}
-    lower = {name for name, (theirs, ours) in figures.items() if ours < theirs}
+    """List the figures on which a token model loses. First days decide a tie at a perfect 1."""
+    higher = {name for name, (old, new) in figures.items() if new > old}
+    lower = {name for name, (old, new) in figures.items() if new < old}
     passes = {
         ROC_AUC: ROC_AUC in higher or (figures[ROC_AUC][1] == 1 and FIRST_DAY in higher),
         FIRST_DAY: FIRST_DAY not in lower,
@@ -62,9 +61,9 @@ def shortfalls(figures: gate.Figures) -> list[str]:
 
 
 def lower_bound(is_fraud: NDArray[np.bool_], scores: NDArray[np.float64]) -> float:
-    """Of the 95% interval of the ROC-AUC."""
+    """Return the lower end of the 95% interval of the ROC-AUC."""
     return measure(is_fraud, scores, seed=0)["roc_auc"].low
 
 
-def _first_day(showing: TokenShowing) -> float:
-    return measure(showing.is_fraud, showing.first_day_scores, 0, resamples=1)["roc_auc"].value
+def _first_day(scores: TokenShowing) -> float:
+    return point_estimates(scores.is_fraud, scores.first_day_scores)["roc_auc"]

@@ -1,5 +1,3 @@
-"""Trains a candidate's contract model, and holds it against the current one."""
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -22,28 +20,29 @@ from txhound_training.tokens.train import MIN_TOKENS_PER_CLASS, agreed_labels, t
 def retrain_contracts(
     job: RetrainingJob, by_chain: Mapping[Chain | None, Sequence[TokenFolder]], current: Bundle
 ) -> Verdict:
+    """Train a token model, and compare it with the current one."""
     def lacking(labels: Mapping[bytes, bool]) -> str | None:
-        return shortage(labels.items(), MIN_TOKENS_PER_CLASS, job.least_holdout)
+        return shortage(labels.items(), min_training=MIN_TOKENS_PER_CLASS, min_holdout=job.least_holdout)
 
     folders = [folder for group in by_chain.values() for folder in group]
     labels = agreed_labels(folders)
     if reason := lacking(labels):
         return Verdict(RetrainingOutcome.WAITING, reason)
     recipe = contract_recipe_with(job.recipe, current.manifest.contracts)
-    taught = [folder for folder in folders if folder.labels]
-    trained = train_contracts(current, taught, [], recipe, Progress(disable=True))
-    holdout, model = _Holdout(folders), trained.manifest.contracts
-    ours = holdout.showing(trained)
+    labelled = [folder for folder in folders if folder.labels]
+    trained = train_contracts(current, labelled, [], recipe, Progress(disable=True))
+    holdout, model = _TokenHoldout(folders), trained.manifest.contracts
+    new = holdout.scores(trained)
     assert model
-    assert ours
-    figures = token_gate.compare(holdout.showing(current), ours)
+    assert new
+    figures = token_gate.compare(holdout.scores(current), new)
 
     def is_validated(group: Sequence[TokenFolder]) -> bool:
         own = {token: y for token, y in agreed_labels(group).items() if token in labels}
         if lacking(own):
             return False
         rows = np.array([token in own for token in holdout.tokens])
-        bound = token_gate.lower_bound(ours.is_fraud[rows], ours.last_scores[rows])
+        bound = token_gate.lower_bound(new.is_fraud[rows], new.last_scores[rows])
         return bound > token_gate.CHANCE
 
     chains = tuple(chain for chain in Chain if is_validated(by_chain.get(chain, [])))
@@ -62,8 +61,8 @@ def retrain_contracts(
     return Verdict(RetrainingOutcome.PUBLISHED, reason, candidate, figures)
 
 
-class _Holdout:
-    """Its labelled tokens and all the unlabelled, each with the links that a stream would see."""
+class _TokenHoldout:
+    """The holdout's tokens and all unlabelled ones, each with the links that a stream would see."""
 
     def __init__(self, folders: Sequence[TokenFolder]) -> None:
         labels = {t: y for t, y in agreed_labels(folders).items() if part_of(t) == HOLDOUT}
@@ -77,8 +76,8 @@ class _Holdout:
             early.append(ReplayedTokens.of(first_day(folder.transfers), held).latest())
         self._whole, self._early = ReplayedTokens.joined(whole), ReplayedTokens.joined(early)
 
-    def showing(self, bundle: Bundle) -> token_gate.TokenShowing | None:
-        """None if it has no contract model."""
+    def scores(self, bundle: Bundle) -> token_gate.TokenShowing | None:
+        """Score the tokens with a bundle. Return None if it has no token model."""
         if bundle.manifest.contracts is None:
             return None
         scorer = TokenScorer(bundle)

@@ -1,5 +1,3 @@
-"""How the retraining of one kind of model ended."""
-
 from dataclasses import dataclass, field
 
 from txhound.models.bundle import Bundle
@@ -9,6 +7,7 @@ from txhound_training.retraining.job import RetrainingOutcome
 
 @dataclass(frozen=True)
 class Verdict:
+    """How the retraining of one kind of model ended."""
     outcome: RetrainingOutcome
     reason: str
     candidate: Bundle | None = None

@@ -1,10 +1,9 @@
-"""Trains a candidate's wallet models, and holds them against the current ones."""
-
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+import dataclasses
 
 import msgspec
+from msgspec.structs import replace
 import numpy as np
 from rich.progress import Progress
 
@@ -35,14 +34,15 @@ def retrain_wallets(
     current: Bundle,
     note: Callable[[str], None],
 ) -> Verdict:
+    """Train wallet models, and compare them with the current ones, also under attack."""
     labels = (pair for folder in folders for pair in folder.labels.items())
-    if reason := shortage(labels, MIN_WALLETS_PER_CLASS, job.least_holdout):
+    if reason := shortage(labels, min_training=MIN_WALLETS_PER_CLASS, min_holdout=job.least_holdout):
         return Verdict(RetrainingOutcome.WAITING, reason)
     progress = Progress(disable=True)
     recipe = within_budget_of(current.manifest, recipe_with(job.recipe))
     trained = train(folders, job.chain, recipe, progress, note)
-    showings = (showing(bundle, folders, job.chain) for bundle in (current, trained))
-    figures = gate.compare(next(showings), next(showings), recipe.false_positive_budget)
+    old, new = (_wallet_scores(bundle, folders, job.chain) for bundle in (current, trained))
+    figures = gate.compare(old, new, recipe.false_positive_budget)
     trained = _with_threshold(trained, figures[gate.THRESHOLD][1], current)
     candidate = with_token_model_of(current, trained)
 
@@ -62,8 +62,8 @@ def retrain_wallets(
     )
 
 
-def showing(bundle: Bundle, folders: Sequence[LabelledFolder], chain: Chain) -> gate.Showing:
-    """Unlabelled wallets of every part count, since they are what makes the volume of alerts."""
+def _wallet_scores(bundle: Bundle, folders: Sequence[LabelledFolder], chain: Chain) -> gate.Showing:
+    """Score the holdout, and unlabelled wallets of every part as they set the volume of alerts."""
     manifest, progress = bundle.manifest, Progress(disable=True)
     replayed = replay_folders(folders, chain, PARTS, manifest.feature_names, progress)
     examples = replayed.examples
@@ -73,17 +73,21 @@ def showing(bundle: Bundle, folders: Sequence[LabelledFolder], chain: Chain) -> 
     )
     peaks = examples.peaks(scores, manifest.least_received)
     last = examples.about["is_last"]
-    one_each = np.unique(examples.wallet_numbers(), return_index=True)[1]
+    one_each = examples.one_per_wallet()
     unlabelled = peaks[one_each[~examples.is_labelled[one_each]]]
     # The budget is a share of all of them, also of those that were never scored.
     unlabelled = np.pad(unlabelled, (0, int(replayed.unlabelled_wallets.sum()) - len(unlabelled)))
     return gate.Showing(
-        manifest.threshold, examples.is_fraud[last], scores[last], peaks[last], unlabelled
+        threshold=manifest.threshold,
+        is_fraud=examples.is_fraud[last],
+        last_scores=scores[last],
+        peaks=peaks[last],
+        unlabelled_peaks=unlabelled,
     )
 
 
 def _with_threshold(trained: Bundle, threshold: float, current: Bundle) -> Bundle:
     provenance = {**trained.manifest.provenance, "retrained_from": current.manifest.version}
-    manifest = msgspec.structs.replace(trained.manifest, threshold=threshold, provenance=provenance)
+    manifest = replace(trained.manifest, threshold=threshold, provenance=provenance)
     version = hashlib.sha256(msgspec.json.encode(manifest)).hexdigest()[:12]
-    return replace(trained, manifest=msgspec.structs.replace(manifest, version=version))
+    return dataclasses.replace(trained, manifest=replace(manifest, version=version))

@@ -1,1 +1,1 @@
-"""Models of token contracts: DLG-GNN, the trees beside it, and their evaluation."""
+"""Fits and exports the token model: DLG-GNN, and the trees that it is stacked with."""

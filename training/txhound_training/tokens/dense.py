@@ -5,7 +5,7 @@ for messages, the first being its self-loop, and the softmax ignores the empty o
 leading axis, and sums over them are matrix products, which ONNX Runtime does fastest.
 
 It computes in double precision and rounds once, at the end. Matrix kernels order their sums by
-the size of the batch, and in single precision that would show in a contract's score.
+the size of the batch, and in single precision that would show in a token's score.
 
 Level 1 is fastest on a few hundred to a thousand nodes a call, which stay in the processor's cache.
 """
@@ -35,16 +35,16 @@ class DenseAttention(nn.Module):
     def forward(
         self, own: Tensor, sent: Tensor, edges: Tensor, is_filled: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """New states, and the attention, [places, nodes, heads].
+        """Return the new states, and the attention as [places, nodes, heads].
 
         `sent` is [places, nodes, width], already through `lin_l`; `edges` is [places * nodes, ...];
         `is_filled` is 1 or 0, in the shape of the attention.
         """
         layer = self.layer
-        heard = torch.addmm(sent.flatten(0, 1), edges, layer.lin_edge.weight.T).view_as(sent)
+        messages = torch.addmm(sent.flatten(0, 1), edges, layer.lin_edge.weight.T).view_as(sent)
         # LeakyReLU(heard + r) is slope * heard + (1 - slope) * max(heard, -r) + r, and the last
         # term is the same in all of a node's places, so the softmax cancels it.
-        scores = heard @ self.straight + heard.maximum(-layer.lin_r(own)) @ self.bent
+        scores = messages @ self.straight + messages.maximum(-layer.lin_r(own)) @ self.bent
         weights = (scores - scores.amax(dim=0)).exp() * is_filled
         attention = weights / _sum_of_places(weights)
         states = _sum_of_places((attention @ self.to_channels) * sent) + layer.bias
@@ -54,6 +54,7 @@ class DenseAttention(nn.Module):
 
 
 class DenseLevel1(nn.Module):
+    """Embeds each token from its transfer graph and its summary."""
     def __init__(self, model: DlgGnn) -> None:
         super().__init__()
         self.model = copy.deepcopy(model).cpu().double()
@@ -81,6 +82,7 @@ class DenseLevel1(nn.Module):
 
 
 class DenseLevel2(nn.Module):
+    """Scores each token from its embedding and those of related tokens."""
     def __init__(self, model: DlgGnn) -> None:
         super().__init__()
         self.model = copy.deepcopy(model).cpu().double()
@@ -100,7 +102,7 @@ class DenseLevel2(nn.Module):
 
 
 def to_onnx(model: DlgGnn) -> tuple[bytes, bytes]:
-    """Level 1, and level 2 with the fusion head. An empty place may hold any ordinary numbers."""
+    """Export level 1, and level 2 with the fusion head. Empty places may hold any finite values."""
     if model.variant is not Variant.FULL:
         raise ValueError(f"only the {Variant.FULL} variant can be exported, not {model.variant}")
     # The exporter takes a length of 0 or 1 in the sample to be fixed.
@@ -134,7 +136,7 @@ def to_onnx(model: DlgGnn) -> tuple[bytes, bytes]:
 
 
 def _with_loops(edges: Tensor, present: Tensor, heads: int) -> tuple[Tensor, Tensor]:
-    """From [nodes, places, ...] to the `edges` and `is_filled` that `DenseAttention` takes."""
+    """Add self-loops to [nodes, places, ...], giving the `edges` and `is_filled` of a layer."""
     edges = nn.functional.pad(edges.transpose(0, 1), (0, 0, 0, 0, 1, 0))
     is_filled = nn.functional.pad(present.T.double(), (0, 0, 1, 0), value=1.0)
     return edges.flatten(0, 1), is_filled[..., None] @ is_filled.new_ones(1, heads)

@@ -1,5 +1,3 @@
-"""Level 1: GATv2 over a contract's transfers, and the readout (equations 3 to 7 of the paper)."""
-
 from collections.abc import Callable, Iterator
 from itertools import chain
 
@@ -17,6 +15,7 @@ _MAX_DEVIATION = 5.0
 
 
 class Standardisation(nn.Module):
+    """Scales columns to clipped standard scores, by the mean and deviation of a sample."""
     mean: Tensor
     deviation: Tensor
 
@@ -37,12 +36,16 @@ class Standardisation(nn.Module):
 
 
 class Encoder(nn.Module):
-    """It has no dropout, so a part that is run again gives the same result."""
+    """Level 1: GATv2 over a token's transfers, and the readout (equations 3 to 7 of the paper).
+
+    It has no dropout, so a part that is run again gives the same result.
+    """
 
     def __init__(
         self,
         nodes: Standardisation,
         edges: Standardisation,
+        *,
         hidden: int,
         heads: int,
         layers: int,
@@ -72,7 +75,7 @@ class Encoder(nn.Module):
         return torch.as_tensor(array, device=self.device)
 
     def forward(self, pack: Pack, count: int) -> tuple[Tensor, Tensor, Tensor]:
-        """For each of `count` graphs: its nodes in this pack, and their states' sum and maximum."""
+        """Return each of `count` graphs' nodes in this pack, and their states' sum and maximum."""
         states = self.node_scaling(self.tensor(pack.graph.nodes))
         loops = torch.arange(len(states), device=self.device).expand(2, -1)
         edge_index = torch.cat([self.tensor(pack.graph.edge_index), loops], dim=1)
@@ -92,13 +95,13 @@ class Encoder(nn.Module):
 
     @torch.no_grad()
     def readouts(self, graphs: GraphSet, numbers: NDArray[np.int64]) -> Tensor:
-        """[numbers, 2 * hidden]: the mean and the maximum over each graph's nodes."""
-        return self._in_turn(packs(graphs, numbers, self.most_nodes), len(numbers))[0]
+        """Return the mean and the maximum over each graph's nodes, as [numbers, 2 * hidden]."""
+        return self._pack_by_pack(packs(graphs, numbers, self.most_nodes), len(numbers))[0]
 
     def backpropagate(
         self, graphs: GraphSet, numbers: NDArray[np.int64], loss_of: Callable[[Tensor], Tensor]
     ) -> None:
-        """Adds the exact gradient of a loss on the readouts, with one pack loaded at a time."""
+        """Add the exact gradient of a loss on the readouts, with one pack loaded at a time."""
         count, loader = len(numbers), packs(graphs, numbers, self.most_nodes)
         first = next(loader)
         if first.is_last:
@@ -107,7 +110,7 @@ class Encoder(nn.Module):
             return
 
         with torch.no_grad():
-            readouts, sizes, pack_of_maximum = self._in_turn(chain([first], loader), count)
+            readouts, sizes, pack_of_maximum = self._pack_by_pack(chain([first], loader), count)
         torch.autograd.backward(loss_of(readouts.requires_grad_()))
         assert readouts.grad is not None
         by_mean, by_maximum = readouts.grad.chunk(2, dim=1)
@@ -115,7 +118,7 @@ class Encoder(nn.Module):
             gradients = by_mean / sizes, by_maximum * (pack_of_maximum == index)
             torch.autograd.backward(self(pack, count)[1:], gradients)
 
-    def _in_turn(self, loader: Iterator[Pack], count: int) -> tuple[Tensor, Tensor, Tensor]:
+    def _pack_by_pack(self, loader: Iterator[Pack], count: int) -> tuple[Tensor, Tensor, Tensor]:
         sizes = torch.zeros(count, 1, dtype=torch.int64, device=self.device)
         sums, maxima = torch.zeros(2, count, self.hidden, device=self.device)
         pack_of_maximum = torch.zeros_like(maxima, dtype=torch.int64)
@@ -127,7 +130,7 @@ class Encoder(nn.Module):
 
 
 class EmbeddingHistory:
-    """Each graph's latest readout, in main memory. It is all that is kept of a purged graph."""
+    """A cache of each graph's latest readout, which is all that is kept of a purged graph."""
 
     _GRAPHS_PER_PASS = 128
 
@@ -136,14 +139,14 @@ class EmbeddingHistory:
         self._readouts = np.zeros((len(graphs.summaries), 2 * encoder.hidden), np.float32)
         self._made_at = np.full(len(graphs.summaries), -np.inf)
 
-    def remember(self, numbers: NDArray[np.int64], readouts: Tensor, step: int) -> None:
+    def put(self, numbers: NDArray[np.int64], readouts: Tensor, step: int) -> None:
         self._readouts[numbers] = readouts.numpy(force=True)
         self._made_at[numbers] = step
 
-    def recall(self, numbers: NDArray[np.int64], step: int = 0, most_age: int = 0) -> Tensor:
-        """Those that are missing, or more than `most_age` steps old, are made anew."""
-        stale = np.unique(numbers[self._made_at[numbers] < step - most_age])
+    def get(self, numbers: NDArray[np.int64], step: int = 0, max_age: int = 0) -> Tensor:
+        """Return readouts, recomputing those that are missing or over `max_age` steps old."""
+        stale = np.unique(numbers[self._made_at[numbers] < step - max_age])
         for start in range(0, len(stale), self._GRAPHS_PER_PASS):
             some = stale[start : start + self._GRAPHS_PER_PASS]
-            self.remember(some, self._encoder.readouts(self._graphs, some), step)
+            self.put(some, self._encoder.readouts(self._graphs, some), step)
         return self._encoder.tensor(self._readouts[numbers])

@@ -27,10 +27,11 @@ _END_SHARE = 0.4
 
 @dataclass(frozen=True)
 class Lessons:
+    """Captures of labelled tokens, with their graphs, labels, weights and folds."""
     replayed: ReplayedTokens
     graphs: BoundedGraphs
     is_early: NDArray[np.bool_]
-    """The capture ends a token's first day, in a replay of first days alone."""
+    """Whether the capture ends a token's first day, in a replay of first days alone."""
     is_fraud: NDArray[np.bool_]
     weights: NDArray[np.float64]
     parts: NDArray[np.int64]
@@ -41,7 +42,7 @@ class Lessons:
 
     @classmethod
     def of(cls, histories: Sequence[pa.Table], labels: Mapping[bytes, bool]) -> Self:
-        """Each history is replayed by itself."""
+        """Replay each history by itself, and weigh the captures so that the classes are equal."""
         whole = ReplayedTokens.joined([ReplayedTokens.of(table, labels) for table in histories])
         early = [ReplayedTokens.of(first_day(table), labels).latest() for table in histories]
         replayed = ReplayedTokens.joined([whole, *early])
@@ -54,58 +55,63 @@ class Lessons:
         for side in (is_fraud, ~is_fraud):
             weights[side] *= total / 2 / weights[side].sum()
         return cls(
-            replayed,
-            BoundedGraphs(replayed.captured, NAMES),
-            np.arange(len(tokens)) >= len(whole.captured),
-            is_fraud,
-            weights,
-            np.array([part_of(token) for token in tokens]),
+            replayed=replayed,
+            graphs=BoundedGraphs(replayed.captured, NAMES),
+            is_early=np.arange(len(tokens)) >= len(whole.captured),
+            is_fraud=is_fraud,
+            weights=weights,
+            parts=np.array([part_of(token) for token in tokens]),
         )
 
 
 @dataclass(frozen=True)
 class Fitted:
+    """The trees and the network, fitted on the same examples."""
     trees: TokenTrees
     network: DlgGnn
 
     @classmethod
-    def of(cls, lessons: Lessons, rows: NDArray[np.bool_], recipe: ContractRecipe) -> Self:
-        graphs, examples = lessons.graphs, lessons.graphs.neighbourhoods.take(rows)
-        taught = lessons.is_fraud[rows], lessons.weights[rows]
+    def of(cls, examples: Lessons, rows: NDArray[np.bool_], recipe: ContractRecipe) -> Self:
+        graphs, chosen = examples.graphs, examples.graphs.neighbourhoods.take(rows)
+        is_fraud, weights = examples.is_fraud[rows], examples.weights[rows]
+        summaries = graphs.summaries[chosen.own]
         return cls(
-            TokenTrees.fit(graphs.summaries[examples.own], *taught, recipe.trees, recipe.seed),
-            fit(graphs, examples, *taught, plan_of(recipe)),
+            TokenTrees.fit(summaries, is_fraud, weights, trees=recipe.trees, seed=recipe.seed),
+            fit(graphs, chosen, is_fraud, weights, plan_of(recipe)),
         )
 
     def logits(
         self, graphs: BoundedGraphs, rows: NDArray[np.bool_] | slice = slice(None)
     ) -> NDArray[np.float64]:
-        """A column for each of MODELS."""
-        examples = graphs.neighbourhoods.take(rows)
-        by_trees = self.trees.logits(graphs.summaries[examples.own])
-        return np.column_stack([by_trees, self.network.logits(graphs, examples)])
+        """Return a column of logits for each of MODELS."""
+        chosen = graphs.neighbourhoods.take(rows)
+        by_trees = self.trees.logits(graphs.summaries[chosen.own])
+        return np.column_stack([by_trees, self.network.logits(graphs, chosen)])
 
 
 @dataclass(frozen=True)
 class Learned:
+    """The final models, and the stacking that was fitted on their out-of-fold logits."""
     final: Fitted
     stack: Logistic
     out_of_fold: NDArray[np.float64]
-    """Logits of the lessons, each from models that never saw that token's label."""
+    """Each example's logits, from models that never saw its token's label."""
 
     @classmethod
     def of(
-        cls, lessons: Lessons, recipe: ContractRecipe, fitted_one: Callable[[], None] = lambda: None
+        cls, examples: Lessons, recipe: ContractRecipe, after_fit: Callable[[], None] = lambda: None
     ) -> Self:
-        logits = np.empty((len(lessons.parts), len(MODELS)))
-        for part in np.unique(lessons.parts):
-            asked = lessons.parts == part
-            logits[asked] = Fitted.of(lessons, ~asked, recipe).logits(lessons.graphs, asked)
-            fitted_one()
-        final = Fitted.of(lessons, np.ones(len(logits), np.bool_), recipe)
-        fitted_one()
-        return cls(final, Logistic.fit(logits, lessons.is_fraud, lessons.weights), logits)
+        """Fit once for each fold and once on everything. `after_fit` is called after each fit."""
+        logits = np.empty((len(examples.parts), len(MODELS)))
+        for part in np.unique(examples.parts):
+            tested = examples.parts == part
+            logits[tested] = Fitted.of(examples, ~tested, recipe).logits(examples.graphs, tested)
+            after_fit()
+        final = Fitted.of(examples, np.ones(len(logits), np.bool_), recipe)
+        after_fit()
+        return cls(final, Logistic.fit(logits, examples.is_fraud, examples.weights), logits)
 
 
 def plan_of(recipe: ContractRecipe) -> FitPlan:
+    """Return the hyperparameters of the DLG-GNN that is served."""
     return FitPlan(hidden=16, dropout=0.4, eta=3e-3, steps=recipe.dlg_steps, seed=recipe.seed)

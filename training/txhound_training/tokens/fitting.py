@@ -1,8 +1,8 @@
-"""Trains DLG-GNN by load, process and purge: a step sees a few contracts, a pack at a time.
+"""Trains DLG-GNN by load, process and purge: a step sees a few tokens, a pack at a time.
 
-A related contract enters by its latest readout, which takes no gradient and may be some steps old
-(historical embeddings). Encoding every neighbour at every step would cost several times more.
-So level 1's attention layers learn only from what a contract's own graph says of its label.
+A related token enters by its latest readout, which takes no gradient and may be some steps old
+(historical embeddings). Encoding every neighbour at every step would cost several times more. So
+level 1's attention layers learn only from what a token's own graph says of its label.
 """
 
 from dataclasses import dataclass
@@ -26,24 +26,25 @@ _SAMPLED_ROWS_PER_GRAPH = 256
 
 @dataclass(frozen=True)
 class FitPlan:
+    """The hyperparameters of DLG-GNN and of its training."""
     variant: Variant = Variant.FULL
     hidden: int = HIDDEN
     """The width of a layer, over all its heads."""
     heads: int = 4
     layers: int = LAYERS
-    """Of level 1."""
+    """The number of layers in level 1."""
     dropout: float = 0.2
     steps: int = 300
     contracts_per_step: int = 64
     learning_rate: float = 0.01
-    """The peak of one cycle."""
+    """The peak of the one-cycle schedule."""
     loss: Loss = Loss.WEIGHTED_BCE
     lambda1: float = 0.5
     """With `lambda2` and `eta`, the weights of equation 10. Only Full has two losses to weigh."""
     lambda2: float = 1.0
     eta: float = 1e-4
     stale_steps: int = 100
-    """How old a related contract's readout may be."""
+    """How many steps old a related token's readout may be."""
     memory_bytes: int = MEMORY_BYTES
     seed: int = 0
 
@@ -55,7 +56,7 @@ class FitPlan:
 
     @property
     def most_nodes(self) -> int:
-        """K, for `partition`."""
+        """The paper's K: how many nodes a part may have within the memory budget."""
         return most_nodes(self.memory_bytes, self.hidden, self.layers)
 
 
@@ -67,7 +68,7 @@ def fit(
     plan: FitPlan,
     device: str | torch.device = "cpu",
 ) -> DlgGnn:
-    """Examples are drawn in proportion to `weights`. The model stays on `device`.
+    """Train on examples drawn in proportion to `weights`. The model stays on `device`.
 
     On a CPU one seed gives one result. CUDA adds up a node's messages in no fixed order.
     """
@@ -82,7 +83,7 @@ def fit(
     def loss_of(step: int, rows: NDArray[np.int64], related: Tensor, readouts: Tensor) -> Tensor:
         batch, wanted = examples.take(rows), model.encoder.tensor(targets[rows])
         numbers, places = np.unique(batch.own, return_inverse=True)
-        history.remember(numbers, readouts, step)
+        history.put(numbers, readouts, step)
         own = readouts.index_select(0, model.encoder.tensor(places))
         local, final = model(batch, summaries, own, related)
         loss = plan.loss.of(final, wanted, fraud_share)
@@ -95,7 +96,7 @@ def fit(
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, plan.learning_rate, plan.steps)
     batches = random.choice(len(examples), (plan.steps, plan.contracts_per_step), p=chances)
     for step, rows in enumerate(batches):
-        related = history.recall(model.related_graphs(examples.take(rows)), step, plan.stale_steps)
+        related = history.get(model.related_graphs(examples.take(rows)), step, plan.stale_steps)
         optimiser.zero_grad()
         model.encoder.backpropagate(
             graphs, np.unique(examples.own[rows]), partial(loss_of, step, rows, related)
@@ -107,7 +108,7 @@ def fit(
 
 
 def untrained(graphs: GraphSet, sample: Neighbourhoods, plan: FitPlan) -> DlgGnn:
-    """With random weights. It standardises every kind of feature as `sample` has it."""
+    """Make a network with random weights, which standardises its features by `sample`."""
     random = np.random.default_rng(plan.seed)
 
     def some(rows: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -118,11 +119,11 @@ def untrained(graphs: GraphSet, sample: Neighbourhoods, plan: FitPlan) -> DlgGnn
     encoder = Encoder(
         Standardisation(np.concatenate(nodes)),
         Standardisation(np.concatenate(edges)),
-        plan.hidden,
-        plan.heads,
-        plan.layers,
-        plan.most_nodes,
+        hidden=plan.hidden,
+        heads=plan.heads,
+        layers=plan.layers,
+        most_nodes=plan.most_nodes,
     )
     summaries = Standardisation(graphs.summaries[sample.own])
     links = Standardisation(sample.links[sample.related >= 0])
-    return DlgGnn(plan.variant, encoder, summaries, links, plan.heads, plan.dropout)
+    return DlgGnn(plan.variant, encoder, summaries, links, heads=plan.heads, dropout=plan.dropout)

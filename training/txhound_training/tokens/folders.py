@@ -1,5 +1,3 @@
-"""Labelled folders whose labels are of token contracts."""
-
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
@@ -11,6 +9,7 @@ from txhound_training.datasets.folders import LabelledFolder
 
 @dataclass(frozen=True)
 class TokenFolder:
+    """The transfers and labels of a folder whose labels are of tokens."""
     name: str
     transfers: pa.Table
     """ERC-20 transfers in chain order, of unlabelled tokens too."""
@@ -21,7 +20,7 @@ class TokenFolder:
 def token_folders(
     every: Iterable[LabelledFolder], note: Callable[[str], None]
 ) -> list[TokenFolder]:
-    """Passes over the folders of wallets."""
+    """Select the folders of tokens, without the labels of tokens that have no transfers."""
     folders = []
     for folder in (folder for folder in every if folder.is_of_tokens):
         transfers = folder.records.token_transfers

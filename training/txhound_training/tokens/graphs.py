@@ -1,4 +1,7 @@
-"""What DLG-GNN learns from, whether the graphs are whole histories or the stream's bounded ones."""
+"""The graphs that DLG-GNN learns from, and how they are loaded within a memory budget.
+
+They may be whole histories, or the bounded graphs that the stream captures.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,7 +13,7 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class TransferGraph:
-    """One contract's wallets and transfers, or a part of them. It has at least one node."""
+    """One token's wallets and transfers, or a part of them. It has at least one node."""
 
     nodes: NDArray[np.float32]
     """[nodes, node features]"""
@@ -28,19 +31,19 @@ class GraphSet(Protocol):
         """[graphs, summary features]: facts about each whole graph. There may be no columns."""
 
     def parts(self, graph: int) -> Iterator[TransferGraph]:
-        """At least one, each within the memory budget that the set was made for."""
+        """Yield a graph's parts: at least one, each within the set's memory budget."""
 
 
 @dataclass(frozen=True)
 class Neighbourhoods:
-    """Contracts to score, each with its strongest links in the meta-graph, by graph number."""
+    """Tokens to score, each with its strongest links in the meta-graph, by graph number."""
 
     own: NDArray[np.int64]
-    """[contracts]"""
+    """[tokens]"""
     related: NDArray[np.int64]
-    """[contracts, places], with -1 in an empty place."""
+    """[tokens, places], with -1 in an empty place."""
     links: NDArray[np.float32]
-    """[contracts, places, link features]"""
+    """[tokens, places, link features]"""
 
     def __len__(self) -> int:
         return len(self.own)

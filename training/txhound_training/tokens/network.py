@@ -1,7 +1,7 @@
-"""DLG-GNN: a contract's own embedding, its context among related contracts, and their fusion.
+"""DLG-GNN: a token's own embedding, its context among related tokens, and their fusion.
 
-Level 2 (equation 8 of the paper) is one hop on each contract's own neighbourhood, so a contract
-that was never seen in training is scored like any other.
+Level 2 (equation 8 of the paper) is one hop on each token's own neighbourhood, so a token that was
+never seen in training is scored like any other.
 """
 
 from enum import StrEnum
@@ -15,10 +15,11 @@ from torch_geometric.nn import GATv2Conv
 from txhound_training.tokens.encoder import EmbeddingHistory, Encoder, Standardisation
 from txhound_training.tokens.graphs import GraphSet, Neighbourhoods
 
-_CONTRACTS_PER_PASS = 256
+_TOKENS_PER_PASS = 256
 
 
 class Variant(StrEnum):
+    """The three variants of the paper's ablation."""
     L1 = "L1"
     """A classifier on the level-1 embedding."""
     L1_L2 = "L1+L2"
@@ -28,12 +29,14 @@ class Variant(StrEnum):
 
 
 class DlgGnn(nn.Module):
+    """The whole network: the encoder of level 1, the attention of level 2, and the heads."""
     def __init__(
         self,
         variant: Variant,
         encoder: Encoder,
         summaries: Standardisation,
         links: Standardisation,
+        *,
         heads: int,
         dropout: float,
     ) -> None:
@@ -56,7 +59,7 @@ class DlgGnn(nn.Module):
         )
 
     def embed(self, readouts: Tensor, summaries: Tensor) -> Tensor:
-        """z1"""
+        """Return each token's level-1 embedding, the paper's z1."""
         halves = [self.from_readout(readouts)]
         if self.from_summary is not None:
             halves.append(self.from_summary(self.summary_scaling(summaries)))
@@ -65,7 +68,7 @@ class DlgGnn(nn.Module):
     def relate(
         self, own: Tensor, related: Tensor, links: Tensor, receivers: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """z2, and each head's attention on each row of `related`, whose contract is a receiver."""
+        """Return the level-2 embeddings (z2), and each head's attention on each related row."""
         senders = torch.cat([related, own])
         receivers = torch.cat([receivers, torch.arange(len(own), device=own.device)])
         edge_index = torch.stack([torch.arange(len(senders), device=own.device), receivers])
@@ -81,7 +84,7 @@ class DlgGnn(nn.Module):
         return logits
 
     def related_graphs(self, examples: Neighbourhoods) -> NDArray[np.int64]:
-        """Those whose readouts `forward` needs, in its order."""
+        """Return the graphs whose readouts `forward` needs, in its order."""
         related = examples.related[examples.related >= 0]
         return related[:0] if self.variant is Variant.L1 else related
 
@@ -92,7 +95,7 @@ class DlgGnn(nn.Module):
         own_readouts: Tensor,
         related_readouts: Tensor,
     ) -> tuple[Tensor, Tensor]:
-        """The logits of level 1 alone, and those of the whole variant."""
+        """Return the logits of level 1 alone, and those of the whole variant."""
         tensor = self.encoder.tensor
         own = self.dropout(self.embed(own_readouts, tensor(summaries[examples.own])))
         local = self.local_head(own)[:, 0]
@@ -110,12 +113,12 @@ class DlgGnn(nn.Module):
 
     @torch.no_grad()
     def logits(self, graphs: GraphSet, examples: Neighbourhoods) -> NDArray[np.float64]:
-        """Each graph is loaded once. Zero is even odds if fraud were half of all contracts."""
+        """Score tokens, loading each graph once. Zero is even odds if half of all were fraud."""
         history, summaries = EmbeddingHistory(self.encoder, graphs), graphs.summaries
         logits = np.empty(len(examples))
-        for start in range(0, len(examples), _CONTRACTS_PER_PASS):
-            rows = slice(start, start + _CONTRACTS_PER_PASS)
+        for start in range(0, len(examples), _TOKENS_PER_PASS):
+            rows = slice(start, start + _TOKENS_PER_PASS)
             some = examples.take(rows)
-            readouts = history.recall(some.own), history.recall(self.related_graphs(some))
+            readouts = history.get(some.own), history.get(self.related_graphs(some))
             logits[rows] = self(some, summaries, *readouts)[1].numpy(force=True)
         return logits

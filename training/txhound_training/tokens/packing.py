@@ -1,5 +1,3 @@
-"""Loads as many parts as fit in the memory budget at a time, as one graph of many pieces."""
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -13,6 +11,7 @@ from txhound_training.tokens.partition import EDGES_PER_NODE
 
 @dataclass(frozen=True)
 class Pack:
+    """As many parts as fit in the memory budget, joined into one disconnected graph."""
     graph: TransferGraph
     owners: NDArray[np.int64]
     """[nodes]: the place of each node's graph among those asked for."""
@@ -31,7 +30,7 @@ class Pack:
 
 
 def packs(graphs: GraphSet, numbers: NDArray[np.int64], most_nodes: int) -> Iterator[Pack]:
-    """All parts of these graphs, in order. A part that is over the limits has a pack to itself."""
+    """Yield all parts of these graphs in order, packed. One over the limits is packed alone."""
     parts: list[TransferGraph] = []
     owners: list[int] = []
     nodes = edges = 0

@@ -1,4 +1,4 @@
-"""Splits a contract's graph into parts that fit in a memory budget (equation 2 of the paper)."""
+"""Splits a token's graph into parts that fit in a memory budget (equation 2 of the paper)."""
 
 from collections.abc import Iterator
 
@@ -18,7 +18,7 @@ HUB_PEERS = 32
 
 
 def most_nodes(memory_bytes: int = MEMORY_BYTES, hidden: int = HIDDEN, layers: int = LAYERS) -> int:
-    """K: so many nodes, with `EDGES_PER_NODE` times the edges, are trained on within the budget."""
+    """Return the paper's K: how many nodes, with `EDGES_PER_NODE` edges each, fit in training."""
     # In single-precision numbers: what each layer keeps for the backward pass, that pass's own
     # working space, and an allowance for indices and for up to about 16 features.
     per_message = (3 * hidden + 16) * layers + 3 * hidden + 40
@@ -27,9 +27,9 @@ def most_nodes(memory_bytes: int = MEMORY_BYTES, hidden: int = HIDDEN, layers: i
 
 
 def partition(
-    graph: TransferGraph, most_nodes: int, most_edges: int | None = None
+    graph: TransferGraph, most_nodes: int, max_edges: int | None = None
 ) -> Iterator[TransferGraph]:
-    """Parts of at most so many nodes and edges; by default, `EDGES_PER_NODE` edges for each node.
+    """Split a graph into parts within the limits. By default a node allows `EDGES_PER_NODE`.
 
     No edge is cut: each is in exactly one part, with both its wallets. So a wallet may be in
     several parts, and counts in the readout once for each. Hubs are repeated in this way.
@@ -37,11 +37,11 @@ def partition(
     A trail is what stays connected without the hubs, with its transfers to and from them. One that
     fits in a part is never split. A larger one is cut into stretches of a depth-first walk.
     """
-    most_edges = EDGES_PER_NODE * most_nodes if most_edges is None else most_edges
-    if most_nodes < 2 or most_edges < 1:
+    max_edges = EDGES_PER_NODE * most_nodes if max_edges is None else max_edges
+    if most_nodes < 2 or max_edges < 1:
         raise ValueError("a part must have room for one transfer and its two wallets")
     wallets, transfers = len(graph.nodes), len(graph.edges)
-    if wallets <= most_nodes and transfers <= most_edges:
+    if wallets <= most_nodes and transfers <= max_edges:
         yield graph
         return
 
@@ -49,7 +49,7 @@ def partition(
     alone = np.flatnonzero(np.bincount(graph.edge_index.ravel(), minlength=wallets) == 0)
     ends = np.concatenate([graph.edge_index, np.stack([alone, alone])], axis=1)
     order, trail_ends = _along_trails(ends, wallets)
-    for stretch in _stretches(ends[:, order], trail_ends, most_nodes, most_edges):
+    for stretch in _stretches(ends[:, order], trail_ends, most_nodes, max_edges):
         rows = np.sort(order[stretch])
         members, renumbered = np.unique(ends[:, rows].ravel(), return_inverse=True)
         is_real = rows < transfers
@@ -60,7 +60,7 @@ def partition(
 def _along_trails(
     ends: NDArray[np.int64], wallets: int
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """The edges in order of trail and then of walk, and where in that order each trail ends."""
+    """Order the edges by trail and then by walk. Also return where each trail ends."""
     is_hub = np.diff(_undirected(ends, wallets).indptr) > HUB_PEERS
     steps = ends[:, ~is_hub[ends].any(axis=0)]
     _, trail = csgraph.connected_components(_undirected(steps, wallets), directed=False)
@@ -73,7 +73,7 @@ def _along_trails(
     place = np.empty(wallets, np.int64)
     place[walk] = np.arange(wallets)
 
-    # With its receiver where possible, so that a wallet hears all its messages in one part.
+    # With its receiver where possible, so that a wallet gets all its messages in one part.
     senders, receivers = ends
     anchors = np.where(is_hub[receivers], senders, receivers)
     order = np.lexsort((place[anchors], trail[anchors]))
@@ -86,9 +86,9 @@ def _undirected(ends: NDArray[np.int64], wallets: int) -> csr_array:
 
 
 def _stretches(
-    ends: NDArray[np.int64], trail_ends: NDArray[np.intp], most_nodes: int, most_edges: int
+    ends: NDArray[np.int64], trail_ends: NDArray[np.intp], most_nodes: int, max_edges: int
 ) -> Iterator[slice]:
-    """The longest runs of edges within the limits, each stopping at a trail's end if it has one."""
+    """Yield the longest runs of edges within the limits, stopping at a trail's end if they can."""
     mentions = ends.T.ravel()
     by_wallet = np.argsort(mentions, kind="stable")
     is_repeat = mentions[by_wallet[1:]] == mentions[by_wallet[:-1]]
@@ -97,7 +97,7 @@ def _stretches(
 
     start = 0
     while start < ends.shape[1]:
-        is_new = last_seen_at_edge[2 * start : 2 * (start + most_edges)] < start
+        is_new = last_seen_at_edge[2 * start : 2 * (start + max_edges)] < start
         stop = start + int(np.searchsorted(np.cumsum(is_new)[1::2], most_nodes, side="right"))
         ended = np.searchsorted(trail_ends, stop, side="right")
         if ended and trail_ends[ended - 1] > start:

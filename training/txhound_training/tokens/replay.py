@@ -1,4 +1,4 @@
-"""Labelled tokens, captured by the very stage that serves them."""
+"""Captures labelled tokens for training, with the same stage that serves them."""
 
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
@@ -32,6 +32,7 @@ class ReplayedTokens:
 
     @classmethod
     def of(cls, transfers: pa.Table, wanted: Container[bytes]) -> Self:
+        """Replay the transfers, and keep the captures of the wanted tokens."""
         stage = TokenStage(max_contracts=Settings.model_fields["max_contracts"].default)
         stage.with_latest = True
         # Token records are computed alike on every chain.
@@ -52,6 +53,7 @@ class ReplayedTokens:
         return type(self)(self.captured.take(rows), self.is_last[rows])
 
     def latest(self) -> Self:
+        """Select each token's last capture."""
         return self.take(self.is_last)
 
     @cached_property
@@ -59,10 +61,10 @@ class ReplayedTokens:
         return self.captured.addresses
 
     def peaks(self, scores: NDArray[np.float64]) -> dict[bytes, float]:
-        """Each token's highest score at a moment when it could have alerted, or 0."""
-        could = self.captured.can_alert()
+        """Return each token's highest score at a moment when it could have alerted, or 0."""
+        could_alert = self.captured.can_alert()
         peaks = dict.fromkeys(self.addresses, 0.0)
-        for token, score in zip(self.addresses, np.where(could, scores, 0).tolist(), strict=True):
+        for token, score in zip(self.addresses, np.where(could_alert, scores, 0).tolist(), strict=True):
             peaks[token] = max(peaks[token], score)
         return peaks
 
@@ -80,12 +82,13 @@ class BoundedGraphs:
         tensors = self._tensors
         first = tensors.members[graph, 0]
         rows = slice(first, tensors.members[graph].max() + 1)
-        hearers, places = np.nonzero(tensors.peers[rows] >= 0)
-        edge_index = np.stack([tensors.peers[rows][hearers, places] - first, hearers])
-        yield TransferGraph(tensors.nodes[rows], edge_index, tensors.edges[rows][hearers, places])
+        receivers, places = np.nonzero(tensors.peers[rows] >= 0)
+        edge_index = np.stack([tensors.peers[rows][receivers, places] - first, receivers])
+        yield TransferGraph(tensors.nodes[rows], edge_index, tensors.edges[rows][receivers, places])
 
 
 def first_day(transfers: pa.Table) -> pa.Table:
+    """Select the transfers within a day of their token's first."""
     time = pl.col("block_timestamp")
     frame = pl.DataFrame(transfers.select(["token_address", "block_timestamp"]))
     early = frame.select(time < time.min().over("token_address") + DAY_SECONDS).to_series()
@@ -93,6 +96,7 @@ def first_day(transfers: pa.Table) -> pa.Table:
 
 
 def without(transfers: pa.Table, tokens: Sequence[bytes]) -> pa.Table:
+    """Drop the transfers of some tokens."""
     return transfers.filter(
         pc.invert(pc.is_in(transfers["token_address"], pa.array(tokens, ADDRESS)))
     )

@@ -1,4 +1,4 @@
-"""Labelled tokens in, the contract model of a bundle out."""
+"""Trains the token model on labelled tokens, and puts it into a bundle."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -20,7 +20,7 @@ from txhound_training.calibration import Logistic, precise_threshold
 from txhound_training.datasets.split import FOLDS, HOLDOUT, part_of
 from txhound_training.export import MAX_LOGIT_ERROR, ExportError
 from txhound_training.forest_export import forest_to_onnx
-from txhound_training.metrics import measure
+from txhound_training.metrics import point_estimates
 from txhound_training.recipe import ContractRecipe
 from txhound_training.tokens.dense import to_onnx
 from txhound_training.tokens.ensemble import MODELS, NAMES, Learned, Lessons
@@ -40,19 +40,19 @@ def train_contracts(
     recipe: ContractRecipe,
     progress: Progress,
 ) -> Bundle:
-    """`base` with a new contract model, validated on `chains`. It never sees the holdout."""
+    """Return `base` with a new token model, validated on `chains`. The holdout is never seen."""
     labels = teaching_labels(folders)
     held = [token for folder in folders for token in folder.labels if part_of(token) == HOLDOUT]
     bar = progress.add_task("Fitting the contract models", total=len(FOLDS) + 2)
-    lessons = Lessons.of([without(folder.transfers, held) for folder in folders], labels)
-    learned = Learned.of(lessons, recipe, lambda: progress.advance(bar))
-    scores = learned.stack.probabilities(learned.out_of_fold)
-    peaks = lessons.replayed.peaks(np.where(lessons.is_early, 0, scores))
+    examples = Lessons.of([without(folder.transfers, held) for folder in folders], labels)
+    ensemble = Learned.of(examples, recipe, lambda: progress.advance(bar))
+    scores = ensemble.stack.probabilities(ensemble.out_of_fold)
+    peaks = examples.replayed.peaks(np.where(examples.is_early, 0, scores))
     is_fraud, peak = np.array([labels[token] for token in peaks]), np.array([*peaks.values()])
     threshold = precise_threshold(is_fraud, peak, recipe.precision)
 
-    forest = learned.final.trees.forest()
-    level1, level2 = to_onnx(learned.final.network)
+    forest = ensemble.final.trees.forest()
+    level1, level2 = to_onnx(ensemble.final.network)
     files = {
         _ENCODER_FILE: level1,
         _ATTRIBUTIONS_FILE: forest.to_bytes(),
@@ -61,17 +61,17 @@ def train_contracts(
     }
     model = TokenModel(
         feature_definitions=DEFINITIONS_VERSION,
-        features=_describe_features(lessons),
+        features=_describe_features(examples),
         encoder_file=_ENCODER_FILE,
         attributions_file=_ATTRIBUTIONS_FILE,
-        models=tuple(_entry(column, lessons, learned) for column in range(len(MODELS))),
-        intercept=learned.stack.intercept,
+        models=tuple(_entry(column, examples, ensemble) for column in range(len(MODELS))),
+        intercept=ensemble.stack.intercept,
         threshold=threshold,
         validated_chains=tuple(chains),
-        metrics={"out_of_fold": _metrics(lessons, scores, is_fraud, peak >= threshold)},
+        metrics={"out_of_fold": _metrics(examples, scores, is_fraud, peak >= threshold)},
         provenance=_provenance(folders, recipe),
     )
-    errors = _export_errors(with_token_model(base, model, files), lessons, learned)
+    errors = _export_errors(with_token_model(base, model, files), examples, ensemble)
     entries = (
         replace(e, export_error=error) for e, error in zip(model.models, errors, strict=True)
     )
@@ -80,7 +80,7 @@ def train_contracts(
 
 
 def teaching_labels(folders: Sequence[TokenFolder]) -> dict[bytes, bool]:
-    """Raises InputError if they are too few."""
+    """Return the labels outside the holdout. Raise InputError if they are too few."""
     labels = {token: y for token, y in agreed_labels(folders).items() if part_of(token) != HOLDOUT}
     if reason := shortage(labels):
         raise InputError(reason)
@@ -88,7 +88,7 @@ def teaching_labels(folders: Sequence[TokenFolder]) -> dict[bytes, bool]:
 
 
 def agreed_labels(folders: Sequence[TokenFolder]) -> dict[bytes, bool]:
-    """Without the tokens that are fraud in one folder and benign in another."""
+    """Merge the folders' labels, without tokens that are fraud in one and benign in another."""
     pairs = {pair for folder in folders for pair in folder.labels.items()}
     return {
         token: is_fraud for token, is_fraud in sorted(pairs) if (token, not is_fraud) not in pairs
@@ -96,7 +96,7 @@ def agreed_labels(folders: Sequence[TokenFolder]) -> dict[bytes, bool]:
 
 
 def shortage(labels: Mapping[bytes, bool]) -> str | None:
-    """Why these labels are too few to learn from, if they are."""
+    """Return why these labels are too few to learn from, or None if they are enough."""
     for wanted, kind in ((True, "fraud"), (False, "benign")):
         parts = [part_of(token) for token, is_fraud in labels.items() if is_fraud == wanted]
         if len(parts) < MIN_TOKENS_PER_CLASS or len(set(parts)) < 2:
@@ -107,25 +107,30 @@ def shortage(labels: Mapping[bytes, bool]) -> str | None:
     return None
 
 
-def _entry(column: int, lessons: Lessons, learned: Learned) -> ModelEntry:
+def _entry(column: int, examples: Lessons, ensemble: Learned) -> ModelEntry:
     name = MODELS[column]
-    own = Logistic.fit(learned.out_of_fold[:, [column]], lessons.is_fraud, lessons.weights)
+    own = Logistic.fit(ensemble.out_of_fold[:, [column]], examples.is_fraud, examples.weights)
     return ModelEntry(
-        name, _FILES[name], own.slopes[0], own.intercept, learned.stack.slopes[column], 0
+        name=name,
+        file=_FILES[name],
+        slope=own.slopes[0],
+        intercept=own.intercept,
+        weight=ensemble.stack.slopes[column],
+        export_error=0,
     )
 
 
-def _export_errors(bundle: Bundle, lessons: Lessons, learned: Learned) -> list[float]:
-    served = TokenScorer(bundle).outputs(lessons.replayed.captured)[0]
-    errors: list[float] = np.abs(served.T - learned.final.logits(lessons.graphs)).max(0).tolist()
+def _export_errors(bundle: Bundle, examples: Lessons, ensemble: Learned) -> list[float]:
+    served = TokenScorer(bundle).outputs(examples.replayed.captured)[0]
+    errors: list[float] = np.abs(served.T - ensemble.final.logits(examples.graphs)).max(0).tolist()
     for name, error in zip(MODELS, errors, strict=True):
         if not error <= MAX_LOGIT_ERROR:
             raise ExportError(f"the exported {name} differs by {error:.3g} in logit")
     return errors
 
 
-def _describe_features(lessons: Lessons) -> tuple[FeatureEntry, ...]:
-    benign = lessons.replayed.captured.take(lessons.ends_history & ~lessons.is_fraud)
+def _describe_features(examples: Lessons) -> tuple[FeatureEntry, ...]:
+    benign = examples.replayed.captured.take(examples.ends_history & ~examples.is_fraud)
     values = token_values(Roles(benign.tokens), NAMES)
     # What most benign tokens lack has no typical value.
     return tuple(
@@ -137,18 +142,14 @@ def _describe_features(lessons: Lessons) -> tuple[FeatureEntry, ...]:
 
 
 def _metrics(
-    lessons: Lessons,
+    examples: Lessons,
     scores: NDArray[np.float64],
     is_fraud: NDArray[np.bool_],
     flagged: NDArray[np.bool_],
 ) -> dict[str, float]:
-    figures = {
-        name: measure(lessons.is_fraud[rows], scores[rows], 0, resamples=1)["roc_auc"].value
-        for name, rows in (
-            ("roc_auc", lessons.ends_history),
-            ("first_day_roc_auc", lessons.is_early),
-        )
-    }
+    figures = {}
+    for name, rows in (("roc_auc", examples.ends_history), ("first_day_roc_auc", examples.is_early)):
+        figures[name] = point_estimates(examples.is_fraud[rows], scores[rows])["roc_auc"]
     figures["fraud_ever_flagged"] = float(flagged[is_fraud].mean())
     figures["benign_ever_flagged"] = float(flagged[~is_fraud].mean())
     return {name: round(value, 4) for name, value in figures.items()}

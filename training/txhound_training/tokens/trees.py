@@ -1,5 +1,3 @@
-"""Extremely randomised trees on a token's summary. On few, noisy labels they beat boosting."""
-
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,7 +8,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 from txhound.models.attributions import Forest
 from txhound_training.forest_export import exactly_summable
 
-# A token's snapshots are alike, so a leaf's size is set by weight: this many tokens' worth.
+# A token's captures are alike, so a leaf's size is set by weight: this many tokens' worth.
 _TOKENS_PER_LEAF = 1.5
 _MAX_LEAVES = 256
 _FEATURE_SHARE = 0.3
@@ -18,9 +16,12 @@ _FEATURE_SHARE = 0.3
 
 @dataclass(frozen=True)
 class TokenTrees:
-    """Their "logit" is 4 * (share of fraud - 0.5), which has the logit's slope at even odds."""
+    """Extremely randomised trees on a token's summary. On few, noisy labels they beat boosting.
 
-    ensemble: ExtraTreesRegressor
+    Their "logit" is 4 * (share of fraud - 0.5), which has the logit's slope at even odds.
+    """
+
+    regressor: ExtraTreesRegressor
 
     @classmethod
     def fit(
@@ -28,21 +29,23 @@ class TokenTrees:
         summaries: NDArray[np.float32],
         is_fraud: NDArray[np.bool_],
         weights: NDArray[np.float64],
+        *,
         trees: int,
         seed: int,
     ) -> Self:
-        """Each token's `weights` add up to about 1."""
-        least = min(max(_TOKENS_PER_LEAF / weights.sum(), 1 / (2 * _MAX_LEAVES)), 0.5)
-        ensemble = ExtraTreesRegressor(
-            trees, min_weight_fraction_leaf=least, max_features=_FEATURE_SHARE, random_state=seed
+        """Fit the trees. The `weights` of each token must add up to about 1."""
+        min_leaf = min(max(_TOKENS_PER_LEAF / weights.sum(), 1 / (2 * _MAX_LEAVES)), 0.5)
+        regressor = ExtraTreesRegressor(
+            trees, min_weight_fraction_leaf=min_leaf, max_features=_FEATURE_SHARE, random_state=seed
         )
-        return cls(ensemble.fit(summaries, 4 * (is_fraud - 0.5), weights))
+        return cls(regressor.fit(summaries, 4 * (is_fraud - 0.5), weights))
 
     def logits(self, summaries: NDArray[np.float32]) -> NDArray[np.float64]:
-        return np.asarray(self.ensemble.predict(summaries))
+        return np.asarray(self.regressor.predict(summaries))
 
     def forest(self) -> Forest:
-        trees = [estimator.tree_ for estimator in self.ensemble.estimators_]
+        """Convert the trees to the table of nodes that is exported and explains scores."""
+        trees = [estimator.tree_ for estimator in self.regressor.estimators_]
         sizes = [tree.node_count for tree in trees]
         roots = np.cumsum([0, *sizes[:-1]], dtype=np.int32)
 

@@ -1,1 +1,1 @@
-"""The wallet models: how each is fitted and exported."""
+"""Fits and exports the wallet models."""

@@ -1,5 +1,3 @@
-"""What the wallet models learn from: each view of the wallets, weighed, and attacks on them."""
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -32,11 +30,12 @@ _PILOT_ROUNDS, _PILOT_DEPTH = 150, 4
 
 @dataclass(frozen=True)
 class Curriculum:
-    play: SelfPlay
+    """What the wallet models learn from: weighted examples of each view, and attacks on them."""
+    self_play: SelfPlay
     rows: Mapping[View, NDArray[np.intp]]
-    """Where each view is among the clean examples, and so among the lessons."""
+    """The rows of each view among the clean examples, which come first in training."""
     unlabelled_wallets: NDArray[np.intp]
-    """[folders, PARTS]"""
+    """[folders, PARTS]: how many unlabelled wallets were tracked."""
 
     @classmethod
     def of(
@@ -47,7 +46,7 @@ class Curriculum:
         progress: Progress,
         note: Callable[[str], None],
     ) -> Self:
-        """Nothing of the holdout is in it."""
+        """Replay the folders and play the rounds of self-play. The holdout is left out."""
         names = usable_features(folders, note)
         replayed = {v: replay_folders(folders, chain, FOLDS, names, progress, v) for v in View}
         unlabelled_wallets = replayed[View.WHOLE].unlabelled_wallets
@@ -58,16 +57,16 @@ class Curriculum:
         rows = dict(zip(views, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
         clean = Examples.joined([views.pop(view) for view in View])
 
-        play = SelfPlay.begin(
+        self_play = SelfPlay.begin(
             clean, weights, FraudHistories.of(folders, chain, FOLDS), names, recipe
         )
         for _ in progress.track(range(recipe.self_play_rounds), description="Self-play"):
-            play = play.after_round(FOLDS)
-        return cls(play, rows, unlabelled_wallets)
+            self_play = self_play.after_round(FOLDS)
+        return cls(self_play, rows, unlabelled_wallets)
 
 
 def usable_features(folders: Sequence[LabelledFolder], note: Callable[[str], None]) -> list[str]:
-    """Those that every folder can supply. Any other would tell a model the folder."""
+    """Return the features that every folder can supply. Any other would give the folder away."""
     shared = set(OptionalData).intersection(*(folder.extras for folder in folders))
     for extra in OptionalData:
         if extra not in shared:
@@ -76,7 +75,7 @@ def usable_features(folders: Sequence[LabelledFolder], note: Callable[[str], Non
 
 
 def newest_folder(folders: Sequence[LabelledFolder]) -> int:
-    """By the time of its middle transaction."""
+    """Return the number of the folder whose median transaction is the latest."""
     times = [f.records.transactions["block_timestamp"].to_numpy() for f in folders]
     return int(np.argmax([np.median(each) if len(each) else 0 for each in times]))
 
@@ -88,15 +87,13 @@ def _weights(views: Mapping[View, Examples], newest: int, recipe: Recipe) -> NDA
         even[view] = np.zeros(len(examples))
         even[view][known] = example_weights(examples.take(known), newest)
     pilot = Trees.fit(
-        views[View.WHOLE], even[View.WHOLE], _PILOT_ROUNDS, recipe.seed, depth=_PILOT_DEPTH
+        views[View.WHOLE], even[View.WHOLE], rounds=_PILOT_ROUNDS, seed=recipe.seed, depth=_PILOT_DEPTH
     )
-    return np.concatenate(
-        [
-            VIEW_SHARES[view]
-            * focused(e, even[view], pilot.logits(e.inputs), recipe.least_received)
-            for view, e in views.items()
-        ]
-    )
+    weights = []
+    for view, examples in views.items():
+        logits = pilot.logits(examples.inputs)
+        weights.append(VIEW_SHARES[view] * focused(examples, even[view], logits, recipe.least_received))
+    return np.concatenate(weights)
 
 
 def _require_both_classes(examples: Examples) -> None:

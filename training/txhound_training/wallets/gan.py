@@ -29,6 +29,7 @@ _MAX_CLUSTERED_ROWS = 20_000
 
 @dataclass(frozen=True)
 class Gan:
+    """A fitted generator, with the mean and deviation of the columns that it was fitted on."""
     generator: nn.Module
     noise: int
     mean: NDArray[np.float32]
@@ -46,7 +47,7 @@ class Gan:
         batch_rows: int = BATCH_ROWS,
         learning_rate: float = LEARNING_RATE,
     ) -> Self:
-        """The columns may be in any units. Leaves torch's global random state as it was."""
+        """Fit to rows whose columns may be in any units. Torch's global random state is kept."""
         if rows.ndim != 2 or rows.size == 0 or not np.isfinite(rows).all():
             raise ValueError("a GAN needs a matrix of finite numbers, with at least one row")
         width = rows.shape[1]
@@ -85,14 +86,14 @@ class Gan:
         return cls(average.cpu(), noise, mean, deviation)
 
     def sample(self, count: int, seed: int) -> NDArray[np.float32]:
-        """In the units of the rows that it was fitted on, though not always within their range."""
+        """Generate rows in the units of the real ones, though not always within their range."""
         z = torch.randn(count, self.noise, generator=torch.Generator().manual_seed(seed))
         standard: NDArray[np.float32] = self.generator(z).numpy()
         return standard * self.deviation + self.mean
 
 
 def coverage(real: NDArray[np.float32], generated: NDArray[np.float32], seed: int) -> float:
-    """The share of real rows whose k-means cluster gets a fair part of the generated rows.
+    """Return the share of real rows whose k-means cluster gets a fair part of the samples.
 
     A sample counts for its nearest cluster only if it is no farther out than that cluster's real
     rows are, give or take a standard deviation of one column. So scattered noise covers nothing.

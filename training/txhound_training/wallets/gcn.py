@@ -4,6 +4,10 @@ Each wallet is the root of a small tree whose edges point at it: its listed neig
 each neighbour one node that stands for all of that neighbour's own. An edge's weight is its share
 of the turnover of the wallet that it points at. Every node has the features of `PROFILE`; the
 root has the others too, and elsewhere they are zero, which is their mean.
+
+The network is exported in a dense form that shares its weights, because PyG's scatter operations
+are slow in ONNX Runtime. With a fixed fan-out the same sums are a few products of whole tensors,
+in which an empty slot has weight zero.
 """
 
 from collections.abc import Sequence
@@ -23,7 +27,7 @@ from txhound_training.datasets.examples import Examples
 HIDDEN = 128
 DROPOUT = 0.2
 NOISE = 0.15
-"""In standard deviations, added to a wallet's own features in training."""
+"""The noise added to a wallet's own features in training, in standard deviations."""
 LEARNING_RATE = 0.01
 WEIGHT_DECAY = 0.05
 BATCH_WALLETS = 256
@@ -33,7 +37,7 @@ _WALLETS_PER_PASS = 4096
 
 
 class Scaling(nn.Module):
-    """Logarithms, then standard scores. It is exported as part of the model."""
+    """Scales features by logarithm and then to standard scores. It is exported with the model."""
 
     resolution: Tensor
     mean: Tensor
@@ -55,7 +59,7 @@ class Scaling(nn.Module):
         return standard.clamp(-_MAX_DEVIATION, _MAX_DEVIATION)
 
     def profile(self, profiles: Tensor) -> Tensor:
-        """Still in the columns of PROFILE. Times `placement`, it is in those of the root."""
+        """Scale neighbours' profiles. Multiply by `placement` to get the root's columns."""
         standard = (profiles - self.placement @ self.mean) * (self.placement @ (1 / self.deviation))
         return standard.clamp(-_MAX_DEVIATION, _MAX_DEVIATION)
 
@@ -64,6 +68,7 @@ class Scaling(nn.Module):
 
 
 class GcnNetwork(nn.Module):
+    """The network as it is trained, on PyG's sparse layers."""
     def __init__(self, scaling: Scaling) -> None:
         super().__init__()
         self.scaling = scaling
@@ -86,9 +91,8 @@ class GcnNetwork(nn.Module):
         if self.training:
             own = own + NOISE * torch.randn_like(own)
         nodes = torch.cat([own, self.scaling.profile(profiles) @ self.scaling.placement])
-        roots = torch.arange(wallets, device=features.device)[:, None].expand(wallets, FANOUT)[
-            listed
-        ]
+        numbers = torch.arange(wallets, device=features.device)
+        roots = numbers[:, None].expand(wallets, FANOUT)[listed]
         neighbours = wallets + torch.arange(len(roots), device=features.device)
         sources = torch.cat([neighbours, neighbours + len(neighbours)])
         edges = torch.stack([sources, torch.cat([roots, neighbours])])
@@ -100,6 +104,7 @@ class GcnNetwork(nn.Module):
 
 @dataclass(frozen=True)
 class Gcn:
+    """A fitted GCN."""
     network: GcnNetwork
 
     @classmethod
@@ -108,9 +113,11 @@ class Gcn:
         examples: Examples,
         weights: NDArray[np.float64],
         feature_names: Sequence[str],
+        *,
         steps: int,
         seed: int,
     ) -> Self:
+        """Train on batches of labelled examples, drawn in proportion to `weights`."""
         torch.manual_seed(seed)
         # Unlabelled wallets are left out. In a crawl they are just the labelled wallets'
         # neighbours, and the network would learn to see that instead of behaviour.
@@ -138,6 +145,7 @@ class Gcn:
 
 
 def in_passes(network: nn.Module, inputs: ModelInputs) -> NDArray[np.float64]:
+    """Run a network on the inputs, a bounded number of wallets at a time."""
     logits = np.empty(len(inputs))
     with torch.no_grad():
         for start in range(0, len(inputs), _WALLETS_PER_PASS):

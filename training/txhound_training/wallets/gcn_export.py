@@ -1,12 +1,3 @@
-"""Exports the GCN in a dense form that shares its weights.
-
-PyG's scatter operations are slow in ONNX Runtime. With a fixed fan-out the same sums are a few
-products of whole tensors, in which an empty place has weight zero.
-
-It computes in double precision and rounds once, at the end. Matrix kernels order their sums by
-the size of the batch, and in single precision that would show in a wallet's score.
-"""
-
 import copy
 
 import numpy as np
@@ -19,6 +10,11 @@ from txhound_training.wallets.gcn import Gcn, GcnNetwork, tensors
 
 
 class DenseNetwork(nn.Module):
+    """The GCN in the dense form that is exported.
+
+    It computes in double precision and rounds once, at the end. Matrix kernels order their sums by
+    the size of the batch, and in single precision that would show in a wallet's score.
+    """
     def __init__(self, network: GcnNetwork) -> None:
         super().__init__()
         self.network = copy.deepcopy(network).double()
@@ -54,7 +50,7 @@ class DenseNetwork(nn.Module):
         neighbour_profile: Tensor,
         second_hop_weight: Tensor,
     ) -> Tensor:
-        """The wallet's embedding, which is its hidden layer, and then its scaled features."""
+        """Return what the PPO detector observes: the hidden layer, then the scaled features."""
         embedding = self._root(features, neighbour_weight, neighbour_profile, second_hop_weight)[0]
         return torch.cat([embedding, self.network.scaling.root(features)], dim=1)
 
@@ -80,6 +76,7 @@ def gcn_to_onnx(gcn: Gcn, sample: ModelInputs) -> bytes:
 
 
 def network_to_onnx(network: nn.Module, sample: ModelInputs) -> bytes:
+    """Export a network whose arguments are the arrays of `ModelInputs`."""
     # The exporter takes a dimension of 0 or 1 in the sample to be fixed.
     arguments = tensors(sample.take(np.zeros(3, np.intp)))
     return module_to_onnx(network, arguments, [{0: "wallets"}] * len(arguments), ["logit"])

@@ -1,5 +1,3 @@
-"""The PPO detector as a model: its policy, on the GCN's embedding and the wallet's features."""
-
 import copy
 from dataclasses import dataclass
 
@@ -16,12 +14,9 @@ from txhound_training.wallets.gcn_export import DenseNetwork
 FLAG, PASS = 1, 0
 
 
-def action_logits(policy: ActorCriticPolicy, observations: Tensor) -> Tensor:
-    logits: Tensor = policy.action_net(policy.mlp_extractor.forward_actor(observations))
-    return logits
-
 
 def observe(encoder: DenseNetwork, inputs: ModelInputs) -> NDArray[np.float32]:
+    """Return the detector's observation of each wallet."""
     arguments = tensors(inputs)
     del arguments["second_hop_profile"]
     with torch.no_grad():
@@ -29,7 +24,7 @@ def observe(encoder: DenseNetwork, inputs: ModelInputs) -> NDArray[np.float32]:
 
 
 class Actor(nn.Module):
-    """The log-odds of flagging, not the action, so that it can be calibrated like any model.
+    """The policy as a model. It gives the log-odds of flagging, which can be calibrated.
 
     In double precision, for the same reason as the exported GCN.
     """
@@ -48,13 +43,15 @@ class Actor(nn.Module):
         second_hop_weight: Tensor,
         second_hop_profile: Tensor,
     ) -> Tensor:
-        graph = neighbour_weight, neighbour_profile, second_hop_weight
-        logits: Tensor = self.layers(self.encoder.observation(features, *graph))
+        logits: Tensor = self.layers(
+            self.encoder.observation(features, neighbour_weight, neighbour_profile, second_hop_weight)
+        )
         return (logits[:, FLAG] - logits[:, PASS]).float()
 
 
 @dataclass(frozen=True)
 class PpoDetector:
+    """A trained detector policy, which scores wallets as the other models do."""
     actor: Actor
 
     def logits(self, inputs: ModelInputs) -> NDArray[np.float64]:

@@ -1,4 +1,4 @@
-"""Labelled folders in, a bundle out."""
+"""Trains the wallet models on labelled folders, and makes a bundle of them."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -29,7 +29,7 @@ from txhound_training.datasets.folders import LabelledFolder
 from txhound_training.datasets.split import FOLDS
 from txhound_training.datasets.views import View
 from txhound_training.export import checked_export
-from txhound_training.metrics import measure
+from txhound_training.metrics import point_estimates
 from txhound_training.recipe import Recipe
 from txhound_training.wallets.curriculum import Curriculum
 from txhound_training.wallets.gcn_export import gcn_to_onnx, network_to_onnx
@@ -43,20 +43,20 @@ def train(
     progress: Progress,
     note: Callable[[str], None],
 ) -> Bundle:
-    """Never sees the holdout. Calibration, stacking and the threshold use out-of-fold scores."""
-    curriculum = Curriculum.of(folders, chain, recipe, progress, note)
-    play, whole = curriculum.play, curriculum.rows[View.WHOLE]
-    names, examples = play.casting.feature_names, play.clean.take(whole)
-    logits = play.out_of_fold(progress)
-    lessons, lesson_weights = play.lessons()
-    stack = Logistic.fit(logits, lessons.is_fraud, lesson_weights)
+    """Train a bundle without the holdout. Stacking and the threshold use out-of-fold scores."""
+    training_set = Curriculum.of(folders, chain, recipe, progress, note)
+    self_play, whole = training_set.self_play, training_set.rows[View.WHOLE]
+    names, examples = self_play.population.feature_names, self_play.clean.take(whole)
+    logits = self_play.out_of_fold(progress)
+    training, weights = self_play.training_examples()
+    stack = Logistic.fit(logits, training.is_fraud, weights)
     scores = np.where(examples.about["activity"], stack.probabilities(logits[whole]), NO_EVIDENCE)
-    unlabelled = curriculum.unlabelled_wallets.sum(axis=1).tolist()
+    unlabelled = training_set.unlabelled_wallets.sum(axis=1).tolist()
     peaks = examples.peaks(scores, recipe.least_received)
     threshold = alert_threshold(examples, peaks, unlabelled, recipe.false_positive_budget)
 
     bar = progress.add_task("Fitting the final models", total=2)
-    final = play.fit(FOLDS)
+    final = self_play.fit(FOLDS)
     progress.advance(bar)
     if final.gan_coverage < MIN_COVERAGE:
         note(f"the GAN's samples cover {final.gan_coverage:.0%} of the frauds, so none was used")
@@ -67,12 +67,17 @@ def train(
         ("ppo", final.ppo.logits, network_to_onnx(final.ppo.actor, examples.inputs)),
     ]
     for column, (name, original, exported) in enumerate(exports):
-        own = Logistic.fit(logits[:, [column]], lessons.is_fraud, lesson_weights)
+        own = Logistic.fit(logits[:, [column]], training.is_fraud, weights)
         error = checked_export(name, exported, original, examples.inputs)
         files[f"{name}.onnx"] = exported
         models.append(
             ModelEntry(
-                name, f"{name}.onnx", own.slopes[0], own.intercept, stack.slopes[column], error
+                name=name,
+                file=f"{name}.onnx",
+                slope=own.slopes[0],
+                intercept=own.intercept,
+                weight=stack.slopes[column],
+                export_error=error,
             )
         )
     progress.advance(bar)
@@ -90,8 +95,8 @@ def train(
         least_received=recipe.least_received,
         validated_chains=(chain,),
         metrics={
-            "out_of_fold": _metrics(examples, scores, peaks >= threshold, folders, recipe.seed),
-            "self_play": play.rounds,
+            "out_of_fold": _metrics(examples, scores, peaks >= threshold, folders),
+            "self_play": self_play.rounds,
             "gan_coverage": round(final.gan_coverage, 4),
         },
         provenance=_provenance(folders, recipe),
@@ -106,9 +111,8 @@ def _describe_features(examples: Examples, names: Sequence[str]) -> tuple[Featur
     entries = []
     for name, column in zip(names, examples.inputs.features[benign].T, strict=True):
         defined = column[~np.isnan(column)]
-        entries.append(
-            FeatureEntry(name, float(f"{np.median(defined):.4g}") if len(defined) else None)
-        )
+        typical = float(f"{np.median(defined):.4g}") if len(defined) else None
+        entries.append(FeatureEntry(name, typical))
     return tuple(entries)
 
 
@@ -117,15 +121,12 @@ def _metrics(
     scores: NDArray[np.float64],
     flagged: NDArray[np.bool_],
     folders: Sequence[LabelledFolder],
-    seed: int,
 ) -> dict[str, dict[str, float]]:
     results = {}
     for number, folder in enumerate(folders):
         rows = (examples.about["folder"] == number) & examples.about["is_last"]
         is_fraud = examples.is_fraud[rows]
-        figures = {
-            k: e.value for k, e in measure(is_fraud, scores[rows], seed, resamples=1).items()
-        }
+        figures = point_estimates(is_fraud, scores[rows])
         for label, among in (("fraud", is_fraud), ("benign", ~is_fraud)):
             if among.any():
                 figures[f"{label}_ever_flagged"] = float(flagged[rows][among].mean())

@@ -52,6 +52,7 @@ _MIN_WEIGHT = 0.1
 
 @dataclass(frozen=True)
 class Trees:
+    """A fitted XGBoost model."""
     booster: xgboost.Booster
 
     @classmethod
@@ -59,11 +60,13 @@ class Trees:
         cls,
         examples: Examples,
         weights: NDArray[np.float64],
+        *,
         rounds: int,
         seed: int,
         feature_names: Sequence[str] = (),
         depth: int = 8,
     ) -> Self:
+        """Fit the trees. With `feature_names`, some features get monotone constraints."""
         kept = np.random.default_rng(seed).random(len(weights)) < weights / _MIN_WEIGHT
         matrix = xgboost.QuantileDMatrix(
             examples.inputs.features[kept],
@@ -81,6 +84,7 @@ class Trees:
         return np.asarray(margins, np.float64)
 
     def forest(self) -> Forest:
+        """Convert the trees to the table of nodes that is exported and explains scores."""
         model = json.loads(self.booster.save_raw("json"))["learner"]["gradient_booster"]["model"]
         trees = model["trees"]
         sizes = [len(tree["left_children"]) for tree in trees]

@@ -24,7 +24,7 @@ def _option(name: str, meaning: str, **details: Any) -> Any:
     return typer.Option(name, help=meaning, rich_help_panel="Backtests", **details)
 
 
-Flag = Annotated[
+Switch = Annotated[
     bool, _option("--backtest", "Instead, replay files or folders and judge every detector.")
 ]
 Lists = Annotated[
@@ -55,6 +55,7 @@ Holdout = Annotated[
 
 @dataclass(frozen=True)
 class BacktestOptions:
+    """The options of `evaluate` that only a backtest takes."""
     lists: Sequence[Path] | None = None
     kind: LabelKind | None = None
     from_block: int | None = None
@@ -75,6 +76,7 @@ class BacktestOptions:
         as_json: bool,
         skip_bad_rows: bool,
     ) -> None:
+        """Replay the files through the pipeline, and print how every detector did."""
         from txhound.analysis.backtests.backtest import backtest
         from txhound.analysis.backtests.period import BacktestPeriod
         from txhound.analysis.backtests.truth import known_labels, labels_on, own_lists, read_lists

@@ -1,4 +1,4 @@
-"""A backtest in words and tables."""
+"""Puts a backtest's figures into words and tables. It needs no `train` extra."""
 
 from collections.abc import Callable, Iterator
 
@@ -73,6 +73,7 @@ def backtest_report(result: Backtest) -> EvaluationReport:
 
 
 def caveats(result: Backtest) -> Iterator[str]:
+    """Yield the warnings that apply to a backtest's figures."""
     if not result.is_holdout:
         yield (
             "If the bundle was trained on these addresses, the models' figures flatter it. "

@@ -1,8 +1,13 @@
-"""`txhound evaluate`, which needs the `train` extra for all but a backtest."""
+"""`txhound evaluate`, which needs the `train` extra for all but a backtest.
+
+What needs the extra is imported only when it is used.
+"""
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 import typer
@@ -10,19 +15,28 @@ import typer
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound_services.cli import options
-from txhound_services.cli.console import note
+from txhound_services.cli.console import note, progress_bars
 from txhound_services.cli.evaluate import backtest as backtests
-from txhound_services.cli.evaluate import wallets
 from txhound_services.cli.outputs import output_files, refuse_overlap
 from txhound_services.cli.training import Folders, Seed
 from txhound_training.extra import require_train_extra
 from txhound_training.recipe import ATTACK_STEPS
 from txhound_training.research.dlg_gnn.options import PASSES, LossName, StudyOptions
 
+if TYPE_CHECKING:
+    from txhound.models.bundle import Bundle
+    from txhound.settings import Settings
+    from txhound_training.datasets.folders import LabelledFolder
+    from txhound_training.evaluation.report.blocks import EvaluationReport
+
 _SEEDS = 3
+
+_Results = tuple[object, "EvaluationReport"]
+"""An evaluation's figures, which `--json` prints, and its report."""
 
 
 class PresetName(StrEnum):
+    """The published designs that `--preset` can train and compare."""
     PAPER = "paper"
 
 
@@ -83,7 +97,7 @@ def evaluate(
     as_json: options.JsonOption = False,
     skip_bad_rows: options.SkipBadRows = False,
     config: options.ConfigOption = None,
-    backtest: backtests.Flag = False,
+    backtest: backtests.Switch = False,
     labels: backtests.Lists = None,
     kind: backtests.ListKind = None,
     from_block: backtests.FromBlock = None,
@@ -105,15 +119,23 @@ def evaluate(
     from txhound.settings import load_settings
 
     settings = load_settings(config, model=model, device=device)
-    period = from_block, to_block, since, until
-    asked = backtests.BacktestOptions(labels, kind, *period, holdout, known)
+    backtest_options = backtests.BacktestOptions(
+        lists=labels,
+        kind=kind,
+        from_block=from_block,
+        to_block=to_block,
+        since=since,
+        until=until,
+        holdout=holdout,
+        known=known,
+    )
     if backtest:
         if preset or attack or all_wallets or contracts or steps or loss:
             raise InputError(
                 "--backtest goes with none of --preset, --attack, --all-wallets, --contracts, "
                 "--steps and --loss"
             )
-        asked.run(
+        backtest_options.run(
             folders,
             settings,
             chain,
@@ -123,7 +145,7 @@ def evaluate(
             skip_bad_rows=skip_bad_rows,
         )
         return
-    if asked != backtests.BacktestOptions():
+    if backtest_options != backtests.BacktestOptions():
         raise InputError("--labels, --known, --as, --holdout and a period go with --backtest")
     require_train_extra()
     from txhound.models.bundle import load_bundle
@@ -131,7 +153,6 @@ def evaluate(
     from txhound_training.evaluation.report.blocks import to_markdown
     from txhound_training.evaluation.report.page import to_html
     from txhound_training.research.dlg_gnn.gog.layout import is_download
-    from txhound_training.tokens.folders import token_folders
 
     # An HTML file among the inputs is an earlier report, which may be replaced.
     refuse_overlap(report, inputs=(p for f in folders for p in f.rglob("*") if p.suffix != ".html"))
@@ -144,43 +165,117 @@ def evaluate(
         illustrated = page is not None
         paths = [] if is_gog else folders
         every = list(each_folder(paths, chain, skip_bad_rows=skip_bad_rows, note=note))
-        figures: object
+
         if contracts or all(folder.is_of_tokens for folder in every):
             if preset or all_wallets or attack:
                 raise InputError("--preset, --all-wallets and --attack need folders of wallets")
-            from txhound_services.cli.evaluate.contracts import ContractEvaluation
-
-            chosen = StudyOptions(seed, steps, loss or LossName.BCE, model=settings.model)
-            evaluation = ContractEvaluation(settings, chosen, illustrated)
-            figures, written = (
-                evaluation.of_download(folders[0], named_chain, skip_bad_rows=skip_bad_rows)
-                if is_gog
-                else evaluation.of_folders(token_folders(every, note), chain)
+            figures, written = _compare_token_models(
+                folders[0] if is_gog else every,
+                named_chain,
+                settings,
+                StudyOptions(seed=seed, steps=steps, loss=loss or LossName.BCE),
+                skip_bad_rows=skip_bad_rows,
+                illustrated=illustrated,
             )
         elif steps or loss or device:
             raise InputError("--steps, --loss and --device are for contracts: add --contracts")
         elif bundle and attack:
             labelled = wallet_folders(every, note)
-            figures, written = wallets.under_attack(
-                bundle, labelled, chain, seed, fraudster_steps, all_wallets=all_wallets
+            figures, written = _attack(
+                bundle, labelled, chain, seed=seed, steps=fraudster_steps, all_wallets=all_wallets
             )
         elif bundle:
-            figures, written = wallets.of_bundle(
-                bundle,
-                wallet_folders(every, note),
-                chain,
-                seed,
-                all_wallets=all_wallets,
-                across=across,
-                illustrated=illustrated,
-            )
+            from txhound_training.evaluation.evaluate import evaluate as evaluate_bundle
+            from txhound_training.evaluation.tables import bundle_report
+
+            labelled = wallet_folders(every, note)
+            with progress_bars() as progress:
+                evaluation = evaluate_bundle(
+                    bundle,
+                    labelled,
+                    chain,
+                    progress,
+                    all_wallets=all_wallets,
+                    across_folders=across,
+                    with_curves=illustrated,
+                    seed=seed,
+                )
+            figures, written = evaluation, bundle_report(evaluation)
         else:
             runs = range(seed, seed + (seeds or _SEEDS))
-            figures, written = wallets.of_paper(
-                wallet_folders(every, note), runs, illustrated=illustrated
-            )
+            labelled = wallet_folders(every, note)
+            figures, written = _compare_paper_pipelines(labelled, runs, illustrated=illustrated)
         typer.echo(
             msgspec.json.format(msgspec.json.encode(figures)) if as_json else to_markdown(written)
         )
         if page:
             page.write(to_html(written))
+
+
+def _attack(
+    bundle: "Bundle",
+    folders: Sequence["LabelledFolder"],
+    chain: Chain,
+    *,
+    seed: int,
+    steps: int,
+    all_wallets: bool,
+) -> _Results:
+    from txhound_training.datasets.split import HOLDOUT, PARTS
+    from txhound_training.evaluation.evasion import evasion_report, measure_evasion
+
+    parts = PARTS if all_wallets else (HOLDOUT,)
+    with progress_bars() as progress:
+        evasion = measure_evasion(
+            bundle, folders, chain, progress, fraudster_steps=steps, seed=seed, parts=parts
+        )
+    return evasion, evasion_report(evasion)
+
+
+def _compare_paper_pipelines(
+    folders: Sequence["LabelledFolder"], seeds: Sequence[int], *, illustrated: bool
+) -> _Results:
+    from txhound_training.research.gcn_ppo.compare import compare
+    from txhound_training.research.gcn_ppo.figures import illustrated_report
+    from txhound_training.research.gcn_ppo.preset import PAPER
+    from txhound_training.research.gcn_ppo.tables import comparison_report
+
+    with progress_bars() as progress:
+        comparison, exhibits = compare(folders, PAPER, seeds, progress)
+    if illustrated:
+        return comparison, illustrated_report(comparison, exhibits)
+    return comparison, comparison_report(comparison)
+
+
+def _compare_token_models(
+    source: Path | Sequence["LabelledFolder"],
+    chain: Chain | None,
+    settings: "Settings",
+    chosen: StudyOptions,
+    *,
+    skip_bad_rows: bool,
+    illustrated: bool,
+) -> _Results:
+    """Compare token models on labelled folders, or on the Graphs of Graphs download at a path."""
+    from txhound_training.research.dlg_gnn.corpus import folder_corpus
+    from txhound_training.research.dlg_gnn.gog.reader import open_download
+    from txhound_training.research.dlg_gnn.run import require_both_classes, run_study, torch_device
+    from txhound_training.research.dlg_gnn.tables import study_report
+    from txhound_training.tokens.folders import token_folders
+
+    progress, temp_dir = progress_bars(), settings.temp_dir
+    if isinstance(source, Path):
+        chains = open_download(source, chain, skip_bad_rows=skip_bad_rows, note=note)
+        for one in chains:
+            require_both_classes(f"{source}, on {one.chain},", one.labels.values())
+        corpora = (one.read(temp_dir, progress, note) for one in chains)
+    else:
+        if not (folders := token_folders(source, note)):
+            raise InputError("--contracts: none of the folders has labels of token contracts")
+        for folder in folders:
+            require_both_classes(folder.name, folder.labels.values())
+        corpora = (folder_corpus(folder, chain or Chain.ETHEREUM, temp_dir) for folder in folders)
+    chosen = replace(chosen, model=settings.model, device=torch_device(settings.device))
+    with progress:
+        study = run_study(corpora, chosen, progress, with_curves=illustrated)
+    return study, study_report(study)

@@ -10,8 +10,8 @@ QUICK = Preset(epochs=20, ppo_steps=200, rollout_steps=100, gan_steps=5)
 
 
 def compared(folder, seeds):
-    comparison, (exhibits,) = compare([folder], QUICK, seeds, Progress(disable=True))
-    return comparison.folders[0], exhibits
+    comparison, (plot_data,) = compare([folder], QUICK, seeds, Progress(disable=True))
+    return comparison.folders[0], plot_data
 
 
 @pytest.fixture(scope="session")

@@ -39,14 +39,14 @@ def test_one_seed_gives_one_result_whatever_the_test_labels_are(two_seeds, folde
     flipped = {a: y != (part_of(a) == HOLDOUT) for a, y in folders[0].labels.items()}
     other, same = two_seeds[1].runs
 
-    _, exhibits = compared(replace(folders[0], labels=flipped), [1])
+    _, plot_data = compared(replace(folders[0], labels=flipped), [1])
 
-    (again,) = exhibits.runs
-    assert np.array_equal(exhibits.is_fraud, ~two_seeds[1].is_fraud)
+    (again,) = plot_data.runs
+    assert np.array_equal(plot_data.is_fraud, ~two_seeds[1].is_fraud)
     assert all(np.array_equal(again.scores[p], same.scores[p]) for p in PaperPipeline)
     assert (again.rewards, again.gan_coverage) == (same.rewards, same.gan_coverage)
     assert not any(np.array_equal(other.scores[p], same.scores[p]) for p in LEARNT)
-    assert again.embeddings.shape == (len(exhibits.is_fraud), 32)
+    assert again.embeddings.shape == (len(plot_data.is_fraud), 32)
 
 
 def test_too_few_frauds_are_refused(folders):
@@ -60,8 +60,8 @@ def test_too_few_frauds_are_refused(folders):
 def test_a_folder_with_next_to_no_history_is_compared_at_chance_and_drawn(folders):
     folder = replace(folders[0], records=ChainBatch(folders[0].records.transactions[:1]))
 
-    result, exhibits = compared(folder, [0])
+    result, plot_data = compared(folder, [0])
 
     assert result.pipelines[PaperPipeline.XGBOOST]["roc_auc"].mean == 0.5
-    (section,) = illustrated_report(Comparison(QUICK, [0], [result]), [exhibits]).sections
+    (section,) = illustrated_report(Comparison(QUICK, [0], [result]), [plot_data]).sections
     assert len(section.pictures) == 5

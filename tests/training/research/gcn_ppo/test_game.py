@@ -27,10 +27,10 @@ def test_the_game_passes_pettingzoos_tests():
     ],
 )
 def test_rewards(is_fraud, flag, strike, rewards):
-    game = PaperGame(np.zeros((1, 4), np.float32), np.array([is_fraud]))
-    game.reset()
+    env = PaperGame(np.zeros((1, 4), np.float32), np.array([is_fraud]))
+    env.reset()
 
-    earned = game.step({DETECTOR: flag, FRAUDSTER: strike})[1]
+    earned = env.step({DETECTOR: flag, FRAUDSTER: strike})[1]
 
     assert (earned[DETECTOR], earned[FRAUDSTER]) == rewards
 
@@ -44,9 +44,9 @@ def test_the_detector_learns_to_flag_fraud_and_the_fraudster_then_lies_low():
 
     detector, fraudster = train_together(*BENIGN_AND_FRAUD, preset, seed=0)
 
-    benign, fraud = detector.chances(BENIGN_AND_FRAUD[0])
+    benign, fraud = detector.probabilities(BENIGN_AND_FRAUD[0])
     assert benign < 0.3 < 0.7 < fraud
-    assert fraudster.chances(BENIGN_AND_FRAUD[0])[1] < 0.4
+    assert fraudster.probabilities(BENIGN_AND_FRAUD[0])[1] < 0.4
     assert detector.rewards[-1] > detector.rewards[0]
     assert detector.ppo.num_timesteps == fraudster.ppo.num_timesteps == 2500
 
@@ -57,4 +57,4 @@ def test_the_fraudster_learns_to_strike_when_nothing_is_flagged():
     fraudster.learn()
     fraudster.learn()
 
-    assert fraudster.chances(BENIGN_AND_FRAUD[0])[1] > 0.6
+    assert fraudster.probabilities(BENIGN_AND_FRAUD[0])[1] > 0.6

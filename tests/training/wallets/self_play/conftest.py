@@ -16,5 +16,5 @@ def histories(folders):
 
 
 @pytest.fixture(scope="session")
-def casting(histories):
+def population(histories):
     return Casting(histories, np.ones(len(histories)), NAMES)

@@ -31,71 +31,71 @@ def never_calls(inputs, _wallets):
     return 3 - 20 * np.nan_to_num(inputs.features[:, NAMES.index("empty_share")]).astype(float)
 
 
-def played(casting, player):
+def played(population, policy):
     rng = np.random.default_rng(0)
-    tables = Tables(casting.histories, np.arange(len(casting.histories)), NAMES, rng)
+    episodes = Tables(population.histories, np.arange(len(population.histories)), NAMES, rng)
     for _ in range(TURNS):
-        tables.play(player(tables, rng))
-    return tables
+        episodes.step(policy(episodes, rng))
+    return episodes
 
 
 @pytest.fixture(scope="module")
-def play(folders):
+def self_play(folders):
     examples = replay_folders(folders, Chain.ETHEREUM, FOLDS, NAMES, QUIET).examples
     histories = FraudHistories.of(folders, Chain.ETHEREUM, FOLDS)
     return SelfPlay.begin(examples, example_weights(examples), histories, NAMES, QUICK)
 
 
-def test_the_game_passes_pettingzoos_tests(casting):
-    parallel_api_test(FraudGame(casting, tables=4))
-    parallel_seed_test(lambda: FraudGame(casting, tables=4))
+def test_the_environment_passes_pettingzoos_tests(population):
+    parallel_api_test(FraudGame(population, episodes=4))
+    parallel_seed_test(lambda: FraudGame(population, episodes=4))
 
 
-def test_the_detector_gets_the_papers_rewards_and_the_fraudster_what_it_gains(casting):
-    def crowd(_rng):
-        return Tables(casting.histories, np.arange(2), NAMES, None).inputs, np.zeros(2, bool)
+def test_the_detector_gets_the_papers_rewards_and_the_fraudster_what_it_gains(population):
+    def background(_rng):
+        return Tables(population.histories, np.arange(2), NAMES, None).inputs, np.zeros(2, bool)
 
-    game, hold = FraudGame(casting, tables=2, crowd=crowd), np.full(2, HOLD)
+    env, hold = FraudGame(population, episodes=2, background=background), np.full(2, HOLD)
 
-    first = game.step({FRAUDSTER: hold, DETECTOR: [1, 0, 1, 0]})[4]
-    second = game.step({FRAUDSTER: hold, DETECTOR: [0, 1, 0, 0]})[4]
+    first = env.step({FRAUDSTER: hold, DETECTOR: [1, 0, 1, 0]})[4]
+    second = env.step({FRAUDSTER: hold, DETECTOR: [0, 1, 0, 0]})[4]
 
     assert first[DETECTOR]["rewards"].tolist() == [1, -2, -0.5, 0.1]
     assert second[FRAUDSTER]["rewards"].tolist() == [1, -1]
 
 
-def test_a_fraudster_learns_the_move_that_gets_past_a_toy_detector(casting):
-    fraudster = Fraudster.fit(casting, never_calls, steps=12_000, seed=0)
+def test_a_fraudster_learns_the_move_that_gets_past_a_toy_detector(population):
+    fraudster = Fraudster.fit(population, never_calls, steps=12_000, seed=0)
 
-    learnt, random = (played(casting, player) for player in (fraudster.moves, random_moves))
+    learnt, random = (played(population, policy) for policy in (fraudster.actions, random_moves))
 
     assert (never_calls(learnt.inputs, None) < 0).mean() > 0.8
     assert (never_calls(random.inputs, None) < 0).mean() < 0.4
 
 
-def test_one_seed_gives_one_fraudster(casting):
+def test_one_seed_gives_one_fraudster(population):
     plans = [
-        played(casting, Fraudster.fit(casting, never_calls, 1, s).moves).plans for s in (0, 0, 1)
+        played(population, Fraudster.fit(population, never_calls, steps=1, seed=s).actions).plans for s in (0, 0, 1)
     ]
 
     assert (plans[0] == plans[1]).all()
     assert (plans[0] != plans[2]).any()
 
 
-def test_a_round_of_self_play_raises_each_models_score_of_attacks_on_unseen_wallets(play):
-    before = play.fit([1, 2, 3])
+def test_a_round_of_self_play_raises_each_models_score_of_attacks_on_unseen_wallets(self_play):
+    before = self_play.fit([1, 2, 3])
 
-    later = play.after_round([1, 2, 3])
+    later = self_play.after_round([1, 2, 3])
 
     unseen = later.attacks[0].take(later.attacks[0].about["part"] == 4).inputs
     weakest = [np.quantile(d.logits(unseen), 0.25, axis=0) for d in (before, later.fit([1, 2, 3]))]
     assert (weakest[1] > weakest[0]).all()
-    assert later.lessons()[1].sum() == pytest.approx(play.clean_weights.sum())
+    assert later.training_examples()[1].sum() == pytest.approx(self_play.clean_weights.sum())
 
 
-def test_a_gan_is_used_only_once_it_covers_the_frauds(play):
+def test_a_gan_is_used_only_once_it_covers_the_frauds(self_play):
     untrained, trained = (
-        synthetic_frauds(play.clean, play.clean_weights, NAMES, steps, seed=0) for steps in (1, 300)
+        synthetic_frauds(self_play.clean, self_play.clean_weights, NAMES, steps=steps, seed=0) for steps in (1, 300)
     )
 
     assert (untrained.has_collapsed, trained.has_collapsed) == (True, False)

@@ -53,12 +53,12 @@ def test_with_no_moves_the_game_sees_just_what_the_feature_stage_does(chain):
         [folder], Chain.ETHEREUM, PARTS, NAMES, Progress(disable=True)
     ).examples
 
-    deeds, costs = rewritten(histories, [0] * len(EvasionMove))
+    events, costs = rewritten(histories, [0] * len(EvasionMove))
 
     is_last = examples.about["is_last"]
-    states = last_states(histories, wallets, deeds)
+    states = last_states(histories, wallets, events)
     assert_same(ModelInputs.of(states, NAMES), examples.take(examples.is_fraud & is_last).inputs)
-    assert len(milestones(histories, wallets, deeds)[0]) == (examples.is_fraud & ~is_last).sum()
+    assert len(milestones(histories, wallets, events)[0]) == (examples.is_fraud & ~is_last).sum()
     assert not costs.any()
 
 
@@ -66,24 +66,24 @@ def test_with_no_moves_the_game_sees_just_what_the_feature_stage_does(chain):
 def test_sent_as_real_transactions_a_rewritten_history_gives_the_same_features(plan, seed):
     _, histories = histories_of(a_phishing_chain(victims=12), ["thief"])
     plan[EvasionMove.ROUND] = 0  # The builder would write these amounts with other last digits.
-    deeds, _ = rewritten(histories, plan, seed)
+    events, _ = rewritten(histories, plan, seed)
 
     chain = a_chain(time=0)
-    for deed in deeds[deeds["role"] != EventRole.BYSTANDER]:
-        parties = ["thief", deed["peer"].tobytes()][:: 1 if deed["role"] == EventRole.ACTOR else -1]
-        selector = b"call" if deed["is_call"] else b""
-        chain.later(int(deed["time"]) - chain.time)
-        chain.pay(*parties, deed["amount"], gas_used=int(deed["gas_used"]), selector=selector)
+    for event in events[events["role"] != EventRole.BYSTANDER]:
+        parties = ["thief", event["peer"].tobytes()][:: 1 if event["role"] == EventRole.ACTOR else -1]
+        selector = b"call" if event["is_call"] else b""
+        chain.later(int(event["time"]) - chain.time)
+        chain.pay(*parties, event["amount"], gas_used=int(event["gas_used"]), selector=selector)
 
     real = ModelInputs.of(after(chain).lookup(address("thief")), NAMES)
-    assert_same(ModelInputs.of(last_states(histories, FIRST, deeds), NAMES), real)
+    assert_same(ModelInputs.of(last_states(histories, FIRST, events), NAMES), real)
 
 
 @given(PLANS, st.integers(0, 99))
 def test_victims_are_untouched_and_all_the_loot_reaches_the_same_hands_no_sooner(
     histories, plan, seed
 ):
-    before = histories.deeds
+    before = histories.events
     after, _ = rewritten(histories, plan, seed)
 
     real = after[~after["is_decoy"]]
@@ -94,23 +94,23 @@ def test_victims_are_untouched_and_all_the_loot_reaches_the_same_hands_no_sooner
     arrived = paid_out(real)
     assert {k: arrived[k] for k in paid_out(before)} == pytest.approx(paid_out(before))
     for wallet in range(0, len(histories), 7):
-        old, new = (balances(deeds[deeds["wallet"] == wallet]) for deeds in (before, after))
+        old, new = (balances(events[events["wallet"] == wallet]) for events in (before, after))
         assert new[-1] == pytest.approx(old[-1], abs=1e-6)
         assert new.min() >= min(old.min(), 0) - 1e-6
 
 
-def paid_out(deeds):
+def paid_out(events):
     totals = Counter()
-    for deed in deeds[
-        (deeds["kind"] == WalletEventKind.PAYMENT) & (deeds["role"] != EventRole.PAYEE)
+    for event in events[
+        (events["kind"] == WalletEventKind.PAYMENT) & (events["role"] != EventRole.PAYEE)
     ]:
-        totals[deed["wallet"], deed["peer"].tobytes()] += deed["amount"]
+        totals[event["wallet"], event["peer"].tobytes()] += event["amount"]
     return dict(totals)
 
 
-def balances(deeds):
-    signs = np.array([-1, 1, 0])[deeds["role"]] * (deeds["kind"] == WalletEventKind.PAYMENT)
-    return np.cumsum(signs * deeds["amount"])
+def balances(events):
+    signs = np.array([-1, 1, 0])[events["role"]] * (events["kind"] == WalletEventKind.PAYMENT)
+    return np.cumsum(signs * events["amount"])
 
 
 @pytest.mark.parametrize("move", list(EvasionMove))
@@ -119,8 +119,8 @@ def test_each_move_changes_what_the_models_see_and_costs_more_at_a_higher_level(
     for level in (0, TOP_LEVEL):
         plan = np.zeros(len(EvasionMove), int)
         plan[EvasionMove.DECOYS], plan[move] = move is EvasionMove.STAKE, level
-        deeds, costs = rewritten(histories, plan)
-        features = ModelInputs.of(last_states(histories, wallets, deeds), NAMES).features
+        events, costs = rewritten(histories, plan)
+        features = ModelInputs.of(last_states(histories, wallets, events), NAMES).features
         outcomes.append((np.nan_to_num(features), costs.sum()))
 
     (plain, free), (changed, cost) = outcomes
@@ -129,14 +129,14 @@ def test_each_move_changes_what_the_models_see_and_costs_more_at_a_higher_level(
 
 
 def test_a_wallet_stops_at_its_budget(histories):
-    tables = Tables(histories, np.arange(len(histories)), NAMES, np.random.default_rng(0))
+    episodes = Tables(histories, np.arange(len(histories)), NAMES, np.random.default_rng(0))
 
     for move in [EvasionMove.AGE] * 3 + [EvasionMove.WAIT] * 3:
-        tables.play(np.full(len(histories), move))
+        episodes.step(np.full(len(histories), move))
 
-    assert tables.turn == TURNS
-    assert 0 < tables.costs.max() <= BUDGET
-    assert (tables.plans[:, EvasionMove.WAIT] < TOP_LEVEL).any()
-    before = tables.inputs
-    tables.play(np.full(len(histories), HOLD))
-    assert_same(tables.inputs, before)
+    assert episodes.steps_taken == TURNS
+    assert 0 < episodes.costs.max() <= BUDGET
+    assert (episodes.plans[:, EvasionMove.WAIT] < TOP_LEVEL).any()
+    before = episodes.inputs
+    episodes.step(np.full(len(histories), HOLD))
+    assert_same(episodes.inputs, before)

@@ -1,4 +1,7 @@
-"""What a report is made of, and its Markdown form, which reads well in a terminal too."""
+"""An evaluation report, and its two forms: Markdown and a self-contained HTML page.
+
+Backtests use this module, so it must not need the `train` extra.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,17 +9,20 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Table:
+    """A table of formatted cells."""
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
 
 
 @dataclass(frozen=True)
 class Caveat:
+    """A warning that limits what the figures mean."""
     text: str
 
 
 @dataclass(frozen=True)
 class Picture:
+    """A PNG image and its caption."""
     caption: str
     png: bytes
 
@@ -26,6 +32,7 @@ Block = str | Caveat | Table
 
 @dataclass(frozen=True)
 class Section:
+    """A titled part of a report."""
     title: str
     blocks: Sequence[Block]
     pictures: Sequence[Picture] = ()
@@ -33,13 +40,14 @@ class Section:
 
 @dataclass(frozen=True)
 class EvaluationReport:
+    """The text, tables and pictures of one evaluation."""
     title: str
     introduction: str
     sections: Sequence[Section]
 
 
 def to_markdown(report: EvaluationReport) -> str:
-    """Without the pictures."""
+    """Render a report without its pictures. The text reads well in a terminal too."""
     parts = [f"# {report.title}", report.introduction]
     for section in report.sections:
         parts += [f"## {section.title}", *map(_markdown, section.blocks)]

@@ -1,4 +1,4 @@
-"""Figures that every report uses. They need no display, and leave pyplot's global state alone."""
+"""Draws the figures that reports share, with no display and none of pyplot's global state."""
 
 import io
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ def new_axes() -> Axes:
 
 
 def picture(axes: Axes, caption: str) -> Picture:
-    """With a legend below the axes, where it hides nothing."""
+    """Render the axes as a picture, with a legend below them where it hides nothing."""
     figure, png = axes.get_figure(root=True), io.BytesIO()
     assert figure is not None
     figure.legend(loc="outside lower center", ncols=4, frameon=False, fontsize="small")
@@ -30,10 +30,11 @@ def picture(axes: Axes, caption: str) -> Picture:
 
 
 def curve_pictures(curves: Mapping[str, Curves], detail: str) -> list[Picture]:
+    """Draw the ROC curves of some models, and their precision-recall curves."""
     roc, pr = new_axes(), new_axes()
-    for model, c in curves.items():
-        roc.plot(c.false_positive_rate, c.true_positive_rate, label=model)
-        pr.step(c.recall, c.precision, where="post", label=model)
+    for model, points in curves.items():
+        roc.plot(points.false_positive_rate, points.true_positive_rate, label=model)
+        pr.step(points.recall, points.precision, where="post", label=model)
     roc.plot([0, 1], [0, 1], ":", color="grey", label="chance")
     roc.set(xlabel="False-positive rate", ylabel="Recall", xlim=_MARGIN, ylim=_MARGIN)
     pr.set(xlabel="Recall", ylabel="Precision", xlim=_MARGIN, ylim=_MARGIN)

@@ -1,1 +1,1 @@
-"""Compares models of token contracts on labelled histories: `txhound evaluate` for contracts."""
+"""Compares models of tokens on labelled histories, for `txhound evaluate` on tokens."""

@@ -1,4 +1,4 @@
-"""The paper's three variants of DLG-GNN, on whole transfer graphs."""
+"""The paper's three variants of DLG-GNN, on whole transfer graphs whose parts are on disk."""
 
 import math
 from dataclasses import replace
@@ -16,15 +16,16 @@ from txhound_training.tokens.losses import Loss
 from txhound_training.tokens.network import Variant
 
 ROWS = {variant: f"DLG-GNN {variant}" for variant in Variant}
-_CONTRACTS_PER_STEP = 32
+_TOKENS_PER_STEP = 32
 _MIN_STEPS = 50
 
 
 class Ablation:
+    """Trains and scores each variant of DLG-GNN."""
     def __init__(self, corpus: Corpus, options: StudyOptions) -> None:
         self._corpus, self._options = corpus, options
         self._plan = FitPlan(
-            contracts_per_step=_CONTRACTS_PER_STEP, loss=Loss(options.loss), seed=options.seed
+            contracts_per_step=_TOKENS_PER_STEP, loss=Loss(options.loss), seed=options.seed
         )
         self._store = PartStore(corpus, self._plan.most_nodes)
         self._neighbours = Neighbours(corpus)
@@ -32,9 +33,9 @@ class Ablation:
     def scores(self, trial: Trial) -> Scores:
         windows, known = windows_of(self._corpus, trial), len(trial.training)
         examples = self._neighbours.in_training(trial)
-        questions = self._neighbours.in_testing(trial).take(slice(known, None))
+        tested = self._neighbours.in_testing(trial).take(slice(known, None))
         is_fraud = np.array([*trial.training.values()])
-        by_passes = max(math.ceil(PASSES * known / _CONTRACTS_PER_STEP), _MIN_STEPS)
+        by_passes = max(math.ceil(PASSES * known / _TOKENS_PER_STEP), _MIN_STEPS)
         scores = {}
         for variant, row in ROWS.items():
             model = fit(
@@ -45,5 +46,5 @@ class Ablation:
                 replace(self._plan, variant=variant, steps=self._options.steps or by_passes),
                 self._options.device,
             )
-            scores[row] = expit(model.logits(StoredGraphs(self._store, windows), questions))
+            scores[row] = expit(model.logits(StoredGraphs(self._store, windows), tested))
         return scores

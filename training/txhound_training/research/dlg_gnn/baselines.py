@@ -35,6 +35,7 @@ _ROWS_AT_A_TIME = 256
 
 
 class Baselines:
+    """Trains and scores XGBoost and DOMINANT."""
     def __init__(self, corpus: Corpus, options: StudyOptions) -> None:
         self._corpus, self._options = corpus, options
         self._neighbours = Neighbours(corpus)
@@ -52,7 +53,7 @@ class Baselines:
         return np.asarray(trees.inplace_predict(statistics[known:]), np.float64)
 
     def _dominant(self, trial: Trial, statistics: NDArray[np.float32]) -> NDArray[np.float64]:
-        """Sees no labels. A token is as suspect as it is hard to reconstruct."""
+        """Score each token by how hard it is to reconstruct, without seeing any label."""
         known = len(trial.training)
         nodes = torch.tensor(StandardScaler().fit(statistics[:known]).transform(statistics))
         torch.manual_seed(self._options.seed)
@@ -72,13 +73,13 @@ class Baselines:
 
 
 def _edge_index(neighbourhoods: Neighbourhoods) -> Tensor:
-    """Towards each token only: the reverse would bring an older token news of a later one."""
+    """Make edges towards each token only. The reverse would leak a later token to an older one."""
     own, place = np.nonzero(neighbourhoods.related >= 0)
     return torch.tensor(np.stack([neighbourhoods.related[own, place], own]))
 
 
 def _errors(model: DOMINANTBase, nodes: Tensor, links: Tensor, rows: Tensor, known: int) -> Tensor:
-    """DOMINANT's scores for some rows, by their links to the first `known` tokens.
+    """Return DOMINANT's scores for some rows, by their links to the first `known` tokens.
 
     PyGOD's own forward pass would reconstruct the whole square matrix of links at once.
     """

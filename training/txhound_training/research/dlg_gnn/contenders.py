@@ -1,5 +1,3 @@
-"""The models that are compared, in the order of a table's rows. `trials.py` has their protocol."""
-
 from collections.abc import Callable
 
 from txhound_training.research.dlg_gnn.ablation import Ablation
@@ -10,3 +8,4 @@ from txhound_training.research.dlg_gnn.served import Served
 from txhound_training.research.dlg_gnn.trials import Contender
 
 CONTENDERS: tuple[Callable[[Corpus, StudyOptions], Contender], ...] = (Baselines, Ablation, Served)
+"""The models that are compared, in the order of a table's rows."""

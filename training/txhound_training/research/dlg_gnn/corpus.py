@@ -1,4 +1,7 @@
-"""The labelled tokens of one comparison, from a labelled folder or a chain of Graphs of Graphs."""
+"""The labelled tokens of one comparison, from a labelled folder or from Graphs of Graphs.
+
+Transfers are kept on disk, so that only one token's are in memory at a time.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,6 +17,7 @@ from txhound_training.tokens.folders import TokenFolder
 
 @dataclass(frozen=True)
 class Corpus:
+    """Labelled tokens of one chain, with their histories."""
     name: str
     chain: Chain
     labels: Mapping[bytes, bool]
@@ -26,6 +30,7 @@ class Corpus:
 
 
 def folder_corpus(folder: TokenFolder, chain: Chain, temp_dir: Path | None) -> Corpus:
+    """Make a corpus of a folder's labelled tokens."""
     tokens = pl.DataFrame({"token": pl.Series(folder.transfers["token_address"])})
     rows = dict(tokens.with_row_index().group_by("token").agg("index").iter_rows())
     labels = dict(sorted(folder.labels.items()))

@@ -1,5 +1,3 @@
-"""Each token's transfers, kept on disk so that only one token's are in memory at a time."""
-
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -33,7 +31,7 @@ class TokenHistory:
 
     @classmethod
     def of(cls, compact: pa.Table) -> Self:
-        return cls(*(compact[name].to_numpy() for name in _SCHEMA.names))
+        return cls(**{name: compact[name].to_numpy() for name in _SCHEMA.names})
 
     def __len__(self) -> int:
         return len(self.seconds)
@@ -50,7 +48,7 @@ class TokenHistory:
 
 
 class TokenHistories:
-    """Tokens are numbered in the order in which they are added."""
+    """The tokens' histories on disk, numbered in the order in which they were added."""
 
     def __init__(self, temp_dir: Path | None) -> None:
         self.temp_dir = temp_dir
@@ -63,7 +61,7 @@ class TokenHistories:
         return self._shelves.rows
 
     def add(self, compact: pa.Table) -> None:
-        """At least one row from `compacted`, in any order."""
+        """Add a token's rows from `compacted`. There must be at least one, in any order."""
         ordered = compact.sort_by([(name, "ascending") for name in _SCHEMA.names])
         self._shelves.put(len(self.first_seconds), ordered)
         self.first_seconds.append(ordered["seconds"][0].as_py())
@@ -74,7 +72,7 @@ class TokenHistories:
 
 
 def compacted(transfers: pa.Table) -> pa.Table:
-    """24 bytes a row, from the time, parties and value of TOKEN_TRANSFERS."""
+    """Reduce token transfers to their time, parties and size, at 24 bytes a row."""
     columns = [
         transfers["block_timestamp"],
         _wallet_ids(transfers["from_address"]),
@@ -85,6 +83,6 @@ def compacted(transfers: pa.Table) -> pa.Table:
 
 
 def _wallet_ids(addresses: pa.ChunkedArray) -> NDArray[np.uint64]:
-    """From all 20 bytes, since look-alike addresses share both ends."""
+    """Hash all 20 bytes of each address, since look-alike addresses share both ends."""
     limbs = np.pad(byte_matrix(addresses), ((0, 0), (4, 0))).view(">u8").astype(np.uint64)
     return np.asarray(limbs @ _MIXERS)

@@ -21,7 +21,7 @@ TOKENS_AT_A_TIME = 256
 def shared_wallet_links(
     wallets_of: Callable[[int], NDArray[np.uint64]], moments: NDArray[np.int64]
 ) -> sparse.csr_array:
-    """[tokens, tokens]: Jaccard overlaps, in which a hub counts as a wallet but never as shared.
+    """Return [tokens, tokens] Jaccard overlaps. A hub counts as a wallet but never as shared.
 
     Row i depends only on the tokens whose moment is no later than token i's.
     """
@@ -50,7 +50,7 @@ def shared_wallet_links(
 
 
 def _linking(held: list[NDArray[np.uint64]], moments: NDArray[np.int64]) -> sparse.csr_array:
-    """[tokens, wallets]: 1 where a token has a wallet that others have too, and is no hub yet."""
+    """Return [tokens, wallets]: 1 where a token has a wallet that is shared, and no hub yet."""
     token = np.repeat(np.arange(len(held), dtype=np.int32), [len(wallets) for wallets in held])
     holdings = (
         pl.DataFrame({"wallet": np.concatenate(held), "token": token, "moment": moments[token]})
@@ -64,7 +64,7 @@ def _linking(held: list[NDArray[np.uint64]], moments: NDArray[np.int64]) -> spar
 
 
 def strongest(links: sparse.csr_array) -> Neighbourhoods:
-    """A link's features are its weight and the logarithm of that."""
+    """Keep each token's strongest links. A link's features are its weight and its logarithm."""
     tokens = links.shape[0]
     related = np.full((tokens, PLACES), -1)
     features = np.zeros((tokens, PLACES, 2), np.float32)

@@ -1,5 +1,3 @@
-"""What a comparison of contract models found."""
-
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Self
@@ -16,6 +14,7 @@ from txhound_training.research.dlg_gnn.trials import Horizon
 
 
 class Split(StrEnum):
+    """How tokens were divided between training and testing."""
     FOLDS = "cross-validation"
     HOLDOUT = "holdout"
     TIME = "split in time"
@@ -23,10 +22,11 @@ class Split(StrEnum):
 
 @dataclass(frozen=True)
 class StudyFigures:
+    """One model's metrics on some test tokens."""
     roc_auc: Estimate
     pr_auc: Estimate
     best_f1: float
-    """At the best threshold for the test tokens, as in the paper: more than use would give."""
+    """F1 at the best threshold for the test tokens, as in the paper: more than use would give."""
 
     @classmethod
     def of(cls, is_fraud: NDArray[np.bool_], scores: NDArray[np.float64], seed: int) -> Self:
@@ -38,10 +38,11 @@ class StudyFigures:
 
 @dataclass(frozen=True)
 class TrialResult:
+    """Every model's metrics for one horizon and one split."""
     horizon: Horizon
     split: Split
     fraud_tokens: int
-    """Of those tested."""
+    """The frauds among the tokens tested."""
     benign_tokens: int
     models: dict[str, StudyFigures]
     """Empty where the split leaves a side without both classes."""
@@ -51,6 +52,7 @@ class TrialResult:
 
 @dataclass(frozen=True)
 class CorpusResult:
+    """The results of every trial on one corpus."""
     name: str
     chain: Chain
     is_gog: bool
@@ -62,6 +64,7 @@ class CorpusResult:
 
 @dataclass(frozen=True)
 class Study:
+    """The results on every corpus, with the options and the memory used."""
     seed: int
     steps: int | None
     loss: LossName
@@ -69,4 +72,4 @@ class Study:
     corpora: list[CorpusResult]
     peak_ram_bytes: int
     peak_vram_bytes: int | None
-    """Of tensors, so without CUDA's own context. None without a GPU."""
+    """The peak of tensors alone, without CUDA's own context. None without a GPU."""

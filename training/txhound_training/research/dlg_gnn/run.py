@@ -13,7 +13,7 @@ from txhound.errors import InputError
 from txhound.settings import Device
 from txhound_training.datasets.split import HOLDOUT
 from txhound_training.evaluation.report.curves import Curves
-from txhound_training.research.dlg_gnn import contenders
+from txhound_training.research.dlg_gnn.contenders import CONTENDERS
 from txhound_training.research.dlg_gnn.corpus import Corpus
 from txhound_training.research.dlg_gnn.options import StudyOptions
 from txhound_training.research.dlg_gnn.results import (
@@ -27,7 +27,7 @@ from txhound_training.research.dlg_gnn.trials import Horizon, Scores, Trial, fol
 
 MIN_TOKENS_PER_CLASS = 10
 
-Answers = Sequence[tuple[Trial, Scores]]
+ScoredTrials = Sequence[tuple[Trial, Scores]]
 
 
 def torch_device(device: Device) -> str:
@@ -48,27 +48,27 @@ def require_both_classes(name: str, labels: Iterable[bool]) -> None:
 def run_study(
     corpora: Iterable[Corpus], options: StudyOptions, progress: Progress, *, with_curves: bool
 ) -> Study:
-    """One corpus at a time, so that the temporary files of each are freed before the next."""
-    results = [*map(_Examiner(options, progress, with_curves).examine, corpora)]
+    """Run the trials one corpus at a time, so that each one's temporary files are freed."""
+    results = [*map(_TrialRunner(options, progress, with_curves).run, corpora)]
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return Study(
-        options.seed,
-        options.steps,
-        options.loss,
-        options.device,
-        results,
+        seed=options.seed,
+        steps=options.steps,
+        loss=options.loss,
+        device=options.device,
+        corpora=results,
         peak_ram_bytes=peak if sys.platform == "darwin" else peak * 1024,
         peak_vram_bytes=torch.cuda.max_memory_allocated() if options.device == "cuda" else None,
     )
 
 
 @dataclass(frozen=True)
-class _Examiner:
+class _TrialRunner:
     options: StudyOptions
     progress: Progress
     with_curves: bool
 
-    def examine(self, corpus: Corpus) -> CorpusResult:
+    def run(self, corpus: Corpus) -> CorpusResult:
         require_both_classes(corpus.name, corpus.labels.values())
         fraud = sum(corpus.labels.values())
         return CorpusResult(
@@ -82,17 +82,17 @@ class _Examiner:
         )
 
     def _outcomes(self, corpus: Corpus) -> Iterator[TrialResult]:
-        field = [enter(corpus, self.options) for enter in contenders.CONTENDERS]
+        contenders = [make(corpus, self.options) for make in CONTENDERS]
 
-        def answer(trial: Trial) -> tuple[Trial, Scores]:
-            entrants = field if len(set(trial.training.values())) == 2 else []
-            return trial, {row: s for c in entrants for row, s in c.scores(trial).items()}
+        def score(trial: Trial) -> tuple[Trial, Scores]:
+            able = contenders if len(set(trial.training.values())) == 2 else []
+            return trial, {row: s for c in able for row, s in c.scores(trial).items()}
 
         for horizon in Horizon:
             trials = [t for t in fold_trials(corpus, horizon) if t.testing]
             trials.append(time_trial(corpus, horizon))
             tracked = self.progress.track(trials, description=f"{corpus.name}: {horizon}")
-            *folds, in_time = map(answer, tracked)
+            *folds, in_time = map(score, tracked)
             pooled = self._outcome(corpus, Split.FOLDS, folds)
             yield pooled
             for trial, scores in folds:
@@ -100,20 +100,20 @@ class _Examiner:
                     yield self._outcome(corpus, Split.HOLDOUT, [(trial, scores)])
             yield self._outcome(corpus, Split.TIME, [in_time])
 
-    def _outcome(self, corpus: Corpus, split: Split, answers: Answers) -> TrialResult:
-        is_fraud = np.array([corpus.labels[t] for trial, _ in answers for t in trial.testing])
-        trial, first = answers[0]
+    def _outcome(self, corpus: Corpus, split: Split, scored: ScoredTrials) -> TrialResult:
+        is_fraud = np.array([corpus.labels[t] for trial, _ in scored for t in trial.testing])
+        trial, first = scored[0]
         pooled = {
-            row: np.concatenate([scores[row] for _, scores in answers])
+            row: np.concatenate([scores[row] for _, scores in scored])
             for row in first
-            if all(row in scores for _, scores in answers) and 0 < is_fraud.mean() < 1
+            if all(row in scores for _, scores in scored) and 0 < is_fraud.mean() < 1
         }
         return TrialResult(
-            trial.horizon,
-            split,
-            int(is_fraud.sum()),
-            int((~is_fraud).sum()),
-            {row: StudyFigures.of(is_fraud, s, self.options.seed) for row, s in pooled.items()},
-            {row: Curves.of(is_fraud, s) for row, s in pooled.items() if self.with_curves},
-            trial.cut_seconds,
+            horizon=trial.horizon,
+            split=split,
+            fraud_tokens=int(is_fraud.sum()),
+            benign_tokens=int((~is_fraud).sum()),
+            models={row: StudyFigures.of(is_fraud, s, self.options.seed) for row, s in pooled.items()},
+            curves={row: Curves.of(is_fraud, s) for row, s in pooled.items() if self.with_curves},
+            cut_seconds=trial.cut_seconds,
         )

@@ -1,4 +1,4 @@
-"""The contract score that txhound serves: trained afresh in each trial, and as a bundle has it."""
+"""The token model that txhound serves: trained afresh in each trial, and as a bundle has it."""
 
 from collections.abc import Sequence
 
@@ -24,7 +24,7 @@ SCORE_ROW, TREES_ROW, NETWORK_ROW = "Served score", "Served: its trees", "Served
 
 
 class Served:
-    """Test tokens are absent from training, and are scored in a replay of the whole folder."""
+    """Trains the served ensemble without the test tokens, and scores them in a whole replay."""
 
     def __init__(self, corpus: Corpus, options: StudyOptions) -> None:
         self._folder = corpus.folder
@@ -34,18 +34,18 @@ class Served:
         self._bundle = load_bundle(options.model)
         if options.model and not self._bundle.manifest.contracts:
             raise InputError("this bundle has no contract model", options.model)
-        self._learned: dict[tuple[int | None, int | None], Learned] = {}
+        self._ensembles: dict[tuple[int | None, int | None], Learned] = {}
 
     def scores(self, trial: Trial) -> Scores:
         if self._folder is None or shortage(trial.training):
             return {}
         transfers = self._folder.transfers
-        learned = self._learn(transfers, trial)
+        ensemble = self._fit(transfers, trial)
         is_early = trial.horizon is Horizon.FIRST_DAY
         captured = _latest(first_day(transfers) if is_early else transfers, trial.testing)
-        logits = learned.final.logits(BoundedGraphs(captured, NAMES))
+        logits = ensemble.final.logits(BoundedGraphs(captured, NAMES))
         scores = {
-            SCORE_ROW: learned.stack.probabilities(logits),
+            SCORE_ROW: ensemble.stack.probabilities(logits),
             TREES_ROW: sigmoid(logits[:, 0]),
             NETWORK_ROW: sigmoid(logits[:, 1]),
         }
@@ -54,17 +54,17 @@ class Served:
             scores[f"Bundle {self._bundle.manifest.version}"] = scored.scores.combined
         return scores
 
-    def _learn(self, transfers: pa.Table, trial: Trial) -> Learned:
-        """One model serves both horizons."""
+    def _fit(self, transfers: pa.Table, trial: Trial) -> Learned:
+        """Train the ensemble of a split, once for both horizons."""
         key = trial.part, trial.cut_seconds
-        if key not in self._learned:
+        if key not in self._ensembles:
             if trial.cut_seconds is not None:
                 transfers = transfers.filter(
                     pc.less(transfers["block_timestamp"], trial.cut_seconds)
                 )
-            lessons = Lessons.of([without(transfers, trial.testing)], trial.training)
-            self._learned[key] = Learned.of(lessons, self._recipe)
-        return self._learned[key]
+            examples = Lessons.of([without(transfers, trial.testing)], trial.training)
+            self._ensembles[key] = Learned.of(examples, self._recipe)
+        return self._ensembles[key]
 
 
 def _latest(transfers: pa.Table, tokens: Sequence[bytes]) -> TokenCaptures:

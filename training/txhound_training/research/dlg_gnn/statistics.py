@@ -1,5 +1,3 @@
-"""Plain statistics of a token's transfers, for the baselines."""
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,7 +5,7 @@ from txhound_training.research.dlg_gnn.histories import RESERVED_IDS, TokenHisto
 
 
 def plain_statistics(history: TokenHistory) -> NDArray[np.float32]:
-    """On scales that suit a network as well as trees."""
+    """Summarise a token's transfers, on scales that suit a network as well as trees."""
     sent, received = (
         np.unique(wallets, return_counts=True)[1] for wallets in (history.sender, history.receiver)
     )

@@ -1,9 +1,9 @@
-"""A comparison of contract models in words and tables, with its curves if it has any."""
+"""Puts a comparison of token models into words and tables, with its curves if it has any."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from txhound.analysis.estimates import Estimate
+from txhound_training.evaluation.headline import as_number
 from txhound.chain.networks import NETWORKS, Chain
 from txhound_training.evaluation.report.blocks import (
     Block,
@@ -98,17 +98,13 @@ def _outcome(outcome: TrialResult) -> Iterator[Block]:
         yield Caveat(f"{title}. No figures: training and testing each need both classes.")
         return
     rows = [
-        [row, _cell(figures.roc_auc), _cell(figures.pr_auc), f"{figures.best_f1:.3f}"]
+        [row, as_number(figures.roc_auc), as_number(figures.pr_auc), f"{figures.best_f1:.3f}"]
         for row, figures in outcome.models.items()
     ]
     yield Table([title, "ROC-AUC", "PR-AUC", "Best F1"], rows)
     aucs = {row: figures.roc_auc.value for row, figures in outcome.models.items()}
     if losers := [row for row, auc in aucs.items() if auc < aucs[TREES]]:
         yield f"Losing to {TREES} (ROC-AUC): {', '.join(losers)}."
-
-
-def _cell(estimate: Estimate) -> str:
-    return f"{estimate.value:.3f} [{estimate.low:.3f}, {estimate.high:.3f}]"
 
 
 def _megabytes(size: int) -> str:

@@ -1,5 +1,3 @@
-"""A token's whole transfer graph, as in the paper, and its parts on disk."""
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -26,7 +24,7 @@ _EDGE_FEATURES = 6
 
 
 def transfer_graph(history: TokenHistory) -> TransferGraph:
-    """All transfers from one wallet to another are one edge each way, so both hear of them.
+    """Build a token's graph. All transfers from one wallet to another are one edge each way.
 
     A node has the logarithms of its degrees in and out, by transfers and by peers. An edge has its
     direction and the logarithms of: its total value, raw and as a share of the token's largest
@@ -91,7 +89,7 @@ class PartStore:
 
 @dataclass(frozen=True)
 class StoredGraphs:
-    """A GraphSet. It has no summaries, so that the network sees what the paper's does."""
+    """A GraphSet of windows. It has no summaries, so the network sees what the paper's does."""
 
     store: PartStore
     windows: Sequence[Window]

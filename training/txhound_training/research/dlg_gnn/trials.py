@@ -1,4 +1,4 @@
-"""What a contender is asked: to learn from some tokens and score others."""
+"""Trials: which tokens a model learns from and scores, and how much of their histories it sees."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -20,6 +20,7 @@ Scores = Mapping[str, NDArray[np.float64]]
 
 
 class Horizon(StrEnum):
+    """How much of each token's history a model is shown."""
     WHOLE = "whole histories"
     FIRST_DAY = "first 24 hours"
     """Transfers less than DAY_SECONDS after the token's first."""
@@ -27,6 +28,7 @@ class Horizon(StrEnum):
 
 @dataclass(frozen=True)
 class Trial:
+    """One split of a corpus into training and test tokens, at one horizon."""
     horizon: Horizon
     training: Mapping[bytes, bool]
     """True means fraud. These are the only labels that a contender may use."""
@@ -38,13 +40,14 @@ class Trial:
 
 
 class Contender(Protocol):
-    """Made once for a corpus, so it may keep what its trials share, if no label went into that."""
+    """A model in the comparison. It may keep what its trials share, if no label went into that."""
 
     def scores(self, trial: Trial) -> Scores:
-        """A row may be left out of a trial. One that has only the holdout gets its own table."""
+        """Train and score. A row may be left out; one with only the holdout gets its own table."""
 
 
 def fold_trials(corpus: Corpus, horizon: Horizon) -> list[Trial]:
+    """Return a trial for each of PARTS, which tests on that part and trains on the others."""
     parts = {token: part_of(token) for token in corpus.labels}
     return [
         Trial(
@@ -58,6 +61,7 @@ def fold_trials(corpus: Corpus, horizon: Horizon) -> list[Trial]:
 
 
 def time_trial(corpus: Corpus, horizon: Horizon) -> Trial:
+    """Return the trial that trains on the older tokens and tests on the newer."""
     births = dict(zip(corpus.labels, corpus.histories.first_seconds, strict=True))
     cut = sorted(births.values())[int(BORN_BEFORE_CUT * len(births))]
     return Trial(

@@ -1,5 +1,3 @@
-"""The stretch of each token's history that a trial shows, and the links between those stretches."""
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -31,7 +29,7 @@ class Window:
 
 
 def windows_of(corpus: Corpus, trial: Trial) -> list[Window]:
-    """Of the training tokens, and then of the test tokens."""
+    """Return the windows of the training tokens, and then those of the test tokens."""
     last_seconds = corpus.histories.last_seconds
     return [
         Window(token, min(moment, last_seconds[token] + 1))
@@ -40,7 +38,7 @@ def windows_of(corpus: Corpus, trial: Trial) -> list[Window]:
 
 
 def _moments(corpus: Corpus, trial: Trial) -> dict[int, int]:
-    """When each token is looked at. Not at its last transfer: only hindsight can tell that one."""
+    """Return when each token is scored. That is not at its last transfer, which needs hindsight."""
     numbers = {address: token for token, address in enumerate(corpus.labels)}
 
     def until(addresses: Iterable[bytes], latest: int) -> dict[int, int]:
@@ -54,7 +52,7 @@ def _moments(corpus: Corpus, trial: Trial) -> dict[int, int]:
 
 
 class Neighbours:
-    """Graph numbers are places in `windows_of`."""
+    """Finds each token's strongest links in a trial. Graph numbers are places in `windows_of`."""
 
     def __init__(self, corpus: Corpus) -> None:
         self._corpus = corpus
@@ -62,11 +60,11 @@ class Neighbours:
         self._shelf_of: dict[Window, int] = {}
 
     def in_training(self, trial: Trial) -> Neighbourhoods:
-        """As if the test tokens did not exist: they make no link and no hub."""
+        """Link the training tokens as if the test tokens did not exist, even to make a hub."""
         return self._among_first(len(trial.training), trial)
 
     def in_testing(self, trial: Trial) -> Neighbourhoods:
-        """Of every token, with the test tokens last."""
+        """Link every token, with the test tokens last."""
         return self._among_first(len(trial.training) + len(trial.testing), trial)
 
     def _among_first(self, count: int, trial: Trial) -> Neighbourhoods:

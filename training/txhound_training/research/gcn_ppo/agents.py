@@ -1,5 +1,3 @@
-"""PPO agents in the paper's game: the detector alone, or taking turns with the fraudster."""
-
 import math
 
 import numpy as np
@@ -12,11 +10,12 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from txhound_training.research.gcn_ppo.game import ACT, DETECTOR, FRAUDSTER, PaperGame, PaperSeat
 from txhound_training.research.gcn_ppo.preset import Preset
 
-_GAMES = 25
+_ENVS = 25
 _BATCH_STEPS = 100
 
 
 class Agent:
+    """A PPO agent in one role of the game."""
     def __init__(
         self,
         name: str,
@@ -28,15 +27,15 @@ class Agent:
         self.rewards: list[float] = []
         """The mean reward of a step, in each rollout."""
         self._observations, self._rollout_steps = observations, preset.rollout_steps
-        self._other_chances = np.zeros(len(observations))
-        seats = DummyVecEnv(
-            [lambda: PaperSeat(PaperGame(observations, is_fraud), name, self._other_chances)]
-            * _GAMES
+        self._opponent_probabilities = np.zeros(len(observations))
+        envs = DummyVecEnv(
+            [lambda: PaperSeat(PaperGame(observations, is_fraud), name, self._opponent_probabilities)]
+            * _ENVS
         )
         self.ppo = PPO(
             "MlpPolicy",
-            seats,
-            n_steps=preset.rollout_steps // _GAMES,
+            envs,
+            n_steps=preset.rollout_steps // _ENVS,
             batch_size=_BATCH_STEPS,
             # A choice changes nothing later, so later rewards would only add noise.
             gamma=0,
@@ -46,15 +45,15 @@ class Agent:
         # The default logger leaves a folder behind in the temporary directory.
         self.ppo.set_logger(Logger(None, []))
 
-    def learn(self, against: "Agent | None" = None) -> None:
-        """From one rollout, during which the other's policy is frozen."""
-        if against:
-            self._other_chances[:] = against.chances(self._observations)
+    def learn(self, opponent: "Agent | None" = None) -> None:
+        """Learn from one rollout, during which the opponent's policy is frozen."""
+        if opponent:
+            self._opponent_probabilities[:] = opponent.probabilities(self._observations)
         self.ppo.learn(self._rollout_steps, reset_num_timesteps=False)
         self.rewards.append(float(self.ppo.rollout_buffer.rewards.mean()))
 
-    def chances(self, observations: NDArray[np.float32]) -> NDArray[np.float64]:
-        """The policy's probability of acting: for the detector, its score."""
+    def probabilities(self, observations: NDArray[np.float32]) -> NDArray[np.float64]:
+        """Return the policy's probability of acting, which for the detector is its score."""
         with torch.no_grad():
             policy = self.ppo.policy.get_distribution(torch.tensor(observations))
             return policy.log_prob(torch.tensor(ACT)).double().exp().numpy()
@@ -63,6 +62,7 @@ class Agent:
 def train_alone(
     observations: NDArray[np.float32], is_fraud: NDArray[np.bool_], preset: Preset, seed: int
 ) -> Agent:
+    """Train a detector with no opponent."""
     detector = Agent(DETECTOR, observations, is_fraud, preset, seed)
     for _ in range(_rollouts(preset)):
         detector.learn()
@@ -72,11 +72,12 @@ def train_alone(
 def train_together(
     observations: NDArray[np.float32], is_fraud: NDArray[np.bool_], preset: Preset, seed: int
 ) -> tuple[Agent, Agent]:
+    """Train a detector and a fraudster, in alternate rollouts."""
     detector = Agent(DETECTOR, observations, is_fraud, preset, seed)
-    fraudster = Agent(FRAUDSTER, observations, is_fraud, preset, seed + _GAMES)
+    fraudster = Agent(FRAUDSTER, observations, is_fraud, preset, seed + _ENVS)
     for _ in range(_rollouts(preset)):
-        detector.learn(against=fraudster)
-        fraudster.learn(against=detector)
+        detector.learn(opponent=fraudster)
+        fraudster.learn(opponent=detector)
     return detector, fraudster
 
 

@@ -13,7 +13,7 @@ from txhound.wallets.definition import OptionalData
 from txhound_training.datasets.folders import LabelledFolder
 from txhound_training.datasets.split import FOLDS, HOLDOUT, part_of
 from txhound_training.evaluation.date_baseline import date_scores
-from txhound_training.metrics import DECISION_SCORE, measure
+from txhound_training.metrics import DECISION_SCORE, point_estimates
 from txhound_training.research.gcn_ppo.graph import TransactionGraph
 from txhound_training.research.gcn_ppo.pipelines import PaperPipeline, run_pipelines
 from txhound_training.research.gcn_ppo.preset import Preset
@@ -27,11 +27,12 @@ MIN_WALLETS_PER_CLASS = 10
 def compare(
     folders: Sequence[LabelledFolder], preset: Preset, seeds: Sequence[int], progress: Progress
 ) -> tuple[Comparison, list[Exhibits]]:
+    """Compare the pipelines on each folder. Also return what its figures are drawn from."""
     for folder in folders:
         _require_both_classes(folder)
     results = [_compare_on(folder, preset, seeds, progress) for folder in folders]
     comparison = Comparison(preset, list(seeds), [result for result, _ in results])
-    return comparison, [exhibits for _, exhibits in results]
+    return comparison, [plot_data for _, plot_data in results]
 
 
 def _compare_on(
@@ -67,7 +68,7 @@ def _spreads(
     is_fraud: NDArray[np.bool_], scores_by_seed: Sequence[NDArray[np.float64]]
 ) -> dict[str, Spread]:
     by_seed = [
-        {name: e.value for name, e in measure(is_fraud, scores, seed=0, resamples=1).items()}
+        point_estimates(is_fraud, scores)
         | {"mean_reward": mean_reward(is_fraud, scores > DECISION_SCORE)}
         for scores in scores_by_seed
     ]

@@ -1,5 +1,3 @@
-"""The paper's figures, with ROC and precision-recall curves."""
-
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -28,34 +26,35 @@ _WITHOUT_CURVES = (PaperPipeline.CALIBRATED, PaperPipeline.FLAG_ALL)
 _PERPLEXITY = 30
 
 
-def illustrated_report(comparison: Comparison, exhibits: Sequence[Exhibits]) -> EvaluationReport:
+def illustrated_report(comparison: Comparison, plot_data: Sequence[Exhibits]) -> EvaluationReport:
+    """Return the comparison's report with the paper's figures, and ROC and PR curves."""
     report = comparison_report(comparison)
     sections = [
         replace(section, pictures=_pictures(shown, comparison))
-        for section, shown in zip(report.sections, exhibits, strict=True)
+        for section, shown in zip(report.sections, plot_data, strict=True)
     ]
     return replace(report, sections=sections)
 
 
-def _pictures(exhibits: Exhibits, comparison: Comparison) -> list[Picture]:
+def _pictures(plot_data: Exhibits, comparison: Comparison) -> list[Picture]:
     seed = comparison.seeds[0]
     curves = {
-        str(pipeline): Curves.of(exhibits.is_fraud, scores)
-        for pipeline, scores in exhibits.runs[0].scores.items()
+        str(pipeline): Curves.of(plot_data.is_fraud, scores)
+        for pipeline, scores in plot_data.runs[0].scores.items()
         if pipeline not in _WITHOUT_CURVES
     }
     return [
         *curve_pictures(curves, f"seed {seed}"),
-        _rewards(exhibits, comparison.preset.rollout_steps),
-        _graph(exhibits.sample, seed),
-        _embeddings(exhibits, seed),
+        _rewards(plot_data, comparison.preset.rollout_steps),
+        _graph(plot_data.sample, seed),
+        _embeddings(plot_data, seed),
     ]
 
 
-def _rewards(exhibits: Exhibits, rollout_steps: int) -> Picture:
+def _rewards(plot_data: Exhibits, rollout_steps: int) -> Picture:
     axes = new_axes()
-    for agent in exhibits.runs[0].rewards:
-        rewards = np.array([run.rewards[agent] for run in exhibits.runs])
+    for agent in plot_data.runs[0].rewards:
+        rewards = np.array([run.rewards[agent] for run in plot_data.runs])
         steps = rollout_steps * np.arange(1, rewards.shape[1] + 1)
         axes.plot(steps, rewards.mean(axis=0), marker=".", label=agent)
         axes.fill_between(steps, rewards.min(axis=0), rewards.max(axis=0), alpha=0.2)
@@ -86,9 +85,9 @@ def _graph(sample: GraphSample, seed: int) -> Picture:
     )
 
 
-def _embeddings(exhibits: Exhibits, seed: int) -> Picture:
-    rows = np.random.default_rng(seed).permutation(len(exhibits.is_fraud))[:MAX_NODES]
-    embeddings, is_fraud = exhibits.runs[0].embeddings[rows], exhibits.is_fraud[rows]
+def _embeddings(plot_data: Exhibits, seed: int) -> Picture:
+    rows = np.random.default_rng(seed).permutation(len(plot_data.is_fraud))[:MAX_NODES]
+    embeddings, is_fraud = plot_data.runs[0].embeddings[rows], plot_data.is_fraud[rows]
     # The usual start, from principal components, is undefined when all embeddings are equal.
     tsne = TSNE(perplexity=min(_PERPLEXITY, len(rows) / 3), init="random", random_state=seed)
     places = tsne.fit_transform(embeddings)

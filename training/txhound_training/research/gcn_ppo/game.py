@@ -1,4 +1,4 @@
-"""The paper's game: detector and fraudster see the same wallet, and each makes a binary choice."""
+"""The paper's game and its PPO agents. Both see the same wallet, and each makes a binary choice."""
 
 from typing import Any, ClassVar
 
@@ -21,7 +21,7 @@ Infos = dict[str, dict[str, Any]]
 
 
 class PaperGame(ParallelEnv):  # type: ignore[misc]
-    """Wallets are drawn at random. No choice changes what either agent sees next."""
+    """The game as a PettingZoo environment. Wallets are drawn at random, whatever the actions."""
 
     metadata: ClassVar = {"name": "paper_fraud_game_v0", "render_modes": []}
 
@@ -70,23 +70,23 @@ class PaperGame(ParallelEnv):  # type: ignore[misc]
 
 
 class PaperSeat(gymnasium.Env[Observation, np.int64]):
-    """The game as one agent sees it. The other acts on each wallet with the chance given."""
+    """The game as one agent sees it. The opponent acts on each wallet with a given probability."""
 
-    def __init__(self, game: PaperGame, agent: str, other_chances: NDArray[np.float64]) -> None:
-        self.observation_space = game.observation_space(agent)
-        self.action_space = game.action_space(agent)
-        self._game, self._agent, self._other_chances = game, agent, other_chances
+    def __init__(self, env: PaperGame, agent: str, opponent_probabilities: NDArray[np.float64]) -> None:
+        self.observation_space = env.observation_space(agent)
+        self.action_space = env.action_space(agent)
+        self._env, self._agent, self._opponent_probabilities = env, agent, opponent_probabilities
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
-        # With one seed for both, the other's choices would follow from the wallets drawn.
-        observations, _ = self._game.reset(int(self.np_random.integers(2**31)))
+        # With one seed for both, the opponent's actions would follow from the wallets drawn.
+        observations, _ = self._env.reset(int(self.np_random.integers(2**31)))
         return observations[self._agent], {}
 
     def step(self, action: np.int64) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
-        acts = self.np_random.random() < self._other_chances[self._game.wallet]
+        acts = self.np_random.random() < self._opponent_probabilities[self._env.wallet]
         actions = dict.fromkeys(AGENTS, ACT if acts else PASS) | {self._agent: int(action)}
-        observations, rewards, terminations, _, _ = self._game.step(actions)
+        observations, rewards, terminations, _, _ = self._env.step(actions)
         return observations[self._agent], rewards[self._agent], terminations[self._agent], False, {}

@@ -15,7 +15,7 @@ from txhound_training.datasets.split import HOLDOUT, part_of
 
 
 class PaperFeature(IntEnum):
-    """Of the transactions that a wallet sent."""
+    """The paper's four node features, all of the transactions that a wallet sent."""
 
     MEAN_AMOUNT = 0
     MEAN_GAS = 1
@@ -36,6 +36,7 @@ TRANSACTION_VALUES = (
 
 @dataclass(frozen=True)
 class PaperWallets:
+    """Some labelled wallets, by their nodes in the graph."""
     nodes: NDArray[np.int64]
     is_fraud: NDArray[np.bool_]
 
@@ -45,16 +46,16 @@ class PaperWallets:
 
 @dataclass(frozen=True)
 class TransactionGraph:
-    """Holds no labels, so nothing that is computed from it can depend on a test label."""
+    """Wallets and the payments between them. It holds no labels, so none can leak from it."""
 
     addresses: list[bytes]
     features: NDArray[np.float32]
-    """[nodes, Feature], from 0 to 1."""
+    """[nodes, PaperFeature], from 0 to 1."""
     edges: NDArray[np.int64]
     """[2, edges]: sender and receiver, once for each pair, and never the same node."""
     weights: NDArray[np.float32]
     transactions: pl.DataFrame
-    """TRANSACTION_VALUES of those with no test wallet at either end."""
+    """The TRANSACTION_VALUES of the transactions with no test wallet at either end."""
     scaler: MinMaxScaler
 
     @classmethod
@@ -78,15 +79,16 @@ class TransactionGraph:
             .sort("receiver", "sender")
         )
         return cls(
-            addresses,
-            scaler.transform(features).astype(np.float32),
-            np.stack([pairs["sender"].to_numpy(), pairs["receiver"].to_numpy()]),
-            pairs["weight"].to_numpy().astype(np.float32),
-            seen,
-            scaler,
+            addresses=addresses,
+            features=scaler.transform(features).astype(np.float32),
+            edges=np.stack([pairs["sender"].to_numpy(), pairs["receiver"].to_numpy()]),
+            weights=pairs["weight"].to_numpy().astype(np.float32),
+            transactions=seen,
+            scaler=scaler,
         )
 
     def wallets(self, folder: LabelledFolder, parts: tuple[int, ...]) -> PaperWallets:
+        """Return the folder's labelled wallets in `parts`."""
         nodes = [
             n for n, a in enumerate(self.addresses) if a in folder.labels and part_of(a) in parts
         ]
@@ -94,14 +96,14 @@ class TransactionGraph:
         return PaperWallets(np.array(nodes, np.int64), np.array(is_fraud, np.bool_))
 
     def fraud_transactions(self, wallets: PaperWallets) -> NDArray[np.float64]:
-        """Those with a fraud among `wallets` at either end."""
+        """Return the transactions with a fraud among `wallets` at either end."""
         frauds = wallets.nodes[wallets.is_fraud].tolist()
         either = pl.col("sender").is_in(frauds) | pl.col("receiver").is_in(frauds)
         return self.transactions.filter(either).cast(pl.Float64).fill_null(0).to_numpy()
 
 
 def _numbered(folder: LabelledFolder) -> tuple[list[bytes], pl.DataFrame]:
-    """Addresses in order, and the transactions with their places in that order for addresses."""
+    """Return the sorted addresses, and the transactions with node numbers for addresses."""
     table = folder.records.transactions
     ends = ["from_address", "to_address", "contract_address"]
     rows = (
@@ -124,7 +126,7 @@ def _numbered(folder: LabelledFolder) -> tuple[list[bytes], pl.DataFrame]:
 
 
 def _sender_features(transactions: pl.DataFrame, nodes: int) -> NDArray[np.float64]:
-    """Zero where there is nothing to average: no transaction sent, only one, or no gas."""
+    """Compute the node features. One is 0 where there is nothing to average, such as no gas."""
     time = pl.col("block_timestamp")
     definitions = {
         PaperFeature.MEAN_AMOUNT: pl.col("amount").mean(),

@@ -1,5 +1,3 @@
-"""The part of a graph that two layers need, to give some wallets their whole-graph logits."""
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -31,7 +29,7 @@ class NeighbourhoodHop:
 
     @classmethod
     def into(cls, nodes: Tensor, edges: Tensor, weights: Tensor, size: int) -> tuple[Self, Tensor]:
-        """With the nodes that it reads."""
+        """Return the hop into `nodes`, and the nodes that it reads."""
         place = torch.full((size,), -1)
         place[nodes] = torch.arange(len(nodes))
         kept = place[edges[1]] >= 0
@@ -48,11 +46,12 @@ class NeighbourhoodHop:
 
 @dataclass(frozen=True)
 class Neighbourhood:
+    """The part of a graph that two layers need, to give some wallets their whole-graph logits."""
     features: Tensor
     first: NeighbourhoodHop
-    """Into the wallets and those who paid them."""
+    """The hop into the wallets and those who paid them."""
     second: NeighbourhoodHop
-    """Into the wallets."""
+    """The hop into the wallets."""
 
     @classmethod
     def of(cls, graph: TransactionGraph, wallets: NDArray[np.int64]) -> Self:
@@ -64,7 +63,7 @@ class Neighbourhood:
 
     @classmethod
     def isolated(cls, features: NDArray[np.float32]) -> Self:
-        """Wallets that nobody has paid."""
+        """Make the neighbourhood of wallets that nobody has paid."""
         nodes = torch.arange(len(features))
         loops = NeighbourhoodHop(nodes, nodes, torch.ones(len(nodes)), nodes)
         return cls(torch.tensor(features).T.contiguous(), loops, loops)

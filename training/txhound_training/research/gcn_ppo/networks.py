@@ -18,6 +18,7 @@ _BENIGN, _FRAUD = _CLASSES = (0, 1)
 
 
 class PaperNetwork(nn.Module, ABC):
+    """Two graph layers. A subclass says how each layer weighs a node's neighbours."""
     def __init__(self, layer: type[GCNConv | GATConv], hidden: int) -> None:
         super().__init__()
         self.first = layer(len(PaperFeature), hidden)
@@ -41,7 +42,7 @@ class PaperNetwork(nn.Module, ABC):
         return logits.add(self.second.bias)
 
     def fit(self, around: Neighbourhood, is_fraud: NDArray[np.bool_], preset: Preset) -> Self:
-        """Draws from torch's global random state."""
+        """Train on the whole neighbourhood in each epoch. This uses torch's global random state."""
         optimiser = torch.optim.Adam(
             self.parameters(), preset.learning_rate, weight_decay=preset.weight_decay
         )
@@ -68,6 +69,7 @@ class PaperNetwork(nn.Module, ABC):
 
 
 class PaperGcn(PaperNetwork):
+    """The GCN, which weighs neighbours by the normalised edge weights."""
     def __init__(self, hidden: int) -> None:
         super().__init__(GCNConv, hidden)
 
@@ -79,7 +81,7 @@ class PaperGcn(PaperNetwork):
 
 
 class PaperGat(PaperNetwork):
-    """One head, over every neighbour. Attention takes the place of the edge weights."""
+    """The GAT, with one head over every neighbour. Attention replaces the edge weights."""
 
     def __init__(self, hidden: int) -> None:
         super().__init__(GATConv, hidden)

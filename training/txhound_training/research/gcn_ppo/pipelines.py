@@ -21,6 +21,7 @@ from txhound_training.wallets.self_play.rewards import BEST_CUT
 
 
 class PaperPipeline(StrEnum):
+    """The pipelines and baselines that are compared, by their names in the tables."""
     XGBOOST = "XGBoost"
     GCN = "GCN"
     GAT = "GAT"
@@ -33,6 +34,7 @@ class PaperPipeline(StrEnum):
 
 @dataclass(frozen=True)
 class PipelineRun:
+    """What the pipelines gave for one seed."""
     scores: dict[PaperPipeline, NDArray[np.float64]]
     """Each pipeline flags a wallet whose score is over 0.5."""
     embeddings: NDArray[np.float32]
@@ -43,39 +45,40 @@ class PipelineRun:
 def run_pipelines(
     graph: TransactionGraph,
     known: PaperWallets,
-    asked: NDArray[np.int64],
+    tested: NDArray[np.int64],
     preset: Preset,
     seed: int,
 ) -> PipelineRun:
+    """Fit every pipeline on the `known` wallets, and score the `tested` nodes."""
     rows = train_test_split(
         np.arange(len(known.nodes)),
         test_size=preset.validation_share,
         stratify=known.is_fraud,
         random_state=seed,
     )
-    taught, validation = map(known.take, rows)
-    around_taught, around_asked = (Neighbourhood.of(graph, n) for n in (taught.nodes, asked))
+    training, validation = map(known.take, rows)
+    around_training, around_tested = (Neighbourhood.of(graph, n) for n in (training.nodes, tested))
 
     def fitted(kind: type[PaperGcn | PaperGat], hidden: int) -> PaperNetwork:
         torch.manual_seed(seed)
-        return kind(hidden).fit(around_taught, taught.is_fraud, preset)
+        return kind(hidden).fit(around_training, training.is_fraud, preset)
 
-    trees, calibrated = _tree_scores(graph, taught, validation, asked, preset, seed)
-    alone = train_alone(graph.features[taught.nodes], taught.is_fraud, preset, seed)
+    trees, calibrated = _tree_scores(graph, training, validation, tested, preset, seed)
+    alone = train_alone(graph.features[training.nodes], training.is_fraud, preset, seed)
 
     encoder = fitted(PaperGcn, preset.embedding_width)
-    synthetic, gan_coverage = synthetic_frauds(graph, taught, preset, seed)
-    seen = [encoder.embeddings(a) for a in (around_taught, Neighbourhood.isolated(synthetic))]
-    is_fraud = np.r_[taught.is_fraud, np.ones(len(synthetic), np.bool_)]
+    synthetic, gan_coverage = synthetic_frauds(graph, training, preset, seed)
+    seen = [encoder.embeddings(a) for a in (around_training, Neighbourhood.isolated(synthetic))]
+    is_fraud = np.r_[training.is_fraud, np.ones(len(synthetic), np.bool_)]
     detector, fraudster = train_together(np.concatenate(seen), is_fraud, preset, seed)
-    embeddings = encoder.embeddings(around_asked)
+    embeddings = encoder.embeddings(around_tested)
 
     scores = {
         PaperPipeline.XGBOOST: trees,
-        PaperPipeline.GCN: fitted(PaperGcn, preset.hidden).probabilities(around_asked),
-        PaperPipeline.GAT: fitted(PaperGat, preset.hidden).probabilities(around_asked),
-        PaperPipeline.PPO: alone.chances(graph.features[asked]),
-        PaperPipeline.HYBRID: detector.chances(embeddings),
+        PaperPipeline.GCN: fitted(PaperGcn, preset.hidden).probabilities(around_tested),
+        PaperPipeline.GAT: fitted(PaperGat, preset.hidden).probabilities(around_tested),
+        PaperPipeline.PPO: alone.probabilities(graph.features[tested]),
+        PaperPipeline.HYBRID: detector.probabilities(embeddings),
         PaperPipeline.CALIBRATED: calibrated,
     }
     rewards = {
@@ -88,27 +91,27 @@ def run_pipelines(
 
 def _tree_scores(
     graph: TransactionGraph,
-    taught: PaperWallets,
+    training: PaperWallets,
     validation: PaperWallets,
-    asked: NDArray[np.int64],
+    tested: NDArray[np.int64],
     preset: Preset,
     seed: int,
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """As XGBoost gives them; and calibrated, then shifted so that BEST_CUT falls on 0.5."""
+    """Return XGBoost's scores, and the same calibrated and shifted to put BEST_CUT at 0.5."""
     trees = xgboost.XGBClassifier(
         n_estimators=preset.most_tree_rounds,
         max_depth=preset.tree_depth,
         early_stopping_rounds=preset.early_stopping_rounds,
         random_state=seed,
     ).fit(
-        graph.features[taught.nodes],
-        taught.is_fraud,
+        graph.features[training.nodes],
+        training.is_fraud,
         eval_set=[(graph.features[validation.nodes], validation.is_fraud)],
         verbose=False,
     )
-    on_validation, on_asked = (
+    on_validation, on_tested = (
         trees.predict(graph.features[nodes], output_margin=True).astype(np.float64)[:, None]
-        for nodes in (validation.nodes, asked)
+        for nodes in (validation.nodes, tested)
     )
     platt = Logistic.fit(on_validation, validation.is_fraud, np.ones(len(on_validation)))
-    return expit(on_asked[:, 0]), expit(logit(platt.probabilities(on_asked)) - logit(BEST_CUT))
+    return expit(on_tested[:, 0]), expit(logit(platt.probabilities(on_tested)) - logit(BEST_CUT))

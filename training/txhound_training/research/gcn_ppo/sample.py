@@ -1,5 +1,3 @@
-"""A part of the transaction graph that is small enough to draw."""
-
 from dataclasses import dataclass
 from typing import Self
 
@@ -16,6 +14,7 @@ _MAX_NEIGHBOURS = 10
 
 @dataclass(frozen=True)
 class GraphSample:
+    """A part of the transaction graph that is small enough to draw."""
     labels: NDArray[np.int64]
     volumes: NDArray[np.float64]
     """The weights of each node's edges in the whole graph, added up."""
@@ -23,7 +22,7 @@ class GraphSample:
 
     @classmethod
     def of(cls, graph: TransactionGraph, folder: LabelledFolder, seed: int) -> Self:
-        """Labelled wallets at random, each with some neighbours. Random nodes share few edges."""
+        """Draw labelled wallets, each with some neighbours, as random nodes share few edges."""
         rng = np.random.default_rng(seed)
         labels = np.array(
             [folder.labels.get(a, ExampleLabel.UNLABELLED) for a in graph.addresses], int

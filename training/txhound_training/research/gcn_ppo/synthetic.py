@@ -1,5 +1,3 @@
-"""Synthetic fraud wallets, from a GAN that is fitted on fraud transactions."""
-
 import math
 
 import numpy as np
@@ -19,10 +17,10 @@ _CHECKED_SAMPLES = 5000
 
 
 def synthetic_frauds(
-    graph: TransactionGraph, taught: PaperWallets, preset: Preset, seed: int
+    graph: TransactionGraph, training: PaperWallets, preset: Preset, seed: int
 ) -> tuple[NDArray[np.float32], float]:
-    """Their node features, and the GAN's coverage of the real transactions."""
-    transactions = graph.fraud_transactions(taught)
+    """Fit a GAN on fraud transactions. Return synthetic node features, and the GAN's coverage."""
+    transactions = graph.fraud_transactions(training)
     if not len(transactions):
         return np.empty((0, len(PaperFeature)), np.float32), 0.0
     scaler = MinMaxScaler().fit(transactions)
@@ -30,14 +28,14 @@ def synthetic_frauds(
     gan = Gan.fit(
         real, steps=preset.gan_steps, seed=seed, noise=preset.gan_noise, hidden=preset.gan_hidden
     )
-    count = math.ceil(preset.synthetic_share * taught.is_fraud.sum())
+    count = math.ceil(preset.synthetic_share * training.is_fraud.sum())
     samples = scaler.inverse_transform(gan.sample(count, seed).clip(0, 1).astype(np.float64))
     covered = coverage(real, gan.sample(_CHECKED_SAMPLES, seed).clip(0, 1), seed)
     return as_senders(graph, samples), covered
 
 
 def as_senders(graph: TransactionGraph, transactions: NDArray[np.float64]) -> NDArray[np.float32]:
-    """The features of new wallets that have each sent one of these, and nothing else.
+    """Return the features of new wallets that have each sent one of these, and nothing else.
 
     The other five values are dropped. A generated address number names no wallet, and the time,
     block and gas price are in no real wallet's features.

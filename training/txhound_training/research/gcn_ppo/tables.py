@@ -1,4 +1,4 @@
-"""A comparison in words and tables."""
+"""Puts a comparison into words, tables and figures."""
 
 from collections.abc import Iterator, Mapping
 
@@ -36,6 +36,7 @@ _MIN_COVERAGE = 0.8
 
 
 def comparison_report(comparison: Comparison) -> EvaluationReport:
+    """Return the comparison's report without figures."""
     seeds = ", ".join(map(str, comparison.seeds))
     return EvaluationReport(
         "The paper's pipelines on the holdout, a fifth of wallets",
@@ -55,7 +56,7 @@ def comparison_report(comparison: Comparison) -> EvaluationReport:
 def _folder(folder: FolderComparison) -> Iterator[Block]:
     yield _table("Pipeline", _OVERALL, folder)
     yield _table("By class", _BY_CLASS, folder)
-    yield from _verdicts(folder)
+    yield from _losers(folder)
     yield (
         f"The graph has {folder.nodes:,} nodes and {folder.edges:,} edges. The GAN's coverage of "
         f"the fraud transactions is {_cell(folder.gan_coverage)}."
@@ -70,7 +71,7 @@ def _folder(folder: FolderComparison) -> Iterator[Block]:
     )
 
 
-def _verdicts(folder: FolderComparison) -> Iterator[str]:
+def _losers(folder: FolderComparison) -> Iterator[str]:
     for baseline, metric in _BASELINES.items():
         means = {name: figures[metric].mean for name, figures in folder.pipelines.items()}
         losers = [p for p in PaperPipeline if p not in _BASELINES and means[p] < means[baseline]]

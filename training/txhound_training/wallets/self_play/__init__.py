@@ -1,1 +1,1 @@
-"""The game in which a fraudster changes its transactions, and a detector learns to see it."""
+"""Self-play: a fraudster learns to change its transactions, and a detector to see through it."""

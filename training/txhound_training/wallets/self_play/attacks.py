@@ -1,5 +1,3 @@
-"""Attacks as examples to learn from: one of every fraud wallet, as a player has rewritten it."""
-
 from collections.abc import Iterator
 
 import numpy as np
@@ -17,46 +15,48 @@ _TRIES = 2
 _LATE_SHARE = 1 / 3
 
 
-def turns(casting: Casting, player: Player, rng: np.random.Generator) -> Iterator[Tables]:
-    """A table for each wallet, after each turn of one game. It is the same object each time."""
-    tables = Tables(
-        casting.histories, np.arange(len(casting.histories)), casting.feature_names, rng
+def _rollout(population: Casting, policy: Player, rng: np.random.Generator) -> Iterator[Tables]:
+    """Play an episode for each wallet, and yield the same `Episodes` after each step."""
+    episodes = Tables(
+        population.histories, np.arange(len(population.histories)), population.feature_names, rng
     )
     for _ in range(TURNS):
-        tables.play(player(tables, rng))
-        yield tables
+        episodes.step(policy(episodes, rng))
+        yield episodes
 
 
-def at_the_end(casting: Casting, player: Player, rng: np.random.Generator) -> Examples:
-    *_, tables = turns(casting, player, rng)
-    return _examples(casting, tables.states)
+def at_the_end(population: Casting, policy: Player, rng: np.random.Generator) -> Examples:
+    """Make an example of each wallet as it is at the end of an episode."""
+    *_, episodes = _rollout(population, policy, rng)
+    return _examples(population, episodes.states)
 
 
 def hardest_found(
-    casting: Casting, player: Player, margins: Margins, rng: np.random.Generator
+    population: Casting, policy: Player, margins: Margins, rng: np.random.Generator
 ) -> Examples:
-    count = len(casting.histories)
+    """Make an example of each wallet's lowest-scoring state over a few episodes."""
+    count = len(population.histories)
     hardest, lowest = np.zeros(count, WALLET), np.full(count, np.inf)
     for _ in range(_TRIES):
-        for tables in turns(casting, player, rng):
-            margin = margins(tables.inputs, tables.wallets)
+        for episodes in _rollout(population, policy, rng):
+            margin = margins(episodes.inputs, episodes.wallets)
             rows = np.flatnonzero(margin < lowest)
             lowest[rows] = margin[rows]
-            hardest.put(rows, tables.states.take(rows))
-    return _examples(casting, hardest)
+            hardest.put(rows, episodes.states.take(rows))
+    return _examples(population, hardest)
 
 
-def at_a_late_milestone(casting: Casting, player: Player, rng: np.random.Generator) -> Examples:
-    """Alerts are raised at milestones, so the models must see through a fraudster there too."""
-    *_, tables = turns(casting, player, rng)
-    milestones, owners = tables.milestones()
+def at_a_late_milestone(population: Casting, policy: Player, rng: np.random.Generator) -> Examples:
+    """Make an example of each attacked wallet at a late milestone, where alerts are raised."""
+    *_, episodes = _rollout(population, policy, rng)
+    milestones, owners = episodes.milestones()
     wallets, firsts, counts = np.unique(owners, return_index=True, return_counts=True)
     back = (rng.random(len(counts)) * counts * _LATE_SHARE).astype(np.intp)
-    tables.states.put(wallets, milestones.take(firsts + counts - 1 - back))
-    return _examples(casting, tables.states)
+    episodes.states.put(wallets, milestones.take(firsts + counts - 1 - back))
+    return _examples(population, episodes.states)
 
 
-def _examples(casting: Casting, states: Records) -> Examples:
-    about = casting.histories.about.copy()
+def _examples(population: Casting, states: Records) -> Examples:
+    about = population.histories.about.copy()
     about["activity"], about["received"] = states["activity"], states["incoming"]["total"]
-    return Examples(ModelInputs.of(states, casting.feature_names), about)
+    return Examples(ModelInputs.of(states, population.feature_names), about)

@@ -1,4 +1,8 @@
-"""The game as a PettingZoo environment. Each agent plays at every table at once."""
+"""The PettingZoo environment of self-play, and its adapter for Stable-Baselines3.
+
+An episode is one fraud wallet, whose plan grows by one move at each step, within a budget. Each
+agent acts in many episodes at once.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,16 +21,16 @@ from txhound_training.wallets.self_play.tables import ACTIONS, BUDGET, TURNS, Ta
 FRAUDSTER, DETECTOR = "fraudster", "detector"
 
 _PRICE_OF_WHOLE_BUDGET = 0.05
-"""In the fraudster's rewards, where passing unflagged is worth 1."""
+"""What spending the whole budget costs the fraudster, where passing unflagged earns 1."""
 
 Observations: TypeAlias = dict[str, NDArray[np.float32]]
-Crowd: TypeAlias = Callable[[np.random.Generator], tuple[ModelInputs, NDArray[np.bool_]]]
-"""Draws a fixed number of other wallets, and says which are fraud."""
+BackgroundSampler: TypeAlias = Callable[[np.random.Generator], tuple[ModelInputs, NDArray[np.bool_]]]
+"""Draws a fixed number of other wallets for the detector to judge, and says which are fraud."""
 
 
 @dataclass(frozen=True)
 class Casting:
-    """The fraud wallets that are dealt, and the chance of each."""
+    """The fraud wallets that episodes are drawn from, and the relative chance of each."""
 
     histories: FraudHistories
     chances: NDArray[np.float64]
@@ -34,10 +38,11 @@ class Casting:
 
 
 class FraudGame(ParallelEnv):  # type: ignore[misc]
-    """Each turn the detector judges the wallets as they are, while the fraudster makes a move.
+    """At each step the detector judges the wallets as they are, and the fraudster acts.
 
-    The detector's action is its probability of flagging each wallet: those at the tables, then a
-    fresh crowd. An agent's reward is its mean over wallets, and `infos` has the "rewards" of each.
+    The detector's action is its probability of flagging each wallet: those of the episodes, then
+    fresh background wallets. An agent's reward is its mean over wallets, and `infos` has the
+    "rewards" of each.
     """
 
     metadata: ClassVar[dict[str, Any]] = {"name": "txhound_fraud_v0", "render_modes": []}
@@ -45,22 +50,23 @@ class FraudGame(ParallelEnv):  # type: ignore[misc]
 
     def __init__(
         self,
-        casting: Casting,
-        tables: int,
+        population: Casting,
+        episodes: int,
         observe: Callable[[ModelInputs], NDArray[np.float32]] = lambda inputs: (
             inputs.neighbour_weight
         ),
-        crowd: Crowd | None = None,
+        background: BackgroundSampler | None = None,
     ) -> None:
-        """`observe` is what the detector is shown. One that reads `inputs` itself needs none."""
+        """`observe` makes the detector's observation. One that reads `inputs` needs none."""
         self.possible_agents = [FRAUDSTER, DETECTOR]
-        self._casting, self._count, self._observe, self._crowd = casting, tables, observe, crowd
+        self._population, self._count = population, episodes
+        self._observe, self._background = observe, background
         first, _ = self.reset(seed=0)
         self._observation_spaces = {
-            agent: spaces.Box(-np.inf, np.inf, seen.shape) for agent, seen in first.items()
+            agent: spaces.Box(-np.inf, np.inf, observation.shape) for agent, observation in first.items()
         }
         self._action_spaces = {
-            FRAUDSTER: spaces.MultiDiscrete([ACTIONS] * tables),
+            FRAUDSTER: spaces.MultiDiscrete([ACTIONS] * episodes),
             DETECTOR: spaces.Box(0, 1, (len(self.inputs),)),
         }
 
@@ -75,13 +81,13 @@ class FraudGame(ParallelEnv):  # type: ignore[misc]
     ) -> tuple[Observations, dict[str, dict[str, Any]]]:
         if seed is not None:
             self._rng = np.random.default_rng(seed)
-        casting = self._casting
-        chances = casting.chances / casting.chances.sum()
+        population = self._population
+        chances = population.chances / population.chances.sum()
         wallets = self._rng.choice(len(chances), self._count, p=chances)
-        self.tables = Tables(casting.histories, wallets, casting.feature_names, self._rng)
+        self.tables = Tables(population.histories, wallets, population.feature_names, self._rng)
         self._worth: NDArray[np.float64] | None = None
         self.agents = list(self.possible_agents)
-        return self._show(), {agent: {} for agent in self.agents}
+        return self._observations(), {agent: {} for agent in self.agents}
 
     def step(
         self, actions: dict[str, NDArray[Any]]
@@ -89,30 +95,30 @@ class FraudGame(ParallelEnv):  # type: ignore[misc]
         flagged = np.asarray(actions[DETECTOR], np.float64)
         if_flagged = np.where(self._is_fraud, TP, FP)
         if_passed = np.where(self._is_fraud, FN, TN)
-        # The fraudster is paid for what it has gained since the last turn.
+        # The fraudster is paid for what it has gained since the last step.
         worth = 1 - flagged[: self._count] - _PRICE_OF_WHOLE_BUDGET * self.tables.costs / BUDGET
         rewards = {
             FRAUDSTER: worth - (worth if self._worth is None else self._worth),
             DETECTOR: flagged * if_flagged + (1 - flagged) * if_passed,
         }
         self._worth = worth
-        is_over = self.tables.turn == TURNS
+        is_over = self.tables.steps_taken == TURNS
         if is_over:
             self.agents = []
         else:
-            self.tables.play(actions[FRAUDSTER])
+            self.tables.step(actions[FRAUDSTER])
         return (
-            self._show(),
+            self._observations(),
             {agent: float(each.mean()) for agent, each in rewards.items()},
             dict.fromkeys(rewards, is_over),
             dict.fromkeys(rewards, False),
             {agent: {"rewards": each} for agent, each in rewards.items()},
         )
 
-    def _show(self) -> Observations:
+    def _observations(self) -> Observations:
         self.inputs, self._is_fraud = self.tables.inputs, np.ones(self._count, np.bool_)
-        if self._crowd:
-            others, is_fraud = self._crowd(self._rng)
+        if self._background:
+            others, is_fraud = self._background(self._rng)
             self.inputs = ModelInputs.joined([self.inputs, others])
             self._is_fraud = np.concatenate([self._is_fraud, is_fraud])
         return {FRAUDSTER: self.tables.observe(), DETECTOR: self._observe(self.inputs)}

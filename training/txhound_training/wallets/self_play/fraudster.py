@@ -1,4 +1,7 @@
-"""The fraudster: a PPO policy that learns which moves hide which wallets from a frozen detector."""
+"""The fraudster, a PPO policy that learns which moves hide which wallets from a detector.
+
+Its attacks become training examples: one of each fraud wallet, as the policy has rewritten it.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,36 +15,38 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 
 from txhound.models.wallet_scorer import sigmoid
 from txhound.wallets.tensors import ModelInputs
-from txhound_training.wallets.ppo import action_logits
 from txhound_training.wallets.self_play.env import FRAUDSTER, Casting, FraudGame
 from txhound_training.wallets.self_play.seat import Seat
 from txhound_training.wallets.self_play.tables import ACTIONS, TURNS, Tables
 
 Margins: TypeAlias = Callable[[ModelInputs, NDArray[np.intp]], NDArray[np.float64]]
-"""How far each of some wallets of the `Histories` is above the detector's threshold, in logits."""
+"""Gives how far some wallets of `FraudHistories` are above the detector's threshold, in logits."""
 Player: TypeAlias = Callable[[Tables, np.random.Generator], NDArray[np.intp]]
+"""Chooses the fraudster's action in each episode."""
 
 TABLES = 128
 # A detector that is unsure over this many logits rewards every step towards its threshold.
 _SOFTNESS = 2.0
 
 
-def random_moves(tables: Tables, rng: np.random.Generator) -> NDArray[np.intp]:
-    return rng.integers(ACTIONS, size=len(tables.wallets))
+def random_moves(episodes: Tables, rng: np.random.Generator) -> NDArray[np.intp]:
+    return rng.integers(ACTIONS, size=len(episodes.wallets))
 
 
 @dataclass(frozen=True)
 class Fraudster:
+    """A trained fraudster policy."""
     policy: ActorCriticPolicy
 
     @classmethod
-    def fit(cls, casting: Casting, margins: Margins, steps: int, seed: int) -> Self:
-        def detector(game: FraudGame) -> NDArray[np.float64]:
-            return sigmoid(margins(game.inputs, game.tables.wallets) / _SOFTNESS)
+    def fit(cls, population: Casting, margins: Margins, *, steps: int, seed: int) -> Self:
+        """Train against a frozen detector, which is known only by its margins."""
+        def detector(env: FraudGame) -> NDArray[np.float64]:
+            return sigmoid(margins(env.inputs, env.tables.wallets) / _SOFTNESS)
 
         ppo = PPO(
             "MlpPolicy",
-            Seat(FraudGame(casting, TABLES), FRAUDSTER, detector, seed),
+            Seat(FraudGame(population, TABLES), FRAUDSTER, detector, seed),
             learning_rate=2e-3,
             n_steps=2 * (TURNS + 1),
             batch_size=TABLES * (TURNS + 1) // 2,
@@ -52,7 +57,9 @@ class Fraudster:
         )
         return cls(ppo.learn(steps).policy.cpu())
 
-    def moves(self, tables: Tables, rng: np.random.Generator) -> NDArray[np.intp]:
+    def actions(self, episodes: Tables, rng: np.random.Generator) -> NDArray[np.intp]:
+        """Sample an action for each episode from the policy."""
         with torch.no_grad():
-            logits = action_logits(self.policy, torch.from_numpy(tables.observe())).numpy()
+            hidden = self.policy.mlp_extractor.forward_actor(torch.from_numpy(episodes.observe()))
+            logits = self.policy.action_net(hidden).numpy()
         return np.asarray(np.argmax(logits + rng.gumbel(size=logits.shape), axis=1))

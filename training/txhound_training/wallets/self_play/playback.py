@@ -1,5 +1,3 @@
-"""Runs rewritten histories through the production feature kernels."""
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,26 +10,26 @@ from txhound.wallets.milestones import reach_milestone
 from txhound_training.wallets.self_play.histories import EventRole, FraudHistories
 
 
-def last_states(histories: FraudHistories, wallets: NDArray[np.intp], deeds: Records) -> Records:
-    """Each wallet after all its deeds, which are by position in `wallets` and then by time."""
-    return _play(histories, wallets, deeds, room=0)[0]
+def last_states(histories: FraudHistories, wallets: NDArray[np.intp], events: Records) -> Records:
+    """Return each wallet after its events, which are ordered by `wallet` and then by time."""
+    return _replay(histories, wallets, events, max_captures=0)[0]
 
 
 def milestones(
-    histories: FraudHistories, wallets: NDArray[np.intp], deeds: Records
+    histories: FraudHistories, wallets: NDArray[np.intp], events: Records
 ) -> tuple[Records, NDArray[np.int64]]:
-    """The wallets whenever production would score them, and the position in `wallets` of each."""
-    return _play(histories, wallets, deeds, room=len(deeds))[1:]
+    """Return the wallets whenever production would score them, and their places in `wallets`."""
+    return _replay(histories, wallets, events, max_captures=len(events))[1:]
 
 
-def _play(
-    histories: FraudHistories, wallets: NDArray[np.intp], deeds: Records, room: int
+def _replay(
+    histories: FraudHistories, wallets: NDArray[np.intp], events: Records, max_captures: int
 ) -> tuple[Records, Records, NDArray[np.int64]]:
-    states, captures = np.zeros(len(wallets), WALLET), np.zeros(room, WALLET)
+    states, captures = np.zeros(len(wallets), WALLET), np.zeros(max_captures, WALLET)
     states["address"] = address_words(histories.about["address"][wallets].tolist())
-    slots, owners = np.empty(deeds["slot"].max(initial=0) + 1, WALLET), np.empty(room, np.int64)
-    captured = _apply_deeds(
-        deeds,
+    slots, owners = np.empty(events["slot"].max(initial=0) + 1, WALLET), np.empty(max_captures, np.int64)
+    captured = _apply_events(
+        events,
         histories.peers,
         states,
         slots,
@@ -44,8 +42,8 @@ def _play(
 
 
 @allocating
-def _apply_deeds(
-    deeds: Records,
+def _apply_events(
+    events: Records,
     peers: Records,
     states: Records,
     slots: Records,
@@ -54,33 +52,34 @@ def _apply_deeds(
     captures: Records,
     owners: NDArray[np.int64],
 ) -> int:
-    event, holders, captured = scratch[0], np.full(len(slots), -1), 0
-    for i in range(len(deeds)):
-        deed = deeds[i]
-        wallet, is_actor = states[deed.wallet], deed.role == EventRole.ACTOR.value
-        event.block, event.time, event.amount = deed.block, deed.time, deed.amount
-        event.gas_used, event.kind, event.is_call = deed.gas_used, deed.kind, deed.is_call
-        if deed.role == EventRole.BYSTANDER.value:
+    """Apply the events to `states`, and return the number of milestones captured."""
+    chain_event, holders, captured = scratch[0], np.full(len(slots), -1), 0
+    for i in range(len(events)):
+        event = events[i]
+        wallet, is_actor = states[event.wallet], event.role == EventRole.ACTOR.value
+        chain_event.block, chain_event.time, chain_event.amount = event.block, event.time, event.amount
+        chain_event.gas_used, chain_event.kind, chain_event.is_call = event.gas_used, event.kind, event.is_call
+        if event.role == EventRole.BYSTANDER.value:
             pass
-        elif is_payment(event):
-            if deed.copy >= 0:
-                slots[deed.slot] = peers[deed.copy]
-            elif holders[deed.slot] != deed.wallet:
-                slots[deed.slot] = blank[0]
-            holders[deed.slot], peer = deed.wallet, slots[deed.slot]
+        elif is_payment(chain_event):
+            if event.copy >= 0:
+                slots[event.slot] = peers[event.copy]
+            elif holders[event.slot] != event.wallet:
+                slots[event.slot] = blank[0]
+            holders[event.slot], peer = event.wallet, slots[event.slot]
             payer, payee = (wallet, peer) if is_actor else (peer, wallet)
-            for word in range(len(deed.peer)):
-                peer.address[word] = deed.peer[word]
-                event.actor[word], event.target[word] = payer.address[word], payee.address[word]
-            apply_event(event, payer, payee)
+            for word in range(len(event.peer)):
+                peer.address[word] = event.peer[word]
+                chain_event.actor[word], chain_event.target[word] = payer.address[word], payee.address[word]
+            apply_event(chain_event, payer, payee)
         else:
-            apply_event(event, wallet, wallet)
-        is_last = i + 1 == len(deeds) or deeds[i + 1].wallet != deed.wallet
+            apply_event(chain_event, wallet, wallet)
+        is_last = i + 1 == len(events) or events[i + 1].wallet != event.wallet
         if (
             len(captures)
-            and (is_last or deeds[i + 1].block != deed.block)
+            and (is_last or events[i + 1].block != event.block)
             and reach_milestone(wallet)
         ):
-            captures[captured], owners[captured] = wallet, deed.wallet
+            captures[captured], owners[captured] = wallet, event.wallet
             captured += 1
     return captured

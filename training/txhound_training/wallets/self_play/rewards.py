@@ -1,12 +1,11 @@
-"""What the detector and the fraudster earn."""
-
 import numpy as np
 from numpy.typing import NDArray
 
 TP, FN, FP, TN = 1.0, -2.0, -0.5, 0.1
+"""The detector's reward for a true positive, false negative, false positive and true negative."""
 
 BEST_CUT = (TN - FP) / (TN - FP + TP - FN)
-"""1/6: above this probability of fraud, flagging earns more than passing."""
+"""The probability of fraud, 1/6, above which flagging earns more than passing."""
 
 
 def detector_reward(is_fraud: bool, flagged: bool) -> float:
@@ -16,7 +15,7 @@ def detector_reward(is_fraud: bool, flagged: bool) -> float:
 
 
 def fraudster_reward(is_fraud: bool, flagged: bool, struck: bool) -> float:
-    """The paper gives none. Ours bets that a wallet is a fraud which the detector will miss."""
+    """Reward a bet that a wallet is a fraud which the detector will miss. The paper has none."""
     if not (struck and is_fraud):
         return 0.0
     return -1.0 if flagged else 1.0

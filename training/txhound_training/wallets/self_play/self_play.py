@@ -1,4 +1,4 @@
-"""Self-play: a new fraudster attacks the latest detectors, which then learn from every attack."""
+"""The rounds of self-play: a new fraudster attacks, and the detectors learn from every attack."""
 
 import math
 from collections.abc import Sequence
@@ -30,21 +30,22 @@ from txhound_training.wallets.self_play.synthetic import synthetic_frauds
 from txhound_training.wallets.trees import Trees
 
 ATTACKED_SHARE = 0.2
-"""Of a fraud wallet's weight, which its rewritten histories share."""
+"""The share of a fraud wallet's weight that goes to its rewritten histories."""
 
 # The detectors of a round are thrown away, and weaker ones have much the same blind spots.
-_SPARRING_EFFORT = 0.4
+_ROUND_EFFORT = 0.4
 
 
 @dataclass(frozen=True)
 class Detectors:
+    """The three wallet models, fitted together."""
     trees: Trees
     gcn: Gcn
     ppo: PpoDetector
     gan_coverage: float
 
     def logits(self, inputs: ModelInputs) -> NDArray[np.float64]:
-        """A column for each."""
+        """Return a column of logits for each model."""
         return np.column_stack([model.logits(inputs) for model in (self.trees, self.gcn, self.ppo)])
 
 
@@ -54,11 +55,11 @@ class SelfPlay:
 
     clean: Examples
     clean_weights: NDArray[np.float64]
-    casting: Casting
+    population: Casting
     recipe: Recipe
     pool: tuple[Fraudster, ...] = ()
     attacks: tuple[Examples, ...] = ()
-    """Each has a row for every wallet of the casting."""
+    """Each has a row for every wallet of the population."""
     rounds: tuple[dict[str, float], ...] = ()
 
     @classmethod
@@ -70,72 +71,74 @@ class SelfPlay:
         feature_names: Sequence[str],
         recipe: Recipe,
     ) -> Self:
+        """Start with no attacks. A fraud is drawn in proportion to its examples' weight."""
         keys = np.concatenate([a[["folder", "address"]] for a in (clean.about, histories.about)])
         wallets = np.unique(keys, return_inverse=True)[1]
         totals = np.bincount(wallets[: len(clean)], weights, wallets.max() + 1).astype(np.float64)
-        casting = Casting(histories, totals[wallets[len(clean) :]], feature_names)
-        return cls(clean, weights, casting, recipe)
+        population = Casting(histories, totals[wallets[len(clean) :]], feature_names)
+        return cls(clean, weights, population, recipe)
 
-    def lessons(self) -> tuple[Examples, NDArray[np.float64]]:
-        """The clean examples, then the attacked ones, with their weights."""
+    def training_examples(self) -> tuple[Examples, NDArray[np.float64]]:
+        """Return the clean examples and then the attacked ones, with their weights."""
         if not self.attacks:
             return self.clean, self.clean_weights
         kept = self.clean_weights * np.where(self.clean.is_fraud, 1 - ATTACKED_SHARE, 1)
-        shared = self.casting.chances * ATTACKED_SHARE / len(self.attacks)
+        shared = self.population.chances * ATTACKED_SHARE / len(self.attacks)
         weights = np.concatenate([kept, *[shared] * len(self.attacks)])
         return Examples.joined([self.clean, *self.attacks]), weights
 
     def fit(self, parts: Sequence[int]) -> Detectors:
-        """On the wallets of `parts` alone, attacked or not."""
-        recipe, names = self.recipe, self.casting.feature_names
-        examples, weights = self.lessons()
-        taught = np.isin(examples.about["part"], parts) & (weights > 0)
-        examples, weights = examples.take(taught), weights[taught]
-        trees = Trees.fit(examples, weights, recipe.tree_rounds, recipe.seed, names)
-        gcn = Gcn.fit(examples, weights, names, recipe.gcn_steps, recipe.seed)
-        synthetic = synthetic_frauds(examples, weights, names, recipe.gan_steps, recipe.seed)
-        is_dealt = np.isin(self.casting.histories.about["part"], parts)
+        """Fit the detectors on the wallets of `parts` alone, attacked or not."""
+        recipe, seed, names = self.recipe, self.recipe.seed, self.population.feature_names
+        examples, weights = self.training_examples()
+        training = np.isin(examples.about["part"], parts) & (weights > 0)
+        examples, weights = examples.take(training), weights[training]
+        trees = Trees.fit(examples, weights, rounds=recipe.tree_rounds, seed=seed, feature_names=names)
+        gcn = Gcn.fit(examples, weights, names, steps=recipe.gcn_steps, seed=seed)
+        synthetic = synthetic_frauds(examples, weights, names, steps=recipe.gan_steps, seed=seed)
+        is_eligible = np.isin(self.population.histories.about["part"], parts)
         ppo = fit_detector(
             gcn,
             self.clean,
             self.clean_weights * np.isin(self.clean.about["part"], parts),
             None if synthetic.has_collapsed else synthetic.inputs,
-            replace(self.casting, chances=self.casting.chances * is_dealt),
+            replace(self.population, chances=self.population.chances * is_eligible),
             self.pool,
-            recipe.detector_steps,
-            recipe.seed,
+            steps=recipe.detector_steps,
+            seed=seed,
         )
         return Detectors(trees, gcn, ppo, synthetic.coverage)
 
     def out_of_fold(self, progress: Progress) -> NDArray[np.float64]:
-        """The logits of each lesson, by detectors that never saw its wallet."""
-        lessons, _ = self.lessons()
-        logits = np.empty((len(lessons), 3))
+        """Return each training example's logits from detectors that never saw its wallet."""
+        examples, _ = self.training_examples()
+        logits = np.empty((len(examples), 3))
         for fold in progress.track(FOLDS, description="Cross-validating"):
-            asked = lessons.about["part"] == fold
+            tested = examples.about["part"] == fold
             others = [part for part in FOLDS if part != fold]
-            logits[asked] = self.fit(others).logits(lessons.inputs.take(asked))
+            logits[tested] = self.fit(others).logits(examples.inputs.take(tested))
         return logits
 
     def after_round(self, parts: Sequence[int]) -> Self:
+        """Train a fraudster against fresh detectors, and add it and its attacks."""
         recipe = self.recipe
-        sparring = replace(
+        reduced = replace(
             recipe,
-            tree_rounds=math.ceil(_SPARRING_EFFORT * recipe.tree_rounds),
-            gcn_steps=math.ceil(_SPARRING_EFFORT * recipe.gcn_steps),
-            detector_steps=math.ceil(_SPARRING_EFFORT * recipe.detector_steps),
-            gan_steps=math.ceil(_SPARRING_EFFORT * recipe.gan_steps),
+            tree_rounds=math.ceil(_ROUND_EFFORT * recipe.tree_rounds),
+            gcn_steps=math.ceil(_ROUND_EFFORT * recipe.gcn_steps),
+            detector_steps=math.ceil(_ROUND_EFFORT * recipe.detector_steps),
+            gan_steps=math.ceil(_ROUND_EFFORT * recipe.gan_steps),
         )
-        detectors = replace(self, recipe=sparring).fit(parts)
+        detectors = replace(self, recipe=reduced).fit(parts)
         seed = self.recipe.seed + len(self.pool)
         margins, rng = self._margins(detectors), np.random.default_rng(seed)
-        fraudster = Fraudster.fit(self.casting, margins, self.recipe.fraudster_steps, seed)
-        hardest = hardest_found(self.casting, fraudster.moves, margins, rng)
-        midway = at_a_late_milestone(self.casting, fraudster.moves, rng)
+        fraudster = Fraudster.fit(self.population, margins, steps=recipe.fraudster_steps, seed=seed)
+        hardest = hardest_found(self.population, fraudster.actions, margins, rng)
+        midway = at_a_late_milestone(self.population, fraudster.actions, rng)
         # Random moves keep the detectors from unlearning what no fraudster plays any more.
-        random = at_the_end(self.casting, random_moves, rng)
+        random = at_the_end(self.population, random_moves, rng)
         passed = margins(hardest.inputs, np.arange(len(hardest))) < 0
-        figures = {"evaded": round(float(np.average(passed, weights=self.casting.chances)), 4)}
+        figures = {"evaded": round(float(np.average(passed, weights=self.population.chances)), 4)}
         return replace(
             self,
             pool=(*self.pool, fraudster),
@@ -144,7 +147,7 @@ class SelfPlay:
         )
 
     def _margins(self, detectors: Detectors) -> Margins:
-        """The models count equally: stacking on what they were fitted to would favour the trees."""
+        """Average the models equally, as stacking on their own examples would favour the trees."""
         rows = self.clean.about["is_last"] & (self.clean_weights > 0)
         last, weights = self.clean.take(rows), self.clean_weights[rows]
         logits = detectors.logits(last.inputs)

@@ -1,5 +1,3 @@
-"""Fraud wallets that never were: a GAN's features, each set in a real fraud's neighbourhood."""
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -16,12 +14,13 @@ _SAMPLES = 4096
 
 @dataclass(frozen=True)
 class Synthetic:
+    """Fraud wallets that a GAN generated, and how much of the real frauds they cover."""
     inputs: ModelInputs
     coverage: float
 
     @property
     def has_collapsed(self) -> bool:
-        """Then it would teach a few kinds of fraud as if they were all."""
+        """Whether the samples would teach a few kinds of fraud as if they were all."""
         return self.coverage < MIN_COVERAGE
 
 
@@ -29,9 +28,11 @@ def synthetic_frauds(
     examples: Examples,
     weights: NDArray[np.float64],
     feature_names: Sequence[str],
+    *,
     steps: int,
     seed: int,
 ) -> Synthetic:
+    """Generate frauds' features with a GAN, and set each in a real fraud's neighbourhood."""
     chances = weights * examples.is_fraud
     rows = np.random.default_rng(seed).choice(len(examples), _SAMPLES, p=chances / chances.sum())
     real, resolution = examples.inputs.take(rows), resolutions(feature_names)

@@ -29,13 +29,14 @@ _GRAPH_FOLDER = re.compile(r"global[-_ ]graphs?")
 
 @dataclass(frozen=True)
 class ChainFiles:
+    """The files of one chain: each token's transfers, the links, and the links' ids."""
     transfers: dict[bytes, Path]
     links: Path
     ids: Path
 
 
 def is_download(path: Path) -> bool:
-    """Also true of a part of one, so that the error can say what is missing."""
+    """Return True for a download or a part of one, so that an error can say what is missing."""
     return any(
         _GRAPH_FOLDER.fullmatch(entry.name.lower()) or _has_gog_header(entry)
         for folder in _top_folders(path)
@@ -44,6 +45,7 @@ def is_download(path: Path) -> bool:
 
 
 def labels_file(root: Path) -> Path:
+    """Find the download's one labels.csv."""
     found = [file for folder in _top_folders(root) for file in folder.glob("*") if _is_labels(file)]
     if not found:
         columns = ", ".join(LABEL_COLUMNS)
@@ -54,7 +56,7 @@ def labels_file(root: Path) -> Path:
 
 
 def chain_files(root: Path, wanted: Chain | None) -> dict[Chain, ChainFiles]:
-    """Of the wanted chain, or else of each that has transfers, packed or not."""
+    """Find the files of the wanted chain, or else of each that has transfers, packed or not."""
     transfers: dict[Chain, dict[bytes, list[Path]]] = defaultdict(lambda: defaultdict(list))
     others: dict[tuple[re.Pattern[str], Chain], list[Path]] = defaultdict(list)
     for path in _files(root):
@@ -88,8 +90,8 @@ def chain_files(root: Path, wanted: Chain | None) -> dict[Chain, ChainFiles]:
 
 
 def _top_folders(root: Path) -> list[Path]:
-    """An archive of the whole download unpacks into a folder of its own."""
-    return [root, *sorted(folder for folder in root.glob("*/") if not _is_litter(folder.name))]
+    """List the root and its folders, as an archive of the download unpacks into its own."""
+    return [root, *sorted(folder for folder in root.glob("*/") if not _is_hidden(folder.name))]
 
 
 def _is_labels(path: Path) -> bool:
@@ -113,11 +115,11 @@ def _files(root: Path) -> Iterator[Path]:
             folders.clear()
             continue
         visited.add(real)
-        folders[:] = sorted(name for name in folders if not _is_litter(name))
+        folders[:] = sorted(name for name in folders if not _is_hidden(name))
         yield from (Path(folder, name) for name in sorted(files))
 
 
-def _is_litter(name: str) -> bool:
+def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 

@@ -1,4 +1,4 @@
-"""A download as one corpus for each chain."""
+"""Reads a download as one corpus for each chain."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ from txhound_training.research.dlg_gnn.gog.csv_tables import read_chunks
 from txhound_training.research.dlg_gnn.histories import TokenHistories, compacted
 
 FRAUD_CATEGORY = 0
-"""So says the data set's documentation. DLG-GNN's published configurations have it as normal."""
+"""The data set's documentation says so. DLG-GNN's published configurations call it normal."""
 
 _FIRST_BLOCK_SECONDS = 1_438_000_000
 _TRANSFERS = pa.schema(
@@ -43,10 +43,9 @@ class GogChain:
     def read(
         self, temp_dir: Path | None, progress: Progress, note: Callable[[str], None]
     ) -> Corpus:
-        name, report = (
-            f"Graphs of Graphs, {NETWORKS[self.chain].title}",
-            ReadReport(self.skip_bad_rows),
-        )
+        """Read the chain's transfers and links, leaving out tokens with no transfers."""
+        name = f"Graphs of Graphs, {NETWORKS[self.chain].title}"
+        report = ReadReport(self.skip_bad_rows)
         links = _read_links(self.files, list(self.labels), report)
         histories, labels = TokenHistories(temp_dir), {}
         for token, is_fraud in progress.track(self.labels.items(), description=f"Reading {name}"):
@@ -64,7 +63,7 @@ class GogChain:
 def open_download(
     root: Path, chain: Chain | None, *, skip_bad_rows: bool, note: Callable[[str], None]
 ) -> list[GogChain]:
-    """Quick, so that a missing file is reported before hours of work on another chain."""
+    """Read only the labels, so a missing file is reported before hours of work on any chain."""
     path, report = layout.labels_file(root), ReadReport(skip_bad_rows)
     labelled = _read_labels(path, report)
     chains = []
@@ -136,7 +135,7 @@ def _read_transfers(path: Path, report: ReadReport) -> Iterator[pa.Table]:
 def _read_links(
     files: layout.ChainFiles, tokens: Sequence[bytes], report: ReadReport
 ) -> sparse.csr_array:
-    """Symmetric, whichever way round the file gives a pair."""
+    """Read the links as a symmetric matrix, whichever way round the file gives a pair."""
     numbers = {token: number for number, token in enumerate(tokens)}
     by_id = {id_: numbers.get(token, -1) for id_, token in _read_ids(files.ids).items()}
     ends = ("Contract1", "Contract2")
