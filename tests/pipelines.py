@@ -8,7 +8,7 @@ import numpy as np
 from txhound.alerts.inputs import WALLET_SCORE, ScoredBatch
 from txhound.chain.columns import addresses_of
 from txhound.chain.networks import Chain
-from txhound.models.wallet_scorer import Scores
+from txhound.models.scorers import Scores
 from txhound.pipeline import Pipeline
 from txhound.settings import Settings
 from txhound.wallets.layout import WALLET

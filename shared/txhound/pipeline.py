@@ -22,8 +22,7 @@ from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 from txhound.labels.label import Label
 from txhound.models.bundle import Bundle
-from txhound.models.token_scorer import ScoredTokens, TokenScorer
-from txhound.models.wallet_scorer import Scores, Timer, WalletScorer, can_alert
+from txhound.models.scorers import ScoredTokens, Scores, Timer, TokenScorer, WalletScorer, can_alert
 from txhound.rules.stage import RuleStage
 from txhound.settings import Settings
 from txhound.state.store import (

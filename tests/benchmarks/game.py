@@ -12,7 +12,7 @@ import numpy as np
 
 from txhound.chain.networks import Chain
 from txhound.models.bundle import load_bundle
-from txhound.models.wallet_scorer import WalletScorer
+from txhound.models.scorers import WalletScorer
 from txhound.simulator.chain import simulate
 from txhound.simulator.folder import write_folder
 from txhound_training.datasets.folders import read_folders

@@ -17,8 +17,8 @@ from txhound.chain.records import ChainBatch
 from txhound.settings import Settings
 from txhound.simulator.chain import simulate
 from txhound.sources.history import read_history
+from txhound_services.graph.blocks import transfers_in
 from txhound_services.graph.store import GraphStore
-from txhound_services.graph.transfers import transfers_in
 
 BATCH_RECORDS = 5000
 BLOCK_RECORDS = 300

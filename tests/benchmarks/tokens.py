@@ -10,7 +10,7 @@ from tests.benchmarks.table import Row
 from tests.chains import decoded
 from txhound.chain.records import TOKEN_TRANSFERS, ChainBatch
 from txhound.models.bundle import load_bundle
-from txhound.models.token_scorer import TokenScorer
+from txhound.models.scorers import TokenScorer
 from txhound.tokens.stage import TokenStage
 
 TRANSFERS_PER_BLOCK = 200

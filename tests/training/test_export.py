@@ -8,7 +8,7 @@ from tests.chains import address, chains
 from tests.library.wallets.running import after
 from txhound.chain.networks import Chain
 from txhound.models.runtime import open_sessions
-from txhound.models.wallet_scorer import run_model
+from txhound.models.scorers import run_model
 from txhound.settings import Device
 from txhound.wallets.features import WALLET_FEATURES
 from txhound.wallets.layout import PROFILE, WALLET

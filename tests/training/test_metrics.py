@@ -6,7 +6,7 @@ from sklearn import metrics
 
 from tests.chains import DAY, a_chain, address
 from txhound.analysis.estimates import proportion
-from txhound.models.wallet_scorer import sigmoid
+from txhound.models.scorers import sigmoid
 from txhound_training.calibration import Logistic, alert_threshold
 from txhound_training.datasets.examples import ABOUT, Examples
 from txhound_training.datasets.folders import LabelledFolder

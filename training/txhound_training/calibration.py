@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import logit
 
-from txhound.models.wallet_scorer import sigmoid
+from txhound.models.scorers import sigmoid
 from txhound_training.datasets.examples import ExampleLabel, Examples
 
 # Keeps the slopes finite when the classes are perfectly separated.
@@ -65,7 +65,9 @@ def precise_threshold(
     logits = logit(np.clip(ranked, _MIN_SCORE, 1 - _MIN_SCORE))[:, None]
     probabilities = Logistic.fit(logits, is_fraud[order], np.ones(len(order))).probabilities(logits)
     expected = probabilities.cumsum() / np.arange(1, len(order) + 1)
-    return float(ranked[(expected >= precision) & (probabilities > 0.5) & (ranked > 0.5)].min(initial=1))
+    return float(
+        ranked[(expected >= precision) & (probabilities > 0.5) & (ranked > 0.5)].min(initial=1)
+    )
 
 
 def alert_threshold(

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from txhound.models.runtime import open_sessions
-from txhound.models.wallet_scorer import run_model
+from txhound.models.scorers import run_model
 from txhound.settings import Device
 from txhound.wallets.tensors import ModelInputs
 

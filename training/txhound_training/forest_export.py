@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
-from txhound.models.attributions import Forest
+from txhound.models.reasons import Forest
 
 # Single-precision sums of multiples of this are exact below 64. So ONNX Runtime gives the same
 # logit in whatever order it adds the trees, which depends on batch size and threads.

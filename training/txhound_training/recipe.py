@@ -9,6 +9,7 @@ ATTACK_STEPS = 150_000
 @dataclass(frozen=True)
 class Recipe:
     """The hyperparameters of the wallet models."""
+
     seed: int = 0
     tree_rounds: int = 500
     gcn_steps: int = 2000
@@ -26,6 +27,7 @@ class Recipe:
 @dataclass(frozen=True)
 class ContractRecipe:
     """The hyperparameters of the token model."""
+
     seed: int = 0
     trees: int = 120
     dlg_steps: int = 200

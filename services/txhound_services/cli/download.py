@@ -37,8 +37,7 @@ def download(
     wallet = to_hex(parse_address(address))
     if to_block is not None and to_block < from_block:
         raise InputError("--to-block is before --from-block")
-    from txhound.sources.explorers.download import download_history
-    from txhound.sources.explorers.etherscan import open_etherscan
+    from txhound.sources.etherscan import download_history, open_etherscan
     from txhound.state.atomic import atomic_write
 
     settings = load_settings(config)

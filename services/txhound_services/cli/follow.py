@@ -53,7 +53,7 @@ def follow(
     config: options.ConfigOption = None,
 ) -> None:
     """Follow a node's blocks, until SIGTERM or Ctrl-C. Run it again to resume."""
-    from txhound_services.ingest.launch import FollowOptions, run_follow
+    from txhound_services.ingest.follow import FollowOptions, run_follow
     from txhound_services.kafka.monitoring.logs import configure_logs
 
     settings = load_settings(

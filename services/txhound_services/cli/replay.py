@@ -58,7 +58,7 @@ def replay_source(
 ) -> None:
     """Send a range of blocks to the raw topic, skipping those that the topic already has."""
     from txhound.alerts.ocsf import now_ms
-    from txhound.sources.nodes.trail import ChainCursor
+    from txhound.sources.nodes.cursor import ChainCursor
     from txhound.sources.source import totals_in_range
     from txhound.sources.totals import Totals
     from txhound_services.ingest.pacing import paced

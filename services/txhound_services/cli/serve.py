@@ -10,7 +10,7 @@ import typer
 from txhound.alerts.severity import Severity
 from txhound.errors import InputError
 from txhound_services.cli import options
-from txhound_services.cli.console import say
+from txhound_services.cli.outputs import say
 
 
 class ServiceName(StrEnum):
@@ -103,8 +103,8 @@ def send_test(
     """Send a test alert straight to the forwarder's destinations. It needs no Kafka."""
     from txhound.settings import load_settings
     from txhound_services.forwarder import notices
-    from txhound_services.forwarder.destinations.dialect import Fate
-    from txhound_services.forwarder.endpoint import endpoints_of
+    from txhound_services.forwarder.delivery import endpoints_of
+    from txhound_services.forwarder.formats import Fate
 
     settings, failed = load_settings(config, stream=stream), []
     for endpoint in endpoints_of(settings, names or ()):

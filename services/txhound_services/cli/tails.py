@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from txhound_services.cli import options
-from txhound_services.cli.console import say
+from txhound_services.cli.outputs import say
 
 if TYPE_CHECKING:
     from txhound_services.kafka.messages import Message

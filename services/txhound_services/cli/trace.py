@@ -55,10 +55,8 @@ def trace(
     """Follow funds through the graph in Neo4j, in time order."""
     start = to_hex(parse_address(address))
     asset = None if token is None else to_hex(parse_address(token))
-    from txhound_services.graph.tracing.page import render_page
-    from txhound_services.graph.tracing.trail import TraceRequest
-    from txhound_services.graph.tracing.tree import tree_lines
-    from txhound_services.graph.tracing.walk import follow_funds
+    from txhound_services.graph.trace import TraceRequest, follow_funds
+    from txhound_services.graph.trace_output import render_page, tree_lines
 
     settings = load_settings(config, stream=stream)
     request = TraceRequest(

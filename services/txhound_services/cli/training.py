@@ -8,7 +8,7 @@ import typer
 
 from txhound.chain.networks import Chain
 from txhound_services.cli import options
-from txhound_services.cli.console import note, progress_bars, say
+from txhound_services.cli.outputs import note, progress_bars, say
 from txhound_training.extra import require_train_extra
 from txhound_training.recipe import ContractRecipe, Recipe
 

@@ -18,8 +18,7 @@ from numpy.typing import NDArray
 from txhound.alerts.inputs import ANCESTORS, TOKEN_SCORE, WALLET_SCORE, RuleOutput, ScoredBatch
 from txhound.alerts.signal import RuleSignal
 from txhound.errors import short_error
-from txhound.models.token_scorer import ScoredTokens
-from txhound.models.wallet_scorer import Scores
+from txhound.models.scorers import ScoredTokens, Scores
 from txhound.pipeline import FeatureBatch
 from txhound.state.records import LayoutError, converted
 from txhound.state.store import TOKENS_PREFIX, prefixed, unprefixed

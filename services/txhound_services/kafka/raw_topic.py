@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from txhound.chain.networks import Chain
 from txhound.settings import Settings
-from txhound.sources.nodes.trail import ChainCursor
+from txhound.sources.nodes.cursor import ChainCursor
 from txhound.state.store import BEFORE_GENESIS
 from txhound_services.kafka.broker import Broker
 from txhound_services.kafka.outages import OutageRetry

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from txhound.alerts.inputs import ScoredBatch
 from txhound.errors import InputError, short_error
 from txhound.models.manifest import Manifest, Pin
-from txhound.models.wallet_scorer import NO_EVIDENCE, can_alert
+from txhound.models.scorers import NO_EVIDENCE, can_alert
 from txhound.pipeline import FeatureBatch, Scorer
 from txhound.settings import Settings
 from txhound.wallets.layout import WALLET

@@ -17,8 +17,7 @@ from numpy.typing import NDArray
 from txhound.alerts.ocsf import now_ms
 from txhound.errors import InputError, short_error
 from txhound.models.bundle import Bundle, load_bundle, save_bundle
-from txhound.models.object_store import StoreUnavailableError
-from txhound.models.store import BundleStore
+from txhound.models.store import BundleStore, StoreUnavailableError
 from txhound.settings import Settings
 from txhound_services.kafka.broker import Broker
 from txhound_services.kafka.models.catalog import ModelCatalog

@@ -10,8 +10,7 @@ from filelock import FileLock, Timeout
 
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
-from txhound.labels.kinds import LabelKind
-from txhound.labels.label import lasting, standing
+from txhound.labels.label import LabelKind, lasting, standing
 from txhound.labels.store import LabelStore, open_store
 from txhound.models.store import BundleStore
 from txhound.settings import Settings

@@ -3,7 +3,7 @@
 from txhound.alerts.signal import Activity, CitedFlow, Neighbour, RelatedToken, TokenEvidence
 from txhound.chain.addresses import to_hex
 from txhound.chain.columns import Record
-from txhound.models.token_scorer import ScoredTokens
+from txhound.models.scorers import ScoredTokens
 from txhound.tokens.layout import NO_GRAPH
 
 

@@ -9,8 +9,7 @@ from txhound.alerts.signal import RuleSignal
 from txhound.chain.addresses import to_hex
 from txhound.chain.columns import ADDRESS, Records, addresses_of, as_bytes
 from txhound.labels.index import LabelIndex
-from txhound.models.token_scorer import ScoredTokens
-from txhound.models.wallet_scorer import Scores
+from txhound.models.scorers import ScoredTokens, Scores
 from txhound.tokens.layout import MAX_RELATED
 
 GENERATIONS = 2

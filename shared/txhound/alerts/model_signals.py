@@ -15,8 +15,7 @@ from txhound.chain.networks import NETWORKS, Chain
 from txhound.labels.index import LabelIndex
 from txhound.models.bundle import Bundle
 from txhound.models.reasons import TokenExplainer, WalletExplainer
-from txhound.models.token_scorer import ScoredTokens
-from txhound.models.wallet_scorer import Scores, flagged_wallets
+from txhound.models.scorers import ScoredTokens, Scores, flagged_wallets
 from txhound.state.map import UndoableMap
 from txhound.state.store import RollbackLimit
 

@@ -10,8 +10,7 @@ import pyarrow.compute as pc
 
 from txhound.chain.columns import Records, addresses_of
 from txhound.chain.records import ChainBatch
-from txhound.models.token_scorer import TokenScorer
-from txhound.models.wallet_scorer import Scores, WalletScorer
+from txhound.models.scorers import Scores, TokenScorer, WalletScorer
 from txhound.tokens.captures import TokenCaptures
 from txhound.wallets.layout import WALLET
 

@@ -16,7 +16,7 @@ from txhound.chain.flows import Flow
 from txhound.chain.logs import Log
 from txhound.chain.networks import Chain
 from txhound.labels.index import LabelIndex
-from txhound.labels.kinds import LabelKind
+from txhound.labels.label import LabelKind
 from txhound.rules.origins import OriginTable
 from txhound.state.map import UndoableMap
 from txhound.state.store import RollbackLimit, Store

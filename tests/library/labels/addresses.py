@@ -1,7 +1,6 @@
 """Invented addresses, in the order in which labels are listed."""
 
-from txhound.labels.kinds import LabelKind
-from txhound.labels.label import Label
+from txhound.labels.label import Label, LabelKind
 
 A, B, C, D = (f"0x{digits * 20}" for digits in ("1a", "2b", "3c", "4d"))
 BITCOIN = "1InventedBitcoinAddress00000000001"

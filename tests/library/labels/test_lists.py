@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tests.library.labels.addresses import BITCOIN, A, B, C
 from txhound.errors import InputError
-from txhound.labels.kinds import LabelKind
+from txhound.labels.label import LabelKind
 from txhound.labels.lists import ofac, reading
 from txhound.labels.lists.claims import ImportOptions, read_claims
 

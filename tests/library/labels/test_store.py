@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from tests.library.labels.addresses import A, B
 from txhound.errors import InputError
 from txhound.labels import changes
-from txhound.labels.kinds import LabelKind
-from txhound.labels.label import VERDICT, Claim
+from txhound.labels.label import VERDICT, Claim, LabelKind
 from txhound.labels.store import open_store
 
 MACHINES = 3

@@ -2,6 +2,7 @@ from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
+from txhound.chain.mixers import POOLS, ROUTERS
 
 from tests.chains import DAY, HOUR, a_chain, address, chains
 from tests.library.labels.addresses import a_label
@@ -10,7 +11,6 @@ from tests.library.rules.test_poisoning import FAKE, PAYEE, USDT, VICTIM
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import AttackPhase
 from txhound.chain.addresses import to_hex
-from txhound.chain.mixers import POOLS, ROUTERS
 from txhound.chain.networks import Chain
 
 NAME = "laundering"

@@ -1,11 +1,11 @@
 import pytest
+from txhound.chain.mixers import WITHDRAWAL_TOPIC
 
 from tests.chains import DAY, wei
 from tests.library.rules.events import EventChain, hexes, with_role
 from tests.library.rules.running import assert_invariant, findings_of, signals_of
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import AttackPhase, Role
-from txhound.chain.mixers import WITHDRAWAL_TOPIC
 
 TEN_ETHER_POOL = bytes.fromhex("910cbd523d972eb0a6f4cae4618ad62622b39dbf")
 

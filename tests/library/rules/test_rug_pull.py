@@ -1,4 +1,5 @@
 import pytest
+from txhound.chain.signatures import BURN, MINT, PAIR_CREATED, SWAP, SYNC
 
 from tests.chains import DAY, address, wei
 from tests.library.rules.events import WETH, EventChain, hexes, with_role
@@ -13,7 +14,6 @@ from tests.ocsf_schema import validate_ocsf
 from txhound.alerts.ocsf import replay_alert
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import AttackPhase, Role
-from txhound.chain.signatures import BURN, MINT, PAIR_CREATED, SWAP, SYNC
 
 
 class Pool:

@@ -8,7 +8,7 @@ from tests.library.sources.unknown_source import UnknownSource
 from tests.services.kafka.stack import Stack
 from txhound.chain.networks import Chain
 from txhound.sources.history import read_history
-from txhound_services.cli.replaying import replay_source
+from txhound_services.cli.replay import replay_source
 from txhound_services.ingest import pacing
 from txhound_services.kafka.outages import OutageRetry
 from txhound_services.kafka.raw import RawBlocks, RawReader, Revert, encode_blocks

@@ -21,11 +21,15 @@ def training_set(folders):
 
 
 def test_reshuffling_keeps_all_of_a_wallet_in_one_fold_and_leaves_out_the_holdout(training_set):
-    self_play = replace(training_set.self_play, attacks=(training_set.self_play.clean.take(np.arange(500)),))
+    self_play = replace(
+        training_set.self_play, attacks=(training_set.self_play.clean.take(np.arange(500)),)
+    )
 
     reshuffled = dealt_afresh(self_play, salt=1)
 
-    about = np.concatenate([reshuffled.training_examples()[0].about, reshuffled.population.histories.about])
+    about = np.concatenate(
+        [reshuffled.training_examples()[0].about, reshuffled.population.histories.about]
+    )
     assert len(np.unique(about[["address", "part"]])) == len(np.unique(about["address"]))
     assert set(about["part"]) == set(FOLDS)
     assert HOLDOUT not in {part_of(address) for address in about["address"].tolist()}

@@ -151,5 +151,7 @@ def test_the_streams_labels_overrule_the_base_data_and_need_history_to_count(
 
     assert (base.labels[cleared], archive.labels[cleared]) == (False, False)
     assert (sum(archive.labels.values()), archive.records.rows) == (7, simulation.records.rows)
-    assert "fraud outside the holdout, of 20 needed" in shortage(base.labels.items(), min_training=20, min_holdout=0)
+    assert "fraud outside the holdout, of 20 needed" in shortage(
+        base.labels.items(), min_training=20, min_holdout=0
+    )
     assert shortage(base.labels.items(), min_training=1, min_holdout=0) is None

@@ -10,8 +10,8 @@ from tests.library.tokens.tokens import contents_of
 from txhound.chain.addresses import to_hex
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
-from txhound.models.attributions import Forest
 from txhound.models.bundle import load_bundle
+from txhound.models.reasons import Forest
 from txhound.models.runtime import open_sessions
 from txhound.settings import Device
 from txhound.simulator.chain import simulate

@@ -16,6 +16,7 @@ from txhound.wallets.tensors import ModelInputs
 
 class ExampleLabel(IntEnum):
     """The class of an example's wallet."""
+
     UNLABELLED = -1
     BENIGN = 0
     FRAUD = 1
@@ -37,6 +38,7 @@ ABOUT = np.dtype(
 @dataclass(frozen=True)
 class Examples:
     """Model inputs, and in `about` a row of metadata for each: its wallet, label and moment."""
+
     inputs: ModelInputs
     about: NDArray[np.void]
 

@@ -14,13 +14,14 @@ from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
 from txhound.sources.history import read_history
-from txhound.wallets.definition import OptionalData
+from txhound.wallets.features import OptionalData
 from txhound_training.datasets.labels import LABELS_FILE, folder_labels, is_labelled
 
 
 @dataclass(frozen=True)
 class LabelledFolder:
     """One folder's chain records and labels. A label of True means fraud."""
+
     name: str
     records: ChainBatch
     labels: Mapping[bytes, bool]

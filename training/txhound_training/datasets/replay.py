@@ -31,6 +31,7 @@ _BATCH_ROWS = 50_000
 @dataclass(frozen=True)
 class ReplayedWallets:
     """The examples from a replay, and the number of unlabelled wallets that it saw."""
+
     examples: Examples
     unlabelled_wallets: NDArray[np.intp]
     """[folders, PARTS]: how many were tracked, with those that never reached a milestone."""

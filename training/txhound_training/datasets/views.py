@@ -15,6 +15,7 @@ _OPTIONAL_COLUMNS = ("nonce", "gas", "gas_price", "gas_used", "selector", "succe
 
 class View(StrEnum):
     """How much of a history the feature stage is shown."""
+
     WHOLE = "whole"
     MIDWAY = "joined midway"
     MASKED = "columns masked"

@@ -3,7 +3,7 @@ from collections.abc import Sequence
 import numpy as np
 from rich.progress import Progress
 
-from txhound.models.wallet_scorer import NO_EVIDENCE, sigmoid
+from txhound.models.scorers import NO_EVIDENCE, sigmoid
 from txhound_training.datasets.examples import Examples
 from txhound_training.datasets.split import HOLDOUT
 from txhound_training.datasets.weights import example_weights

@@ -17,7 +17,7 @@ from rich.progress import Progress
 from txhound.analysis.estimates import Estimate
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
-from txhound.models.wallet_scorer import NO_EVIDENCE
+from txhound.models.scorers import NO_EVIDENCE
 from txhound_training.calibration import Logistic, alert_threshold
 from txhound_training.datasets.examples import Examples
 from txhound_training.datasets.folders import read_folders
@@ -37,7 +37,9 @@ Figures = list[dict[str, Headline]]
 def repeats(training_set: Curriculum, count: int, progress: Progress) -> Iterator[Figures]:
     """Cross-validate `count` times: first on the folds of `train`, then on reshuffled ones."""
     for repeat in range(count):
-        self_play = dealt_afresh(training_set.self_play, repeat) if repeat else training_set.self_play
+        self_play = (
+            dealt_afresh(training_set.self_play, repeat) if repeat else training_set.self_play
+        )
         yield judged(replace(training_set, self_play=self_play), self_play.out_of_fold(progress))
 
 
@@ -51,8 +53,12 @@ def dealt_afresh(self_play: SelfPlay, salt: int) -> SelfPlay:
         about["part"] = np.take(FOLDS, draws, mode="wrap")[rows]
         return about
 
-    clean, *attacks = (Examples(e.inputs, reassigned(e.about)) for e in (self_play.clean, *self_play.attacks))
-    histories = replace(self_play.population.histories, about=reassigned(self_play.population.histories.about))
+    clean, *attacks = (
+        Examples(e.inputs, reassigned(e.about)) for e in (self_play.clean, *self_play.attacks)
+    )
+    histories = replace(
+        self_play.population.histories, about=reassigned(self_play.population.histories.about)
+    )
     population = replace(self_play.population, histories=histories)
     return replace(self_play, clean=clean, attacks=tuple(attacks), population=population)
 

@@ -13,7 +13,7 @@ from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.models.bundle import Bundle
 from txhound.models.manifest import Manifest
-from txhound.models.wallet_scorer import NO_EVIDENCE, WalletScorer
+from txhound.models.scorers import NO_EVIDENCE, WalletScorer
 from txhound_training.datasets.examples import ExampleLabel, Examples
 from txhound_training.datasets.folders import LabelledFolder
 from txhound_training.datasets.replay import replay_folders

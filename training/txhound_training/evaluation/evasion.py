@@ -13,7 +13,7 @@ from txhound.analysis.estimates import Estimate, proportion
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.models.bundle import Bundle
-from txhound.models.wallet_scorer import WalletScorer
+from txhound.models.scorers import WalletScorer
 from txhound.wallets.tensors import ModelInputs
 from txhound_training.datasets.examples import ExampleLabel, Examples
 from txhound_training.datasets.folders import LabelledFolder
@@ -51,6 +51,7 @@ class Recalls:
 @dataclass(frozen=True)
 class Evasion:
     """A bundle's recall under attack, in each folder and pooled."""
+
     bundle_version: str
     budget: float
     folders: list[Recalls]
@@ -120,12 +121,15 @@ def measure_evasion(
         budget=BUDGET,
         folders=[recalls(folders[n].name, numbers == n) for n in np.unique(numbers)],
         pooled=recalls("all folders, pooled", numbers >= 0),
-        mean_levels={move.name.lower(): round(float(ppo.mean_levels[move]), 2) for move in EvasionMove},
+        mean_levels={
+            move.name.lower(): round(float(ppo.mean_levels[move]), 2) for move in EvasionMove
+        },
     )
 
 
 class _Target:
     """The bundle under attack, with each folder's threshold for 1% false positives."""
+
     def __init__(self, bundle: Bundle, histories: FraudHistories, benign: Examples) -> None:
         self._scorer, self._manifest = WalletScorer(bundle), bundle.manifest
         self._histories = histories

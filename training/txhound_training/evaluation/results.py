@@ -18,6 +18,7 @@ class Headline:
 @dataclass(frozen=True)
 class FolderResult:
     """A bundle's figures on one folder, or on all folders pooled."""
+
     name: str
     fraud_wallets: int
     benign_wallets: int
@@ -43,6 +44,7 @@ class CrossSetResult:
 @dataclass(frozen=True)
 class Evaluation:
     """Everything that `evaluate` reports of a bundle's wallet models."""
+
     bundle_version: str
     threshold: float
     wallets: str

@@ -33,6 +33,7 @@ class _ArchiveLayout(msgspec.Struct):
 @dataclass(frozen=True, order=True)
 class Segment:
     """One folder of the archive, which holds a range of whole blocks."""
+
     first_block: int
     last_block: int
     last_time: int

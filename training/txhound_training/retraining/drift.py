@@ -7,6 +7,7 @@ from txhound.models.drift import SCORE_EDGES, binned, psi
 
 class Drift(Struct):
     """The population stability index (PSI) of a bundle's recent scores against its first ones."""
+
     bundle: str = ""
     reference: list[int] | None = None
     window: list[int] = field(default_factory=lambda: [0] * (len(SCORE_EDGES) + 1))

@@ -24,6 +24,7 @@ _RANGES = {"trees": (1, math.inf), "dlg_steps": (10, math.inf), "precision": (0,
 
 class RetrainingJob(Struct, frozen=True, kw_only=True):
     """What the child process is asked to train from."""
+
     chain: Chain
     archive: str
     base_data: list[str]
@@ -39,6 +40,7 @@ class RetrainingJob(Struct, frozen=True, kw_only=True):
 
 class RetrainingOutcome(StrEnum):
     """How a retraining ended. WAITING means that there was too little data."""
+
     PUBLISHED = "published"
     REJECTED = "rejected"
     WAITING = "waiting"
@@ -47,6 +49,7 @@ class RetrainingOutcome(StrEnum):
 
 class RetrainingResult(Struct, frozen=True):
     """What the child process reports back."""
+
     outcome: RetrainingOutcome
     reason: str
     candidate: str | None = None
@@ -89,5 +92,7 @@ def within_budget_of(current: Manifest, recipe: Recipe) -> Recipe:
     )
 
 
-def _overrides_for(recipe: type[Recipe | ContractRecipe], overrides: Mapping[str, Any]) -> dict[str, Any]:
+def _overrides_for(
+    recipe: type[Recipe | ContractRecipe], overrides: Mapping[str, Any]
+) -> dict[str, Any]:
     return {f.name: overrides[f.name] for f in fields(recipe) if f.name in overrides}

@@ -30,7 +30,9 @@ class Material:
 
     def __init__(self, job: RetrainingJob, scratch: Path, note: Callable[[str], None]) -> None:
         self._job, self._scratch, self._note = job, scratch, note
-        self._stream_labels = {parse_address(address): is_fraud for address, is_fraud in job.labels.items()}
+        self._stream_labels = {
+            parse_address(address): is_fraud for address, is_fraud in job.labels.items()
+        }
         self._segments = segments_in(Path(job.archive))
         # Only a folder's contents tell its kind, so with two chains neither can be insisted on.
         only_chain = job.chain if job.contract_chain in (None, job.chain) else None
@@ -72,7 +74,9 @@ class Material:
 
     def _archived_tokens(self, base: Sequence[TokenFolder]) -> TokenFolder:
         job, scratch = self._job, self._scratch / "tokens"
-        known = {token: y for folder in base for token, y in folder.labels.items()} | self._stream_labels
+        known = {
+            token: y for folder in base for token, y in folder.labels.items()
+        } | self._stream_labels
         counts = transfer_counts(self._segments, known)
         transfers = token_excerpt(self._segments, job.chain, counts, job.most_rows, scratch)
         latest = ReplayedTokens.of(transfers, counts).latest()

@@ -22,6 +22,7 @@ _MAX_DOUBLINGS = 5
 
 class Attempt(Struct):
     """One retraining: why it began, and how it ended."""
+
     started_at_ms: int
     trigger: str
     current: str
@@ -34,6 +35,7 @@ class Attempt(Struct):
 
 class TrainerState(Struct, kw_only=True):
     """What the trainer keeps in its state file."""
+
     format_version: int = FORMAT_VERSION
     since_ms: int
     last: Attempt | None = None
@@ -72,12 +74,14 @@ def write_memory(state: TrainerState, path: Path) -> None:
 @dataclass(frozen=True)
 class RetrainingDue:
     """A retraining should start now, because of `trigger`."""
+
     trigger: str
 
 
 @dataclass(frozen=True)
 class RetrainingNotDue:
     """No retraining should start yet, for `reason`."""
+
     reason: str
 
 

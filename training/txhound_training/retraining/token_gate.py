@@ -4,7 +4,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from txhound_training.metrics import measure, point_estimates
-from txhound_training.retraining.gate import Figures, Showing, against
 
 ROC_AUC = "token ROC-AUC"
 LOWER_BOUND = "token ROC-AUC, lower bound"
@@ -28,6 +27,7 @@ _AS_FOR_WALLETS = {
 @dataclass(frozen=True)
 class TokenShowing(gate.Showing):
     """A token model's scores, with those that it gives after each token's first day."""
+
     first_day_scores: NDArray[np.float64]
 
 

@@ -6,7 +6,7 @@ from rich.progress import Progress
 
 from txhound.chain.networks import Chain
 from txhound.models.bundle import Bundle, with_token_model
-from txhound.models.token_scorer import TokenScorer
+from txhound.models.scorers import TokenScorer
 from txhound_training.datasets.split import HOLDOUT, part_of
 from txhound_training.retraining import token_gate
 from txhound_training.retraining.job import RetrainingJob, RetrainingOutcome, contract_recipe_with
@@ -21,8 +21,11 @@ def retrain_contracts(
     job: RetrainingJob, by_chain: Mapping[Chain | None, Sequence[TokenFolder]], current: Bundle
 ) -> Verdict:
     """Train a token model, and compare it with the current one."""
+
     def lacking(labels: Mapping[bytes, bool]) -> str | None:
-        return shortage(labels.items(), min_training=MIN_TOKENS_PER_CLASS, min_holdout=job.least_holdout)
+        return shortage(
+            labels.items(), min_training=MIN_TOKENS_PER_CLASS, min_holdout=job.least_holdout
+        )
 
     folders = [folder for group in by_chain.values() for folder in group]
     labels = agreed_labels(folders)

@@ -8,6 +8,7 @@ from txhound_training.retraining.job import RetrainingOutcome
 @dataclass(frozen=True)
 class Verdict:
     """How the retraining of one kind of model ended."""
+
     outcome: RetrainingOutcome
     reason: str
     candidate: Bundle | None = None

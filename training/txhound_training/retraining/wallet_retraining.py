@@ -1,15 +1,15 @@
+import dataclasses
 import hashlib
 from collections.abc import Callable, Sequence
-import dataclasses
 
 import msgspec
-from msgspec.structs import replace
 import numpy as np
+from msgspec.structs import replace
 from rich.progress import Progress
 
 from txhound.chain.networks import Chain
 from txhound.models.bundle import Bundle, with_token_model_of
-from txhound.models.wallet_scorer import WalletScorer
+from txhound.models.scorers import WalletScorer
 from txhound_training.datasets.folders import LabelledFolder
 from txhound_training.datasets.replay import replay_folders
 from txhound_training.datasets.split import HOLDOUT, PARTS
@@ -36,7 +36,9 @@ def retrain_wallets(
 ) -> Verdict:
     """Train wallet models, and compare them with the current ones, also under attack."""
     labels = (pair for folder in folders for pair in folder.labels.items())
-    if reason := shortage(labels, min_training=MIN_WALLETS_PER_CLASS, min_holdout=job.least_holdout):
+    if reason := shortage(
+        labels, min_training=MIN_WALLETS_PER_CLASS, min_holdout=job.least_holdout
+    ):
         return Verdict(RetrainingOutcome.WAITING, reason)
     progress = Progress(disable=True)
     recipe = within_budget_of(current.manifest, recipe_with(job.recipe))

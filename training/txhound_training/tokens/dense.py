@@ -55,6 +55,7 @@ class DenseAttention(nn.Module):
 
 class DenseLevel1(nn.Module):
     """Embeds each token from its transfer graph and its summary."""
+
     def __init__(self, model: DlgGnn) -> None:
         super().__init__()
         self.model = copy.deepcopy(model).cpu().double()
@@ -83,6 +84,7 @@ class DenseLevel1(nn.Module):
 
 class DenseLevel2(nn.Module):
     """Scores each token from its embedding and those of related tokens."""
+
     def __init__(self, model: DlgGnn) -> None:
         super().__init__()
         self.model = copy.deepcopy(model).cpu().double()

@@ -16,6 +16,7 @@ _MAX_DEVIATION = 5.0
 
 class Standardisation(nn.Module):
     """Scales columns to clipped standard scores, by the mean and deviation of a sample."""
+
     mean: Tensor
     deviation: Tensor
 

@@ -28,6 +28,7 @@ _END_SHARE = 0.4
 @dataclass(frozen=True)
 class Lessons:
     """Captures of labelled tokens, with their graphs, labels, weights and folds."""
+
     replayed: ReplayedTokens
     graphs: BoundedGraphs
     is_early: NDArray[np.bool_]
@@ -67,6 +68,7 @@ class Lessons:
 @dataclass(frozen=True)
 class Fitted:
     """The trees and the network, fitted on the same examples."""
+
     trees: TokenTrees
     network: DlgGnn
 
@@ -92,6 +94,7 @@ class Fitted:
 @dataclass(frozen=True)
 class Learned:
     """The final models, and the stacking that was fitted on their out-of-fold logits."""
+
     final: Fitted
     stack: Logistic
     out_of_fold: NDArray[np.float64]

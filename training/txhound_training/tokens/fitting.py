@@ -27,6 +27,7 @@ _SAMPLED_ROWS_PER_GRAPH = 256
 @dataclass(frozen=True)
 class FitPlan:
     """The hyperparameters of DLG-GNN and of its training."""
+
     variant: Variant = Variant.FULL
     hidden: int = HIDDEN
     """The width of a layer, over all its heads."""

@@ -10,6 +10,7 @@ from txhound_training.datasets.folders import LabelledFolder
 @dataclass(frozen=True)
 class TokenFolder:
     """The transfers and labels of a folder whose labels are of tokens."""
+
     name: str
     transfers: pa.Table
     """ERC-20 transfers in chain order, of unlabelled tokens too."""

@@ -7,6 +7,7 @@ FOCAL_GAMMA = 2
 
 class Loss(StrEnum):
     """The two losses that the paper offers for either level."""
+
     WEIGHTED_BCE = "bce"
     FOCAL = "focal"
 

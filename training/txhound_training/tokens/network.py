@@ -20,6 +20,7 @@ _TOKENS_PER_PASS = 256
 
 class Variant(StrEnum):
     """The three variants of the paper's ablation."""
+
     L1 = "L1"
     """A classifier on the level-1 embedding."""
     L1_L2 = "L1+L2"
@@ -30,6 +31,7 @@ class Variant(StrEnum):
 
 class DlgGnn(nn.Module):
     """The whole network: the encoder of level 1, the attention of level 2, and the heads."""
+
     def __init__(
         self,
         variant: Variant,

@@ -12,6 +12,7 @@ from txhound_training.tokens.partition import EDGES_PER_NODE
 @dataclass(frozen=True)
 class Pack:
     """As many parts as fit in the memory budget, joined into one disconnected graph."""
+
     graph: TransferGraph
     owners: NDArray[np.int64]
     """[nodes]: the place of each node's graph among those asked for."""

@@ -64,7 +64,9 @@ class ReplayedTokens:
         """Return each token's highest score at a moment when it could have alerted, or 0."""
         could_alert = self.captured.can_alert()
         peaks = dict.fromkeys(self.addresses, 0.0)
-        for token, score in zip(self.addresses, np.where(could_alert, scores, 0).tolist(), strict=True):
+        for token, score in zip(
+            self.addresses, np.where(could_alert, scores, 0).tolist(), strict=True
+        ):
             peaks[token] = max(peaks[token], score)
         return peaks
 

@@ -13,9 +13,8 @@ from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.models.bundle import Bundle, with_token_model
 from txhound.models.manifest import FeatureEntry, ModelEntry, TokenModel
-from txhound.models.token_scorer import TokenScorer
-from txhound.tokens.features import DEFINITIONS_VERSION, token_values
-from txhound.tokens.roles import Roles
+from txhound.models.scorers import TokenScorer
+from txhound.tokens.features import DEFINITIONS_VERSION, Roles, token_values
 from txhound_training.calibration import Logistic, precise_threshold
 from txhound_training.datasets.split import FOLDS, HOLDOUT, part_of
 from txhound_training.export import MAX_LOGIT_ERROR, ExportError
@@ -148,7 +147,10 @@ def _metrics(
     flagged: NDArray[np.bool_],
 ) -> dict[str, float]:
     figures = {}
-    for name, rows in (("roc_auc", examples.ends_history), ("first_day_roc_auc", examples.is_early)):
+    for name, rows in (
+        ("roc_auc", examples.ends_history),
+        ("first_day_roc_auc", examples.is_early),
+    ):
         figures[name] = point_estimates(examples.is_fraud[rows], scores[rows])["roc_auc"]
     figures["fraud_ever_flagged"] = float(flagged[is_fraud].mean())
     figures["benign_ever_flagged"] = float(flagged[~is_fraud].mean())

@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.ensemble import ExtraTreesRegressor
 
-from txhound.models.attributions import Forest
+from txhound.models.reasons import Forest
 from txhound_training.forest_export import exactly_summable
 
 # A token's captures are alike, so a leaf's size is set by weight: this many tokens' worth.

@@ -8,8 +8,7 @@ from rich.progress import Progress
 
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
-from txhound.wallets.definition import OptionalData
-from txhound.wallets.features import WALLET_FEATURES
+from txhound.wallets.features import WALLET_FEATURES, OptionalData
 from txhound_training.datasets.examples import ExampleLabel, Examples
 from txhound_training.datasets.folders import LabelledFolder
 from txhound_training.datasets.replay import replay_folders
@@ -31,6 +30,7 @@ _PILOT_ROUNDS, _PILOT_DEPTH = 150, 4
 @dataclass(frozen=True)
 class Curriculum:
     """What the wallet models learn from: weighted examples of each view, and attacks on them."""
+
     self_play: SelfPlay
     rows: Mapping[View, NDArray[np.intp]]
     """The rows of each view among the clean examples, which come first in training."""
@@ -87,12 +87,18 @@ def _weights(views: Mapping[View, Examples], newest: int, recipe: Recipe) -> NDA
         even[view] = np.zeros(len(examples))
         even[view][known] = example_weights(examples.take(known), newest)
     pilot = Trees.fit(
-        views[View.WHOLE], even[View.WHOLE], rounds=_PILOT_ROUNDS, seed=recipe.seed, depth=_PILOT_DEPTH
+        views[View.WHOLE],
+        even[View.WHOLE],
+        rounds=_PILOT_ROUNDS,
+        seed=recipe.seed,
+        depth=_PILOT_DEPTH,
     )
     weights = []
     for view, examples in views.items():
         logits = pilot.logits(examples.inputs)
-        weights.append(VIEW_SHARES[view] * focused(examples, even[view], logits, recipe.least_received))
+        weights.append(
+            VIEW_SHARES[view] * focused(examples, even[view], logits, recipe.least_received)
+        )
     return np.concatenate(weights)
 
 

@@ -30,6 +30,7 @@ _MAX_CLUSTERED_ROWS = 20_000
 @dataclass(frozen=True)
 class Gan:
     """A fitted generator, with the mean and deviation of the columns that it was fitted on."""
+
     generator: nn.Module
     noise: int
     mean: NDArray[np.float32]

@@ -69,6 +69,7 @@ class Scaling(nn.Module):
 
 class GcnNetwork(nn.Module):
     """The network as it is trained, on PyG's sparse layers."""
+
     def __init__(self, scaling: Scaling) -> None:
         super().__init__()
         self.scaling = scaling
@@ -105,6 +106,7 @@ class GcnNetwork(nn.Module):
 @dataclass(frozen=True)
 class Gcn:
     """A fitted GCN."""
+
     network: GcnNetwork
 
     @classmethod

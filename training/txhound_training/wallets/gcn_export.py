@@ -15,6 +15,7 @@ class DenseNetwork(nn.Module):
     It computes in double precision and rounds once, at the end. Matrix kernels order their sums by
     the size of the batch, and in single precision that would show in a wallet's score.
     """
+
     def __init__(self, network: GcnNetwork) -> None:
         super().__init__()
         self.network = copy.deepcopy(network).double()

@@ -14,7 +14,6 @@ from txhound_training.wallets.gcn_export import DenseNetwork
 FLAG, PASS = 1, 0
 
 
-
 def observe(encoder: DenseNetwork, inputs: ModelInputs) -> NDArray[np.float32]:
     """Return the detector's observation of each wallet."""
     arguments = tensors(inputs)
@@ -44,7 +43,9 @@ class Actor(nn.Module):
         second_hop_profile: Tensor,
     ) -> Tensor:
         logits: Tensor = self.layers(
-            self.encoder.observation(features, neighbour_weight, neighbour_profile, second_hop_weight)
+            self.encoder.observation(
+                features, neighbour_weight, neighbour_profile, second_hop_weight
+            )
         )
         return (logits[:, FLAG] - logits[:, PASS]).float()
 
@@ -52,6 +53,7 @@ class Actor(nn.Module):
 @dataclass(frozen=True)
 class PpoDetector:
     """A trained detector policy, which scores wallets as the other models do."""
+
     actor: Actor
 
     def logits(self, inputs: ModelInputs) -> NDArray[np.float64]:

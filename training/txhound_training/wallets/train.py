@@ -21,7 +21,7 @@ from txhound.models.manifest import (
     Manifest,
     ModelEntry,
 )
-from txhound.models.wallet_scorer import NO_EVIDENCE
+from txhound.models.scorers import NO_EVIDENCE
 from txhound.wallets.features import DEFINITIONS_VERSION
 from txhound_training.calibration import Logistic, alert_threshold
 from txhound_training.datasets.examples import ExampleLabel, Examples

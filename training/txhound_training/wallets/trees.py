@@ -9,7 +9,7 @@ import numpy as np
 import xgboost
 from numpy.typing import NDArray
 
-from txhound.models.attributions import Forest
+from txhound.models.reasons import Forest
 from txhound.wallets.tensors import ModelInputs
 from txhound_training.datasets.examples import Examples
 from txhound_training.forest_export import exactly_summable, forest_to_onnx
@@ -53,6 +53,7 @@ _MIN_WEIGHT = 0.1
 @dataclass(frozen=True)
 class Trees:
     """A fitted XGBoost model."""
+
     booster: xgboost.Booster
 
     @classmethod

@@ -9,10 +9,15 @@ import msgspec
 import typer
 
 from txhound.chain.networks import Chain
-from txhound.labels.kinds import LabelKind
-from txhound_services.cli.console import note, progress_bars, saying_notes
+from txhound.labels.label import LabelKind
 from txhound_services.cli.options import check_range
-from txhound_services.cli.outputs import output_files, refuse_overlap
+from txhound_services.cli.outputs import (
+    note,
+    output_files,
+    progress_bars,
+    refuse_overlap,
+    saying_notes,
+)
 
 if TYPE_CHECKING:
     from txhound.chain.records import ChainBatch
@@ -56,6 +61,7 @@ Holdout = Annotated[
 @dataclass(frozen=True)
 class BacktestOptions:
     """The options of `evaluate` that only a backtest takes."""
+
     lists: Sequence[Path] | None = None
     kind: LabelKind | None = None
     from_block: int | None = None
@@ -77,9 +83,14 @@ class BacktestOptions:
         skip_bad_rows: bool,
     ) -> None:
         """Replay the files through the pipeline, and print how every detector did."""
-        from txhound.analysis.backtests.backtest import backtest
-        from txhound.analysis.backtests.period import BacktestPeriod
-        from txhound.analysis.backtests.truth import known_labels, labels_on, own_lists, read_lists
+        from txhound.analysis.backtest import (
+            BacktestPeriod,
+            backtest,
+            known_labels,
+            labels_on,
+            own_lists,
+            read_lists,
+        )
         from txhound.models.bundle import load_bundle
         from txhound.pipeline import Pipeline
         from txhound.rules.registry import configured

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from txhound.analysis.backtests.backtest import Backtest
-from txhound.analysis.backtests.figures import DetectorFigures, Statistic
+from txhound.analysis.backtest import Backtest
+from txhound.analysis.backtest_figures import DetectorFigures, Statistic
 from txhound.analysis.estimates import Estimate
 from txhound.chain.clock import format_span
 from txhound.chain.networks import NETWORKS

@@ -3,10 +3,10 @@
 What needs the extra is imported only when it is used.
 """
 
-from enum import StrEnum
-from pathlib import Path
 from collections.abc import Sequence
 from dataclasses import replace
+from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import msgspec
@@ -15,9 +15,8 @@ import typer
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound_services.cli import options
-from txhound_services.cli.console import note, progress_bars
 from txhound_services.cli.evaluate import backtest as backtests
-from txhound_services.cli.outputs import output_files, refuse_overlap
+from txhound_services.cli.outputs import note, output_files, progress_bars, refuse_overlap
 from txhound_services.cli.training import Folders, Seed
 from txhound_training.extra import require_train_extra
 from txhound_training.recipe import ATTACK_STEPS
@@ -37,6 +36,7 @@ _Results = tuple[object, "EvaluationReport"]
 
 class PresetName(StrEnum):
     """The published designs that `--preset` can train and compare."""
+
     PAPER = "paper"
 
 

@@ -25,7 +25,7 @@ from txhound.errors import InputError
 from txhound.models.bundle import Bundle, versioned
 from txhound.models.drift import ModelKind, models_of
 from txhound.models.manifest import Manifest, TokenModel
-from txhound.models.wallet_scorer import can_alert
+from txhound.models.scorers import can_alert
 from txhound.pipeline import BatchResult, Pipeline
 
 MIN_FINDINGS = 10

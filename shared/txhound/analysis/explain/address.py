@@ -15,15 +15,14 @@ from txhound.chain.columns import Records
 from txhound.chain.networks import NETWORKS, Chain
 from txhound.labels.label import now_ms
 from txhound.models.reasons import TokenExplainer, WalletExplainer
-from txhound.models.token_scorer import ScoredTokens
+from txhound.models.scorers import ScoredTokens
 from txhound.pipeline import Pipeline
-from txhound.tokens.features import TOKEN_FEATURES, token_values
-from txhound.tokens.milestones import MIN_BLOCKS as MIN_TOKEN_BLOCKS
-from txhound.tokens.milestones import MIN_RECIPIENTS, MIN_TRANSFERS, can_alert
-from txhound.tokens.milestones import has_history as token_has_history
-from txhound.tokens.roles import Roles
+from txhound.tokens.captures import MIN_BLOCKS as MIN_TOKEN_BLOCKS
+from txhound.tokens.captures import MIN_RECIPIENTS, MIN_TRANSFERS, can_alert
+from txhound.tokens.captures import has_history as token_has_history
+from txhound.tokens.features import TOKEN_FEATURES, Roles, token_values
 from txhound.wallets.features import WALLET_FEATURES, feature_matrix
-from txhound.wallets.milestones import MIN_BLOCKS, MIN_PAYMENTS, has_history, is_contract
+from txhound.wallets.kernel import MIN_BLOCKS, MIN_PAYMENTS, has_history, is_contract
 
 _CLEARED = "It is on the allow-list, is labelled benign or a service, or is a system address."
 _LOW_SCORING = "Its score did not reach the threshold."

@@ -8,8 +8,15 @@ from pathlib import Path
 from txhound.chain.addresses import parse_address, to_hex
 from txhound.chain.networks import Chain
 from txhound.errors import InputError, printable
-from txhound.labels.kinds import LabelKind
-from txhound.labels.label import ALL_CHAINS, CHAINABUSE, MAX_TEXT, SOURCE_PATTERN, VERDICT, Claim
+from txhound.labels.label import (
+    ALL_CHAINS,
+    CHAINABUSE,
+    MAX_TEXT,
+    SOURCE_PATTERN,
+    VERDICT,
+    Claim,
+    LabelKind,
+)
 from txhound.labels.lists.entries import AddressList, ListEntry, chain_named, is_non_evm_address
 from txhound.labels.lists.reading import read_address_list
 

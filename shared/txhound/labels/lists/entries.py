@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from txhound.chain.networks import NETWORKS, Chain
-from txhound.labels.kinds import LabelKind
+from txhound.labels.label import LabelKind
 from txhound.sources.limits import MIB
 
 MAX_TEXT_BYTES = 64 * MIB

@@ -11,8 +11,7 @@ from pathlib import Path
 import yaml
 
 from txhound.errors import InputError
-from txhound.labels.kinds import LabelKind
-from txhound.labels.label import MAX_TEXT
+from txhound.labels.label import MAX_TEXT, LabelKind
 from txhound.labels.lists.entries import (
     MAX_DEPTH,
     MAX_YAML_VALUES,

@@ -11,7 +11,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser
 
 from txhound.errors import InputError
-from txhound.labels.kinds import LabelKind
+from txhound.labels.label import LabelKind
 from txhound.labels.lists.entries import (
     MAX_DEPTH,
     MAX_LINES,

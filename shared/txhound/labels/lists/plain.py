@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from txhound.errors import InputError
-from txhound.labels.kinds import LabelKind
+from txhound.labels.label import LabelKind
 from txhound.labels.lists.entries import AddressList, ListEntry, kind_named
 from txhound.labels.lists.table import ADDRESS_COLUMNS, UNNAMED, ListTable
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
-from txhound.labels.kinds import LabelKind
+from txhound.labels.label import LabelKind
 from txhound.labels.lists.entries import AddressList, ListEntry
 from txhound.labels.lists.table import ListTable, from_items
 

@@ -75,7 +75,8 @@ def test_a_fraudster_learns_the_move_that_gets_past_a_toy_detector(population):
 
 def test_one_seed_gives_one_fraudster(population):
     plans = [
-        played(population, Fraudster.fit(population, never_calls, steps=1, seed=s).actions).plans for s in (0, 0, 1)
+        played(population, Fraudster.fit(population, never_calls, steps=1, seed=s).actions).plans
+        for s in (0, 0, 1)
     ]
 
     assert (plans[0] == plans[1]).all()
@@ -95,7 +96,8 @@ def test_a_round_of_self_play_raises_each_models_score_of_attacks_on_unseen_wall
 
 def test_a_gan_is_used_only_once_it_covers_the_frauds(self_play):
     untrained, trained = (
-        synthetic_frauds(self_play.clean, self_play.clean_weights, NAMES, steps=steps, seed=0) for steps in (1, 300)
+        synthetic_frauds(self_play.clean, self_play.clean_weights, NAMES, steps=steps, seed=0)
+        for steps in (1, 300)
     )
 
     assert (untrained.has_collapsed, trained.has_collapsed) == (True, False)

@@ -70,7 +70,9 @@ def test_sent_as_real_transactions_a_rewritten_history_gives_the_same_features(p
 
     chain = a_chain(time=0)
     for event in events[events["role"] != EventRole.BYSTANDER]:
-        parties = ["thief", event["peer"].tobytes()][:: 1 if event["role"] == EventRole.ACTOR else -1]
+        parties = ["thief", event["peer"].tobytes()][
+            :: 1 if event["role"] == EventRole.ACTOR else -1
+        ]
         selector = b"call" if event["is_call"] else b""
         chain.later(int(event["time"]) - chain.time)
         chain.pay(*parties, event["amount"], gas_used=int(event["gas_used"]), selector=selector)

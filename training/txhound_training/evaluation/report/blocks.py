@@ -10,6 +10,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Table:
     """A table of formatted cells."""
+
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
 
@@ -17,12 +18,14 @@ class Table:
 @dataclass(frozen=True)
 class Caveat:
     """A warning that limits what the figures mean."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class Picture:
     """A PNG image and its caption."""
+
     caption: str
     png: bytes
 
@@ -33,6 +36,7 @@ Block = str | Caveat | Table
 @dataclass(frozen=True)
 class Section:
     """A titled part of a report."""
+
     title: str
     blocks: Sequence[Block]
     pictures: Sequence[Picture] = ()
@@ -41,6 +45,7 @@ class Section:
 @dataclass(frozen=True)
 class EvaluationReport:
     """The text, tables and pictures of one evaluation."""
+
     title: str
     introduction: str
     sections: Sequence[Section]

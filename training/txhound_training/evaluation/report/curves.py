@@ -9,6 +9,7 @@ from sklearn.metrics import precision_recall_curve, roc_curve
 @dataclass(frozen=True)
 class Curves:
     """The points of a model's ROC and precision-recall curves."""
+
     false_positive_rate: list[float]
     true_positive_rate: list[float]
     recall: list[float]

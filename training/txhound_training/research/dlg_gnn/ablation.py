@@ -22,6 +22,7 @@ _MIN_STEPS = 50
 
 class Ablation:
     """Trains and scores each variant of DLG-GNN."""
+
     def __init__(self, corpus: Corpus, options: StudyOptions) -> None:
         self._corpus, self._options = corpus, options
         self._plan = FitPlan(

@@ -36,6 +36,7 @@ _ROWS_AT_A_TIME = 256
 
 class Baselines:
     """Trains and scores XGBoost and DOMINANT."""
+
     def __init__(self, corpus: Corpus, options: StudyOptions) -> None:
         self._corpus, self._options = corpus, options
         self._neighbours = Neighbours(corpus)

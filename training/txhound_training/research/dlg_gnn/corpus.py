@@ -18,6 +18,7 @@ from txhound_training.tokens.folders import TokenFolder
 @dataclass(frozen=True)
 class Corpus:
     """Labelled tokens of one chain, with their histories."""
+
     name: str
     chain: Chain
     labels: Mapping[bytes, bool]

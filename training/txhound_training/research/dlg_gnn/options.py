@@ -9,6 +9,7 @@ PASSES = 8
 
 class LossName(StrEnum):
     """The values of `--loss`."""
+
     BCE = "bce"
     FOCAL = "focal"
 
@@ -16,6 +17,7 @@ class LossName(StrEnum):
 @dataclass(frozen=True)
 class StudyOptions:
     """What `evaluate` was asked for."""
+
     seed: int = 0
     steps: int | None = None
     """Batches for each fit of DLG-GNN. None: enough for PASSES over the training tokens."""

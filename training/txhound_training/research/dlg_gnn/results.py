@@ -15,6 +15,7 @@ from txhound_training.research.dlg_gnn.trials import Horizon
 
 class Split(StrEnum):
     """How tokens were divided between training and testing."""
+
     FOLDS = "cross-validation"
     HOLDOUT = "holdout"
     TIME = "split in time"
@@ -23,6 +24,7 @@ class Split(StrEnum):
 @dataclass(frozen=True)
 class StudyFigures:
     """One model's metrics on some test tokens."""
+
     roc_auc: Estimate
     pr_auc: Estimate
     best_f1: float
@@ -39,6 +41,7 @@ class StudyFigures:
 @dataclass(frozen=True)
 class TrialResult:
     """Every model's metrics for one horizon and one split."""
+
     horizon: Horizon
     split: Split
     fraud_tokens: int
@@ -53,6 +56,7 @@ class TrialResult:
 @dataclass(frozen=True)
 class CorpusResult:
     """The results of every trial on one corpus."""
+
     name: str
     chain: Chain
     is_gog: bool
@@ -65,6 +69,7 @@ class CorpusResult:
 @dataclass(frozen=True)
 class Study:
     """The results on every corpus, with the options and the memory used."""
+
     seed: int
     steps: int | None
     loss: LossName

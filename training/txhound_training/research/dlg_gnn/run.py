@@ -113,7 +113,9 @@ class _TrialRunner:
             split=split,
             fraud_tokens=int(is_fraud.sum()),
             benign_tokens=int((~is_fraud).sum()),
-            models={row: StudyFigures.of(is_fraud, s, self.options.seed) for row, s in pooled.items()},
+            models={
+                row: StudyFigures.of(is_fraud, s, self.options.seed) for row, s in pooled.items()
+            },
             curves={row: Curves.of(is_fraud, s) for row, s in pooled.items() if self.with_curves},
             cut_seconds=trial.cut_seconds,
         )

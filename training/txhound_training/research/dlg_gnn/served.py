@@ -8,8 +8,7 @@ import pyarrow.compute as pc
 
 from txhound.errors import InputError
 from txhound.models.bundle import load_bundle
-from txhound.models.token_scorer import TokenScorer
-from txhound.models.wallet_scorer import sigmoid
+from txhound.models.scorers import TokenScorer, sigmoid
 from txhound.tokens.captures import TokenCaptures
 from txhound_training.datasets.split import HOLDOUT
 from txhound_training.recipe import ContractRecipe

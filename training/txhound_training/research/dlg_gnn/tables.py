@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from txhound_training.evaluation.headline import as_number
 from txhound.chain.networks import NETWORKS, Chain
+from txhound_training.evaluation.headline import as_number
 from txhound_training.evaluation.report.blocks import (
     Block,
     Caveat,

@@ -21,6 +21,7 @@ Scores = Mapping[str, NDArray[np.float64]]
 
 class Horizon(StrEnum):
     """How much of each token's history a model is shown."""
+
     WHOLE = "whole histories"
     FIRST_DAY = "first 24 hours"
     """Transfers less than DAY_SECONDS after the token's first."""
@@ -29,6 +30,7 @@ class Horizon(StrEnum):
 @dataclass(frozen=True)
 class Trial:
     """One split of a corpus into training and test tokens, at one horizon."""
+
     horizon: Horizon
     training: Mapping[bytes, bool]
     """True means fraud. These are the only labels that a contender may use."""

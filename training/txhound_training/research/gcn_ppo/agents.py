@@ -16,6 +16,7 @@ _BATCH_STEPS = 100
 
 class Agent:
     """A PPO agent in one role of the game."""
+
     def __init__(
         self,
         name: str,
@@ -29,7 +30,11 @@ class Agent:
         self._observations, self._rollout_steps = observations, preset.rollout_steps
         self._opponent_probabilities = np.zeros(len(observations))
         envs = DummyVecEnv(
-            [lambda: PaperSeat(PaperGame(observations, is_fraud), name, self._opponent_probabilities)]
+            [
+                lambda: PaperSeat(
+                    PaperGame(observations, is_fraud), name, self._opponent_probabilities
+                )
+            ]
             * _ENVS
         )
         self.ppo = PPO(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from rich.progress import Progress
 
 from txhound.errors import InputError
-from txhound.wallets.definition import OptionalData
+from txhound.wallets.features import OptionalData
 from txhound_training.datasets.folders import LabelledFolder
 from txhound_training.datasets.split import FOLDS, HOLDOUT, part_of
 from txhound_training.evaluation.date_baseline import date_scores

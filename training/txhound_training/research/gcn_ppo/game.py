@@ -72,7 +72,9 @@ class PaperGame(ParallelEnv):  # type: ignore[misc]
 class PaperSeat(gymnasium.Env[Observation, np.int64]):
     """The game as one agent sees it. The opponent acts on each wallet with a given probability."""
 
-    def __init__(self, env: PaperGame, agent: str, opponent_probabilities: NDArray[np.float64]) -> None:
+    def __init__(
+        self, env: PaperGame, agent: str, opponent_probabilities: NDArray[np.float64]
+    ) -> None:
         self.observation_space = env.observation_space(agent)
         self.action_space = env.action_space(agent)
         self._env, self._agent, self._opponent_probabilities = env, agent, opponent_probabilities

@@ -37,6 +37,7 @@ TRANSACTION_VALUES = (
 @dataclass(frozen=True)
 class PaperWallets:
     """Some labelled wallets, by their nodes in the graph."""
+
     nodes: NDArray[np.int64]
     is_fraud: NDArray[np.bool_]
 

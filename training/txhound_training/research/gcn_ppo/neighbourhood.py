@@ -47,6 +47,7 @@ class NeighbourhoodHop:
 @dataclass(frozen=True)
 class Neighbourhood:
     """The part of a graph that two layers need, to give some wallets their whole-graph logits."""
+
     features: Tensor
     first: NeighbourhoodHop
     """The hop into the wallets and those who paid them."""

@@ -19,6 +19,7 @@ _BENIGN, _FRAUD = _CLASSES = (0, 1)
 
 class PaperNetwork(nn.Module, ABC):
     """Two graph layers. A subclass says how each layer weighs a node's neighbours."""
+
     def __init__(self, layer: type[GCNConv | GATConv], hidden: int) -> None:
         super().__init__()
         self.first = layer(len(PaperFeature), hidden)
@@ -70,6 +71,7 @@ class PaperNetwork(nn.Module, ABC):
 
 class PaperGcn(PaperNetwork):
     """The GCN, which weighs neighbours by the normalised edge weights."""
+
     def __init__(self, hidden: int) -> None:
         super().__init__(GCNConv, hidden)
 

@@ -22,6 +22,7 @@ from txhound_training.wallets.self_play.rewards import BEST_CUT
 
 class PaperPipeline(StrEnum):
     """The pipelines and baselines that are compared, by their names in the tables."""
+
     XGBOOST = "XGBoost"
     GCN = "GCN"
     GAT = "GAT"
@@ -35,6 +36,7 @@ class PaperPipeline(StrEnum):
 @dataclass(frozen=True)
 class PipelineRun:
     """What the pipelines gave for one seed."""
+
     scores: dict[PaperPipeline, NDArray[np.float64]]
     """Each pipeline flags a wallet whose score is over 0.5."""
     embeddings: NDArray[np.float32]

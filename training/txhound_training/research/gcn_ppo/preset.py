@@ -6,6 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Preset:
     """The hyperparameters of every pipeline."""
+
     # The paper's.
     tree_depth: int = 6
     early_stopping_rounds: int = 30

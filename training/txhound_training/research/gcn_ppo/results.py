@@ -14,6 +14,7 @@ from txhound_training.research.gcn_ppo.sample import GraphSample
 @dataclass(frozen=True)
 class Spread:
     """One figure over several seeds."""
+
     mean: float
     deviation: float | None
     """The sample standard deviation, which one seed does not have."""
@@ -27,6 +28,7 @@ class Spread:
 @dataclass(frozen=True)
 class FolderComparison:
     """Each pipeline's metrics on one folder's holdout."""
+
     name: str
     nodes: int
     edges: int
@@ -40,6 +42,7 @@ class FolderComparison:
 @dataclass(frozen=True)
 class Comparison:
     """The results on every folder, with the settings that gave them."""
+
     preset: Preset
     seeds: list[int]
     folders: list[FolderComparison]

@@ -15,6 +15,7 @@ _MAX_NEIGHBOURS = 10
 @dataclass(frozen=True)
 class GraphSample:
     """A part of the transaction graph that is small enough to draw."""
+
     labels: NDArray[np.int64]
     volumes: NDArray[np.float64]
     """The weights of each node's edges in the whole graph, added up."""

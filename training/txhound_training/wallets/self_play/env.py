@@ -24,7 +24,9 @@ _PRICE_OF_WHOLE_BUDGET = 0.05
 """What spending the whole budget costs the fraudster, where passing unflagged earns 1."""
 
 Observations: TypeAlias = dict[str, NDArray[np.float32]]
-BackgroundSampler: TypeAlias = Callable[[np.random.Generator], tuple[ModelInputs, NDArray[np.bool_]]]
+BackgroundSampler: TypeAlias = Callable[
+    [np.random.Generator], tuple[ModelInputs, NDArray[np.bool_]]
+]
 """Draws a fixed number of other wallets for the detector to judge, and says which are fraud."""
 
 
@@ -63,7 +65,8 @@ class FraudGame(ParallelEnv):  # type: ignore[misc]
         self._observe, self._background = observe, background
         first, _ = self.reset(seed=0)
         self._observation_spaces = {
-            agent: spaces.Box(-np.inf, np.inf, observation.shape) for agent, observation in first.items()
+            agent: spaces.Box(-np.inf, np.inf, observation.shape)
+            for agent, observation in first.items()
         }
         self._action_spaces = {
             FRAUDSTER: spaces.MultiDiscrete([ACTIONS] * episodes),

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from stable_baselines3 import PPO
 from stable_baselines3.common.policies import ActorCriticPolicy
 
-from txhound.models.wallet_scorer import sigmoid
+from txhound.models.scorers import sigmoid
 from txhound.wallets.tensors import ModelInputs
 from txhound_training.wallets.self_play.env import FRAUDSTER, Casting, FraudGame
 from txhound_training.wallets.self_play.seat import Seat
@@ -36,11 +36,13 @@ def random_moves(episodes: Tables, rng: np.random.Generator) -> NDArray[np.intp]
 @dataclass(frozen=True)
 class Fraudster:
     """A trained fraudster policy."""
+
     policy: ActorCriticPolicy
 
     @classmethod
     def fit(cls, population: Casting, margins: Margins, *, steps: int, seed: int) -> Self:
         """Train against a frozen detector, which is known only by its margins."""
+
         def detector(env: FraudGame) -> NDArray[np.float64]:
             return sigmoid(margins(env.inputs, env.tables.wallets) / _SOFTNESS)
 

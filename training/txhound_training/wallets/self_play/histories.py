@@ -18,8 +18,8 @@ from txhound.chain.decoded import DecodedBatch
 from txhound.chain.networks import Chain
 from txhound.state.compiled import allocating
 from txhound.state.table import Addresses, Index, RecordTable, find_or_add
-from txhound.wallets.kernel import apply_event, is_payment
 from txhound.wallets.events import WalletEventKind, wallet_events
+from txhound.wallets.kernel import apply_event, is_payment
 from txhound.wallets.layout import WALLET
 from txhound.wallets.neighbours import place_of
 from txhound_training.datasets.examples import ABOUT, ExampleLabel
@@ -30,6 +30,7 @@ from txhound_training.datasets.split import part_of
 
 class EventRole(IntEnum):
     """The fraud wallet's part in an event."""
+
     ACTOR = 0
     PAYEE = 1
     BYSTANDER = 2
@@ -60,6 +61,7 @@ _PAYMENTS = (WalletEventKind.PAYMENT, WalletEventKind.INTERNAL_PAYMENT)
 @dataclass(frozen=True)
 class FraudHistories:
     """The events of some fraud wallets, with what is needed to rewrite and replay them."""
+
     about: Records
     """One row of `ABOUT` for each fraud wallet in each folder."""
     events: Records

@@ -9,14 +9,15 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
+from txhound.chain.clock import DAY_SECONDS, HOUR_SECONDS
 from txhound.chain.columns import Records, concatenate_records
-from txhound.wallets.behaviour import DAY_SECONDS, HOUR_SECONDS
 from txhound.wallets.events import WalletEventKind
 from txhound_training.wallets.self_play.histories import DEED, EventRole, FraudHistories
 
 
 class EvasionMove(IntEnum):
     """A way to disguise a history. `_SETTINGS` says what each level of it does."""
+
     SPLIT = 0
     ROUND = 1
     WAIT = 2
@@ -77,6 +78,7 @@ def rewrite(
 
 class _Rewriter:
     """Histories that are being rewritten, a move at a time, with the coins spent so far."""
+
     def __init__(
         self,
         histories: FraudHistories,
@@ -138,7 +140,9 @@ class _Rewriter:
 
     def route(self) -> None:
         events = self.events
-        is_chosen = self._rng.random(len(events)) < self._setting[EvasionMove.ROUTE][events["wallet"]]
+        is_chosen = (
+            self._rng.random(len(events)) < self._setting[EvasionMove.ROUTE][events["wallet"]]
+        )
         rows = np.flatnonzero(self._payouts() & is_chosen)
         rows = rows[np.argsort(events["wallet"][rows], kind="stable")]
         onward = events.take(rows)

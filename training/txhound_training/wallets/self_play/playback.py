@@ -4,9 +4,8 @@ from numpy.typing import NDArray
 from txhound.chain.columns import Records, address_words
 from txhound.state.compiled import allocating
 from txhound.wallets.events import WALLET_EVENT
-from txhound.wallets.kernel import apply_event, is_payment
+from txhound.wallets.kernel import apply_event, is_payment, reach_milestone
 from txhound.wallets.layout import WALLET
-from txhound.wallets.milestones import reach_milestone
 from txhound_training.wallets.self_play.histories import EventRole, FraudHistories
 
 
@@ -27,7 +26,10 @@ def _replay(
 ) -> tuple[Records, Records, NDArray[np.int64]]:
     states, captures = np.zeros(len(wallets), WALLET), np.zeros(max_captures, WALLET)
     states["address"] = address_words(histories.about["address"][wallets].tolist())
-    slots, owners = np.empty(events["slot"].max(initial=0) + 1, WALLET), np.empty(max_captures, np.int64)
+    slots, owners = (
+        np.empty(events["slot"].max(initial=0) + 1, WALLET),
+        np.empty(max_captures, np.int64),
+    )
     captured = _apply_events(
         events,
         histories.peers,
@@ -57,8 +59,16 @@ def _apply_events(
     for i in range(len(events)):
         event = events[i]
         wallet, is_actor = states[event.wallet], event.role == EventRole.ACTOR.value
-        chain_event.block, chain_event.time, chain_event.amount = event.block, event.time, event.amount
-        chain_event.gas_used, chain_event.kind, chain_event.is_call = event.gas_used, event.kind, event.is_call
+        chain_event.block, chain_event.time, chain_event.amount = (
+            event.block,
+            event.time,
+            event.amount,
+        )
+        chain_event.gas_used, chain_event.kind, chain_event.is_call = (
+            event.gas_used,
+            event.kind,
+            event.is_call,
+        )
         if event.role == EventRole.BYSTANDER.value:
             pass
         elif is_payment(chain_event):
@@ -70,7 +80,10 @@ def _apply_events(
             payer, payee = (wallet, peer) if is_actor else (peer, wallet)
             for word in range(len(event.peer)):
                 peer.address[word] = event.peer[word]
-                chain_event.actor[word], chain_event.target[word] = payer.address[word], payee.address[word]
+                chain_event.actor[word], chain_event.target[word] = (
+                    payer.address[word],
+                    payee.address[word],
+                )
             apply_event(chain_event, payer, payee)
         else:
             apply_event(chain_event, wallet, wallet)

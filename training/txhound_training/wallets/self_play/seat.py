@@ -33,11 +33,18 @@ class Seat(VecEnv):
     def step_wait(self) -> VecEnvStepReturn:
         env, agent = self._env, self._agent
         other = DETECTOR if agent == FRAUDSTER else FRAUDSTER
-        observations, _, terminated, _, infos = env.step({agent: self._actions, other: self._opponent(env)})
+        observations, _, terminated, _, infos = env.step(
+            {agent: self._actions, other: self._opponent(env)}
+        )
         if terminated[agent]:
             observations, _ = env.reset()
         dones = np.full(self.num_envs, terminated[agent])
-        return observations[agent], infos[agent]["rewards"].astype(np.float32), dones, [{}] * self.num_envs
+        return (
+            observations[agent],
+            infos[agent]["rewards"].astype(np.float32),
+            dones,
+            [{}] * self.num_envs,
+        )
 
     def close(self) -> None:
         pass

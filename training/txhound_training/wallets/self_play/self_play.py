@@ -39,6 +39,7 @@ _ROUND_EFFORT = 0.4
 @dataclass(frozen=True)
 class Detectors:
     """The three wallet models, fitted together."""
+
     trees: Trees
     gcn: Gcn
     ppo: PpoDetector
@@ -93,7 +94,9 @@ class SelfPlay:
         examples, weights = self.training_examples()
         training = np.isin(examples.about["part"], parts) & (weights > 0)
         examples, weights = examples.take(training), weights[training]
-        trees = Trees.fit(examples, weights, rounds=recipe.tree_rounds, seed=seed, feature_names=names)
+        trees = Trees.fit(
+            examples, weights, rounds=recipe.tree_rounds, seed=seed, feature_names=names
+        )
         gcn = Gcn.fit(examples, weights, names, steps=recipe.gcn_steps, seed=seed)
         synthetic = synthetic_frauds(examples, weights, names, steps=recipe.gan_steps, seed=seed)
         is_eligible = np.isin(self.population.histories.about["part"], parts)

@@ -15,6 +15,7 @@ _SAMPLES = 4096
 @dataclass(frozen=True)
 class Synthetic:
     """Fraud wallets that a GAN generated, and how much of the real frauds they cover."""
+
     inputs: ModelInputs
     coverage: float
 

@@ -22,6 +22,7 @@ ACTIONS = HOLD + 1
 
 class Tables:
     """A batch of episodes: fraud wallets, each with its plan, its cost and its rewritten state."""
+
     def __init__(
         self,
         histories: FraudHistories,

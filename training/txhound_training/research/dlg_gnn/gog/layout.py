@@ -30,6 +30,7 @@ _GRAPH_FOLDER = re.compile(r"global[-_ ]graphs?")
 @dataclass(frozen=True)
 class ChainFiles:
     """The files of one chain: each token's transfers, the links, and the links' ids."""
+
     transfers: dict[bytes, Path]
     links: Path
     ids: Path

@@ -1,1 +1,0 @@
-from txhound_services.forwarder.formats import Fate as Fate

@@ -1,1 +1,0 @@
-from txhound_services.forwarder.alert import trial as trial

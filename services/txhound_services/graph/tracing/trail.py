@@ -1,1 +1,0 @@
-from txhound_services.graph.trace import TraceRequest as TraceRequest

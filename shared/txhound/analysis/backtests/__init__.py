@@ -1,1 +1,0 @@
-"""Replays a period through the pipeline, and holds its alerts against a list of labels."""

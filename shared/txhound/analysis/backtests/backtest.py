@@ -1,2 +1,0 @@
-from txhound.analysis.backtest import Backtest as Backtest
-from txhound.analysis.backtest import backtest as backtest

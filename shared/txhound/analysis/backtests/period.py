@@ -1,1 +1,0 @@
-from txhound.analysis.backtest import BacktestPeriod as BacktestPeriod

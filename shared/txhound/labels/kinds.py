@@ -1,1 +1,0 @@
-from txhound.labels.label import LabelKind as LabelKind

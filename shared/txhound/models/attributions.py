@@ -1,1 +1,0 @@
-from txhound.models.reasons import Forest as Forest

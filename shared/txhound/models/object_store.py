@@ -1,1 +1,0 @@
-from txhound.models.store import StoreUnavailableError as StoreUnavailableError

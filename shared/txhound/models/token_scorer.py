@@ -1,2 +1,0 @@
-from txhound.models.scorers import ScoredTokens as ScoredTokens
-from txhound.models.scorers import TokenScorer as TokenScorer

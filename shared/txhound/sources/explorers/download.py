@@ -1,1 +1,0 @@
-from txhound.sources.etherscan import download_history as download_history

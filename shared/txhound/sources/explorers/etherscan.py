@@ -1,1 +1,0 @@
-from txhound.sources.etherscan import open_etherscan as open_etherscan

@@ -1,1 +1,0 @@
-from txhound.sources.nodes.cursor import ChainCursor as ChainCursor

@@ -1,1 +1,0 @@
-from txhound.tokens.features import Roles as Roles

@@ -1,1 +1,0 @@
-from txhound.wallets.features import OptionalData as OptionalData
