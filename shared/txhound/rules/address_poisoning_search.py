@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from txhound.chain.columns import ADDRESS, Record, Records, as_bytes
+from txhound.chain.decoded import DecodedBatch
+from txhound.chain.flows import Flow, FlowKind
 from txhound.state.compiled import compiled
 from txhound.state.log import RecordLog
 from txhound.state.table import Addresses, copy_words, same_address
-from txhound.way.columns import ADDRESS, Record, Records, as_bytes
-from txhound.way.decoded import DecodedBatch
-from txhound.way.flows import Flow, FlowKind
 
 _SENDER, _RECIPIENT = 0, 1
 _NO_ROW = -1

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from txhound_training.metrics import measure, point_estimates
+from txhound_training.retraining import gate
 
 ROC_AUC = "token ROC-AUC"
 LOWER_BOUND = "token ROC-AUC, lower bound"
