@@ -11,7 +11,7 @@ from tests.library.labels.addresses import A, B, C, D
 from txhound.labels import screening
 from txhound.labels.store import open_store
 from txhound.settings import load_settings
-from txhound_services.kafka.labels.messages import read_label
+from txhound_services.kafka.labels import read_label
 from txhound_services.kafka.messages import BadMessageError, Message
 
 V1 = Path(__file__).parent / "labels_v1"

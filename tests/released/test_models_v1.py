@@ -20,11 +20,11 @@ from txhound.state.store import unpack
 from txhound_services.alerter.service import ChainAlerts
 from txhound_services.features.service import ChainFeatures
 from txhound_services.kafka.batches import read_batch_header
-from txhound_services.kafka.labels.relay import LabelFeed
+from txhound_services.kafka.labels import LabelFeed
 from txhound_services.kafka.messages import BadMessageError, Message
-from txhound_services.kafka.models.notices import Notice, read_notice
-from txhound_services.kafka.models.schedule import BundleSchedule, BundleSwitch
+from txhound_services.kafka.notices import Notice, read_notice
 from txhound_services.kafka.raw import RawReader
+from txhound_services.kafka.schedule import BundleSchedule, BundleSwitch
 from txhound_training.retraining.archive import segments_in
 from txhound_training.retraining.schedule import read_memory
 

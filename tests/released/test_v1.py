@@ -18,8 +18,7 @@ from txhound_services.kafka.bodies import (
     decode_features,
     decode_scores,
 )
-from txhound_services.kafka.dead_letters import read_dead_letter
-from txhound_services.kafka.messages import Message
+from txhound_services.kafka.messages import Message, read_dead_letter
 from txhound_services.kafka.raw import RawReader
 
 V1 = Path(__file__).parent / "v1"

@@ -19,6 +19,7 @@ from txhound.models.bundle import load_bundle
 from txhound.settings import Settings
 from txhound.state.store import ALERTER_PREFIX, State, pack, prefixed, unprefixed
 from txhound_services.alerter.shadow import ShadowComparer, ShadowTrial
+from txhound_services.kafka import metrics
 from txhound_services.kafka.batches import (
     BatchHeader,
     GapHeader,
@@ -28,11 +29,9 @@ from txhound_services.kafka.batches import (
     read_batch_header,
 )
 from txhound_services.kafka.bodies import decode_scores
+from txhound_services.kafka.bundles import BundleFaultReporter, BundleResolver
 from txhound_services.kafka.messages import BadMessageError, Message, read_labels
-from txhound_services.kafka.models.faults import BundleFaultReporter
-from txhound_services.kafka.models.resolver import BundleResolver
-from txhound_services.kafka.monitoring import metrics
-from txhound_services.kafka.monitoring.meters import AlertMeter, StateMeter
+from txhound_services.kafka.meters import AlertMeter, StateMeter
 from txhound_services.kafka.service import Handler, Service, ServiceContext, StatefulHandler
 from txhound_services.kafka.topics import CHAIN_OF, PARTITION_OF, Topic
 

@@ -11,9 +11,9 @@ from txhound.alerts.ocsf import now_ms
 from txhound.chain.networks import Chain
 from txhound.models.manifest import Pin
 from txhound.settings import Settings
+from txhound_services.kafka import metrics
 from txhound_services.kafka.batches import BatchHeader, ShadowCounts
-from txhound_services.kafka.models.notices import ComparisonNotice, announce
-from txhound_services.kafka.monitoring import metrics
+from txhound_services.kafka.notices import ComparisonNotice, announce
 from txhound_services.kafka.raw import SwitchCause, UseBundle
 from txhound_services.kafka.service import ServiceContext
 from txhound_services.kafka.topics import PARTITION_OF, Topic

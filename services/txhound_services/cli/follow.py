@@ -54,7 +54,7 @@ def follow(
 ) -> None:
     """Follow a node's blocks, until SIGTERM or Ctrl-C. Run it again to resume."""
     from txhound_services.ingest.follow import FollowOptions, run_follow
-    from txhound_services.kafka.monitoring.logs import configure_logs
+    from txhound_services.kafka.monitoring import configure_logs
 
     settings = load_settings(
         config,

@@ -312,7 +312,7 @@ def sync(stream: options.StreamOption = None, config: options.ConfigOption = Non
 def _open_store(
     settings: Settings, kafka: bool | None, *, writes: bool
 ) -> AbstractContextManager["LabelStore"]:
-    from txhound_services.kafka.labels.sharing import shared_store
+    from txhound_services.kafka.labels import shared_store
 
     return shared_store(settings, kafka=kafka, writes=writes, say=say)
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from txhound.models.manifest import Manifest, TokenModel
-from txhound_services.kafka.models.catalog import ModelCatalog
-from txhound_services.kafka.models.notices import (
+from txhound_services.kafka.notices import (
     ComparisonNotice,
     DecisionNotice,
     FaultNotice,
+    ModelCatalog,
     PublishedNotice,
     RetrainingNotice,
     ScheduleNotice,

@@ -14,7 +14,7 @@ from txhound_services.cli import options
 from txhound_services.cli.outputs import say
 
 if TYPE_CHECKING:
-    from txhound_services.kafka.models.requests import BundleRequests
+    from txhound_services.kafka.bundles import BundleRequests
     from txhound_services.kafka.raw import Shadow, UseBundle
 
 models = typer.Typer()
@@ -58,7 +58,7 @@ def list_(
 ) -> None:
     """List the bundles, where each is in use, and the trainer's latest decisions."""
     from txhound_services.cli.model_listing import listing
-    from txhound_services.kafka.models.notices import Notice
+    from txhound_services.kafka.notices import Notice
 
     catalog = _open_requests(config, stream).catalog
     if as_json:
@@ -67,7 +67,7 @@ def list_(
                 typer.echo(msgspec.json.encode(notice))
     else:
         _print(listing(catalog))
-    if not catalog.lineups():
+    if not catalog.schedules():
         say("note: no feature service has run on this stream yet.")
 
 
@@ -101,7 +101,7 @@ def publish(
     """Check a bundle, put it in the store, and run it in shadow."""
     from txhound.models.bundle import load_bundle
     from txhound.models.smoke_test import smoke_test
-    from txhound_services.kafka.models.publishing import publish_bundle
+    from txhound_services.kafka.bundles import publish_bundle
 
     bundle = load_bundle(folder)
     smoke_test(bundle)
@@ -144,14 +144,14 @@ def promote(
     config: options.ConfigOption = None,
 ) -> None:
     """Switch to a published bundle. Default: the candidate in shadow."""
-    from txhound_services.kafka.models.requests import promotions
+    from txhound_services.kafka.bundles import promotions
     from txhound_services.kafka.raw import SwitchCause
 
     if at_block is not None and chain is None:
         raise InputError("--at-block needs --chain")
     requests = _open_requests(config, stream)
     named = None if version is None else requests.pin(version)
-    pins = promotions(requests.catalog.lineups(), named, chain)
+    pins = promotions(requests.catalog.schedules(), named, chain)
     cause = SwitchCause.PROMOTION
     switches = [requests.switch(target, pin, cause, at_block) for target, pin in pins.items()]
     _send(requests, switches, wait)
@@ -165,11 +165,11 @@ def rollback(
     config: options.ConfigOption = None,
 ) -> None:
     """Go back to the previous bundle, from the next block. Repeat it to go further back."""
-    from txhound_services.kafka.models.requests import rollbacks
+    from txhound_services.kafka.bundles import rollbacks
     from txhound_services.kafka.raw import SwitchCause
 
     requests = _open_requests(config, stream)
-    pins = rollbacks(requests.catalog.lineups(), chain)
+    pins = rollbacks(requests.catalog.schedules(), chain)
     cause = SwitchCause.ROLLBACK
     _send(
         requests, [requests.switch(target, pin, cause, None) for target, pin in pins.items()], wait
@@ -177,8 +177,8 @@ def rollback(
 
 
 def _open_requests(config: Path | None, stream: str | None) -> "BundleRequests":
-    from txhound_services.kafka.models.requests import BundleRequests
-    from txhound_services.kafka.monitoring.logs import configure_logs
+    from txhound_services.kafka.bundles import BundleRequests
+    from txhound_services.kafka.monitoring import configure_logs
 
     settings = load_settings(config, stream=stream)
     configure_logs(settings.log_level, service="models", stream=settings.stream)
@@ -199,10 +199,10 @@ def _send(
         elif decision.refusal:
             refusals.append(f"{chain} refuses {decision.bundle}: {printable(decision.refusal)}")
         elif isinstance(message, UseBundle):
-            switch = requests.catalog.lineups()[chain].latest
+            switch = requests.catalog.schedules()[chain].latest
             typer.echo(f"{chain}: {switch.bundle.version} from block {switch.from_block}")
         else:
-            candidate = requests.catalog.lineups()[chain].candidate
+            candidate = requests.catalog.schedules()[chain].candidate
             typer.echo(f"{chain}: {candidate.version if candidate else 'nothing'} in shadow")
     if refusals:
         raise InputError("\n".join(refusals))

@@ -32,7 +32,7 @@ def replay(
     """Send chain history to a stream's raw topic. Run it again to resume."""
     if speed is not None and not speed >= 0.001:
         raise InputError("--speed must be at least 0.001")
-    from txhound_services.kafka.monitoring.logs import configure_logs
+    from txhound_services.kafka.monitoring import configure_logs
 
     reading = options.SourceOptions(
         paths=paths,

@@ -1,7 +1,12 @@
 """`txhound serve`, `up` and `send-test`: the streaming services, and a test alert."""
 
 import pkgutil
+import signal
+import subprocess
 import sys
+import threading
+import time
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import Annotated
 
@@ -11,6 +16,10 @@ from txhound.alerts.severity import Severity
 from txhound.errors import InputError
 from txhound_services.cli import options
 from txhound_services.cli.outputs import say
+
+_MISCONFIGURED = 2
+_RESTART_SECONDS = 2
+_STOP_SECONDS = 55
 
 
 class ServiceName(StrEnum):
@@ -42,7 +51,7 @@ def serve(
 ) -> None:
     """Run one streaming service, until SIGTERM or Ctrl-C."""
     from txhound.settings import load_settings
-    from txhound_services.kafka.monitoring.logs import configure_logs
+    from txhound_services.kafka.monitoring import configure_logs
     from txhound_services.kafka.runner import run_service
 
     settings = load_settings(
@@ -70,8 +79,7 @@ def up(
     import structlog
 
     from txhound.settings import load_settings
-    from txhound_services.cli.supervisor import supervise
-    from txhound_services.kafka.monitoring.logs import configure_logs
+    from txhound_services.kafka.monitoring import configure_logs
 
     settings = load_settings(config, stream=stream, model=model, device=device)
     if settings.metrics_port:
@@ -102,19 +110,47 @@ def send_test(
 ) -> None:
     """Send a test alert straight to the forwarder's destinations. It needs no Kafka."""
     from txhound.settings import load_settings
-    from txhound_services.forwarder import notices
-    from txhound_services.forwarder.delivery import endpoints_of
+    from txhound_services.forwarder.alert import trial_alert
+    from txhound_services.forwarder.delivery import destination_clients
     from txhound_services.forwarder.formats import Fate
 
     settings, failed = load_settings(config, stream=stream), []
-    for endpoint in endpoints_of(settings, names or ()):
-        outcome = endpoint.send_one(
-            notices.trial(settings.stream, Severity(endpoint.settings.least_severity))
-        )
+    for client in destination_clients(settings, names or ()):
+        severity = Severity(client.settings.least_severity)
+        outcome = client.send_one(trial_alert(settings.stream, severity))
         if outcome.fate is Fate.DELIVERED:
-            say(f"{endpoint.name}: delivered")
+            say(f"{client.name}: delivered")
         else:
-            say(f"{endpoint.name}: {outcome.cause}")
-            failed.append(endpoint.name)
+            say(f"{client.name}: {outcome.cause}")
+            failed.append(client.name)
     if failed:
         raise InputError(f"the test alert did not reach {', '.join(failed)}")
+
+
+def supervise(commands: Sequence[Sequence[str]]) -> int:
+    """Run the commands, and restart any that dies. Stop them all if one needs the operator."""
+    import structlog
+
+    log = structlog.get_logger()
+    stopping = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: stopping.set())
+    children = [subprocess.Popen(command) for command in commands]
+    try:
+        while not stopping.wait(_RESTART_SECONDS):
+            for i, child in enumerate(children):
+                if child.poll() == _MISCONFIGURED:
+                    return _MISCONFIGURED
+                if child.returncode is not None:
+                    log.warning("restarting", command=commands[i], status=child.returncode)
+                    children[i] = subprocess.Popen(commands[i])
+        return 0
+    finally:
+        for child in children:
+            child.terminate()
+        deadline = time.monotonic() + _STOP_SECONDS
+        for child in children:
+            try:
+                child.wait(max(deadline - time.monotonic(), 0))
+            except subprocess.TimeoutExpired:
+                child.kill()

@@ -58,8 +58,7 @@ def dead_letters(
     """List the messages that could not be used, each with its origin and reason."""
     import msgspec
 
-    from txhound_services.kafka.dead_letters import read_dead_letter
-    from txhound_services.kafka.messages import BadMessageError
+    from txhound_services.kafka.messages import BadMessageError, read_dead_letter
 
     for message in _tail("dead-letters", stream, config, follow=follow, new=new):
         try:
@@ -77,7 +76,7 @@ def _tail(
 ) -> Iterator["Message"]:
     from txhound.settings import load_settings
     from txhound_services.kafka.broker import Broker
-    from txhound_services.kafka.monitoring.logs import configure_logs
+    from txhound_services.kafka.monitoring import configure_logs
     from txhound_services.kafka.topics import Topic
 
     settings, topic = load_settings(config, stream=stream), Topic(name)

@@ -1,25 +1,26 @@
 """The feature service: raw blocks in, numbered batches of signals, wallets and tokens out."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import msgspec
 import numpy as np
 import structlog
 
+from txhound.alerts.inputs import ANCESTORS, RuleOutput
+from txhound.chain.columns import Records, addresses_of
 from txhound.chain.networks import Chain
 from txhound.labels.label import Label
 from txhound.models.bundle import load_bundle
 from txhound.models.manifest import Pin
 from txhound.models.store import BundleStore
-from txhound.pipeline import FeatureStage
+from txhound.pipeline import FeatureBatch, FeatureStage
 from txhound.settings import Settings
-from txhound.state.store import (
-    State,
-    pack,
-    unpack,
-)
-from txhound_services.features.batching import batches
+from txhound.state.store import State, pack, unpack
+from txhound.tokens.layout import NO_GRAPH, TOKEN
+from txhound.wallets.layout import WALLET
 from txhound_services.features.switcher import BundleSwitcher
+from txhound_services.kafka import metrics
 from txhound_services.kafka.batches import (
     BatchHeader,
     GapHeader,
@@ -27,13 +28,11 @@ from txhound_services.kafka.batches import (
     RevertHeader,
     SequencedHeader,
 )
-from txhound_services.kafka.bodies import encode_features
+from txhound_services.kafka.bodies import WALLETS_PER_BATCH, encode_features
 from txhound_services.kafka.broker import Broker
-from txhound_services.kafka.labels.relay import LabelFeed, relay
+from txhound_services.kafka.labels import LabelFeed, relay
 from txhound_services.kafka.messages import FORMAT_VERSION, SIGNALS_VERSION, Message
-from txhound_services.kafka.models.schedule import BundleSchedule
-from txhound_services.kafka.monitoring import metrics
-from txhound_services.kafka.monitoring.meters import StateMeter
+from txhound_services.kafka.meters import StateMeter
 from txhound_services.kafka.raw import (
     SKIPPED,
     RawBlocks,
@@ -45,8 +44,11 @@ from txhound_services.kafka.raw import (
     Skip,
     UseBundle,
 )
+from txhound_services.kafka.schedule import BundleSchedule, BundleSwitch
 from txhound_services.kafka.service import Handler, Service, ServiceContext, StatefulHandler
 from txhound_services.kafka.topics import CHAIN_OF, PARTITION_OF, Topic
+
+_MAX_BYTES = WALLETS_PER_BATCH * (WALLET.itemsize + ANCESTORS.itemsize)
 
 log = structlog.get_logger()
 
@@ -130,14 +132,14 @@ class ChainFeatures(StatefulHandler):
         state = {
             **self._stage.checkpoint(),
             "next_sequence": np.array(self._next_sequence),
-            "lineup": pack(self._switcher.lineup),
+            "lineup": pack(self._switcher.schedule),
         }
         return self._meter.weighed(state)
 
     def restore(self, state: State) -> None:
         self._stage.restore(state)
         self._next_sequence = int(state["next_sequence"])
-        self._switcher.lineup = unpack(state["lineup"], BundleSchedule)
+        self._switcher.schedule = unpack(state["lineup"], BundleSchedule)
 
     def _apply(self, blocks: RawBlocks) -> None:
         chain, source, records = self._chain, blocks.header, blocks.records
@@ -147,11 +149,11 @@ class ChainFeatures(StatefulHandler):
             log.warning("passing over applied blocks", chain=chain, block=source.first_block)
         with self._stage.start(records, final=source.replay) as run:
             due = replace(run.due, rules=run.rule_output(run.due.wallets, run.due.tokens))
-        lineup = self._switcher.lineup
-        parts = list(batches(due, lineup))
+        schedule = self._switcher.schedule
+        parts = list(batches(due, schedule))
         # Followed blocks always make a batch: the alerter waits for it before it closes a finding.
         if source.hashes and not parts:
-            parts = [(lineup.at(source.last_block), due)]
+            parts = [(schedule.at(source.last_block), due)]
         for number, (switch, part) in enumerate(parts, start=1):
             header = BatchHeader(
                 bundle=switch.bundle.version,
@@ -162,7 +164,7 @@ class ChainFeatures(StatefulHandler):
                 more=number < len(parts),
                 digest=switch.bundle.digest,
                 fallback=switch.fallback,
-                shadow=lineup.candidate,
+                shadow=schedule.candidate,
                 times=() if number < len(parts) else source.times,
                 chain=chain,
                 sequence=self._take_sequence(),
@@ -214,3 +216,46 @@ class ChainFeatures(StatefulHandler):
     def _send(self, header: SequencedHeader, body: bytes = b"") -> None:
         partition = header.sequence % self._context.topics[Topic.FEATURES].partitions
         self._context.publisher.send(Topic.FEATURES, partition, header, body)
+
+
+def batches(
+    due: FeatureBatch, schedule: BundleSchedule
+) -> Iterator[tuple[BundleSwitch, FeatureBatch]]:
+    """Yield batches in the order of alerts: by block, then signals, wallets and tokens.
+
+    No batch reaches across a switch of bundle.
+    """
+    signals, wallets, tokens = due.rules.signals, due.wallets, due.tokens
+    signal_blocks = np.array([group[0].block_number for group in signals], np.int64)
+    blocks = np.r_[signal_blocks, wallets["last_block"], tokens.blocks]
+    sizes = np.r_[
+        [len(msgspec.json.encode(group)) for group in signals],
+        np.full(len(wallets), WALLET.itemsize),
+        (1 + (tokens.related != NO_GRAPH).sum(axis=1)) * TOKEN.itemsize,
+    ]
+    order = np.argsort(blocks, kind="stable")
+    blocks, bytes_before = blocks[order], np.r_[0, (sizes[order] + ANCESTORS.itemsize).cumsum()]
+    kinds = np.repeat(np.arange(3), [len(signals), len(wallets), len(tokens)])[order]
+    counts_before = [np.r_[0, (kinds == kind).cumsum()] for kind in range(3)]
+    ends = np.searchsorted(blocks, [switch.from_block for switch in schedule.switches[1:]])
+    start = 0
+    for switch, end in zip(schedule.switches, [*ends.tolist(), len(blocks)], strict=True):
+        while start < end:
+            fits = np.searchsorted(bytes_before, bytes_before[start] + _MAX_BYTES, side="right")
+            stop = min(max(int(fits) - 1, start + 1), end)
+            signal_rows, wallet_rows, token_rows = (
+                slice(before[start], before[stop]) for before in counts_before
+            )
+            part = FeatureBatch(wallets[wallet_rows], tokens.take(token_rows))
+            ancestors = _ancestors_of(part, due.rules.ancestors, blocks[start], blocks[stop - 1])
+            yield switch, replace(part, rules=RuleOutput(signals[signal_rows], ancestors))
+            start = stop
+
+
+def _ancestors_of(
+    part: FeatureBatch, ancestors: Records, first_block: int, last_block: int
+) -> Records:
+    blocks = ancestors["last_block"]
+    ancestors = ancestors[(blocks >= first_block) & (blocks <= last_block)]
+    present = {*addresses_of(part.wallets), *part.tokens.addresses}
+    return ancestors.compress([address in present for address in addresses_of(ancestors)])

@@ -11,13 +11,12 @@ from txhound.errors import InputError
 from txhound.models.manifest import Pin
 from txhound.models.smoke_test import smoke_test
 from txhound.models.store import BundleStore
+from txhound_services.kafka import metrics
 from txhound_services.kafka.broker import Broker
 from txhound_services.kafka.messages import BadMessageError
-from txhound_services.kafka.models.catalog import ModelCatalog
-from txhound_services.kafka.models.notices import DecisionNotice, ScheduleNotice, announce
-from txhound_services.kafka.models.schedule import BundleSchedule, BundleSwitch
-from txhound_services.kafka.monitoring import metrics
+from txhound_services.kafka.notices import DecisionNotice, ModelCatalog, ScheduleNotice, announce
 from txhound_services.kafka.raw import Shadow, SwitchCause, UseBundle
+from txhound_services.kafka.schedule import BundleSchedule, BundleSwitch
 from txhound_services.kafka.service import ServiceContext
 from txhound_services.kafka.topics import PARTITION_OF, Topic
 
@@ -32,33 +31,33 @@ class BundleSwitcher:
     ) -> None:
         self._context, self._chain, self._store = context, chain, store
         self._configured, self._shipped = configured, context.settings.model is None
-        self.lineup = BundleSchedule(
+        self.schedule = BundleSchedule(
             (BundleSwitch(0, configured),), configured.version, self._shipped
         )
         self._has_requested = False
         self._active: str | None = None
 
     def start(self, next_block: int) -> None:
-        self._request_configured(self.lineup.configured, self.lineup.shipped)
+        self._request_configured(self.schedule.configured, self.schedule.shipped)
         self._announce_schedule(next_block)
 
     def decide(self, request: UseBundle | Shadow, offset: int, next_block: int) -> None:
         """Apply a request and announce the decision. A refused bundle raises BadMessageError."""
         # One that lies amid the parts of a large block is read again after a restart.
-        if offset <= self.lineup.offset:
+        if offset <= self.schedule.offset:
             return
-        self.lineup = replace(self.lineup, offset=offset)
+        self.schedule = replace(self.schedule, offset=offset)
         if isinstance(request, UseBundle) and request.cause is SwitchCause.CONFIGURED:
             self._request_configured(request.bundle, request.shipped)
-        if isinstance(request, UseBundle) and self.lineup.is_moot(request):
+        if isinstance(request, UseBundle) and self.schedule.is_stale(request):
             return
         request_id = request.request or f"{self._context.topics[Topic.RAW].identity}/{offset}"
         decision = self._decision(request_id, request.pin)
         if decision.refusal is None:
-            self.lineup = (
-                self.lineup.after(request, next_block)
+            self.schedule = (
+                self.schedule.after(request, next_block)
                 if isinstance(request, UseBundle)
-                else self.lineup.shadowing(request.pin)
+                else self.schedule.shadowing(request.pin)
             )
             self._announce_schedule(next_block)
         announce(self._context.publisher, decision)
@@ -70,7 +69,7 @@ class BundleSwitcher:
 
     def reached(self, next_block: int) -> None:
         """Announce a scheduled switch once the stream has come to its block."""
-        if self.lineup.at(next_block).bundle.version != self._active:
+        if self.schedule.at(next_block).bundle.version != self._active:
             self._announce_schedule(next_block)
 
     def _request_configured(self, known: str, known_as_shipped: bool) -> None:
@@ -89,7 +88,7 @@ class BundleSwitcher:
     def _decision(self, request_id: str, pin: Pin | None) -> DecisionNotice:
         """Test the bundle. An earlier decision stands, as the store may have changed since."""
         self._context.outage_retry.retry(self._catalog.refresh)
-        if earlier := self._catalog.ruling(self._chain, request_id):
+        if earlier := self._catalog.decision(self._chain, request_id):
             return earlier
         refusal = None
         try:
@@ -105,7 +104,7 @@ class BundleSwitcher:
         return ModelCatalog(Broker(self._context.settings))
 
     def _announce_schedule(self, next_block: int) -> None:
-        active = self.lineup.at(next_block).bundle.version
+        active = self.schedule.at(next_block).bundle.version
         if active != self._active:
             event = "switched bundle" if self._active else "using bundle"
             log.info(event, chain=self._chain, bundle=active)
@@ -115,5 +114,5 @@ class BundleSwitcher:
         self._active = active
         announce(
             self._context.publisher,
-            ScheduleNotice(self._chain, self.lineup, active, at_ms=now_ms()),
+            ScheduleNotice(self._chain, self.schedule, active, at_ms=now_ms()),
         )

@@ -120,7 +120,7 @@ class ForwardedAlert:
         return self.fields.finding_info.uid
 
 
-def trial(stream: str, severity: Severity) -> ForwardedAlert:
+def trial_alert(stream: str, severity: Severity) -> ForwardedAlert:
     """Return the alert that `txhound send-test` sends."""
     title = f"Test alert from the txhound stream {stream}"
     return _own_alert("forwarder-test", str(uuid.uuid4()), title, "Nothing was detected.", severity)

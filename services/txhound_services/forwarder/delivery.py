@@ -21,7 +21,7 @@ from txhound.settings import DestinationSettings, Settings
 from txhound.sources import http
 from txhound_services.forwarder.alert import ForwardedAlert, heartbeat_alert, refusal_alert
 from txhound_services.forwarder.formats import FORMATS, DeliveryResult, DestinationTarget, Fate
-from txhound_services.kafka.monitoring import metrics
+from txhound_services.kafka import metrics
 from txhound_services.kafka.outages import OutageError, OutageRetry
 
 _MAX_REPLY_BYTES = 4_000_000
@@ -106,7 +106,7 @@ class DestinationClient:
         self._retry_after = time.monotonic() + min(seconds, _MAX_RETRY_AFTER_SECONDS)
 
 
-def endpoints_of(settings: Settings, names: Sequence[str] = ()) -> list[DestinationClient]:
+def destination_clients(settings: Settings, names: Sequence[str] = ()) -> list[DestinationClient]:
     """Return clients for the named destinations, or for all. Raises InputError if there is none."""
     known = settings.destinations
     if not known:

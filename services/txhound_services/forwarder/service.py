@@ -10,9 +10,13 @@ from prometheus_client import Gauge
 from txhound.errors import InputError
 from txhound.settings import Settings
 from txhound_services.forwarder.alert import ForwardedAlert
-from txhound_services.forwarder.delivery import DestinationClient, RetryingSender, endpoints_of
+from txhound_services.forwarder.delivery import (
+    DestinationClient,
+    RetryingSender,
+    destination_clients,
+)
+from txhound_services.kafka import metrics
 from txhound_services.kafka.messages import Message
-from txhound_services.kafka.monitoring import metrics
 from txhound_services.kafka.service import Handler, Service, ServiceContext
 from txhound_services.kafka.topics import CHAIN_OF, Topic
 
@@ -33,7 +37,7 @@ class ForwarderService(Service):
 
     @classmethod
     def instances(cls, settings: Settings) -> Sequence[Service]:
-        return [cls(settings, client) for client in endpoints_of(settings)]
+        return [cls(settings, client) for client in destination_clients(settings)]
 
     def begin(self, context: ServiceContext) -> None:
         self._sender = RetryingSender(self._client, context.settings.stream, context.outage_retry)

@@ -22,10 +22,10 @@ from txhound_services.graph.alerts import latest_by_chain
 from txhound_services.graph.connection import GraphUnavailableError
 from txhound_services.graph.scores import token_scores_in
 from txhound_services.graph.store import ROWS_PER_TRANSACTION, GraphStore
+from txhound_services.kafka import metrics
 from txhound_services.kafka.batches import BatchHeader, RevertHeader, read_batch_header
 from txhound_services.kafka.bodies import decode_scores
 from txhound_services.kafka.messages import BadMessageError, Message
-from txhound_services.kafka.monitoring import metrics
 from txhound_services.kafka.raw import RawBlocks, RawReader, Revert
 from txhound_services.kafka.service import Handler, Service, ServiceContext
 from txhound_services.kafka.topics import CHAIN_OF, Topic

@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 from txhound.chain.addresses import to_hex
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
+from txhound.errors import InputError
 from txhound.settings import Settings
 from txhound.state.store import BEFORE_GENESIS
-from txhound_services.graph import removal, schema
+from txhound_services.graph import removal
 from txhound_services.graph.alerts import latest_by_chain, write_alerts
 from txhound_services.graph.blocks import (
     contracts_in,
@@ -47,6 +48,25 @@ _COUNTED = {
     "scored": ("(x:Address)", "x.score_block IS NOT NULL"),
     "alerts": ("(x:Alert)", "x.uid IS NOT NULL"),
 }
+FORMAT_VERSION = 1
+# Every key starts with the stream and the chain, so that one seek finds all of either.
+_DEFINITIONS = {
+    "txhound_stream": "CONSTRAINT {} FOR (s:Stream) REQUIRE s.stream IS UNIQUE",
+    "txhound_progress": "CONSTRAINT {} FOR (p:Progress) REQUIRE (p.stream, p.chain) IS UNIQUE",
+    "txhound_address": (
+        "CONSTRAINT {} FOR (a:Address) REQUIRE (a.stream, a.chain, a.address) IS UNIQUE"
+    ),
+    "txhound_alert": "CONSTRAINT {} FOR (f:Alert) REQUIRE (f.stream, f.chain, f.uid) IS UNIQUE",
+    # A constraint here would double the cost of a write. Writers take a lock instead.
+    "txhound_transfer": "INDEX {} FOR ()-[t:TRANSFER]-() ON (t.stream, t.chain, t.block, t.id)",
+    "txhound_contract": "INDEX {} FOR (c:Contract) ON (c.stream, c.chain, c.contract_block)",
+    "txhound_deployment": "INDEX {} FOR ()-[d:DEPLOYED]-() ON (d.stream, d.chain, d.block)",
+    "txhound_revert": "INDEX {} FOR (r:Revert) ON (r.stream, r.chain, r.sequence)",
+    "txhound_score": "INDEX {} FOR (a:Address) ON (a.stream, a.chain, a.score_block)",
+    "txhound_contract_score": (
+        "INDEX {} FOR (a:Address) ON (a.stream, a.chain, a.contract_score_block)"
+    ),
+}
 
 
 class GraphStore:
@@ -64,8 +84,24 @@ class GraphStore:
         self._connection.close()
 
     def prepare(self) -> None:
-        """Install the schema. Raises InputError for a wrong login or database, or newer format."""
-        schema.install(self._connection, self._stream)
+        """Create the missing constraints and indexes, wait for them, and record the format.
+
+        It raises InputError for a wrong login or database, or a newer format.
+        """
+        connection, stream = self._connection, self._stream
+        check_format(connection, stream)
+        present = {
+            (kind, row["name"])
+            for kind in ("CONSTRAINT", "INDEX")
+            for row in connection.read(Statement(f"SHOW {kind} YIELD name"))
+        }
+        for name, definition in _DEFINITIONS.items():
+            if (definition.split()[0], name) not in present:
+                connection.write(Statement("CREATE " + definition.format(f"{name} IF NOT EXISTS")))
+        for name in _DEFINITIONS:
+            connection.read(Statement("CALL db.awaitIndex($name, 300)", {"name": name}))
+        record = "MERGE (s:Stream {stream: $stream}) ON CREATE SET s.format_version = $version"
+        connection.write(Statement(record, {"stream": stream, "version": FORMAT_VERSION}))
 
     def write_blocks(self, chain: Chain, batch: ChainBatch) -> int:
         """Write the transfers and contracts of whole blocks. Return how many transfers are new."""
@@ -180,3 +216,14 @@ class GraphStore:
 def _chunks(rows: Sequence[_T]) -> Iterator[Sequence[_T]]:
     for start in range(0, len(rows), ROWS_PER_TRANSACTION):
         yield rows[start : start + ROWS_PER_TRANSACTION]
+
+
+def check_format(connection: GraphConnection, stream: str) -> None:
+    """Raise InputError if a newer release wrote this stream's graph."""
+    query = "MATCH (s:Stream {stream: $stream}) RETURN s.format_version AS version"
+    for row in connection.read(Statement(query, {"stream": stream})):
+        if row["version"] > FORMAT_VERSION:
+            raise InputError(
+                f"the graph of stream {stream} has format {row['version']}, and this release "
+                f"reads up to {FORMAT_VERSION}: upgrade txhound, or use another stream"
+            )

@@ -20,7 +20,7 @@ from txhound_services.graph.connection import (
     GraphUnavailableError,
     Statement,
 )
-from txhound_services.graph.schema import check_format
+from txhound_services.graph.store import check_format
 
 _TRANSFERS_SHOWN_PER_HOP = 3
 _EARLIEST = -(2**63)

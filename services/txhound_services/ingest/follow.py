@@ -23,8 +23,8 @@ from txhound.sources.nodes.cursor import ChainCursor
 from txhound.sources.nodes.follower import BlockRecorder, Follower, NewBlocks, Reorg
 from txhound.sources.nodes.pool import NodePool
 from txhound.state.store import BEFORE_GENESIS
-from txhound_services.kafka.monitoring import metrics
-from txhound_services.kafka.monitoring.health import Health, serve_http
+from txhound_services.kafka import metrics
+from txhound_services.kafka.monitoring import Health, serve_http
 from txhound_services.kafka.outages import InterruptedWaitError, OutageRetry
 from txhound_services.kafka.raw import RawHeader, Revert, Skip, encode_blocks
 
@@ -80,7 +80,7 @@ def run_follow(options: FollowOptions, settings: Settings) -> None:
             pool, cursor, options.first_block, options.last_block, with_replies=bool(recorder)
         )
         health = Health(settings.stall_seconds, lambda: outage_retry.waiting_for)
-        serve_http(health, settings, USUAL_PORT)
+        serve_http([health], settings, USUAL_PORT)
         for number in (signal.SIGTERM, signal.SIGINT):
             before = signal.signal(number, lambda *_: stopping.set())
             stack.callback(signal.signal, number, before)
@@ -116,7 +116,7 @@ def _open_sink(
     from txhound.models.bundle import load_bundle
     from txhound.pipeline import Pipeline
     from txhound_services.ingest.in_process import InProcess
-    from txhound_services.kafka.monitoring.devices import export_device, timed
+    from txhound_services.kafka.meters import export_device, timed
 
     state = options.state or folder / f"follow-{chain}.npz"
     _lock(state, stack)

@@ -25,10 +25,10 @@ from txhound.sources.nodes.cursor import ChainCursor
 from txhound.state.atomic import atomic_write, remove_stale_drafts
 from txhound.state.snapshots import read_snapshot, write_snapshot
 from txhound.state.store import pack, unpack
-from txhound_services.kafka.labels.relay import relabelings
+from txhound_services.kafka import metrics
+from txhound_services.kafka.labels import label_messages
 from txhound_services.kafka.messages import Message
-from txhound_services.kafka.monitoring import metrics
-from txhound_services.kafka.monitoring.meters import AlertMeter, StateMeter
+from txhound_services.kafka.meters import AlertMeter, StateMeter
 from txhound_services.kafka.raw import (
     SKIPPED,
     RawBlocks,
@@ -39,7 +39,7 @@ from txhound_services.kafka.raw import (
     Revert,
     Skip,
 )
-from txhound_services.kafka.raw_topic import retrace
+from txhound_services.kafka.raw_topic import advance_cursor
 
 
 class InProcess:
@@ -106,7 +106,7 @@ class InProcess:
         if path.exists() and (changed_at := path.stat().st_mtime_ns) != self._labels_changed_at:
             self._labels_changed_at = changed_at
             changes = self._pipeline.alerter.label_index.news_among(stored_labels(self._settings))
-            self.deliver(list(relabelings(self._pipeline.chain, changes)))
+            self.deliver(list(label_messages(self._pipeline.chain, changes)))
 
     def _restore(self) -> None:
         snapshot, pipeline = read_snapshot(self._path), self._pipeline
@@ -169,7 +169,7 @@ class InProcess:
                     alerts.append(gap)
                 case Rejected():
                     raise InputError(f"holds a damaged message: {entry.reason}", self._log_path)
-            retrace(self._cursor, entry, self._settings.undo_blocks)
+            advance_cursor(self._cursor, entry, self._settings.undo_blocks)
         for alert in alerts:
             self._alerts.write(msgspec.json.encode(alert) + b"\n")
             self._alerts.flush()

@@ -25,7 +25,7 @@ from txhound.state.store import TOKENS_PREFIX, prefixed, unprefixed
 from txhound.tokens.captures import TokenCaptures
 from txhound.tokens.layout import CAPTURE, TOKEN
 from txhound.wallets.layout import WALLET
-from txhound_services.kafka.messages import BadMessageError
+from txhound_services.kafka.messages import BadMessageError, decode_json
 
 WALLETS_PER_BATCH = 512
 """Or wallets and tokens that take as much room."""
@@ -96,10 +96,8 @@ def _rule_arrays(rules: RuleOutput) -> _Arrays:
 def _rule_output(arrays: _Arrays) -> RuleOutput:
     absent = {"descents": np.empty(0, ANCESTORS), "signals": np.frombuffer(b"[]", np.uint8)}
     arrays = absent | arrays
-    try:
-        signals = _SIGNALS.decode(_array(arrays, "signals", _BYTES).tobytes())
-    except (ValueError, msgspec.DecodeError) as error:
-        raise BadMessageError(f"its signals are invalid: {short_error(error)}") from error
+    text = _array(arrays, "signals", _BYTES).tobytes()
+    signals = decode_json(text, _SIGNALS, "its signals are invalid")
     return RuleOutput(signals, _array(arrays, "descents", ANCESTORS))
 
 

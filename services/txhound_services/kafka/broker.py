@@ -1,16 +1,24 @@
-"""Creates a stream's topics, looks up their offsets, and reads and writes their messages."""
+"""Reaches Kafka: creates a stream's topics, looks up offsets, and reads and writes messages.
 
+`Clients` is the only way to the broker, so that tests can run all the rest on one in memory.
+"""
+
+import logging
+import ssl
 import time
 from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
+import msgspec
 from confluent_kafka import (
     OFFSET_INVALID,
+    Consumer,
     ConsumerGroupTopicPartitions,
     KafkaError,
     KafkaException,
+    Producer,
     TopicCollection,
     TopicPartition,
 )
@@ -18,10 +26,12 @@ from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec  # type: ign
 
 from txhound.errors import InputError
 from txhound.settings import Settings
-from txhound_services.kafka.connection import client_config, clients_for, tls_context
-from txhound_services.kafka.messages import Message
-from txhound_services.kafka.outages import OutageError
+from txhound_services.kafka.messages import HEADER_NAME, Message
+from txhound_services.kafka.outages import OutageError, OutageRetry
 from txhound_services.kafka.topics import PARTITION_OF, PartitionKey, Topic
+
+if TYPE_CHECKING:
+    from txhound_services.kafka.consumer import GroupConsumer
 
 _Result = TypeVar("_Result")
 
@@ -38,6 +48,9 @@ _REFUSALS = {
     KafkaError.POLICY_VIOLATION,
     KafkaError.TOPIC_EXCEPTION,
 }
+_BUFFER_KILOBYTES = 32_768
+_FLUSH_SECONDS = 3
+_LOG_ERRORS_ONLY = 3
 
 
 @dataclass(frozen=True)
@@ -58,6 +71,7 @@ class Broker:
     def __init__(self, settings: Settings) -> None:
         tls_context(settings)  # This explains bad TLS files better than the client would.
         self._settings, self._clients = settings, clients_for(settings)
+        self._stream = settings.stream
         self._refusal: KafkaError | None = None
         self._admin = self._connect()
 
@@ -66,13 +80,13 @@ class Broker:
         settings, present = self._settings, self._topic_names()
         missing = [
             NewTopic(
-                self._name(topic),
+                topic.of(self._stream),
                 num_partitions=topic.planned_partitions(settings),
                 replication_factor=settings.kafka_replication or _BROKER_DEFAULT_REPLICAS,
                 config=topic.planned_config(settings),
             )
             for topic in Topic
-            if self._name(topic) not in present
+            if topic.of(self._stream) not in present
         ]
 
         def create(admin: AdminClient) -> None:
@@ -86,7 +100,7 @@ class Broker:
         return {topic: self._describe(topic) for topic in Topic}
 
     def partition_count(self, topic: Topic) -> int:
-        name = self._name(topic)
+        name = topic.of(self._stream)
         if name not in self._topic_names():
             raise InputError(f"there is no topic {name}: start the services or replay something")
         return self._describe(topic).partitions
@@ -122,7 +136,7 @@ class Broker:
         ends = self.end_offsets([(topic, partition) for partition in starts])
         unread = {p for p, start in starts.items() if follow or start < ends[topic, p]}
         config = client_config(self._settings) | {
-            "group.id": f"{self._settings.stream}.reader",
+            "group.id": f"{self._stream}.reader",
             "enable.auto.commit": False,
             "enable.partition.eof": not follow,
             "auto.offset.reset": "earliest",
@@ -150,7 +164,7 @@ class Broker:
         return self._request(lambda admin: set(admin.list_topics(timeout=_TIMEOUT_SECONDS).topics))
 
     def _describe(self, topic: Topic) -> TopicInfo:
-        name = self._name(topic)
+        name = topic.of(self._stream)
         names = TopicCollection([name])
         description = self._request(
             lambda a: a.describe_topics(names, request_timeout=_TIMEOUT_SECONDS)[name].result()
@@ -168,13 +182,10 @@ class Broker:
 
         return self._request(fetch) if keys else {}
 
-    def _name(self, topic: Topic) -> str:
-        return topic.of(self._settings.stream)
-
     def _partition(
         self, topic: Topic, partition: int, offset: int = OFFSET_INVALID
     ) -> TopicPartition:
-        return TopicPartition(self._name(topic), partition, offset)
+        return TopicPartition(topic.of(self._stream), partition, offset)
 
     def _connect(self) -> AdminClient:
         return self._clients.admin(client_config(self._settings) | {"error_cb": self._note_error})
@@ -208,3 +219,130 @@ class Broker:
         if error.code() in _REFUSALS:
             return InputError(f"{where} refuses: {error.str()}")
         return OutageError(f"{where} does not answer: {error.str()}")
+
+
+class Publisher:
+    """Writes to a stream's topics in order, once per call, and waits out any outage."""
+
+    def __init__(self, settings: Settings, outage_retry: OutageRetry) -> None:
+        self._stream = settings.stream
+        self._outage_retry = outage_retry
+        self._failure: KafkaError | None = None
+        self._producer = clients_for(settings).producer(
+            client_config(settings)
+            | {
+                "enable.idempotence": True,
+                # Never give one message up and go on to the next.
+                "enable.gapless.guarantee": True,
+                "log_level": _LOG_ERRORS_ONLY,  # or it warns at each start that the above is new
+                "message.timeout.ms": 0,
+                "compression.type": "lz4",
+                "linger.ms": 1,
+                "queue.buffering.max.kbytes": _BUFFER_KILOBYTES,
+                "delivery.report.only.error": True,
+                "on_delivery": self._note_failure,
+            }
+        )
+
+    def send(
+        self,
+        topic: Topic,
+        partition: int,
+        header: msgspec.Struct | None,
+        body: bytes = b"",
+        key: str | None = None,
+    ) -> None:
+        """Queue a message, blocking while the buffer is full. Only `flush` ensures delivery."""
+        headers: dict[str, Any] = {HEADER_NAME: msgspec.json.encode(header)} if header else {}
+
+        def attempt() -> None:
+            self._producer.poll(0)
+            self._raise_failure()
+            try:
+                self._producer.produce(
+                    topic.of(self._stream), body, key, partition, headers=headers
+                )
+            except BufferError:
+                self._drain()
+                attempt()
+
+        self._outage_retry.retry(attempt)
+
+    def flush(self) -> None:
+        """Block until the brokers have acknowledged everything sent so far."""
+        self._outage_retry.retry(self._drain)
+
+    def _drain(self) -> None:
+        undelivered = self._producer.flush(_FLUSH_SECONDS)
+        self._raise_failure()
+        if undelivered:
+            raise OutageError("Kafka is not acknowledging messages")
+
+    def _note_failure(self, error: KafkaError | None, _message: object) -> None:
+        self._failure = self._failure or error
+
+    def _raise_failure(self) -> None:
+        if self._failure:
+            raise InputError(f"Kafka refuses a message: {self._failure.str()}")
+
+
+def _faust_consumer(settings: Settings, **subscription: Any) -> "GroupConsumer":
+    # Faust is slow to import, and only the services need it.
+    from txhound_services.kafka.consumer import GroupConsumer
+
+    return GroupConsumer(settings, tls=tls_context(settings), **subscription)
+
+
+@dataclass(frozen=True)
+class Clients:
+    """Holds the constructors of the four clients. The defaults connect to real Kafka."""
+
+    admin: Callable[[dict[str, Any]], AdminClient] = AdminClient
+    producer: Callable[[dict[str, Any]], Producer] = Producer
+    consumer: Callable[[dict[str, Any]], Consumer] = Consumer
+    group_consumer: Callable[..., "GroupConsumer"] = _faust_consumer
+
+
+CLIENTS_BY_ADDRESS: dict[str, Clients] = {}
+"""Replaces the real clients wherever `kafka_servers` is one of these addresses."""
+
+
+def clients_for(settings: Settings) -> Clients:
+    return CLIENTS_BY_ADDRESS.get(settings.kafka_servers, Clients())
+
+
+def client_config(settings: Settings) -> dict[str, Any]:
+    """Return the settings that every confluent-kafka client shares."""
+    config: dict[str, Any] = {
+        "bootstrap.servers": settings.kafka_servers.replace(" ", ""),
+        "security.protocol": settings.kafka_security,
+        "client.id": "txhound",
+        "logger": logging.getLogger("librdkafka"),
+        "reconnect.backoff.max.ms": 2000,
+        "enable.metrics.push": False,
+        "ssl.ca.location": settings.kafka_ca_file,
+        "ssl.certificate.location": settings.kafka_certificate_file,
+        "ssl.key.location": settings.kafka_key_file,
+    }
+    if settings.kafka_password:
+        config["sasl.mechanism"] = settings.kafka_sasl_mechanism.upper()
+        config["sasl.username"] = settings.kafka_username
+        config["sasl.password"] = settings.kafka_password.get_secret_value()
+    return {
+        key: str(value) if key.endswith(".location") else value
+        for key, value in config.items()
+        if value is not None
+    }
+
+
+def tls_context(settings: Settings) -> ssl.SSLContext | None:
+    """Return a context that verifies the broker's certificate and name, or None without TLS."""
+    if "ssl" not in settings.kafka_security:
+        return None
+    try:
+        context = ssl.create_default_context(cafile=settings.kafka_ca_file)
+        if settings.kafka_certificate_file:
+            context.load_cert_chain(settings.kafka_certificate_file, settings.kafka_key_file, "")
+    except OSError as error:
+        raise InputError(f"Kafka's TLS files must be PEM, the key unencrypted: {error}") from error
+    return context

@@ -1,10 +1,11 @@
-"""A Kafka message, and the JSON header that says what its body is. See docs/formats.md."""
+"""Defines a Kafka message, its JSON header, and dead letters. See docs/formats.md."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.json import Decoder
 
 from txhound.chain.networks import Chain
 from txhound.errors import short_error
@@ -18,6 +19,7 @@ SIGNALS_VERSION = 3
 HEADER_NAME = "txhound"
 
 Natural = Annotated[int, Meta(ge=0, le=2**62)]
+_Decoded = TypeVar("_Decoded")
 
 
 class BadMessageError(Exception):
@@ -26,6 +28,8 @@ class BadMessageError(Exception):
 
 @dataclass(frozen=True)
 class Message:
+    """A message as it was read, with txhound's header not yet decoded."""
+
     offset: int
     header: bytes | None
     body: bytes
@@ -46,23 +50,51 @@ class _Versioned(Struct):
     format_version: int
 
 
-_Header = TypeVar("_Header")
+_VERSION = Decoder(_Versioned)
 
 
-def read_header(message: Message, decoder: msgspec.json.Decoder[_Header]) -> _Header:
+class DeadLetter(Struct, frozen=True, kw_only=True):
+    """The header of a message that could not be used. Its body is the original's, or its start."""
+
+    format_version: int = FORMAT_VERSION
+    topic: str
+    partition: int
+    offset: int
+    service: str
+    reason: str
+    body_bytes: int
+    original_header: str | None
+
+    @property
+    def origin(self) -> str:
+        return f"{self.topic}:{self.partition}:{self.offset}"
+
+
+def read_header(message: Message, decoder: Decoder[_Decoded]) -> _Decoded:
+    """Decode a message's header, or raise BadMessageError."""
     if message.header is None:
         raise BadMessageError(f"it has no {HEADER_NAME} header")
-    try:
-        version = msgspec.json.decode(message.header, type=_Versioned).format_version
-        if version not in (FORMAT_VERSION, FOLLOWED_VERSION, SIGNALS_VERSION):
-            raise BadMessageError(f"its format, {version}, is not one that this txhound reads")
-        return decoder.decode(message.header)
-    except (ValueError, msgspec.DecodeError, RecursionError) as error:
-        raise BadMessageError(f"its header is invalid: {short_error(error)}") from error
+    version = decode_json(message.header, _VERSION, "its header is invalid").format_version
+    check_version(version, FORMAT_VERSION, FOLLOWED_VERSION, SIGNALS_VERSION)
+    return decode_json(message.header, decoder, "its header is invalid")
 
 
 def read_labels(message: Message) -> list[Label]:
+    return decode_json(message.body, Decoder(list[Label]), "its labels are invalid")
+
+
+def read_dead_letter(message: Message) -> DeadLetter:
+    return read_header(message, Decoder(DeadLetter))
+
+
+def check_version(version: int, *known: int) -> None:
+    if version not in known:
+        raise BadMessageError(f"its format, {version}, is not one that this txhound reads")
+
+
+def decode_json(text: bytes, decoder: Decoder[_Decoded], complaint: str) -> _Decoded:
+    """Decode JSON, or raise BadMessageError with the complaint and its cause."""
     try:
-        return msgspec.json.decode(message.body, type=list[Label])
+        return decoder.decode(text)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
-        raise BadMessageError(f"its labels are invalid: {short_error(error)}") from error
+        raise BadMessageError(f"{complaint}: {short_error(error)}") from error

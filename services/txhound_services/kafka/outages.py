@@ -1,4 +1,4 @@
-"""An outage is waited out: nothing is skipped and nothing is given up."""
+"""Waits out outages, so that nothing is skipped and nothing is given up."""
 
 import threading
 from collections.abc import Callable
@@ -28,6 +28,8 @@ class InterruptedWaitError(Exception):
 
 
 class OutageRetry:
+    """Retries a call with growing pauses, until it succeeds or `stopping` is set."""
+
     def __init__(self, stopping: threading.Event | None = None) -> None:
         self.stopping = stopping or threading.Event()
         self.waiting_for: str | None = None

@@ -1,4 +1,4 @@
-"""A chain's partition of the raw topic, as its producers see it."""
+"""Writes a chain's partition of the raw topic, and finds where its producer must resume."""
 
 from collections.abc import Sequence
 
@@ -6,9 +6,8 @@ from txhound.chain.networks import Chain
 from txhound.settings import Settings
 from txhound.sources.nodes.cursor import ChainCursor
 from txhound.state.store import BEFORE_GENESIS
-from txhound_services.kafka.broker import Broker
+from txhound_services.kafka.broker import Broker, Publisher
 from txhound_services.kafka.outages import OutageRetry
-from txhound_services.kafka.publisher import Publisher
 from txhound_services.kafka.raw import Entry, RawBlocks, RawHeader, RawReader, Revert, Skip
 from txhound_services.kafka.topics import PARTITION_OF, Topic
 
@@ -17,7 +16,7 @@ _FIRST_LOOK_BACK = 8
 
 
 class RawTopic:
-    """The topic is the only checkpoint, so it cannot disagree with what was delivered."""
+    """A sink for blocks. The topic is its only checkpoint, so that never disagrees with it."""
 
     def __init__(self, settings: Settings, chain: Chain, outage_retry: OutageRetry) -> None:
         self.name = Topic.RAW.of(settings.stream)
@@ -28,19 +27,20 @@ class RawTopic:
         self._publisher = Publisher(settings, outage_retry)
 
     def trail(self) -> ChainCursor | None:
+        """Return where the partition ends, or None if all its blocks have expired."""
         place = Topic.RAW, self._partition
         first, end = self._broker.first_offset(*place), self._broker.end_offsets([place])[place]
         look_back = _FIRST_LOOK_BACK
         while True:
             start = max(first, end - look_back)
-            trail = self._trail_from(start)
-            has_blocks = trail.last_block != BEFORE_GENESIS
-            if start == 0 or (has_blocks and (trail.floor in trail.hashes or not trail.is_live)):
-                return trail
+            cursor = self._cursor_from(start)
+            has_blocks = cursor.last_block != BEFORE_GENESIS
+            if start == 0 or (has_blocks and (cursor.floor in cursor.hashes or not cursor.is_live)):
+                return cursor
             if start == first:
                 # A fork further back than the hashes that are left could not be found.
-                trail.floor = min(trail.hashes, default=trail.last_block)
-                return trail if has_blocks else None
+                cursor.floor = min(cursor.hashes, default=cursor.last_block)
+                return cursor if has_blocks else None
             look_back *= 4
 
     def send(self, messages: Sequence[tuple[RawHeader, bytes]]) -> None:
@@ -57,20 +57,20 @@ class RawTopic:
     def checkpoint(self, *, final: bool = False) -> None:
         pass
 
-    def _trail_from(self, offset: int) -> ChainCursor:
-        reader, trail = RawReader(self._chain), ChainCursor()
+    def _cursor_from(self, offset: int) -> ChainCursor:
+        reader, cursor = RawReader(self._chain), ChainCursor()
         for message in self._broker.read(Topic.RAW, {self._partition: offset}):
             for entry in reader.read(message):
-                retrace(trail, entry, self._reach)
-        return trail
+                advance_cursor(cursor, entry, self._reach)
+        return cursor
 
 
-def retrace(trail: ChainCursor, entry: Entry, reach: int) -> None:
-    """Moves `trail` as the follower's own moved when it sent `entry`."""
+def advance_cursor(cursor: ChainCursor, entry: Entry, reach: int) -> None:
+    """Move `cursor` as the follower's own moved when it sent `entry`."""
     match entry:
         case RawBlocks(header):
-            trail.extend(header.last_block, header.hashes, final=header.replay, reach=reach)
+            cursor.extend(header.last_block, header.hashes, final=header.replay, reach=reach)
         case Revert(block):
-            trail.revert(block)
+            cursor.revert(block)
         case Skip():
-            trail.skip_to(entry.last_block)
+            cursor.skip_to(entry.last_block)

@@ -15,12 +15,10 @@ import structlog
 
 from txhound.errors import InputError
 from txhound.settings import Settings
-from txhound_services.kafka.broker import Broker
-from txhound_services.kafka.connection import clients_for
+from txhound_services.kafka.broker import Broker, Publisher, clients_for
 from txhound_services.kafka.messages import Message
-from txhound_services.kafka.monitoring.health import Health, serve_http
+from txhound_services.kafka.monitoring import Health, serve_http
 from txhound_services.kafka.outages import InterruptedWaitError, OutageError, OutageRetry
-from txhound_services.kafka.publisher import Publisher
 from txhound_services.kafka.service import Service, ServiceContext
 from txhound_services.kafka.topics import PartitionKey
 from txhound_services.kafka.worker import PartitionWorker

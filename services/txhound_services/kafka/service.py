@@ -10,12 +10,10 @@ from prometheus_client import Gauge
 
 from txhound.settings import Settings
 from txhound.state.store import State
-from txhound_services.kafka.broker import TopicInfo
-from txhound_services.kafka.dead_letters import DeadLetter
-from txhound_services.kafka.messages import Message
-from txhound_services.kafka.monitoring import metrics
+from txhound_services.kafka import metrics
+from txhound_services.kafka.broker import Publisher, TopicInfo
+from txhound_services.kafka.messages import DeadLetter, Message
 from txhound_services.kafka.outages import OutageRetry
-from txhound_services.kafka.publisher import Publisher
 from txhound_services.kafka.topics import MAX_MESSAGE_BYTES, Topic
 
 _MAX_HEADER_BYTES = 2000

@@ -16,9 +16,9 @@ from txhound.errors import InputError
 from txhound.state.atomic import atomic_write, remove_stale_drafts
 from txhound.state.snapshots import read_snapshot, write_snapshot
 from txhound.state.store import State
+from txhound_services.kafka import metrics
 from txhound_services.kafka.broker import Broker
 from txhound_services.kafka.messages import BadMessageError, Message
-from txhound_services.kafka.monitoring import metrics
 from txhound_services.kafka.service import Handler, Service, ServiceContext, StatefulHandler
 from txhound_services.kafka.topics import CHAIN_OF, PartitionKey, group_of
 

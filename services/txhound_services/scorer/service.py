@@ -14,6 +14,7 @@ from txhound.models.bundle import load_bundle
 from txhound.models.manifest import Pin
 from txhound.pipeline import FeatureBatch
 from txhound.settings import Settings
+from txhound_services.kafka import metrics
 from txhound_services.kafka.batches import (
     BatchHeader,
     GapHeader,
@@ -23,16 +24,13 @@ from txhound_services.kafka.batches import (
 )
 from txhound_services.kafka.bodies import decode_features, encode_scores
 from txhound_services.kafka.broker import Broker
+from txhound_services.kafka.bundles import BundleFaultReporter, BundleResolver
 from txhound_services.kafka.messages import BadMessageError, Message
-from txhound_services.kafka.models.catalog import ModelCatalog
-from txhound_services.kafka.models.faults import BundleFaultReporter
-from txhound_services.kafka.models.resolver import BundleResolver
-from txhound_services.kafka.monitoring import metrics
-from txhound_services.kafka.monitoring.devices import export_device
+from txhound_services.kafka.meters import export_device
+from txhound_services.kafka.notices import ModelCatalog
 from txhound_services.kafka.service import Handler, Service, ServiceContext
 from txhound_services.kafka.topics import PARTITION_OF, Topic
-from txhound_services.scorer.drift import DriftGauges
-from txhound_services.scorer.loaded import BundleScores, Loaded, LoadedBundles
+from txhound_services.scorer.bundles import BundleScores, DriftGauges, LoadedBundle, LoadedBundles
 
 _GIVES_NAN = "a model gives NaN"
 _MAX_PENDING_BYTES = 10_000_000
@@ -99,10 +97,8 @@ class _Scoring:
                 )
             except BadMessageError as error:
                 self._give_up(partition, message, header, error)
-        if (
-            message.is_latest
-            or sum(len(job.message.body) for job in self._pending) > _MAX_PENDING_BYTES
-        ):
+        pending_bytes = sum(len(job.message.body) for job in self._pending)
+        if message.is_latest or pending_bytes > _MAX_PENDING_BYTES:
             self.flush()
 
     def flush(self) -> None:
@@ -116,7 +112,7 @@ class _Scoring:
                     except BadMessageError as error:
                         self._give_up(job.partition, job.message, job.header, error)
 
-    def _send_scores(self, job: _Job, used: Loaded, result: BundleScores) -> None:
+    def _send_scores(self, job: _Job, used: LoadedBundle, result: BundleScores) -> None:
         header, due = job.header, job.due
         tally = self._compare(header.shadow, due, result) if header.shadow else None
         header = replace(header, bundle=used.pin.version, digest=used.pin.digest, tally=tally)
@@ -137,23 +133,23 @@ class _Scoring:
     def _send(self, header: SequencedHeader, body: bytes = b"") -> None:
         self._context.publisher.send(Topic.SCORES, PARTITION_OF[header.chain], header, body)
 
-    def _score_together(self, jobs: list[_Job]) -> list[tuple[Loaded, BundleScores] | None]:
+    def _score_together(self, jobs: list[_Job]) -> list[tuple[LoadedBundle, BundleScores] | None]:
         """Score all in one run. None is a batch to try by itself, so that its fault is traced."""
         if len(jobs) > 1:
             with suppress(InputError):
                 bundle = self._bundles.get(jobs[0].header.pin)
-                results = bundle.judge([job.due for job in jobs])
+                results = bundle.score([job.due for job in jobs])
                 return [
                     None if np.isnan(result.scores).any() else (bundle, result)
                     for result in results
                 ]
         return [None] * len(jobs)
 
-    def _score(self, header: BatchHeader, due: FeatureBatch) -> tuple[Loaded, BundleScores]:
+    def _score(self, header: BatchHeader, due: FeatureBatch) -> tuple[LoadedBundle, BundleScores]:
         flawed = None
         for bundle in self._choices(header):
             try:
-                (result,) = bundle.judge([due])
+                (result,) = bundle.score([due])
             except InputError as error:
                 self._faults.report(bundle.pin.version, str(error))
                 continue
@@ -166,7 +162,7 @@ class _Scoring:
             return flawed
         raise BadMessageError("no bundle could score it")
 
-    def _choices(self, header: BatchHeader) -> Iterator[Loaded]:
+    def _choices(self, header: BatchHeader) -> Iterator[LoadedBundle]:
         """Yield the bundles to try. A missing one is waited for only if it has no fallback."""
         for pin in filter(None, (header.pin, header.fallback)):
             try:
@@ -181,7 +177,7 @@ class _Scoring:
 
     def _compare(self, shadow: Pin, due: FeatureBatch, active: BundleScores) -> ShadowCounts:
         try:
-            (candidate,) = self._bundles.get(shadow).judge([due])
+            (candidate,) = self._bundles.get(shadow).score([due])
             if np.isnan(candidate.scores).any():
                 raise InputError(_GIVES_NAN)
         except InputError as error:

@@ -8,8 +8,8 @@ from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 from txhound.settings import Settings
 from txhound.state.store import BEFORE_GENESIS
+from txhound_services.kafka import metrics
 from txhound_services.kafka.messages import Message
-from txhound_services.kafka.monitoring import metrics
 from txhound_services.kafka.raw import RawBlocks, RawReader, Revert
 from txhound_services.kafka.service import Handler
 from txhound_training.retraining.archive import Archive
@@ -19,7 +19,7 @@ _SEGMENT_SECONDS = 600
 
 
 @dataclass
-class Intercom:
+class ArchiveControl:
     """The state that a chain's archiver shares with the thread that runs retrainings."""
 
     next_offset: int = 0
@@ -39,7 +39,7 @@ class Archiver(Handler):
     """Archives one chain. No offset past a pending block is committed, so it needs no journal."""
 
     def __init__(
-        self, archive: Archive, chain: Chain, settings: Settings, control: Intercom
+        self, archive: Archive, chain: Chain, settings: Settings, control: ArchiveControl
     ) -> None:
         self._archive, self._chain = archive, chain
         self._settings, self._control = settings, control

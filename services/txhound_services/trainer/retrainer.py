@@ -19,22 +19,21 @@ from txhound.errors import InputError, short_error
 from txhound.models.bundle import Bundle, load_bundle, save_bundle
 from txhound.models.store import BundleStore, StoreUnavailableError
 from txhound.settings import Settings
+from txhound_services.kafka import metrics
 from txhound_services.kafka.broker import Broker
-from txhound_services.kafka.models.catalog import ModelCatalog
-from txhound_services.kafka.models.notices import (
+from txhound_services.kafka.bundles import BundleResolver, publish_bundle
+from txhound_services.kafka.notices import (
     TRAINER,
+    ModelCatalog,
     PublishedNotice,
     RetrainingNotice,
     TrainerNotice,
     announce,
 )
-from txhound_services.kafka.models.publishing import publish_bundle
-from txhound_services.kafka.models.resolver import BundleResolver
-from txhound_services.kafka.monitoring import metrics
 from txhound_services.kafka.raw import Shadow
 from txhound_services.kafka.service import ServiceContext
 from txhound_services.kafka.topics import PARTITION_OF, Topic, group_of
-from txhound_services.trainer.archiver import Intercom
+from txhound_services.trainer.archiver import ArchiveControl
 from txhound_training.retraining.drift import Drift
 from txhound_training.retraining.job import (
     CANDIDATE_BUNDLE,
@@ -77,7 +76,7 @@ def archive_folder(settings: Settings) -> Path:
 class Retrainer:
     """Schedules one chain's retrainings. The handlers' thread calls `observe`, another `step`."""
 
-    def __init__(self, context: ServiceContext, control: Intercom) -> None:
+    def __init__(self, context: ServiceContext, control: ArchiveControl) -> None:
         self._context, self._control = context, control
         self._settings = settings = context.settings
         self._chain = settings.trainer_chain
@@ -183,7 +182,7 @@ class Retrainer:
 
     def _current_bundle(self) -> Bundle:
         self._catalog.refresh()
-        schedule = self._catalog.lineups().get(self._chain)
+        schedule = self._catalog.schedules().get(self._chain)
         return self._bundles.get(schedule.latest.bundle) if schedule else self._bundles.configured
 
     def _finish(self, attempt: Attempt) -> None:
@@ -215,7 +214,7 @@ class Retrainer:
     def _publish(self, result: RetrainingResult, attempt: Attempt) -> RetrainingResult:
         """Publish the candidate and put it in shadow, unless an operator's change is in the way."""
         self._catalog.refresh()
-        schedule, publisher = self._catalog.lineups().get(self._chain), self._context.publisher
+        schedule, publisher = self._catalog.schedules().get(self._chain), self._context.publisher
         if schedule and schedule.latest.bundle.version not in (attempt.current, result.candidate):
             reason = f"{attempt.current}, which it beat, was replaced meanwhile"
             return replace(result, outcome=RetrainingOutcome.FAILED, reason=reason)

@@ -16,13 +16,13 @@ from txhound.models.store import BundleStore
 from txhound.settings import Settings
 from txhound_services.kafka.batches import BatchHeader, read_batch_header
 from txhound_services.kafka.bodies import decode_scores
-from txhound_services.kafka.labels.topic import LabelsTopic
+from txhound_services.kafka.labels import LabelsTopic
 from txhound_services.kafka.messages import BadMessageError, Message
-from txhound_services.kafka.models.notices import TRAINER
+from txhound_services.kafka.notices import TRAINER
 from txhound_services.kafka.outages import InterruptedWaitError
 from txhound_services.kafka.service import Handler, Service, ServiceContext
 from txhound_services.kafka.topics import CHAIN_OF, Topic
-from txhound_services.trainer.archiver import Archiver, Intercom
+from txhound_services.trainer.archiver import ArchiveControl, Archiver
 from txhound_services.trainer.retrainer import Retrainer, archive_folder, trainer_folder
 from txhound_training.extra import require_train_extra
 from txhound_training.retraining.archive import Archive
@@ -58,7 +58,7 @@ class TrainerService(Service):
             raise InputError("another trainer of this stream is running") from error
         except OSError as error:
             raise InputError(f"cannot be written: {error.strerror}", error.filename) from error
-        self._controls = {chain: Intercom() for chain in Chain}
+        self._controls = {chain: ArchiveControl() for chain in Chain}
         self._thread_error: Exception | None = None
 
     def begin(self, context: ServiceContext) -> None:

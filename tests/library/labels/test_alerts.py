@@ -19,8 +19,8 @@ from txhound.errors import InputError
 from txhound.settings import load_settings
 from txhound_services.features.service import FeatureService
 from txhound_services.ingest.in_process import InProcess
-from txhound_services.kafka.labels import relay
-from txhound_services.kafka.labels.messages import encode_label
+from txhound_services.kafka import labels as relay
+from txhound_services.kafka.labels import encode_label
 from txhound_services.kafka.messages import Message, read_labels
 from txhound_services.kafka.raw import encode_blocks
 from txhound_services.kafka.topics import Topic
@@ -131,7 +131,7 @@ def test_labels_are_cut_into_messages_that_fit(notes):
     labels = [a_label(THIEF, note=note) for note in notes]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(relay, "MAX_MESSAGE_BYTES", 1000)
-        bodies = [body for _, body in relay.relabelings(Chain.ETHEREUM, labels)]
+        bodies = [body for _, body in relay.label_messages(Chain.ETHEREUM, labels)]
 
     assert all(len(body) <= 1000 for body in bodies)
     assert [it for body in bodies for it in read_labels(Message(0, None, body))] == labels

@@ -10,9 +10,9 @@ from confluent_kafka import Consumer, TopicPartition
 from tests.library.labels.addresses import A, B, C
 from txhound.labels.store import open_store
 from txhound.settings import load_settings
-from txhound_services.kafka import broker, publisher
-from txhound_services.kafka.connection import client_config
-from txhound_services.kafka.labels import topic
+from txhound_services.kafka import broker
+from txhound_services.kafka import labels as topic
+from txhound_services.kafka.broker import client_config
 from txhound_services.kafka.outages import OutageError, OutageRetry
 from txhound_services.kafka.topics import Topic
 
@@ -74,8 +74,8 @@ def test_a_broker_that_goes_silent_before_it_acknowledges_leaves_the_labels_wait
     txhound, dead_broker, monkeypatch
 ):
     txhound("labels", "verdict", A, "fraud")
-    monkeypatch.setattr(topic, "_PATIENCE_SECONDS", 0)
-    monkeypatch.setattr(publisher, "_FLUSH_SECONDS", 0.1)
+    monkeypatch.setattr(topic, "_DELIVERY_SECONDS", 0)
+    monkeypatch.setattr(broker, "_FLUSH_SECONDS", 0.1)
     created = {Topic.LABELS: broker.TopicInfo("identity", 1)}
     monkeypatch.setattr(broker.Broker, "create_topics", lambda _: created)
 

@@ -21,7 +21,7 @@ from txhound.settings import Device
 from txhound.simulator.chain import simulate
 from txhound.tokens.stage import TokenStage
 from txhound.wallets.tensors import ModelInputs
-from txhound_services.kafka.monitoring.devices import export_device
+from txhound_services.kafka.meters import export_device
 
 
 @pytest.fixture(scope="module")

@@ -16,9 +16,8 @@ from txhound.settings import Settings
 from txhound.simulator.chain import simulate
 from txhound.tokens.stage import TokenStage
 from txhound.wallets.stage import WalletStage
-from txhound_services.kafka.monitoring import metrics
-from txhound_services.scorer.drift import DriftGauges
-from txhound_services.scorer.loaded import Loaded
+from txhound_services.kafka import metrics
+from txhound_services.scorer.bundles import DriftGauges, LoadedBundle
 
 CHAIN = Chain.ETHEREUM
 
@@ -74,8 +73,8 @@ def gauges():
 
 def observe(gauges, bundle, due, chain=CHAIN):
     manifest = bundle.manifest
-    loaded = Loaded(Pin.of(manifest), manifest, Scorer(bundle, Settings(device="cpu")))
-    gauges.observe(chain, loaded, due, *loaded.judge([due]))
+    loaded = LoadedBundle(Pin.of(manifest), manifest, Scorer(bundle, Settings(device="cpu")))
+    gauges.observe(chain, loaded, due, *loaded.score([due]))
 
 
 def exported(name="score", against="first-window", chain=CHAIN, kind="wallet", **feature):

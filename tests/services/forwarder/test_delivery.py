@@ -25,7 +25,12 @@ from txhound.alerts.coverage import coverage_gap_alert
 from txhound.alerts.severity import Severity
 from txhound.chain.networks import Chain
 from txhound.settings import DestinationSettings
-from txhound_services.forwarder.alert import ForwardedAlert, heartbeat_alert, refusal_alert, trial
+from txhound_services.forwarder.alert import (
+    ForwardedAlert,
+    heartbeat_alert,
+    refusal_alert,
+    trial_alert,
+)
 from txhound_services.forwarder.delivery import DestinationClient, RetryingSender
 from txhound_services.kafka.outages import InterruptedWaitError, OutageRetry
 
@@ -186,7 +191,7 @@ def test_a_heartbeat_goes_once_a_period_and_its_failure_is_trouble(start):
 
 
 def test_the_forwarders_own_alerts_are_valid_ocsf():
-    validate_ocsf(trial("live", Severity.HIGH).document)
+    validate_ocsf(trial_alert("live", Severity.HIGH).document)
     validate_ocsf(heartbeat_alert("live", 0).document)
     validate_ocsf(refusal_alert("live", alerts(12)).document)
 

@@ -17,7 +17,7 @@ from tests.services.forwarder.receivers import (
 )
 from tests.services.kafka.stack import Stack
 from txhound.alerts.severity import Severity
-from txhound_services.kafka.dead_letters import read_dead_letter
+from txhound_services.kafka.messages import read_dead_letter
 from txhound_services.kafka.topics import Topic, group_of
 
 

@@ -10,8 +10,8 @@ import yaml
 from tests.deploy.test_compose import render
 from tests.servers import require_program
 from tests.services.forwarder.receivers import KINDS, SECRET, Answer, WebhookReceiver
-from txhound_services.cli import supervisor
-from txhound_services.kafka.monitoring import logs
+from txhound_services.cli import serve
+from txhound_services.kafka import monitoring
 
 
 @pytest.fixture
@@ -98,8 +98,8 @@ def test_a_bad_destination_is_named_and_not_quoted(txhound, start, destinations,
 
 def test_up_runs_the_forwarder_only_with_a_destination(txhound, start, destinations, monkeypatch):
     runs = []
-    monkeypatch.setattr(supervisor, "supervise", lambda commands: runs.append(commands) or 0)
-    monkeypatch.setattr(logs, "configure_logs", lambda *_, **__: None)
+    monkeypatch.setattr(serve, "supervise", lambda commands: runs.append(commands) or 0)
+    monkeypatch.setattr(monitoring, "configure_logs", lambda *_, **__: None)
 
     txhound("up", "--no-graph")
     destinations(soc=start(WebhookReceiver).settings())

@@ -16,7 +16,7 @@ from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 from txhound.sources.history import read_history
 from txhound.sources.nodes.blocks import fetch_blocks, records_in
-from txhound_services.kafka.connection import client_config
+from txhound_services.kafka.broker import client_config
 from txhound_services.kafka.raw import RawBlocks, RawReader, Revert
 from txhound_services.kafka.topics import Topic
 

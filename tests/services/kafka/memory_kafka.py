@@ -18,7 +18,7 @@ from typing import NamedTuple
 from confluent_kafka import OFFSET_INVALID, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import OffsetSpec
 
-from txhound_services.kafka.connection import CLIENTS_BY_ADDRESS, Clients
+from txhound_services.kafka.broker import CLIENTS_BY_ADDRESS, Clients
 from txhound_services.kafka.messages import Message
 from txhound_services.kafka.topics import group_of
 

@@ -15,10 +15,8 @@ from confluent_kafka import KafkaException, TopicPartition
 from txhound.alerts.ocsf import now_ms
 from txhound.chain.networks import Chain
 from txhound.settings import load_settings
-from txhound_services.kafka.broker import Broker
-from txhound_services.kafka.connection import client_config, clients_for
+from txhound_services.kafka.broker import Broker, Publisher, client_config, clients_for
 from txhound_services.kafka.outages import OutageError, OutageRetry
-from txhound_services.kafka.publisher import Publisher
 from txhound_services.kafka.raw import encode_blocks
 from txhound_services.kafka.topics import PARTITION_OF, Topic, group_of
 

@@ -12,7 +12,7 @@ from txhound.models.manifest import Pin
 from txhound.simulator.chain import simulate
 from txhound.tokens.captures import TokenCaptures
 from txhound.wallets.layout import WALLET
-from txhound_services.features.batching import batches
+from txhound_services.features.service import batches
 from txhound_services.kafka.bodies import (
     decode_features,
     decode_scores,
@@ -20,9 +20,9 @@ from txhound_services.kafka.bodies import (
     encode_scores,
 )
 from txhound_services.kafka.messages import BadMessageError
-from txhound_services.kafka.models.schedule import BundleSchedule, BundleSwitch
+from txhound_services.kafka.schedule import BundleSchedule, BundleSwitch
 from txhound_services.kafka.topics import MAX_MESSAGE_BYTES
-from txhound_services.scorer.loaded import Loaded
+from txhound_services.scorer.bundles import LoadedBundle
 
 
 @pytest.fixture(scope="module")
@@ -35,18 +35,20 @@ def due(bundle):
 
 
 def judged(bundle, due):
-    return Loaded(Pin.of(bundle.manifest), bundle.manifest, a_pipeline(bundle).scorer).judge([due])[
-        0
-    ]
+    return LoadedBundle(Pin.of(bundle.manifest), bundle.manifest, a_pipeline(bundle).scorer).score(
+        [due]
+    )[0]
 
 
 def test_batches_fit_a_message_keep_the_order_of_blocks_and_end_at_a_switch(due):
     block = int(np.median(due.tokens.blocks))
-    lineup = BundleSchedule(
+    schedule = BundleSchedule(
         (BundleSwitch(0, Pin("old")), BundleSwitch(block, Pin("new"))), "old", False
     )
 
-    cut = [(switch.bundle.version, encode_features(part)) for switch, part in batches(due, lineup)]
+    cut = [
+        (switch.bundle.version, encode_features(part)) for switch, part in batches(due, schedule)
+    ]
 
     parts = [decode_features(body) for _, body in cut]
     spans = [np.r_[part.wallets["last_block"], part.tokens.blocks] for part in parts]

@@ -23,7 +23,7 @@ from txhound.settings import Settings
 from txhound.simulator.chain import simulate
 from txhound.simulator.folder import write_folder
 from txhound.sources.history import read_history
-from txhound_services.kafka.models.notices import RetrainingNotice
+from txhound_services.kafka.notices import RetrainingNotice
 from txhound_services.kafka.topics import Topic
 from txhound_services.trainer.retrainer import RetrainingProcess
 from txhound_training.recipe import Recipe
@@ -130,7 +130,7 @@ def test_labels_go_in_a_bundle_comes_out_and_the_scorers_swap_under_load_and_bac
         stack.drain()
 
         shown, listed = models("show", version), models("list")
-        alerts, schedule = stack.alerts(), catalog_of(stack).lineups()[Chain.ETHEREUM]
+        alerts, schedule = stack.alerts(), catalog_of(stack).schedules()[Chain.ETHEREUM]
         assert len(stack.messages(Topic.DEAD_LETTERS)) == 1
 
     assert [switch.bundle.version for switch in schedule.switches] == ["weak", version, "weak"]

@@ -13,7 +13,7 @@ from txhound.sources.history import read_history
 from txhound_services.kafka import raw
 from txhound_services.kafka.messages import Message
 from txhound_services.kafka.raw import Revert, encode_blocks
-from txhound_services.trainer.archiver import Archiver, Intercom
+from txhound_services.trainer.archiver import ArchiveControl, Archiver
 from txhound_training.retraining import archive as archive_module
 from txhound_training.retraining.archive import Archive, segments_in
 from txhound_training.retraining.excerpt import excerpt
@@ -94,7 +94,7 @@ def test_orphans_never_reach_the_archive_wherever_it_is_killed(tmp_path, monkeyp
     assert len(messages) > 12
 
     for killed_at in range(1, len(messages) + 1):
-        intercom = Intercom()
+        intercom = ArchiveControl()
         archiver = Archiver(Archive(tmp_path, CHAIN), CHAIN, Settings(undo_blocks=2), intercom)
         for message in messages[resume_at:killed_at]:
             archiver.handle(message)

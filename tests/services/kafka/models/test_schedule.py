@@ -7,9 +7,9 @@ from txhound.models.manifest import Pin
 from txhound.settings import Settings
 from txhound_services.alerter.shadow import has_earned_promotion
 from txhound_services.kafka.batches import ShadowCounts
-from txhound_services.kafka.models.requests import promotions, rollbacks
-from txhound_services.kafka.models.schedule import BundleSchedule, BundleSwitch
+from txhound_services.kafka.bundles import promotions, rollbacks
 from txhound_services.kafka.raw import SwitchCause, UseBundle
+from txhound_services.kafka.schedule import BundleSchedule, BundleSwitch
 
 FIRST = BundleSchedule((BundleSwitch(0, Pin("a")),), "a", shipped=True)
 
@@ -19,14 +19,14 @@ def an_order(version, block=None, cause=SwitchCause.PROMOTION, shipped=False):
     return replace(order, shipped=shipped, sent_at_ms=block or 0)
 
 
-def after(*orders, lineup=FIRST, next_block=0):
+def after(*orders, schedule=FIRST, next_block=0):
     for order in orders:
-        lineup = lineup if lineup.is_moot(order) else lineup.after(order, next_block)
-    return lineup
+        schedule = schedule if schedule.is_stale(order) else schedule.after(order, next_block)
+    return schedule
 
 
-def versions(lineup, *blocks):
-    return "".join(lineup.at(block).bundle.version for block in blocks)
+def versions(schedule, *blocks):
+    return "".join(schedule.at(block).bundle.version for block in blocks)
 
 
 def test_a_switch_falls_at_its_block_or_at_the_next_if_that_has_passed():
@@ -35,35 +35,35 @@ def test_a_switch_falls_at_its_block_or_at_the_next_if_that_has_passed():
 
 
 def test_an_earlier_switch_cancels_one_that_is_still_due():
-    lineup = after(an_order("b", 10), an_order("c", 5))
+    schedule = after(an_order("b", 10), an_order("c", 5))
 
-    assert (versions(lineup, 4, 5, 10), lineup.earlier) == ("acc", (Pin("a"),))
+    assert (versions(schedule, 4, 5, 10), schedule.earlier) == ("acc", (Pin("a"),))
 
 
 def test_rollbacks_go_ever_further_back_and_then_stop():
-    lineup = after(an_order("b", 10), an_order("c", 20))
+    schedule = after(an_order("b", 10), an_order("c", 20))
 
     for block in (30, 40):
-        (pin,) = rollbacks({Chain.ETHEREUM: lineup}, None).values()
-        lineup = after(an_order(pin.version, block, SwitchCause.ROLLBACK), lineup=lineup)
+        (pin,) = rollbacks({Chain.ETHEREUM: schedule}, None).values()
+        schedule = after(an_order(pin.version, block, SwitchCause.ROLLBACK), schedule=schedule)
 
-    assert versions(lineup, 20, 30, 40) == "cba"
+    assert versions(schedule, 20, 30, 40) == "cba"
     with pytest.raises(InputError, match="no earlier bundle"):
-        rollbacks({Chain.ETHEREUM: lineup}, None)
+        rollbacks({Chain.ETHEREUM: schedule}, None)
 
 
 def test_orders_with_no_chain_leave_unconcerned_chains_alone():
-    lineups = {
+    schedules = {
         Chain.ETHEREUM: after(an_order("c", 20)).shadowing(Pin("d")),
         Chain.BSC: after(an_order("b", 10)),
     }
 
-    assert rollbacks(lineups, None) == {Chain.ETHEREUM: Pin("a")}
-    assert promotions(lineups, None, None) == {Chain.ETHEREUM: Pin("d")}
-    assert promotions(lineups, Pin("d"), None) == {Chain.ETHEREUM: Pin("d")}
-    assert list(promotions(lineups, Pin("e"), None)) == list(Chain)
+    assert rollbacks(schedules, None) == {Chain.ETHEREUM: Pin("a")}
+    assert promotions(schedules, None, None) == {Chain.ETHEREUM: Pin("d")}
+    assert promotions(schedules, Pin("d"), None) == {Chain.ETHEREUM: Pin("d")}
+    assert list(promotions(schedules, Pin("e"), None)) == list(Chain)
     with pytest.raises(InputError, match="no candidate"):
-        promotions(lineups, None, Chain.BSC)
+        promotions(schedules, None, Chain.BSC)
 
 
 def test_an_upgrade_brings_its_bundle_unless_another_was_promoted():
@@ -84,9 +84,9 @@ def test_an_automatic_promotion_that_is_sent_again_does_not_undo_a_rollback():
     automatic, shadowed = an_order("b", 10, SwitchCause.AUTOMATIC), FIRST.shadowing(Pin("b"))
     back = an_order("a", 20, SwitchCause.ROLLBACK)
 
-    lineup = after(automatic, back, automatic, lineup=shadowed)
+    schedule = after(automatic, back, automatic, schedule=shadowed)
 
-    assert (versions(lineup, 10, 20), lineup.candidate) == ("ba", None)
+    assert (versions(schedule, 10, 20), schedule.candidate) == ("ba", None)
 
 
 @pytest.mark.parametrize(

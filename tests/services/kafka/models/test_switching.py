@@ -18,8 +18,12 @@ from txhound.models.store import BundleStore
 from txhound_services.alerter.service import AlerterService
 from txhound_services.features.service import FeatureService
 from txhound_services.kafka.batches import read_batch_header
-from txhound_services.kafka.models.catalog import ModelCatalog
-from txhound_services.kafka.models.notices import ComparisonNotice, DecisionNotice, FaultNotice
+from txhound_services.kafka.notices import (
+    ComparisonNotice,
+    DecisionNotice,
+    FaultNotice,
+    ModelCatalog,
+)
 from txhound_services.kafka.raw import Revert, Shadow, SwitchCause, UseBundle
 from txhound_services.kafka.topics import Topic
 from txhound_services.scorer.service import ScorerService
@@ -121,14 +125,16 @@ def test_each_kind_of_bad_bundle_is_refused_for_good_and_the_old_one_goes_on(sta
     stack.send(records := a_phishing_chain().records())
 
     run_features(stack)
-    # A restart that reads it all again must rule the same, though the store has been mended.
+    # A restart that reads it all again must decide the same, though the store has been mended.
     published(stack, damaged)
     next(stack.settings.state_dir.rglob("features.npz")).unlink()
     restarted = run_features(stack)
 
-    assert restarted.handler._switcher.lineup.latest.bundle == Pin.of(bundle.manifest)
+    assert restarted.handler._switcher.schedule.latest.bundle == Pin.of(bundle.manifest)
     assert score_and_alert(stack) == scanned(bundle, records)
-    refusals = {ruling.bundle: ruling.refusal for ruling in catalog_of(stack).all(DecisionNotice)}
+    refusals = {
+        decision.bundle: decision.refusal for decision in catalog_of(stack).all(DecisionNotice)
+    }
     assert [pin.version for pin, why in reasons.items() if why not in refusals[pin.version]] == []
     assert "is refused" in json.loads(stack.messages(Topic.DEAD_LETTERS)[0].header)["reason"]
 
@@ -158,7 +164,7 @@ def test_a_promotion_survives_a_restart_and_yields_to_another_model(stack, bundl
 
     for model in (None, None, tmp_path / "mine"):
         run_features(stack, model=model)
-        in_force.append(catalog_of(stack).lineups()[Chain.ETHEREUM].latest.bundle.version)
+        in_force.append(catalog_of(stack).schedules()[Chain.ETHEREUM].latest.bundle.version)
 
     assert in_force == ["new", "new", "mine"]
 
@@ -181,9 +187,9 @@ def test_a_candidate_is_compared_in_shadow_and_then_promotes_itself(stack, bundl
     catalog = catalog_of(stack)
     (tally,) = (comparison.tally for comparison in catalog.all(ComparisonNotice))
     assert tally.wallets == total > tally.active == tally.candidate == tally.both > 0
-    lineup = catalog.lineups()[Chain.ETHEREUM]
-    assert (lineup.latest.bundle.version, lineup.latest.cause) == ("new", SwitchCause.AUTOMATIC)
-    assert lineup.latest.from_block == simulation.records.last_block + 4
+    schedule = catalog.schedules()[Chain.ETHEREUM]
+    assert (schedule.latest.bundle.version, schedule.latest.cause) == ("new", SwitchCause.AUTOMATIC)
+    assert schedule.latest.from_block == simulation.records.last_block + 4
 
 
 def test_the_commands_refuse_what_cannot_be_done(stack, bundle, txhound, tmp_path):

@@ -20,7 +20,7 @@ from tests.services.kafka.monitoring.prometheus import (
 )
 from txhound_services.cli.serve import _CLASSES
 from txhound_services.ingest.follow import USUAL_PORT
-from txhound_services.kafka.monitoring.health import usual_ports
+from txhound_services.kafka.monitoring import usual_ports
 
 ALERTS = [rule for rule in rules() if "alert" in rule]
 

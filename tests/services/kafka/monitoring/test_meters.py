@@ -10,8 +10,8 @@ from txhound.chain.records import ChainBatch
 from txhound.settings import Settings
 from txhound.state.map import UndoableMap
 from txhound.state.store import RollbackLimit
-from txhound_services.kafka.monitoring import health
-from txhound_services.kafka.monitoring.meters import AlertMeter
+from txhound_services.kafka import monitoring
+from txhound_services.kafka.meters import AlertMeter
 from txhound_services.kafka.raw import encode_blocks
 
 CHAIN = Chain.POLYGON
@@ -79,8 +79,8 @@ def test_a_further_process_takes_the_next_usual_port(monkeypatch):
             raise OSError(98, "Address already in use")
         return type("Server", (), {"serve_forever": lambda _: None, "server_port": address[1]})()
 
-    monkeypatch.setattr(health, "ThreadingHTTPServer", third_is_free)
+    monkeypatch.setattr(monitoring, "ThreadingHTTPServer", third_is_free)
 
-    health.serve_http([], Settings(), 9471)
+    monitoring.serve_http([], Settings(), 9471)
 
     assert tried == [9471, 9481, 9491]

@@ -14,7 +14,7 @@ from tests.services.kafka.monitoring.prometheus import dashboard_queries, rules,
 from tests.services.kafka.stack import PIPELINE, Stack, wait_for
 from txhound.chain.networks import Chain
 from txhound.simulator.chain import simulate
-from txhound_services.kafka.monitoring.devices import _gpus
+from txhound_services.kafka.meters import _gpus
 from txhound_services.kafka.topics import PARTITION_OF, Topic
 
 SERVICES = [*PIPELINE, "forwarder", "follow"]

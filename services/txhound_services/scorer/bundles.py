@@ -1,4 +1,4 @@
-"""The bundles that a scorer holds ready."""
+"""Keeps a scorer's bundles loaded, scores batches with them, and exports their drift."""
 
 import threading
 import time
@@ -10,25 +10,30 @@ from dataclasses import dataclass
 import numpy as np
 import structlog
 from numpy.typing import NDArray
+from prometheus_client import Gauge
 
 from txhound.alerts.inputs import ScoredBatch
+from txhound.chain.networks import Chain
 from txhound.errors import InputError, short_error
+from txhound.models.drift import DriftMeasure, DriftWindows, ModelKind, models_of
 from txhound.models.manifest import Manifest, Pin
 from txhound.models.scorers import NO_EVIDENCE, can_alert
 from txhound.pipeline import FeatureBatch, Scorer
 from txhound.settings import Settings
 from txhound.wallets.layout import WALLET
+from txhound_services.kafka import metrics
 from txhound_services.kafka.bodies import WALLETS_PER_BATCH
-from txhound_services.kafka.models.catalog import ModelCatalog
-from txhound_services.kafka.models.notices import ScheduleNotice
-from txhound_services.kafka.models.resolver import BundleResolver
-from txhound_services.kafka.monitoring.devices import timed
+from txhound_services.kafka.bundles import BundleResolver
+from txhound_services.kafka.meters import timed
+from txhound_services.kafka.notices import ModelCatalog, ScheduleNotice
 from txhound_services.kafka.outages import OutageError
 
 # Enough for each chain to be in the middle of a switch, with a candidate in shadow.
 _MAX_LOADED = 10
 _RETRY_SECONDS = 60
 _RECONNECT_SECONDS = 3
+# Tokens come up for scoring far less often than wallets.
+_WINDOW_DIVISOR = {ModelKind.WALLET: 1, ModelKind.CONTRACT: 10}
 
 log = structlog.get_logger()
 
@@ -43,14 +48,14 @@ class BundleScores:
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedBundle:
     """A bundle whose models are ready to run."""
 
     pin: Pin
     manifest: Manifest
     scorer: Scorer
 
-    def judge(self, batches: Sequence[FeatureBatch]) -> list[BundleScores]:
+    def score(self, batches: Sequence[FeatureBatch]) -> list[BundleScores]:
         """Score the batches together, or raise InputError if a model fails."""
         try:
             scored = self.scorer.process(batches)
@@ -65,10 +70,8 @@ class Loaded:
             token_scores = scored.token_scores["score"]
             token_flags = tokens.can_alert() & (token_scores >= model.threshold)
         else:
-            token_scores, token_flags = (
-                np.full(len(tokens), NO_EVIDENCE),
-                np.zeros(len(tokens), bool),
-            )
+            token_scores = np.full(len(tokens), NO_EVIDENCE)
+            token_flags = np.zeros(len(tokens), bool)
         return BundleScores(
             scored=scored,
             scores=np.r_[wallet_scores, token_scores],
@@ -82,11 +85,11 @@ class LoadedBundles:
     def __init__(self, bundles: BundleResolver, settings: Settings) -> None:
         self._bundles, self._settings = bundles, settings
         self._lock = threading.Lock()
-        self._loaded: OrderedDict[Pin, Loaded] = OrderedDict()
+        self._loaded: OrderedDict[Pin, LoadedBundle] = OrderedDict()
         self._refused: dict[Pin, tuple[float, str]] = {}
         self.configured = self.get(Pin.of(bundles.configured.manifest))
 
-    def get(self, pin: Pin, *, insist: bool = False) -> Loaded:
+    def get(self, pin: Pin, *, insist: bool = False) -> LoadedBundle:
         """Return a loaded bundle, or raise InputError.
 
         A refusal is remembered for a minute, unless the bundle is only missing and you `insist`.
@@ -116,26 +119,72 @@ class LoadedBundles:
             try:
                 catalog.refresh()
                 self._warm_up(catalog)
-                for notice in catalog.read_on(follow=True):
+                for notice in catalog.read_new(follow=True):
                     if isinstance(notice, ScheduleNotice):
                         self._warm_up(catalog)
             except InputError:
                 time.sleep(_RECONNECT_SECONDS)
 
     def _warm_up(self, catalog: ModelCatalog) -> None:
-        for lineup in catalog.lineups().values():
-            for pin in filter(None, (lineup.latest.bundle, lineup.candidate)):
+        for schedule in catalog.schedules().values():
+            for pin in filter(None, (schedule.latest.bundle, schedule.candidate)):
                 # It was just tested, so it may have been mended since this scorer refused it.
                 self._refused.pop(pin, None)
                 # The batch that needs it reports a failure.
                 with suppress(InputError):
                     self.get(pin, insist=True)
 
-    def _load(self, pin: Pin) -> Loaded:
+    def _load(self, pin: Pin) -> LoadedBundle:
         bundle = self._bundles.get(pin)
         scorer = Scorer(bundle, self._settings)
-        loaded = Loaded(Pin.of(bundle.manifest), bundle.manifest, scorer)
-        loaded.judge([FeatureBatch(np.zeros(WALLETS_PER_BATCH, WALLET))])
+        loaded = LoadedBundle(Pin.of(bundle.manifest), bundle.manifest, scorer)
+        loaded.score([FeatureBatch(np.zeros(WALLETS_PER_BATCH, WALLET))])
         scorer.wallets.timer = scorer.tokens.timer = timed
         log.info("loaded bundle", bundle=pin.version, device=scorer.wallets.device)
         return loaded
+
+
+class DriftGauges:
+    """Exports drift for each chain's latest bundle alone, which bounds the metric's labels."""
+
+    def __init__(self, window_scores: int) -> None:
+        self._window_scores = window_scores
+        self._pins: dict[Chain, Pin] = {}
+        self._windows: dict[Chain, dict[ModelKind, DriftWindows]] = {}
+        self._series: dict[Chain, set[tuple[Gauge, tuple[str, ...]]]] = {}
+
+    def observe(
+        self, chain: Chain, bundle: LoadedBundle, due: FeatureBatch, result: BundleScores
+    ) -> None:
+        if self._pins.get(chain) != bundle.pin:
+            self._start_afresh(chain, bundle)
+        wallets = len(due.wallets)
+        for kind, windows in self._windows[chain].items():
+            if kind is ModelKind.WALLET:
+                drift = windows.add(due.wallets, np.arange(wallets), result.scores[:wallets])
+            else:
+                rows = due.tokens.captures["graph"]
+                drift = windows.add(due.tokens.graphs, rows, result.scores[wallets:])
+            if drift:
+                self._export(chain, kind, windows, drift)
+
+    def _start_afresh(self, chain: Chain, bundle: LoadedBundle) -> None:
+        self._pins[chain] = bundle.pin
+        self._windows[chain] = {
+            kind: DriftWindows(kind, model, chain, self._window_scores // _WINDOW_DIVISOR[kind])
+            for kind, model in models_of(bundle.manifest).items()
+        }
+        for gauge, labels in self._series.pop(chain, set()):
+            gauge.remove(*labels)
+
+    def _export(
+        self, chain: Chain, kind: ModelKind, windows: DriftWindows, drift: DriftMeasure
+    ) -> None:
+        against = "bundle" if windows.has_stored_reference else "first-window"
+        self._set(metrics.SCORE_PSI, drift.scores, chain, kind, against)
+        for feature, psi in drift.features.items():
+            self._set(metrics.FEATURE_PSI, psi, chain, kind, against, feature)
+
+    def _set(self, gauge: Gauge, psi: float, chain: Chain, *labels: str) -> None:
+        gauge.labels(chain, *labels).set(psi)
+        self._series.setdefault(chain, set()).add((gauge, (chain, *labels)))

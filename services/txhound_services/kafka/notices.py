@@ -1,21 +1,32 @@
-"""The notices on the models topic. Of those with one key, the last one stands."""
+"""Writes and reads the notices on the models topic. Of those with one key, the last stands."""
 
-from typing import Any, TypeAlias
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any, TypeAlias, TypeVar
 
 import msgspec
+import structlog
 from msgspec import Struct
 
 from txhound.chain.networks import Chain
-from txhound.errors import short_error
 from txhound.models.manifest import Pin, Version
 from txhound_services.kafka.batches import ShadowCounts
-from txhound_services.kafka.messages import BadMessageError, Message, Natural, read_header
-from txhound_services.kafka.models.schedule import BundleSchedule
-from txhound_services.kafka.publisher import Publisher
+from txhound_services.kafka.broker import Broker, Publisher
+from txhound_services.kafka.messages import (
+    BadMessageError,
+    Message,
+    Natural,
+    check_version,
+    decode_json,
+    read_header,
+)
+from txhound_services.kafka.schedule import BundleSchedule
 from txhound_services.kafka.topics import Topic
 
 NOTICE_VERSION = 1
 TRAINER = "trainer"
+
+log = structlog.get_logger()
 
 
 class _Notice(Struct, frozen=True, kw_only=True, tag_field="kind"):
@@ -129,6 +140,7 @@ class _NoticeHeader(Struct, frozen=True):
 
 
 _HEADER = msgspec.json.Decoder(_NoticeHeader)
+_Kind = TypeVar("_Kind", bound=Notice)
 _NOTICE: msgspec.json.Decoder[Notice] = msgspec.json.Decoder(Notice)
 
 
@@ -140,9 +152,57 @@ def announce(publisher: Publisher, notice: Notice) -> None:
 
 def read_notice(message: Message) -> Notice:
     """Decode a notice, or raise BadMessageError."""
-    if (version := read_header(message, _HEADER).format_version) != NOTICE_VERSION:
-        raise BadMessageError(f"its format, {version}, is not one that this txhound reads")
-    try:
-        return _NOTICE.decode(message.body)
-    except (ValueError, msgspec.DecodeError, RecursionError) as error:
-        raise BadMessageError(f"its notice is invalid: {short_error(error)}") from error
+    check_version(read_header(message, _HEADER).format_version, NOTICE_VERSION)
+    return decode_json(message.body, _NOTICE, "its notice is invalid")
+
+
+class ModelCatalog:
+    """Holds the latest notice of each key on the models topic."""
+
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
+        self._next_offset = 0
+        self._notices: dict[str, Notice] = {}
+
+    def refresh(self) -> None:
+        """Read any new notices. Raises OutageError when Kafka does not answer."""
+        if self._broker.end_offsets([(Topic.MODELS, 0)])[Topic.MODELS, 0] > self._next_offset:
+            for _ in self.read_new(follow=False):
+                pass
+
+    def read_new(self, *, follow: bool) -> Iterator[Notice]:
+        """Take in and yield new notices. With `follow`, wait for more for ever."""
+        messages = self._broker.read(Topic.MODELS, {0: self._next_offset}, follow=follow)
+        with closing(messages):
+            for message in messages:
+                self._next_offset = message.offset + 1
+                try:
+                    notice = read_notice(message)
+                except BadMessageError as error:
+                    log.warning("passing over a notice", offset=message.offset, cause=str(error))
+                    continue
+                self._notices[notice.key] = notice
+                yield notice
+
+    def all(self, kind: type[_Kind]) -> list[_Kind]:
+        """Return the notices of one kind, the oldest first."""
+        found = [notice for notice in self._notices.values() if isinstance(notice, kind)]
+        return sorted(found, key=lambda notice: notice.at_ms)
+
+    def schedules(self) -> dict[Chain, BundleSchedule]:
+        known = {notice.chain: notice.lineup for notice in self.all(ScheduleNotice)}
+        return {chain: known[chain] for chain in Chain if chain in known}
+
+    def decision(self, chain: Chain, request: str) -> DecisionNotice | None:
+        """Return the feature service's answer to a request, if it has given one."""
+        decisions = self.all(DecisionNotice)
+        return next((d for d in decisions if (d.chain, d.request) == (chain, request)), None)
+
+    def pins(self) -> dict[str, Pin]:
+        """Return every bundle that the stream has used or been offered, by version."""
+        pins = [
+            pin
+            for schedule in self.schedules().values()
+            for pin in (*schedule.earlier, *(switch.bundle for switch in schedule.switches))
+        ]
+        return {pin.version: pin for pin in [*pins, *(n.bundle for n in self.all(PublishedNotice))]}

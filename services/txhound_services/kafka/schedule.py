@@ -48,7 +48,7 @@ class BundleSchedule(Struct, frozen=True):
             self.switches[0],
         )
 
-    def is_moot(self, request: UseBundle) -> bool:
+    def is_stale(self, request: UseBundle) -> bool:
         """Return True for a request that was repeated after a crash, and is now stale."""
         if request.cause is SwitchCause.AUTOMATIC:
             return self.candidate is None or self.candidate.version != request.bundle
@@ -63,15 +63,15 @@ class BundleSchedule(Struct, frozen=True):
         cause = request.cause or (
             SwitchCause.CONFIGURED if request.from_block is None else SwitchCause.PROMOTION
         )
-        lineup = self
+        schedule = self
         if cause is SwitchCause.CONFIGURED:
-            lineup = replace(self, configured=request.bundle, shipped=request.shipped)
+            schedule = replace(self, configured=request.bundle, shipped=request.shipped)
             is_upgrade = request.shipped and self.shipped
             was_overruled = self.latest.bundle.version != self.configured
             if request.cause and (
                 request.bundle == self.configured or (is_upgrade and was_overruled)
             ):
-                return lineup
+                return schedule
         block = max(request.from_block or 0, next_block)
         earlier = self._earlier_than(request.bundle, cause, self._before(block))
         # With no block it holds for all that follows in the log, also after a reorg.
@@ -86,7 +86,7 @@ class BundleSchedule(Struct, frozen=True):
         kept = [switch for switch in self.switches if switch.from_block < block]
         is_candidate = self.candidate is not None and self.candidate.version == request.bundle
         return replace(
-            lineup,
+            schedule,
             switches=(*kept[-_MAX_REMEMBERED:], added),
             earlier=earlier[-_MAX_REMEMBERED:],
             candidate=None if is_candidate else self.candidate,

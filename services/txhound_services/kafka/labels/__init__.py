@@ -1,1 +1,0 @@
-"""Labels on the labels topic."""
