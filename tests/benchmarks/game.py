@@ -15,17 +15,16 @@ from txhound.models.bundle import load_bundle
 from txhound.models.scorers import WalletScorer
 from txhound.simulator.chain import simulate
 from txhound.simulator.folder import write_folder
-from txhound_training.datasets.folders import read_folders
-from txhound_training.datasets.split import FOLDS
-from txhound_training.wallets.self_play.env import DETECTOR, FRAUDSTER, Casting, FraudGame
-from txhound_training.wallets.self_play.fraudster import TABLES, random_moves
+from txhound_training.datasets.folders import FOLDS, read_folders
+from txhound_training.wallets.self_play.agents import PARALLEL_EPISODES, random_moves
+from txhound_training.wallets.self_play.env import DETECTOR, FRAUDSTER, FraudPopulation, SelfPlayEnv
 from txhound_training.wallets.self_play.histories import FraudHistories
 
 SECONDS = 5
 
 
 def steps_per_second(casting, tables, scorer):
-    game, rng, steps = FraudGame(casting, tables), np.random.default_rng(0), 0
+    game, rng, steps = SelfPlayEnv(casting, tables), np.random.default_rng(0), 0
     began = time.perf_counter()
     while time.perf_counter() - began < SECONDS:
         game.reset()
@@ -33,7 +32,7 @@ def steps_per_second(casting, tables, scorer):
             flags = np.ones(tables)
             if scorer:
                 flags = scorer.score_inputs(game.inputs, flags > 0).combined
-            game.step({FRAUDSTER: random_moves(game.tables, rng), DETECTOR: flags})
+            game.step({FRAUDSTER: random_moves(game.episodes, rng), DETECTOR: flags})
             steps += tables
     return steps / (time.perf_counter() - began)
 
@@ -41,10 +40,12 @@ def steps_per_second(casting, tables, scorer):
 def main(folder):
     folders = read_folders([folder], Chain.ETHEREUM, skip_bad_rows=False, note=print)
     bundle, histories = load_bundle(), FraudHistories.of(folders, Chain.ETHEREUM, FOLDS)
-    casting = Casting(histories, np.ones(len(histories)), bundle.manifest.feature_names)
+    casting = FraudPopulation(histories, np.ones(len(histories)), bundle.manifest.feature_names)
     print("| Detector | One table | Batched | Times |\n|---|--:|--:|--:|")
     for title, scorer in (("none", None), ("the shipped bundle", WalletScorer(bundle))):
-        alone, batched = (steps_per_second(casting, tables, scorer) for tables in (1, TABLES))
+        alone, batched = (
+            steps_per_second(casting, tables, scorer) for tables in (1, PARALLEL_EPISODES)
+        )
         print(f"| {title} | {alone:,.0f} | {batched:,.0f} | {batched / alone:.0f} |")
 
 

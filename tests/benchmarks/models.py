@@ -21,14 +21,13 @@ from txhound.tokens.stage import TokenStage
 from txhound.tokens.tensors import GraphTensors
 from txhound.wallets.stage import WalletStage
 from txhound.wallets.tensors import ModelInputs
-from txhound_training.recipe import ContractRecipe
+from txhound_training.recipe import TokenRecipe
 from txhound_training.tokens.dense import to_onnx
-from txhound_training.tokens.ensemble import plan_of
 from txhound_training.tokens.fitting import untrained
-from txhound_training.tokens.packing import packs
+from txhound_training.tokens.graphs import packs
 from txhound_training.tokens.replay import BoundedGraphs
-from txhound_training.wallets.gcn import Gcn, GcnNetwork, Scaling, tensors
-from txhound_training.wallets.gcn_export import gcn_to_onnx
+from txhound_training.tokens.train import plan_of
+from txhound_training.wallets.gcn import Gcn, GcnNetwork, Scaling, gcn_to_onnx, tensors
 
 # About a live block's worth, and the most that a scorer puts in one run.
 WALLETS, GRAPHS, CONTRACTS = (64, 1024), (8, 128), (8, 1024)
@@ -43,7 +42,7 @@ def gcn(wallets, names, size):
 
 def dlg_gnn(captured, names):
     graphs = BoundedGraphs(captured, names)
-    model = untrained(graphs, graphs.neighbourhoods, plan_of(ContractRecipe(0))).eval()
+    model = untrained(graphs, graphs.neighbourhoods, plan_of(TokenRecipe(0))).eval()
     return model, graphs, open_sessions(list(to_onnx(model)), Device.CPU).sessions
 
 

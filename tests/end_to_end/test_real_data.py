@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from tests.ocsf_schema import validate_ocsf
 from txhound.chain.addresses import parse_address
-from txhound_training.datasets.split import HOLDOUT, part_of
+from txhound_training.datasets.folders import HOLDOUT, part_of
 
 
 def wallet_scores(path):

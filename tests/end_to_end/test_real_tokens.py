@@ -11,7 +11,7 @@ from tests.ocsf_schema import validate_ocsf
 from txhound.chain.addresses import parse_address
 from txhound.sources.history import read_history
 from txhound.tokens.stage import TokenStage
-from txhound_training.datasets.split import HOLDOUT, part_of
+from txhound_training.datasets.folders import HOLDOUT, part_of
 
 ESTABLISHED = {
     parse_address(address): name

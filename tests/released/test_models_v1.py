@@ -26,7 +26,7 @@ from txhound_services.kafka.notices import Notice, read_notice
 from txhound_services.kafka.raw import RawReader
 from txhound_services.kafka.schedule import BundleSchedule, BundleSwitch
 from txhound_training.retraining.archive import segments_in
-from txhound_training.retraining.schedule import read_memory
+from txhound_training.retraining.schedule import read_state
 
 FOLDER = Path(__file__).parent / "models_v1"
 LINES = [json.loads(line) for line in (FOLDER / "notices.jsonl").read_text().splitlines()]
@@ -87,7 +87,7 @@ def test_services_snapshots_from_before_promotions_keep_their_bundle(tmp_path):
 def test_the_archive_and_the_trainers_memory_are_read():
     (segment,) = segments_in(FOLDER / "archive")
     records = read_history([FOLDER / "archive"]).records
-    memory = read_memory(FOLDER / "trainer.json", now_ms=0)
+    memory = read_state(FOLDER / "trainer.json", now_ms=0)
 
     assert (segment.last_block, records.rows) == (RECORDS.last_block, RECORDS.rows)
     assert records.transactions == RECORDS.transactions

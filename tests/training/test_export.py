@@ -13,11 +13,10 @@ from txhound.settings import Device
 from txhound.wallets.features import WALLET_FEATURES
 from txhound.wallets.layout import PROFILE, WALLET
 from txhound.wallets.tensors import ModelInputs, resolutions
+from txhound_training.datasets.folders import FOLDS
 from txhound_training.datasets.replay import replay_folders
-from txhound_training.datasets.split import FOLDS
 from txhound_training.export import ExportError, checked_export
-from txhound_training.wallets.gcn import Gcn
-from txhound_training.wallets.gcn_export import gcn_to_onnx
+from txhound_training.wallets.gcn import Gcn, gcn_to_onnx
 from txhound_training.wallets.trees import Trees
 
 NAMES = list(WALLET_FEATURES)

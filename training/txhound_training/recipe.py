@@ -1,6 +1,9 @@
 """The hyperparameters of a training run. The command line imports this, so it loads no torch."""
 
 from dataclasses import dataclass
+from importlib.util import find_spec
+
+from txhound.errors import InputError
 
 ATTACK_STEPS = 150_000
 """PPO steps for the fresh fraudster that a finished bundle is evaluated against."""
@@ -25,7 +28,7 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class ContractRecipe:
+class TokenRecipe:
     """The hyperparameters of the token model."""
 
     seed: int = 0
@@ -33,3 +36,25 @@ class ContractRecipe:
     dlg_steps: int = 200
     precision: float = 0.8
     """The share of the tokens ever flagged, out of fold, that must be labelled fraud."""
+
+
+_MODULES = (
+    "matplotlib",
+    "onnxscript",
+    "pettingzoo",
+    "pygod",
+    "sklearn",
+    "stable_baselines3",
+    "torch",
+    "torch_geometric",
+    "xgboost",
+)
+
+
+def require_train_extra() -> None:
+    for module in _MODULES:
+        if find_spec(module) is None:
+            raise InputError(
+                f"this command needs the train extra, and {module} is missing. "
+                "Run `make install` in a checkout, or: pip install '/path/to/txhound[train]'"
+            )

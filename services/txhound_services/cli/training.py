@@ -9,8 +9,7 @@ import typer
 from txhound.chain.networks import Chain
 from txhound_services.cli import options
 from txhound_services.cli.outputs import note, progress_bars, say
-from txhound_training.extra import require_train_extra
-from txhound_training.recipe import ContractRecipe, Recipe
+from txhound_training.recipe import Recipe, TokenRecipe, require_train_extra
 
 Folders = Annotated[
     list[Path],
@@ -55,10 +54,10 @@ def train(
     precision: Annotated[
         float,
         typer.Option(min=0, max=1, help="The share of flagged tokens that must be labelled fraud."),
-    ] = ContractRecipe.precision,
+    ] = TokenRecipe.precision,
     dlg_steps: Annotated[
         int, typer.Option(min=10, help="DLG-GNN batches.")
-    ] = ContractRecipe.dlg_steps,
+    ] = TokenRecipe.dlg_steps,
     model: Annotated[
         Path | None,
         typer.Option(
@@ -72,8 +71,7 @@ def train(
     require_train_extra()
     from txhound.models.bundle import check_vacant, load_bundle, save_bundle, with_token_model_of
     from txhound.settings import load_settings
-    from txhound_training.datasets.folders import each_folder, wallet_folders
-    from txhound_training.tokens.folders import token_folders
+    from txhound_training.datasets.folders import each_folder, token_folders, wallet_folders
 
     check_vacant(out)
     bundle = kept = load_bundle(load_settings(model=model).model)
@@ -82,11 +80,11 @@ def train(
     every = list(each_folder(folders, named_chain, skip_bad_rows=skip_bad_rows, note=note))
     of_tokens, rest = token_folders(every, note), [f for f in every if not f.is_of_tokens]
     of_wallets = wallet_folders(rest, note) if rest else []
-    from txhound_training.tokens.train import teaching_labels, train_contracts
+    from txhound_training.tokens.train import train_tokens, training_labels
     from txhound_training.wallets.train import train as train_wallets
 
     if of_tokens:
-        teaching_labels(of_tokens)  # Refuses too few before the wallet models take their time.
+        training_labels(of_tokens)  # Refuses too few before the wallet models take their time.
     recipe = Recipe(
         seed=seed,
         tree_rounds=tree_rounds,
@@ -102,8 +100,8 @@ def train(
         if of_wallets:
             bundle = train_wallets(of_wallets, chain, recipe, progress, note)
         if of_tokens:
-            plan = ContractRecipe(seed, dlg_steps=dlg_steps, precision=precision)
-            bundle = train_contracts(bundle, of_tokens, [contract_chain or chain], plan, progress)
+            plan = TokenRecipe(seed, dlg_steps=dlg_steps, precision=precision)
+            bundle = train_tokens(bundle, of_tokens, [contract_chain or chain], plan, progress)
         else:
             bundle = with_token_model_of(kept, bundle)
     save_bundle(bundle, out)

@@ -34,7 +34,6 @@ from txhound_services.kafka.raw import Shadow
 from txhound_services.kafka.service import ServiceContext
 from txhound_services.kafka.topics import PARTITION_OF, Topic, group_of
 from txhound_services.trainer.archiver import ArchiveControl
-from txhound_training.retraining.drift import Drift
 from txhound_training.retraining.job import (
     CANDIDATE_BUNDLE,
     CURRENT_BUNDLE,
@@ -46,10 +45,11 @@ from txhound_training.retraining.job import (
 )
 from txhound_training.retraining.schedule import (
     Attempt,
+    Drift,
     RetrainingNotDue,
     next_step,
-    read_memory,
-    write_memory,
+    read_state,
+    write_state,
 )
 
 _INTERRUPTED = "the trainer was stopped while it ran"
@@ -86,7 +86,7 @@ class Retrainer:
         self._bundles = BundleResolver(settings, load_bundle(settings.model))
         self._job_folder = trainer_folder(settings) / f"{self._chain}-job"
         self._state_path = trainer_folder(settings) / f"{self._chain}.json"
-        self._state = read_memory(self._state_path, now_ms())
+        self._state = read_state(self._state_path, now_ms())
         self._lock = threading.Lock()
         self._training: RetrainingProcess | None = None
         self._exit_reason = _INTERRUPTED
@@ -239,7 +239,7 @@ class Retrainer:
 
     def _save(self) -> None:
         with self._lock:
-            write_memory(self._state, self._state_path)
+            write_state(self._state, self._state_path)
 
 
 class RetrainingProcess:

@@ -24,7 +24,7 @@ from txhound_services.kafka.service import Handler, Service, ServiceContext
 from txhound_services.kafka.topics import CHAIN_OF, Topic
 from txhound_services.trainer.archiver import ArchiveControl, Archiver
 from txhound_services.trainer.retrainer import Retrainer, archive_folder, trainer_folder
-from txhound_training.extra import require_train_extra
+from txhound_training.recipe import require_train_extra
 from txhound_training.retraining.archive import Archive
 from txhound_training.retraining.job import recipe_with
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.library.labels.addresses import A, B, C, D
 from txhound.chain.addresses import parse_address, to_hex
-from txhound_training.datasets.labels import read_labels
+from txhound_training.datasets.folders import read_labels
 
 STORE = Path("txhound-state/txhound/labels.sqlite")
 FRAUD = ("--as", "fraud")

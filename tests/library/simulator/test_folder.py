@@ -53,8 +53,7 @@ def test_every_label_is_written_and_is_of_an_address_with_transactions(simulatio
 
 @pytest.mark.training
 def test_training_reads_a_token_folder_with_every_label(simulation, tmp_path):
-    from txhound_training.datasets.folders import each_folder
-    from txhound_training.tokens.folders import token_folders
+    from txhound_training.datasets.folders import each_folder, token_folders
 
     write_token_folder(simulation, tmp_path)
     (read,) = token_folders(

@@ -13,13 +13,15 @@ from txhound.chain.columns import addresses_of
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.wallets.features import WALLET_FEATURES, feature_matrix
-from txhound_training.datasets.examples import ABOUT, Examples
-from txhound_training.datasets.folders import read_folders
-from txhound_training.datasets.labels import read_labels
-from txhound_training.datasets.replay import replay_folders
-from txhound_training.datasets.split import PARTS, part_of
-from txhound_training.datasets.views import View
-from txhound_training.datasets.weights import NEWEST_BOOST, example_weights, focused
+from txhound_training.datasets.examples import (
+    ABOUT,
+    NEWEST_BOOST,
+    Examples,
+    example_weights,
+    focused,
+)
+from txhound_training.datasets.folders import PARTS, part_of, read_folders, read_labels
+from txhound_training.datasets.replay import View, replay_folders
 
 A, B = "0x" + "ab" * 20, "0x" + "cd" * 20
 

@@ -8,16 +8,16 @@ from rich.progress import Progress
 
 from tests.training.conftest import QUICK
 from txhound.chain.networks import Chain
-from txhound_training.datasets.split import FOLDS, HOLDOUT, part_of
+from txhound_training.datasets.folders import FOLDS, HOLDOUT, part_of
 from txhound_training.evaluation.cross_validation import dealt_afresh, judged, report
 from txhound_training.evaluation.report.blocks import to_markdown
-from txhound_training.wallets.curriculum import Curriculum
+from txhound_training.wallets.train import TrainingSet
 
 
 @pytest.fixture(scope="module")
 def training_set(folders):
     recipe = replace(QUICK, self_play_rounds=0, false_positive_budget=0)
-    return Curriculum.of(folders, Chain.ETHEREUM, recipe, Progress(disable=True), print)
+    return TrainingSet.of(folders, Chain.ETHEREUM, recipe, Progress(disable=True), print)
 
 
 def test_reshuffling_keeps_all_of_a_wallet_in_one_fold_and_leaves_out_the_holdout(training_set):

@@ -16,7 +16,7 @@ from txhound_services.kafka.raw import Revert, encode_blocks
 from txhound_services.trainer.archiver import ArchiveControl, Archiver
 from txhound_training.retraining import archive as archive_module
 from txhound_training.retraining.archive import Archive, segments_in
-from txhound_training.retraining.excerpt import excerpt
+from txhound_training.retraining.data import read_wallet_history
 
 CHAIN = Chain.BSC
 
@@ -153,7 +153,9 @@ def test_an_excerpt_keeps_the_latest_blocks_and_labelled_histories_within_its_ro
     an_archive(tmp_path / "archive", chain.records(), 10)
     segments = segments_in(tmp_path / "archive")
 
-    records = excerpt(segments, CHAIN, [address("labelled")], most_rows, tmp_path / "scratch")
+    records = read_wallet_history(
+        segments, CHAIN, [address("labelled")], most_rows, tmp_path / "scratch"
+    )
 
     paid = records.transactions["to_address"].to_pylist()
     assert (paid.count(address("labelled")), paid.count(address("other"))) == (labelled, others)

@@ -10,10 +10,15 @@ from txhound.errors import InputError
 from txhound.settings import Settings
 from txhound_training.retraining import gate
 from txhound_training.retraining.archive import Archive
-from txhound_training.retraining.drift import Drift
+from txhound_training.retraining.data import RetrainingData, shortage
 from txhound_training.retraining.job import RetrainingOutcome, recipe_with, within_budget_of
-from txhound_training.retraining.material import Material, shortage
-from txhound_training.retraining.schedule import Attempt, RetrainingDue, TrainerState, next_step
+from txhound_training.retraining.schedule import (
+    Attempt,
+    Drift,
+    RetrainingDue,
+    TrainerState,
+    next_step,
+)
 
 HOUR = 3_600_000
 LABELS = {str(number): number % 2 == 0 for number in range(60)}
@@ -78,7 +83,7 @@ def test_psi_tells_a_shift_from_noise():
 def scores_of(threshold, fraud, benign, unlabelled=(0.1,)):
     scores = np.array([*fraud, *benign])
     is_fraud = np.arange(len(scores)) < len(fraud)
-    return gate.Showing(threshold, is_fraud, scores, scores, np.array(unlabelled))
+    return gate.HoldoutScores(threshold, is_fraud, scores, scores, np.array(unlabelled))
 
 
 CURRENT = scores_of(0.8, [0.9, 0.6, 0.3], [0.5, 0.2, 0.1])
@@ -147,7 +152,7 @@ def test_the_streams_labels_overrule_the_base_data_and_need_history_to_count(
     labels = {cleared: False, b"\x12" * 20: True}
     job = a_job(tmp_path, labels, base_data=[str(simulated_folder)])
 
-    base, archive = Material(job, tmp_path / "scratch", print).wallets()
+    base, archive = RetrainingData(job, tmp_path / "scratch", print).wallets()
 
     assert (base.labels[cleared], archive.labels[cleared]) == (False, False)
     assert (sum(archive.labels.values()), archive.records.rows) == (7, simulation.records.rows)

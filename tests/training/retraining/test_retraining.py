@@ -10,16 +10,17 @@ from txhound.errors import InputError
 from txhound.models.bundle import load_bundle, save_bundle, with_token_model, with_token_model_of
 from txhound.simulator.chain import simulate
 from txhound.simulator.folder import write_token_folder
-from txhound_training.retraining import gate, retraining, token_gate, token_retraining
+from txhound_training.retraining import gate
+from txhound_training.retraining import run as retraining
 from txhound_training.retraining.archive import Archive
 from txhound_training.retraining.job import (
     CANDIDATE_BUNDLE,
     CURRENT_BUNDLE,
     RetrainingOutcome,
-    contract_recipe_with,
     recipe_with,
+    token_recipe_with,
 )
-from txhound_training.retraining.verdict import Verdict
+from txhound_training.retraining.run import ModelResult
 
 
 def run(job, current, folder):
@@ -52,7 +53,7 @@ def first(job, fixed_bundle, tmp_path_factory):
 
 def train_again(monkeypatch, trained):
     monkeypatch.setattr(
-        token_retraining, "train_contracts", lambda base, *_: with_token_model_of(trained, base)
+        retraining, "train_tokens", lambda base, *_: with_token_model_of(trained, base)
     )
 
 
@@ -72,7 +73,7 @@ def test_token_labels_alone_publish_a_contract_model_beside_the_same_wallet_mode
         published.manifest.version,
     )
     assert result.reason.startswith("wallets (unchanged): no labelled ones")
-    assert result.figures[token_gate.CAUGHT][1] > 0
+    assert result.figures[gate.TOKEN_CAUGHT][1] > 0
     assert published.files.items() > fixed_bundle.files.items()
     for name in ("models", "threshold", "validated_chains"):
         assert getattr(published.manifest, name) == getattr(fixed_bundle.manifest, name)
@@ -109,10 +110,10 @@ def test_only_the_kinds_that_won_are_replaced(first, monkeypatch, tmp_path, wall
     def retrain_wallets(*_):
         if wallets is RetrainingOutcome.FAILED:
             raise InputError("no activity")
-        return Verdict(wallets, "", changed(current, threshold=0.123), {gate.ROC_AUC: (0, 1)})
+        return ModelResult(wallets, "", changed(current, threshold=0.123), {gate.ROC_AUC: (0, 1)})
 
     monkeypatch.setattr(retraining, "retrain_wallets", retrain_wallets)
-    monkeypatch.setattr(retraining, "retrain_contracts", lambda *_: Verdict(tokens, "", new))
+    monkeypatch.setattr(retraining, "retrain_tokens", lambda *_: ModelResult(tokens, "", new))
 
     result, published = run(a_job(tmp_path, {}), current, tmp_path)
 
@@ -133,11 +134,11 @@ def test_one_setting_gives_both_recipes_and_the_precision_is_inherited(first):
     current = replace(first[1].manifest.contracts, provenance={"recipe": {"precision": 0.6}})
     overrides = {"seed": 4, "tree_rounds": 3, "trees": 7}
 
-    wallets, tokens = recipe_with(overrides), contract_recipe_with(overrides, current)
+    wallets, tokens = recipe_with(overrides), token_recipe_with(overrides, current)
 
     assert (wallets.seed, wallets.tree_rounds) == (4, 3)
     assert (tokens.seed, tokens.trees, tokens.precision) == (4, 7, 0.6)
-    assert contract_recipe_with({"precision": 0.9}, current).precision == 0.9
+    assert token_recipe_with({"precision": 0.9}, current).precision == 0.9
     for bad in ({"trees": 0}, {"dlg_steps": 9}, {"precision": 1.1}):
         with pytest.raises(InputError, match=r"trainer_recipe: .* cannot be"):
             recipe_with(bad)

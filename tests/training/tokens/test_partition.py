@@ -3,8 +3,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from txhound_training.tokens.graphs import TransferGraph
-from txhound_training.tokens.partition import EDGES_PER_NODE, most_nodes, partition
+from txhound_training.tokens.graphs import EDGES_PER_NODE, TransferGraph, most_nodes, partition
 
 
 def numbered(wallets, edge_index):

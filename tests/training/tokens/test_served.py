@@ -19,14 +19,11 @@ from txhound.simulator.folder import write_token_folder
 from txhound.tokens.captures import TokenCaptures
 from txhound.tokens.stage import TokenStage
 from txhound_training.calibration import precise_threshold
-from txhound_training.datasets.folders import each_folder
-from txhound_training.datasets.split import HOLDOUT, part_of
-from txhound_training.forest_export import forest_to_onnx
+from txhound_training.datasets.folders import HOLDOUT, each_folder, part_of, token_folders
+from txhound_training.export import forest_to_onnx
 from txhound_training.tokens import train
-from txhound_training.tokens.ensemble import NAMES
-from txhound_training.tokens.folders import token_folders
 from txhound_training.tokens.replay import BoundedGraphs, ReplayedTokens, first_day
-from txhound_training.tokens.trees import TokenTrees
+from txhound_training.tokens.train import NAMES, TokenTrees
 
 
 @pytest.fixture(scope="module")
@@ -44,9 +41,9 @@ def folder(path):
 def test_train_keeps_the_wallet_models_and_scan_then_gives_the_scores_that_torch_does(
     txhound, bundle, path, folder, tmp_path, monkeypatch
 ):
-    seen, learn = [], train.Learned.of
+    seen, learn = [], train.TokenEnsemble.of
     monkeypatch.setattr(
-        train.Learned, "of", lambda *args: seen.append((args[0], learn(*args))) or seen[0][1]
+        train.TokenEnsemble, "of", lambda *args: seen.append((args[0], learn(*args))) or seen[0][1]
     )
     out, scores = tmp_path / "bundle", tmp_path / "scores.csv"
 

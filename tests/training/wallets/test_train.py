@@ -15,10 +15,9 @@ from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
 from txhound.models.bundle import load_bundle, save_bundle, with_token_model_of
-from txhound_training.datasets.labels import read_labels
-from txhound_training.datasets.split import HOLDOUT, part_of
+from txhound_training.datasets.folders import HOLDOUT, part_of, read_labels
 from txhound_training.evaluation.evaluate import evaluate
-from txhound_training.wallets.curriculum import usable_features
+from txhound_training.wallets.train import usable_features
 
 
 def measured(bundle, folders, **options):

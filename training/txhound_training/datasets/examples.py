@@ -76,3 +76,70 @@ class Examples:
         peak = np.zeros(len(self))
         np.maximum.at(peak, wallets, np.where(could_alert, scores, 0))
         return peak[wallets]
+
+
+FRAUD_LAST_SHARE, BENIGN_LAST_SHARE = 0.4, 0.25
+"""The share of a wallet's weight that goes to its last activity. Its milestones, where alerts are
+raised, share the rest, however many they are."""
+
+UNLABELLED_SHARE = 0.03
+"""Unlabelled wallets count as benign, but lightly: a few of them are unreported fraud."""
+
+SIZE_EXPONENT = 0.75
+"""Within a class, a folder weighs as its number of wallets to this power. So a small folder, which
+may be the only one of its era, has an effect, and a large one still counts for more."""
+
+NEWEST_BOOST = 8.0
+"""The folder of the latest period is most like the chain that will be scored. Its labelled
+wallets count up to so many times more, but are not raised past half of their class."""
+
+_FOCUS_LOGITS = 0.6
+
+
+def example_weights(examples: Examples, newest_folder: int | None = None) -> NDArray[np.float64]:
+    """Return a weight for each example. The classes weigh the same, so 0.5 is even evidence."""
+    about, wallets = examples.about, examples.wallet_numbers()
+    milestones = np.bincount(wallets, weights=~about["is_last"])[wallets]
+    last_share = np.where(examples.is_fraud, FRAUD_LAST_SHARE, BENIGN_LAST_SHARE)
+    weights = np.where(
+        about["is_last"],
+        np.where(milestones > 0, last_share, 1),
+        np.where(examples.is_labelled, 1 - last_share, 1) / np.maximum(milestones, 1),
+    )
+    # A fraud that several folders list is surer for it. Any other wallet is still one wallet.
+    addresses = np.unique(about["address"], return_inverse=True)[1]
+    weights /= np.where(examples.is_fraud, 1, np.bincount(addresses, weights=weights)[addresses])
+    total = weights[examples.is_labelled].sum()
+    for folder, label in np.unique(about[["folder", "label"]]).tolist():
+        cell = (about["folder"] == folder) & (about["label"] == label)
+        share = UNLABELLED_SHARE if label == ExampleLabel.UNLABELLED else 1
+        weights[cell] *= share * weights[cell].sum() ** (SIZE_EXPONENT - 1)
+    for side in (examples.is_fraud, ~examples.is_fraud):
+        newest = side & examples.is_labelled & (about["folder"] == newest_folder)
+        if newest.any():
+            others = weights[side & examples.is_labelled & ~newest].sum()
+            weights[newest] *= np.clip(others / weights[newest].sum(), 1, NEWEST_BOOST)
+        weights[side] *= total / 2 / weights[side].sum()
+    return weights
+
+
+def focused(
+    examples: Examples,
+    weights: NDArray[np.float64],
+    logits: NDArray[np.float64],
+    least_received: float,
+) -> NDArray[np.float64]:
+    """Move each labelled wallet's weight to the milestones where it is nearest to an alert.
+
+    One alert is all that it takes, rightly or wrongly. A fraud's other milestones, such as those
+    before its first victim, would only teach that ordinary use is fraud.
+    """
+    about, wallets = examples.about, examples.wallet_numbers()
+    rows = examples.is_labelled & ~about["is_last"]
+    # Far below any logit, so that these count only in a wallet that has no others.
+    nearness = np.where(about["received"] >= least_received, logits, logits - 50)[rows]
+    shares, wallets = np.exp(nearness / _FOCUS_LOGITS), wallets[rows]
+    moved = weights.copy()
+    moved[rows] = shares / np.bincount(wallets, shares)[wallets]
+    moved[rows] *= np.bincount(wallets, weights[rows])[wallets]
+    return moved

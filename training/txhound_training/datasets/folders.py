@@ -3,19 +3,34 @@
 A labelled folder is chain history beside a labels.csv, or in a subfolder for each class.
 """
 
+import csv
+import hashlib
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
+from txhound.chain.addresses import parse_address
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
+from txhound.sources.files.header import DelimitedLine, find_header
 from txhound.sources.history import read_history
 from txhound.wallets.features import OptionalData
-from txhound_training.datasets.labels import LABELS_FILE, folder_labels, is_labelled
+
+HOLDOUT = 0
+FOLDS = (1, 2, 3, 4)
+PARTS = (HOLDOUT, *FOLDS)
+
+
+def part_of(address: bytes) -> int:
+    """Return HOLDOUT for a fifth of all addresses, and one of FOLDS for the rest."""
+    percentile = int.from_bytes(hashlib.sha256(address).digest()[:8], "big") % 100
+    return HOLDOUT if percentile < 20 else FOLDS[percentile % len(FOLDS)]
 
 
 @dataclass(frozen=True)
@@ -117,3 +132,108 @@ def _without_disputes(
         kept = {address: y for address, y in folder.labels.items() if address not in disputed}
         agreed.append(replace(folder, labels=kept, disputed=disputed))
     return agreed
+
+
+@dataclass(frozen=True)
+class TokenFolder:
+    """The transfers and labels of a folder whose labels are of tokens."""
+
+    name: str
+    transfers: pa.Table
+    """ERC-20 transfers in chain order, of unlabelled tokens too."""
+    labels: Mapping[bytes, bool]
+    """True means fraud. Each of these tokens has transfers."""
+
+
+def token_folders(
+    every: Iterable[LabelledFolder], note: Callable[[str], None]
+) -> list[TokenFolder]:
+    """Select the folders of tokens, without the labels of tokens that have no transfers."""
+    folders = []
+    for folder in (folder for folder in every if folder.is_of_tokens):
+        transfers = folder.records.token_transfers
+        transfers = transfers.filter(pc.invert(transfers["is_nft"]))
+        seen = set(pc.unique(transfers["token_address"]).to_pylist())
+        labels = {token: is_fraud for token, is_fraud in folder.labels.items() if token in seen}
+        if unseen := len(folder.labels) - len(labels):
+            note(f"{folder.name}: left out {unseen} labelled tokens that have no ERC-20 transfers")
+        folders.append(TokenFolder(folder.name, transfers, labels))
+    return sorted(folders, key=lambda folder: folder.name)
+
+
+LABELS_FILE = "labels.csv"
+
+_IS_FRAUD = {"fraud": True, "benign": False}
+_COLUMNS = ("address", "label")
+# Second-order folders hold the wallets' neighbours, which have no class.
+_CLASS_FOLDER = re.compile(
+    r"(?:(?P<fraud>phishing|fraud)|normal|benign|non[-_ ]?phishing)"
+    r"(?:[-_ ]first[-_ ]order)?(?:[-_ ]nodes)?",
+    re.IGNORECASE,
+)
+_WALLET_FILE = re.compile(r"(0x[0-9a-f]{40})\..+", re.IGNORECASE)
+
+
+def is_labelled(folder: Path) -> bool:
+    return (folder / LABELS_FILE).exists() or any(_wallet_files(folder))
+
+
+def folder_labels(folder: Path, note: Callable[[str], None]) -> dict[bytes, bool]:
+    """True means fraud. A labels.csv overrides the names of folders."""
+    if (folder / LABELS_FILE).exists():
+        return read_labels(folder / LABELS_FILE)
+    pairs = sorted(set(_wallet_files(folder)))
+    disputed = {address for address, is_fraud in pairs if is_fraud}
+    disputed &= {address for address, is_fraud in pairs if not is_fraud}
+    if disputed:
+        note(f"{folder}: left out {len(disputed)} wallets that are in the folders of both classes")
+    return {address: is_fraud for address, is_fraud in pairs if address not in disputed}
+
+
+def _wallet_files(folder: Path) -> Iterator[tuple[bytes, bool]]:
+    """XBlock's layout: a folder for each class, with a file named after each of its wallets."""
+    for inner in folder.glob("*/"):
+        if named := _CLASS_FOLDER.fullmatch(inner.name):
+            for file in inner.glob("*"):
+                if wallet := _WALLET_FILE.fullmatch(file.name):
+                    yield parse_address(wallet[1]), named["fraud"] is not None
+
+
+def read_labels(path: Path) -> dict[bytes, bool]:
+    """From the columns `address` and `label`, which is `fraud` (True) or `benign`."""
+    labels: dict[bytes, bool] = {}
+    for row, address_text, label_text in _cells(path):
+        try:
+            address = parse_address(address_text)
+        except InputError as error:
+            raise InputError(error.cause, path, row) from error
+        is_fraud = _IS_FRAUD.get(label_text.lower())
+        if is_fraud is None:
+            raise InputError(f"the label {label_text[:40]!r} is not fraud or benign", path, row)
+        if labels.setdefault(address, is_fraud) != is_fraud:
+            raise InputError(f"{address_text} is labelled both fraud and benign", path, row)
+    if not labels:
+        raise InputError("there are no labels under the header", path)
+    return labels
+
+
+def _cells(path: Path) -> Iterator[tuple[int, str, str]]:
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            header, _ = find_header(file, lambda line: set(_COLUMNS) <= set(_column_names(line)))
+            if header is None:
+                raise InputError("there is no header with the columns address and label", path)
+            columns = [_column_names(header).index(name) for name in _COLUMNS]
+            reader = csv.reader(file, delimiter=header.delimiter, skipinitialspace=True)
+            for cells in reader:
+                address, label = (cells[c].strip() if c < len(cells) else "" for c in columns)
+                if (address.lower(), label.lower()) not in (("", ""), _COLUMNS):
+                    yield header.row + reader.line_num, address, label
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}", path) from error
+    except (UnicodeDecodeError, csv.Error) as error:
+        raise InputError(f"is not CSV in UTF-8: {error}", path) from error
+
+
+def _column_names(line: DelimitedLine) -> list[str]:
+    return [cell.strip().lower() for cell in line.cells]

@@ -4,9 +4,8 @@ import numpy as np
 from rich.progress import Progress
 
 from txhound.models.scorers import NO_EVIDENCE, sigmoid
-from txhound_training.datasets.examples import Examples
-from txhound_training.datasets.split import HOLDOUT
-from txhound_training.datasets.weights import example_weights
+from txhound_training.datasets.examples import Examples, example_weights
+from txhound_training.datasets.folders import HOLDOUT
 from txhound_training.evaluation.results import CrossSetResult
 from txhound_training.metrics import measure
 from txhound_training.recipe import Recipe

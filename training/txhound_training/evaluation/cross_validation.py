@@ -20,21 +20,20 @@ from txhound.errors import InputError
 from txhound.models.scorers import NO_EVIDENCE
 from txhound_training.calibration import Logistic, alert_threshold
 from txhound_training.datasets.examples import Examples
-from txhound_training.datasets.folders import read_folders
-from txhound_training.datasets.split import FOLDS
-from txhound_training.datasets.views import View
+from txhound_training.datasets.folders import FOLDS, read_folders
+from txhound_training.datasets.replay import View
 from txhound_training.evaluation.headline import headline, headline_table
 from txhound_training.evaluation.report.blocks import EvaluationReport, Section, to_markdown
 from txhound_training.evaluation.results import Headline
 from txhound_training.recipe import Recipe
-from txhound_training.wallets.curriculum import Curriculum
-from txhound_training.wallets.self_play.self_play import SelfPlay
+from txhound_training.wallets.self_play.rounds import SelfPlay
+from txhound_training.wallets.train import TrainingSet
 
 Figures = list[dict[str, Headline]]
 """The headline figures of each folder, by view."""
 
 
-def repeats(training_set: Curriculum, count: int, progress: Progress) -> Iterator[Figures]:
+def repeats(training_set: TrainingSet, count: int, progress: Progress) -> Iterator[Figures]:
     """Cross-validate `count` times: first on the folds of `train`, then on reshuffled ones."""
     for repeat in range(count):
         self_play = (
@@ -63,7 +62,7 @@ def dealt_afresh(self_play: SelfPlay, salt: int) -> SelfPlay:
     return replace(self_play, clean=clean, attacks=tuple(attacks), population=population)
 
 
-def judged(training_set: Curriculum, logits: NDArray[np.float64]) -> Figures:
+def judged(training_set: TrainingSet, logits: NDArray[np.float64]) -> Figures:
     """Evaluate each fold with a stacking and a threshold that were fitted on the other folds."""
     self_play, recipe = training_set.self_play, training_set.self_play.recipe
     examples, weights = self_play.training_examples()
@@ -134,7 +133,7 @@ def _command(
     progress = Progress(disable=True)
     try:
         folders = read_folders(paths, chain, skip_bad_rows=False, note=note)
-        training_set = Curriculum.of(folders, chain, Recipe(), progress, note)
+        training_set = TrainingSet.of(folders, chain, Recipe(), progress, note)
     except InputError as error:
         raise SystemExit(f"error: {error}") from error
     results = list(repeats(training_set, count, progress))

@@ -9,8 +9,7 @@ import polars as pl
 import xgboost
 from numpy.typing import NDArray
 
-from txhound_training.datasets.folders import LabelledFolder
-from txhound_training.datasets.split import FOLDS, PARTS, part_of
+from txhound_training.datasets.folders import FOLDS, PARTS, LabelledFolder, part_of
 
 _PARAMETERS = {"objective": "binary:logistic", "base_score": 0.5, "max_depth": 4, "eta": 0.1}
 _ROUNDS = 100

@@ -15,10 +15,8 @@ from txhound.models.bundle import Bundle
 from txhound.models.manifest import Manifest
 from txhound.models.scorers import NO_EVIDENCE, WalletScorer
 from txhound_training.datasets.examples import ExampleLabel, Examples
-from txhound_training.datasets.folders import LabelledFolder
-from txhound_training.datasets.replay import replay_folders
-from txhound_training.datasets.split import HOLDOUT, PARTS
-from txhound_training.datasets.views import View
+from txhound_training.datasets.folders import HOLDOUT, PARTS, LabelledFolder
+from txhound_training.datasets.replay import View, replay_folders
 from txhound_training.evaluation.cross_set import cross_set_results
 from txhound_training.evaluation.date_baseline import date_scores
 from txhound_training.evaluation.headline import headline

@@ -16,16 +16,20 @@ from txhound.models.bundle import Bundle
 from txhound.models.scorers import WalletScorer
 from txhound.wallets.tensors import ModelInputs
 from txhound_training.datasets.examples import ExampleLabel, Examples
-from txhound_training.datasets.folders import LabelledFolder
+from txhound_training.datasets.folders import HOLDOUT, LabelledFolder
 from txhound_training.datasets.replay import replay_folders
-from txhound_training.datasets.split import HOLDOUT
 from txhound_training.metrics import FALSE_POSITIVE_RATE
 from txhound_training.recipe import ATTACK_STEPS
-from txhound_training.wallets.self_play.env import Casting
-from txhound_training.wallets.self_play.fraudster import Fraudster, Player, random_moves
+from txhound_training.wallets.self_play.agents import ActionChooser, Fraudster, random_moves
+from txhound_training.wallets.self_play.env import (
+    ACTIONS,
+    BUDGET,
+    EPISODE_STEPS,
+    Episodes,
+    FraudPopulation,
+)
 from txhound_training.wallets.self_play.histories import FraudHistories
 from txhound_training.wallets.self_play.moves import EvasionMove
-from txhound_training.wallets.self_play.tables import ACTIONS, BUDGET, TURNS, Tables
 
 TRIES = 8
 _MIN_SCORE = 1e-15
@@ -93,7 +97,7 @@ def measure_evasion(
         raise InputError("an attack needs both fraud and benign wallets in the holdout")
     bar = progress.add_task("Attacking", total=None)
     target = _Target(bundle, histories, benign)
-    population = Casting(histories, np.ones(len(histories)), bundle.manifest.feature_names)
+    population = FraudPopulation(histories, np.ones(len(histories)), bundle.manifest.feature_names)
     fraudster = Fraudster.fit(population, target.margins, steps=fraudster_steps, seed=seed)
     rng = np.random.default_rng(seed)
     clean = target.attack(None, rng)
@@ -143,14 +147,14 @@ class _Target:
     def margins(self, inputs: ModelInputs, wallets: NDArray[np.intp]) -> NDArray[np.float64]:
         return self._logits(inputs) - self._thresholds[wallets]
 
-    def attack(self, policy: Player | None, rng: np.random.Generator) -> _Attack:
+    def attack(self, policy: ActionChooser | None, rng: np.random.Generator) -> _Attack:
         """Attack with a policy, or with none. A wallet escapes if any plan tried on it does."""
         wallets, names = np.arange(len(self._histories)), self._manifest.feature_names
         caught, alerted, levels = np.ones(len(wallets), np.bool_), [], []
         for _ in range(TRIES if policy else 1):
-            episodes = Tables(self._histories, wallets, names, rng)
+            episodes = Episodes(self._histories, wallets, names, rng)
             caught &= self.margins(episodes.inputs, wallets) > 0
-            for _ in range(TURNS if policy else 0):
+            for _ in range(EPISODE_STEPS if policy else 0):
                 assert policy
                 episodes.step(policy(episodes, rng))
                 caught &= self.margins(episodes.inputs, wallets) > 0
@@ -161,9 +165,9 @@ class _Target:
     def caught_under_greedy_search(self, rng: np.random.Generator) -> NDArray[np.bool_]:
         """Try every action at each step. This checks PPO, which may settle on one kind of plan."""
         wallets = np.arange(len(self._histories))
-        episodes = Tables(self._histories, wallets, self._manifest.feature_names, rng)
+        episodes = Episodes(self._histories, wallets, self._manifest.feature_names, rng)
         caught = np.ones(len(wallets), np.bool_)
-        for _ in range(TURNS):
+        for _ in range(EPISODE_STEPS):
             tried = np.array(
                 [self.margins(episodes.after_action(a).inputs, wallets) for a in range(ACTIONS)]
             )
@@ -171,7 +175,7 @@ class _Target:
             episodes.step(tried.argmin(axis=0))
         return caught
 
-    def _alerted(self, episodes: Tables) -> NDArray[np.bool_]:
+    def _alerted(self, episodes: Episodes) -> NDArray[np.bool_]:
         states, owners = episodes.milestones()
         is_material = states["incoming"]["total"] >= self._manifest.least_received
         scores = self._scorer.score(states.compress(is_material)).combined

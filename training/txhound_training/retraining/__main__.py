@@ -35,7 +35,7 @@ def _run_job(folder: Path) -> None:
         RetrainingOutcome,
         RetrainingResult,
     )
-    from txhound_training.retraining.retraining import retrain
+    from txhound_training.retraining.run import retrain
 
     job = msgspec.json.decode((folder / JOB_FILE).read_bytes(), type=RetrainingJob)
     try:

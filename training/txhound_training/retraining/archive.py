@@ -3,19 +3,22 @@
 The files have BigQuery's columns or cryo's.
 """
 
+import os
 import re
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
+import polars as pl
+import pyarrow as pa
 
-from txhound.chain.networks import Chain
+from txhound.chain.networks import NETWORKS, Chain
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
 from txhound.state.atomic import atomic_write
 from txhound.state.store import BEFORE_GENESIS
-from txhound_training.retraining.segment_files import write_records
 
 FORMAT_VERSION = 1
 
@@ -87,3 +90,50 @@ class Archive:
     def _cleared_draft(self) -> Path:
         shutil.rmtree(self._folder / _DRAFT, ignore_errors=True)
         return self._folder / _DRAFT
+
+
+ERC20_TABLE, TOKEN_COLUMN = "erc20_transfers", "erc20"
+
+# A trace with no path would be read as a transaction's top level, and dropped.
+_UNKNOWN_PATH = "999999999,"
+
+
+def write_records(records: ChainBatch, chain: Chain, folder: Path) -> None:
+    """Write chain records as the files of one segment."""
+    transactions, calls, logs, tokens = map(_with_text_columns, records.tables)
+    tokens = tokens.rename({"token_address": TOKEN_COLUMN})
+    numbered = _UNKNOWN_PATH + pl.int_range(pl.len()).cast(pl.String)
+    dates = [
+        t.select("block_number", "block_timestamp") for t in (transactions, calls, logs, tokens)
+    ]
+    tables = {
+        "transactions": transactions.rename({"selector": "input", "succeeded": "status"}),
+        "traces": calls.with_columns(pl.col("trace_address").fill_null(numbered)),
+        "logs": logs,
+        ERC20_TABLE: tokens.filter(~pl.col("is_nft")).drop("is_nft"),
+        "erc721_transfers": tokens.filter("is_nft").drop("is_nft").rename({"value": "token_id"}),
+        # Only cryo's layouts can name the chain.
+        "blocks": pl.concat(dates)
+        .unique()
+        .sort("block_number")
+        .with_columns(chain_id=NETWORKS[chain].chain_id),
+    }
+    write_tables(tables, folder)
+
+
+def write_tables(tables: Mapping[str, pl.DataFrame], folder: Path) -> None:
+    """Write each table that has rows as a Parquet file in a new folder, and sync it."""
+    folder.mkdir(parents=True)
+    for name, table in tables.items():
+        if len(table):
+            with (folder / f"{name}.parquet").open("wb") as file:
+                table.write_parquet(file)
+                file.flush()
+                os.fsync(file.fileno())
+
+
+def _with_text_columns(table: pa.Table) -> pl.DataFrame:
+    hexadecimal = pl.col(pl.Binary).bin.encode("hex")
+    return pl.DataFrame(table).with_columns(
+        ("0x" + hexadecimal).name.keep(), pl.from_epoch("block_timestamp", "s")
+    )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from txhound_training.metrics import point_estimates
+from txhound_training.metrics import measure, point_estimates
 
 Figures = dict[str, tuple[float, float]]
 """Each figure by name: that of the current bundle, then that of the candidate."""
@@ -23,7 +23,7 @@ THRESHOLD = "threshold"
 
 
 @dataclass(frozen=True)
-class Showing:
+class HoldoutScores:
     """One bundle's scores. A peak is an address's highest score when it could have alerted."""
 
     threshold: float
@@ -42,7 +42,7 @@ class Showing:
         return _flagged(self.peaks[self.is_fraud], threshold)
 
 
-def compare(current: Showing, candidate: Showing, budget: float) -> Figures:
+def compare(current: HoldoutScores, candidate: HoldoutScores, budget: float) -> Figures:
     """Compare two bundles' wallet models.
 
     The candidate's threshold is raised until it flags no more benign or unlabelled wallets than
@@ -96,3 +96,68 @@ def _lowest_flagging(peaks: NDArray[np.float64], limit: int) -> float:
     """Return the lowest threshold that flags at most `limit`. A peak of 0 is never flagged."""
     highest_unflagged = float(np.sort(peaks)[::-1][limit]) if limit < len(peaks) else 0.0
     return min(math.nextafter(highest_unflagged, 1), 1.0)
+
+
+TOKEN_ROC_AUC = "token ROC-AUC"
+TOKEN_LOWER_BOUND = "token ROC-AUC, lower bound"
+TOKEN_FIRST_DAY = "token ROC-AUC, first day"
+TOKEN_CAUGHT = "fraud tokens flagged"
+TOKEN_BENIGN = "benign tokens flagged"
+TOKEN_UNLABELLED = "unlabelled tokens flagged"
+TOKEN_THRESHOLD = "token threshold"
+
+CHANCE = 0.5
+
+_AS_FOR_WALLETS = {
+    TOKEN_THRESHOLD: THRESHOLD,
+    TOKEN_ROC_AUC: ROC_AUC,
+    TOKEN_CAUGHT: CAUGHT,
+    TOKEN_BENIGN: BENIGN,
+    TOKEN_UNLABELLED: UNLABELLED,
+}
+
+
+@dataclass(frozen=True)
+class TokenHoldoutScores(HoldoutScores):
+    """A token model's scores, with those that it gives after each token's first day."""
+
+    first_day_scores: NDArray[np.float64]
+
+
+def compare_tokens(current: TokenHoldoutScores | None, candidate: TokenHoldoutScores) -> Figures:
+    """Compare two token models. With no current one, the candidate is compared with chance."""
+    shared = compare(current or candidate, candidate, budget=1)
+    figures = {name: shared[old] for name, old in _AS_FOR_WALLETS.items()}
+    figures[TOKEN_FIRST_DAY] = _first_day(current or candidate), _first_day(candidate)
+    if current:
+        return figures
+    figures[TOKEN_LOWER_BOUND] = CHANCE, lower_bound(candidate.is_fraud, candidate.last_scores)
+    of_no_model = {TOKEN_THRESHOLD: 1, TOKEN_CAUGHT: 0, TOKEN_BENIGN: 0, TOKEN_UNLABELLED: 0}
+    return {name: (of_no_model.get(name, CHANCE), new) for name, (_, new) in figures.items()}
+
+
+def token_shortfalls(figures: Figures) -> list[str]:
+    """List the figures on which a token model loses. First days decide a tie at a perfect 1."""
+    higher = {name for name, (old, new) in figures.items() if new > old}
+    lower = {name for name, (old, new) in figures.items() if new < old}
+    passes = {
+        TOKEN_ROC_AUC: TOKEN_ROC_AUC in higher
+        or (figures[TOKEN_ROC_AUC][1] == 1 and TOKEN_FIRST_DAY in higher),
+        TOKEN_FIRST_DAY: TOKEN_FIRST_DAY not in lower,
+    }
+    if TOKEN_LOWER_BOUND in figures:
+        passes[TOKEN_LOWER_BOUND] = TOKEN_LOWER_BOUND in higher
+    else:
+        passes |= {name: name not in higher for name in (TOKEN_BENIGN, TOKEN_UNLABELLED)}
+        # Or a threshold that nothing reaches would turn the alerts off.
+        passes[TOKEN_CAUGHT] = figures[TOKEN_CAUGHT][1] > 0 or TOKEN_CAUGHT not in lower
+    return [against(name, *figures[name]) for name in passes if not passes[name]]
+
+
+def lower_bound(is_fraud: NDArray[np.bool_], scores: NDArray[np.float64]) -> float:
+    """Return the lower end of the 95% interval of the ROC-AUC."""
+    return measure(is_fraud, scores, seed=0)["roc_auc"].low
+
+
+def _first_day(scores: TokenHoldoutScores) -> float:
+    return point_estimates(scores.is_fraud, scores.first_day_scores)["roc_auc"]

@@ -11,7 +11,7 @@ from msgspec import Struct
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.models.manifest import Manifest, TokenModel
-from txhound_training.recipe import ContractRecipe, Recipe
+from txhound_training.recipe import Recipe, TokenRecipe
 
 JOB_FILE = "job.json"
 RESULT_FILE = "result.json"
@@ -59,7 +59,7 @@ class RetrainingResult(Struct, frozen=True):
 
 def recipe_with(overrides: Mapping[str, Any]) -> Recipe:
     """Check the `trainer_recipe` setting, and return its wallet recipe. May raise InputError."""
-    every = (*fields(Recipe), *fields(ContractRecipe))
+    every = (*fields(Recipe), *fields(TokenRecipe))
     known = {f.name: f.default for f in every if f.name not in _ALERT_BUDGET}
     for name, value in overrides.items():
         if name not in known:
@@ -71,14 +71,12 @@ def recipe_with(overrides: Mapping[str, Any]) -> Recipe:
     return Recipe(**_overrides_for(Recipe, overrides))
 
 
-def contract_recipe_with(
-    overrides: Mapping[str, Any], current: TokenModel | None
-) -> ContractRecipe:
+def token_recipe_with(overrides: Mapping[str, Any], current: TokenModel | None) -> TokenRecipe:
     """Return the token recipe of checked overrides. The precision defaults to `current`'s."""
     recorded = current.provenance.get("recipe") if current else None
     precision = recorded.get("precision") if isinstance(recorded, dict) else None
     inherited = {} if precision is None else {"precision": float(precision)}
-    return ContractRecipe(**_overrides_for(ContractRecipe, {**inherited, **overrides}))
+    return TokenRecipe(**_overrides_for(TokenRecipe, {**inherited, **overrides}))
 
 
 def within_budget_of(current: Manifest, recipe: Recipe) -> Recipe:
@@ -93,6 +91,6 @@ def within_budget_of(current: Manifest, recipe: Recipe) -> Recipe:
 
 
 def _overrides_for(
-    recipe: type[Recipe | ContractRecipe], overrides: Mapping[str, Any]
+    recipe: type[Recipe | TokenRecipe], overrides: Mapping[str, Any]
 ) -> dict[str, Any]:
     return {f.name: overrides[f.name] for f in fields(recipe) if f.name in overrides}

@@ -6,13 +6,34 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
+import numpy as np
 from msgspec import Struct, field
+from numpy.typing import NDArray
 
 from txhound.errors import InputError
+from txhound.models.drift import SCORE_EDGES, binned, psi
 from txhound.settings import Settings
 from txhound.state.atomic import atomic_write, remove_stale_drafts
-from txhound_training.retraining.drift import Drift
 from txhound_training.retraining.job import RetrainingOutcome
+
+
+class Drift(Struct):
+    """The population stability index (PSI) of a bundle's recent scores against its first ones."""
+
+    bundle: str = ""
+    reference: list[int] | None = None
+    window: list[int] = field(default_factory=lambda: [0] * (len(SCORE_EDGES) + 1))
+    psi: float = 0
+    """The index of the last full window."""
+
+    def add(self, scores: NDArray[np.float64], window_scores: int) -> None:
+        """Count scores into the window, and update the index once it holds `window_scores`."""
+        self.window = (binned(scores, SCORE_EDGES) + self.window).tolist()
+        if sum(self.window) >= window_scores:
+            self.reference = self.reference or self.window
+            self.psi = psi(self.reference, self.window)
+            self.window = [0] * len(self.window)
+
 
 FORMAT_VERSION = 1
 
@@ -50,7 +71,7 @@ class _StateVersion(Struct):
     format_version: int
 
 
-def read_memory(path: Path, now_ms: int) -> TrainerState:
+def read_state(path: Path, now_ms: int) -> TrainerState:
     """Read the state file, or start afresh if there is none."""
     if not path.exists():
         return TrainerState(since_ms=now_ms)
@@ -65,7 +86,7 @@ def read_memory(path: Path, now_ms: int) -> TrainerState:
         raise InputError(f"is damaged. Remove it to start afresh: {error}", path) from error
 
 
-def write_memory(state: TrainerState, path: Path) -> None:
+def write_state(state: TrainerState, path: Path) -> None:
     remove_stale_drafts(path)
     with atomic_write(path) as file:
         file.write(msgspec.json.encode(state))

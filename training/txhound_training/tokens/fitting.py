@@ -6,18 +6,47 @@ level 1's attention layers learn only from what a token's own graph says of its 
 """
 
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import partial
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
-from txhound_training.tokens.encoder import EmbeddingHistory, Encoder, Standardisation
-from txhound_training.tokens.graphs import GraphSet, Neighbourhoods
-from txhound_training.tokens.losses import Loss
-from txhound_training.tokens.network import DlgGnn, Variant
-from txhound_training.tokens.partition import HIDDEN, LAYERS, MEMORY_BYTES, most_nodes
+from txhound_training.tokens.graphs import (
+    HIDDEN,
+    LAYERS,
+    MEMORY_BYTES,
+    GraphSet,
+    Neighbourhoods,
+    most_nodes,
+)
+from txhound_training.tokens.network import (
+    DlgGnn,
+    EmbeddingHistory,
+    Encoder,
+    Standardisation,
+    Variant,
+)
+
+FOCAL_GAMMA = 2
+
+
+class Loss(StrEnum):
+    """The two losses that the paper offers for either level."""
+
+    WEIGHTED_BCE = "bce"
+    FOCAL = "focal"
+
+    def of(self, logits: Tensor, targets: Tensor, fraud_share: float) -> Tensor:
+        """Return the mean loss, with the classes weighed equally."""
+        losses = nn.functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+        if self is Loss.FOCAL:
+            losses = losses * (targets - logits.sigmoid()) ** FOCAL_GAMMA
+        class_share = targets * fraud_share + (1 - targets) * (1 - fraud_share)
+        return (losses / (2 * class_share)).mean()
+
 
 _SAMPLED_EXAMPLES = 4096
 _SAMPLED_GRAPHS = 256

@@ -1,30 +1,204 @@
 """Trains the token model on labelled tokens, and puts it into a bundle."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
+from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 from msgspec.structs import replace
 from numpy.typing import NDArray
 from rich.progress import Progress
+from sklearn.ensemble import ExtraTreesRegressor
 
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.models.bundle import Bundle, with_token_model
 from txhound.models.manifest import FeatureEntry, ModelEntry, TokenModel
+from txhound.models.reasons import Forest
 from txhound.models.scorers import TokenScorer
-from txhound.tokens.features import DEFINITIONS_VERSION, Roles, token_values
+from txhound.tokens.features import DEFINITIONS_VERSION, TOKEN_FEATURES, Roles, token_values
 from txhound_training.calibration import Logistic, precise_threshold
-from txhound_training.datasets.split import FOLDS, HOLDOUT, part_of
-from txhound_training.export import MAX_LOGIT_ERROR, ExportError
-from txhound_training.forest_export import forest_to_onnx
+from txhound_training.datasets.folders import FOLDS, HOLDOUT, TokenFolder, part_of
+from txhound_training.export import MAX_LOGIT_ERROR, ExportError, exactly_summable, forest_to_onnx
 from txhound_training.metrics import point_estimates
-from txhound_training.recipe import ContractRecipe
+from txhound_training.recipe import TokenRecipe
 from txhound_training.tokens.dense import to_onnx
-from txhound_training.tokens.ensemble import MODELS, NAMES, Learned, Lessons
-from txhound_training.tokens.folders import TokenFolder
-from txhound_training.tokens.replay import without
+from txhound_training.tokens.fitting import FitPlan, fit
+from txhound_training.tokens.network import DlgGnn
+from txhound_training.tokens.replay import BoundedGraphs, ReplayedTokens, first_day, without
+
+# A token's captures are alike, so a leaf's size is set by weight: this many tokens' worth.
+_TOKENS_PER_LEAF = 1.5
+_MAX_LEAVES = 256
+_FEATURE_SHARE = 0.3
+
+
+@dataclass(frozen=True)
+class TokenTrees:
+    """Extremely randomised trees on a token's summary. On few, noisy labels they beat boosting.
+
+    Their "logit" is 4 * (share of fraud - 0.5), which has the logit's slope at even odds.
+    """
+
+    regressor: ExtraTreesRegressor
+
+    @classmethod
+    def fit(
+        cls,
+        summaries: NDArray[np.float32],
+        is_fraud: NDArray[np.bool_],
+        weights: NDArray[np.float64],
+        *,
+        trees: int,
+        seed: int,
+    ) -> Self:
+        """Fit the trees. The `weights` of each token must add up to about 1."""
+        min_leaf = min(max(_TOKENS_PER_LEAF / weights.sum(), 1 / (2 * _MAX_LEAVES)), 0.5)
+        regressor = ExtraTreesRegressor(
+            trees, min_weight_fraction_leaf=min_leaf, max_features=_FEATURE_SHARE, random_state=seed
+        )
+        return cls(regressor.fit(summaries, 4 * (is_fraud - 0.5), weights))
+
+    def logits(self, summaries: NDArray[np.float32]) -> NDArray[np.float64]:
+        return np.asarray(self.regressor.predict(summaries))
+
+    def forest(self) -> Forest:
+        """Convert the trees to the table of nodes that is exported and explains scores."""
+        trees = [estimator.tree_ for estimator in self.regressor.estimators_]
+        sizes = [tree.node_count for tree in trees]
+        roots = np.cumsum([0, *sizes[:-1]], dtype=np.int32)
+
+        def column(name: str) -> NDArray[Any]:
+            return np.concatenate([getattr(tree, name).ravel() for tree in trees])
+
+        is_leaf, nodes = column("children_left") < 0, np.arange(sum(sizes))
+        left, right = (
+            np.where(is_leaf, nodes, column(side) + roots.repeat(sizes)).astype(np.int32)
+            for side in ("children_left", "children_right")
+        )
+        # scikit-learn goes left at or below a double, and a Forest below a single.
+        cuts = column("threshold").astype(np.float32)
+        cuts = np.where(cuts > column("threshold"), cuts, np.nextafter(cuts, np.float32(np.inf)))
+        return Forest(
+            roots=roots,
+            feature=np.where(is_leaf, 0, column("feature")).astype(np.int32),
+            threshold=np.where(is_leaf, np.float32(0), cuts),
+            missing_left=np.zeros(len(nodes), np.bool_),
+            left=left,
+            right=right,
+            expected=exactly_summable(column("value") / len(trees)).astype(np.float32),
+        )
+
+
+NAMES = list(TOKEN_FEATURES)
+MODELS = ("token_trees", "dlg_gnn")
+
+# Of a token's weight, each for its whole history and its first day. Its milestones get the rest.
+_END_SHARE = 0.4
+
+
+@dataclass(frozen=True)
+class TokenExamples:
+    """Captures of labelled tokens, with their graphs, labels, weights and folds."""
+
+    replayed: ReplayedTokens
+    graphs: BoundedGraphs
+    is_early: NDArray[np.bool_]
+    """Whether the capture ends a token's first day, in a replay of first days alone."""
+    is_fraud: NDArray[np.bool_]
+    weights: NDArray[np.float64]
+    parts: NDArray[np.int64]
+
+    @property
+    def ends_history(self) -> NDArray[np.bool_]:
+        return self.replayed.is_last & ~self.is_early
+
+    @classmethod
+    def of(cls, histories: Sequence[pa.Table], labels: Mapping[bytes, bool]) -> Self:
+        """Replay each history by itself, and weigh the captures so that the classes are equal."""
+        whole = ReplayedTokens.joined([ReplayedTokens.of(table, labels) for table in histories])
+        early = [ReplayedTokens.of(first_day(table), labels).latest() for table in histories]
+        replayed = ReplayedTokens.joined([whole, *early])
+        tokens, is_last = replayed.addresses, replayed.is_last
+        counts = Counter(zip(tokens, is_last.tolist(), strict=True))
+        alike = np.array([counts[key] for key in zip(tokens, is_last.tolist(), strict=True)])
+        weights = np.where(is_last, 2 * _END_SHARE, 1 - 2 * _END_SHARE) / alike
+        is_fraud = np.array([labels[token] for token in tokens])
+        total = weights.sum()
+        for side in (is_fraud, ~is_fraud):
+            weights[side] *= total / 2 / weights[side].sum()
+        return cls(
+            replayed=replayed,
+            graphs=BoundedGraphs(replayed.captured, NAMES),
+            is_early=np.arange(len(tokens)) >= len(whole.captured),
+            is_fraud=is_fraud,
+            weights=weights,
+            parts=np.array([part_of(token) for token in tokens]),
+        )
+
+
+@dataclass(frozen=True)
+class TokenModels:
+    """The trees and the network, fitted on the same examples."""
+
+    trees: TokenTrees
+    network: DlgGnn
+
+    @classmethod
+    def of(cls, examples: TokenExamples, rows: NDArray[np.bool_], recipe: TokenRecipe) -> Self:
+        graphs, chosen = examples.graphs, examples.graphs.neighbourhoods.take(rows)
+        is_fraud, weights = examples.is_fraud[rows], examples.weights[rows]
+        summaries = graphs.summaries[chosen.own]
+        return cls(
+            TokenTrees.fit(summaries, is_fraud, weights, trees=recipe.trees, seed=recipe.seed),
+            fit(graphs, chosen, is_fraud, weights, plan_of(recipe)),
+        )
+
+    def logits(
+        self, graphs: BoundedGraphs, rows: NDArray[np.bool_] | slice = slice(None)
+    ) -> NDArray[np.float64]:
+        """Return a column of logits for each of MODELS."""
+        chosen = graphs.neighbourhoods.take(rows)
+        by_trees = self.trees.logits(graphs.summaries[chosen.own])
+        return np.column_stack([by_trees, self.network.logits(graphs, chosen)])
+
+
+@dataclass(frozen=True)
+class TokenEnsemble:
+    """The final models, and the stacking that was fitted on their out-of-fold logits."""
+
+    final: TokenModels
+    stack: Logistic
+    out_of_fold: NDArray[np.float64]
+    """Each example's logits, from models that never saw its token's label."""
+
+    @classmethod
+    def of(
+        cls,
+        examples: TokenExamples,
+        recipe: TokenRecipe,
+        after_fit: Callable[[], None] = lambda: None,
+    ) -> Self:
+        """Fit once for each fold and once on everything. `after_fit` is called after each fit."""
+        logits = np.empty((len(examples.parts), len(MODELS)))
+        for part in np.unique(examples.parts):
+            tested = examples.parts == part
+            logits[tested] = TokenModels.of(examples, ~tested, recipe).logits(
+                examples.graphs, tested
+            )
+            after_fit()
+        final = TokenModels.of(examples, np.ones(len(logits), np.bool_), recipe)
+        after_fit()
+        return cls(final, Logistic.fit(logits, examples.is_fraud, examples.weights), logits)
+
+
+def plan_of(recipe: TokenRecipe) -> FitPlan:
+    """Return the hyperparameters of the DLG-GNN that is served."""
+    return FitPlan(hidden=16, dropout=0.4, eta=3e-3, steps=recipe.dlg_steps, seed=recipe.seed)
+
 
 MIN_TOKENS_PER_CLASS = 20
 
@@ -32,19 +206,19 @@ _ENCODER_FILE, _ATTRIBUTIONS_FILE = "dlg_gnn_level1.onnx", "token_attributions.n
 _FILES = {"token_trees": "token_trees.onnx", "dlg_gnn": "dlg_gnn_level2.onnx"}
 
 
-def train_contracts(
+def train_tokens(
     base: Bundle,
     folders: Sequence[TokenFolder],
     chains: Sequence[Chain],
-    recipe: ContractRecipe,
+    recipe: TokenRecipe,
     progress: Progress,
 ) -> Bundle:
     """Return `base` with a new token model, validated on `chains`. The holdout is never seen."""
-    labels = teaching_labels(folders)
+    labels = training_labels(folders)
     held = [token for folder in folders for token in folder.labels if part_of(token) == HOLDOUT]
     bar = progress.add_task("Fitting the contract models", total=len(FOLDS) + 2)
-    examples = Lessons.of([without(folder.transfers, held) for folder in folders], labels)
-    ensemble = Learned.of(examples, recipe, lambda: progress.advance(bar))
+    examples = TokenExamples.of([without(folder.transfers, held) for folder in folders], labels)
+    ensemble = TokenEnsemble.of(examples, recipe, lambda: progress.advance(bar))
     scores = ensemble.stack.probabilities(ensemble.out_of_fold)
     peaks = examples.replayed.peaks(np.where(examples.is_early, 0, scores))
     is_fraud, peak = np.array([labels[token] for token in peaks]), np.array([*peaks.values()])
@@ -78,7 +252,7 @@ def train_contracts(
     return with_token_model(base, replace(model, models=tuple(entries)), files)
 
 
-def teaching_labels(folders: Sequence[TokenFolder]) -> dict[bytes, bool]:
+def training_labels(folders: Sequence[TokenFolder]) -> dict[bytes, bool]:
     """Return the labels outside the holdout. Raise InputError if they are too few."""
     labels = {token: y for token, y in agreed_labels(folders).items() if part_of(token) != HOLDOUT}
     if reason := shortage(labels):
@@ -106,7 +280,7 @@ def shortage(labels: Mapping[bytes, bool]) -> str | None:
     return None
 
 
-def _entry(column: int, examples: Lessons, ensemble: Learned) -> ModelEntry:
+def _entry(column: int, examples: TokenExamples, ensemble: TokenEnsemble) -> ModelEntry:
     name = MODELS[column]
     own = Logistic.fit(ensemble.out_of_fold[:, [column]], examples.is_fraud, examples.weights)
     return ModelEntry(
@@ -119,7 +293,7 @@ def _entry(column: int, examples: Lessons, ensemble: Learned) -> ModelEntry:
     )
 
 
-def _export_errors(bundle: Bundle, examples: Lessons, ensemble: Learned) -> list[float]:
+def _export_errors(bundle: Bundle, examples: TokenExamples, ensemble: TokenEnsemble) -> list[float]:
     served = TokenScorer(bundle).outputs(examples.replayed.captured)[0]
     errors: list[float] = np.abs(served.T - ensemble.final.logits(examples.graphs)).max(0).tolist()
     for name, error in zip(MODELS, errors, strict=True):
@@ -128,7 +302,7 @@ def _export_errors(bundle: Bundle, examples: Lessons, ensemble: Learned) -> list
     return errors
 
 
-def _describe_features(examples: Lessons) -> tuple[FeatureEntry, ...]:
+def _describe_features(examples: TokenExamples) -> tuple[FeatureEntry, ...]:
     benign = examples.replayed.captured.take(examples.ends_history & ~examples.is_fraud)
     values = token_values(Roles(benign.tokens), NAMES)
     # What most benign tokens lack has no typical value.
@@ -141,7 +315,7 @@ def _describe_features(examples: Lessons) -> tuple[FeatureEntry, ...]:
 
 
 def _metrics(
-    examples: Lessons,
+    examples: TokenExamples,
     scores: NDArray[np.float64],
     is_fraud: NDArray[np.bool_],
     flagged: NDArray[np.bool_],
@@ -157,7 +331,7 @@ def _metrics(
     return {name: round(value, 4) for name, value in figures.items()}
 
 
-def _provenance(folders: Sequence[TokenFolder], recipe: ContractRecipe) -> dict[str, object]:
+def _provenance(folders: Sequence[TokenFolder], recipe: TokenRecipe) -> dict[str, object]:
     packages = ("txhound", "torch", "torch-geometric", "scikit-learn")
     return {
         "recipe": asdict(recipe),

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from txhound.models.reasons import Forest
 from txhound.wallets.tensors import ModelInputs
 from txhound_training.datasets.examples import Examples
-from txhound_training.forest_export import exactly_summable, forest_to_onnx
+from txhound_training.export import exactly_summable, forest_to_onnx
 
 _BINS = 64
 _PARAMETERS = {

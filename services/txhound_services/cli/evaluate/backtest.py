@@ -96,7 +96,7 @@ class BacktestOptions:
         from txhound.rules.registry import configured
         from txhound.sources.history import files_source
         from txhound_services.cli.evaluate.backtest_tables import backtest_report, caveats
-        from txhound_training.datasets.split import HOLDOUT, part_of
+        from txhound_training.datasets.folders import HOLDOUT, part_of
         from txhound_training.evaluation.report.blocks import to_markdown
         from txhound_training.evaluation.report.page import to_html
 

@@ -18,8 +18,7 @@ from txhound_services.cli import options
 from txhound_services.cli.evaluate import backtest as backtests
 from txhound_services.cli.outputs import note, output_files, progress_bars, refuse_overlap
 from txhound_services.cli.training import Folders, Seed
-from txhound_training.extra import require_train_extra
-from txhound_training.recipe import ATTACK_STEPS
+from txhound_training.recipe import ATTACK_STEPS, require_train_extra
 from txhound_training.research.dlg_gnn.options import PASSES, LossName, StudyOptions
 
 if TYPE_CHECKING:
@@ -221,7 +220,7 @@ def _attack(
     steps: int,
     all_wallets: bool,
 ) -> _Results:
-    from txhound_training.datasets.split import HOLDOUT, PARTS
+    from txhound_training.datasets.folders import HOLDOUT, PARTS
     from txhound_training.evaluation.evasion import evasion_report, measure_evasion
 
     parts = PARTS if all_wallets else (HOLDOUT,)
@@ -257,11 +256,11 @@ def _compare_token_models(
     illustrated: bool,
 ) -> _Results:
     """Compare token models on labelled folders, or on the Graphs of Graphs download at a path."""
+    from txhound_training.datasets.folders import token_folders
     from txhound_training.research.dlg_gnn.corpus import folder_corpus
     from txhound_training.research.dlg_gnn.gog.reader import open_download
     from txhound_training.research.dlg_gnn.run import require_both_classes, run_study, torch_device
     from txhound_training.research.dlg_gnn.tables import study_report
-    from txhound_training.tokens.folders import token_folders
 
     progress, temp_dir = progress_bars(), settings.temp_dir
     if isinstance(source, Path):

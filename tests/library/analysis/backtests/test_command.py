@@ -9,7 +9,7 @@ from txhound.analysis.backtests.accusations import accusations
 
 from tests.library.analysis.backtests.listed_payee import only_listed_payee
 from txhound.chain.addresses import to_hex
-from txhound_training.datasets.split import HOLDOUT, part_of
+from txhound_training.datasets.folders import HOLDOUT, part_of
 
 
 @pytest.fixture

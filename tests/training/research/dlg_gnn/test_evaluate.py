@@ -10,7 +10,7 @@ from pygod.nn import DOMINANTBase
 from sklearn.metrics import roc_auc_score
 
 from tests.training.research.dlg_gnn.tokens import corpus_of, simulate, write_download, write_folder
-from txhound_training.datasets.split import HOLDOUT
+from txhound_training.datasets.folders import HOLDOUT
 from txhound_training.research.dlg_gnn import baselines, contenders
 from txhound_training.research.dlg_gnn.ablation import ROWS, Ablation
 from txhound_training.research.dlg_gnn.baselines import DOMINANT, TREES, Baselines

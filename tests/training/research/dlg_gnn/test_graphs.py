@@ -20,7 +20,7 @@ from txhound_training.research.dlg_gnn.statistics import plain_statistics
 from txhound_training.research.dlg_gnn.transfer_graphs import PartStore, transfer_graph
 from txhound_training.research.dlg_gnn.trials import Horizon, fold_trials, time_trial
 from txhound_training.research.dlg_gnn.windows import Neighbours, Window, windows_of
-from txhound_training.tokens.partition import partition
+from txhound_training.tokens.graphs import partition
 
 A, B = address("a"), address("b")
 

@@ -12,8 +12,8 @@ import pyarrow as pa
 from txhound.chain.networks import Chain
 from txhound.chain.records import TOKEN_TRANSFERS
 from txhound.sources.fragments import conform
+from txhound_training.datasets.folders import TokenFolder
 from txhound_training.research.dlg_gnn.corpus import folder_corpus
-from txhound_training.tokens.folders import TokenFolder
 
 ZERO = bytes(20)
 START = 1_650_000_000

@@ -6,7 +6,7 @@ import pytest
 from tests.training.research.gcn_ppo.conftest import QUICK, compared
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
-from txhound_training.datasets.split import HOLDOUT, part_of
+from txhound_training.datasets.folders import HOLDOUT, part_of
 from txhound_training.research.gcn_ppo.figures import illustrated_report
 from txhound_training.research.gcn_ppo.pipelines import PaperPipeline
 from txhound_training.research.gcn_ppo.results import Comparison

@@ -5,7 +5,7 @@ from pettingzoo.test import parallel_api_test, parallel_seed_test
 from txhound_training.research.gcn_ppo.agents import Agent, train_together
 from txhound_training.research.gcn_ppo.game import ACT, DETECTOR, FRAUDSTER, PASS, PaperGame
 from txhound_training.research.gcn_ppo.preset import Preset
-from txhound_training.wallets.self_play.rewards import BEST_CUT
+from txhound_training.wallets.self_play.env import BEST_CUT
 
 BENIGN_AND_FRAUD = np.eye(2, 4, dtype=np.float32), np.array([False, True])
 

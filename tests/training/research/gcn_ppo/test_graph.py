@@ -3,8 +3,7 @@ import pyarrow as pa
 import pytest
 
 from txhound.chain.records import TRANSACTIONS, ChainBatch
-from txhound_training.datasets.folders import LabelledFolder
-from txhound_training.datasets.split import FOLDS, HOLDOUT, part_of
+from txhound_training.datasets.folders import FOLDS, HOLDOUT, LabelledFolder, part_of
 from txhound_training.research.gcn_ppo.graph import (
     TRANSACTION_VALUES,
     PaperFeature,

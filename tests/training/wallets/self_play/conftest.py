@@ -3,8 +3,8 @@ import pytest
 
 from txhound.chain.networks import Chain
 from txhound.wallets.features import WALLET_FEATURES
-from txhound_training.datasets.split import PARTS
-from txhound_training.wallets.self_play.env import Casting
+from txhound_training.datasets.folders import PARTS
+from txhound_training.wallets.self_play.env import FraudPopulation
 from txhound_training.wallets.self_play.histories import FraudHistories
 
 NAMES = list(WALLET_FEATURES)
@@ -17,4 +17,4 @@ def histories(folders):
 
 @pytest.fixture(scope="session")
 def population(histories):
-    return Casting(histories, np.ones(len(histories)), NAMES)
+    return FraudPopulation(histories, np.ones(len(histories)), NAMES)

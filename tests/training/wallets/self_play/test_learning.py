@@ -12,16 +12,22 @@ from tests.training.conftest import QUICK
 from tests.training.wallets.self_play.conftest import NAMES
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
+from txhound_training.datasets.examples import example_weights
+from txhound_training.datasets.folders import FOLDS
 from txhound_training.datasets.replay import replay_folders
-from txhound_training.datasets.split import FOLDS
-from txhound_training.datasets.weights import example_weights
 from txhound_training.evaluation.evasion import measure_evasion
-from txhound_training.wallets.self_play.env import DETECTOR, FRAUDSTER, FraudGame
-from txhound_training.wallets.self_play.fraudster import Fraudster, random_moves
+from txhound_training.wallets.gan import synthetic_frauds
+from txhound_training.wallets.self_play.agents import Fraudster, random_moves
+from txhound_training.wallets.self_play.env import (
+    DETECTOR,
+    EPISODE_STEPS,
+    FRAUDSTER,
+    HOLD,
+    Episodes,
+    SelfPlayEnv,
+)
 from txhound_training.wallets.self_play.histories import FraudHistories
-from txhound_training.wallets.self_play.self_play import SelfPlay
-from txhound_training.wallets.self_play.synthetic import synthetic_frauds
-from txhound_training.wallets.self_play.tables import HOLD, TURNS, Tables
+from txhound_training.wallets.self_play.rounds import SelfPlay
 
 QUIET = Progress(disable=True)
 
@@ -33,8 +39,8 @@ def never_calls(inputs, _wallets):
 
 def played(population, policy):
     rng = np.random.default_rng(0)
-    episodes = Tables(population.histories, np.arange(len(population.histories)), NAMES, rng)
-    for _ in range(TURNS):
+    episodes = Episodes(population.histories, np.arange(len(population.histories)), NAMES, rng)
+    for _ in range(EPISODE_STEPS):
         episodes.step(policy(episodes, rng))
     return episodes
 
@@ -47,15 +53,15 @@ def self_play(folders):
 
 
 def test_the_environment_passes_pettingzoos_tests(population):
-    parallel_api_test(FraudGame(population, episodes=4))
-    parallel_seed_test(lambda: FraudGame(population, episodes=4))
+    parallel_api_test(SelfPlayEnv(population, episodes=4))
+    parallel_seed_test(lambda: SelfPlayEnv(population, episodes=4))
 
 
 def test_the_detector_gets_the_papers_rewards_and_the_fraudster_what_it_gains(population):
     def background(_rng):
-        return Tables(population.histories, np.arange(2), NAMES, None).inputs, np.zeros(2, bool)
+        return Episodes(population.histories, np.arange(2), NAMES, None).inputs, np.zeros(2, bool)
 
-    env, hold = FraudGame(population, episodes=2, background=background), np.full(2, HOLD)
+    env, hold = SelfPlayEnv(population, episodes=2, background=background), np.full(2, HOLD)
 
     first = env.step({FRAUDSTER: hold, DETECTOR: [1, 0, 1, 0]})[4]
     second = env.step({FRAUDSTER: hold, DETECTOR: [0, 1, 0, 0]})[4]

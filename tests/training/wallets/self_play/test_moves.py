@@ -14,13 +14,16 @@ from tests.training.wallets.self_play.conftest import NAMES
 from txhound.chain.networks import Chain
 from txhound.wallets.events import WalletEventKind
 from txhound.wallets.tensors import ModelInputs
-from txhound_training.datasets.folders import LabelledFolder
+from txhound_training.datasets.folders import PARTS, LabelledFolder
 from txhound_training.datasets.replay import replay_folders
-from txhound_training.datasets.split import PARTS
-from txhound_training.wallets.self_play.histories import EventRole, FraudHistories
+from txhound_training.wallets.self_play.env import BUDGET, EPISODE_STEPS, HOLD, Episodes
+from txhound_training.wallets.self_play.histories import (
+    EventRole,
+    FraudHistories,
+    last_states,
+    milestones,
+)
 from txhound_training.wallets.self_play.moves import TOP_LEVEL, EvasionMove, rewrite
-from txhound_training.wallets.self_play.playback import last_states, milestones
-from txhound_training.wallets.self_play.tables import BUDGET, HOLD, TURNS, Tables
 
 PLANS = st.lists(st.integers(0, TOP_LEVEL), min_size=len(EvasionMove), max_size=len(EvasionMove))
 FIRST = np.array([0])
@@ -131,12 +134,12 @@ def test_each_move_changes_what_the_models_see_and_costs_more_at_a_higher_level(
 
 
 def test_a_wallet_stops_at_its_budget(histories):
-    episodes = Tables(histories, np.arange(len(histories)), NAMES, np.random.default_rng(0))
+    episodes = Episodes(histories, np.arange(len(histories)), NAMES, np.random.default_rng(0))
 
     for move in [EvasionMove.AGE] * 3 + [EvasionMove.WAIT] * 3:
         episodes.step(np.full(len(histories), move))
 
-    assert episodes.steps_taken == TURNS
+    assert episodes.steps_taken == EPISODE_STEPS
     assert 0 < episodes.costs.max() <= BUDGET
     assert (episodes.plans[:, EvasionMove.WAIT] < TOP_LEVEL).any()
     before = episodes.inputs

@@ -11,8 +11,7 @@ from txhound_training.research.dlg_gnn.options import PASSES, StudyOptions
 from txhound_training.research.dlg_gnn.transfer_graphs import PartStore, StoredGraphs
 from txhound_training.research.dlg_gnn.trials import Scores, Trial
 from txhound_training.research.dlg_gnn.windows import Neighbours, windows_of
-from txhound_training.tokens.fitting import FitPlan, fit
-from txhound_training.tokens.losses import Loss
+from txhound_training.tokens.fitting import FitPlan, Loss, fit
 from txhound_training.tokens.network import Variant
 
 ROWS = {variant: f"DLG-GNN {variant}" for variant in Variant}

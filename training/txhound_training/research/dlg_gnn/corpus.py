@@ -11,8 +11,8 @@ import polars as pl
 from scipy import sparse
 
 from txhound.chain.networks import Chain
+from txhound_training.datasets.folders import TokenFolder
 from txhound_training.research.dlg_gnn.histories import TokenHistories, compacted
-from txhound_training.tokens.folders import TokenFolder
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from rich.progress import Progress
 
 from txhound.errors import InputError
 from txhound.settings import Device
-from txhound_training.datasets.split import HOLDOUT
+from txhound_training.datasets.folders import HOLDOUT
 from txhound_training.evaluation.report.curves import Curves
 from txhound_training.research.dlg_gnn.contenders import CONTENDERS
 from txhound_training.research.dlg_gnn.corpus import Corpus

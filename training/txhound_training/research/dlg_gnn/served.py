@@ -10,14 +10,13 @@ from txhound.errors import InputError
 from txhound.models.bundle import load_bundle
 from txhound.models.scorers import TokenScorer, sigmoid
 from txhound.tokens.captures import TokenCaptures
-from txhound_training.datasets.split import HOLDOUT
-from txhound_training.recipe import ContractRecipe
+from txhound_training.datasets.folders import HOLDOUT
+from txhound_training.recipe import TokenRecipe
 from txhound_training.research.dlg_gnn.corpus import Corpus
 from txhound_training.research.dlg_gnn.options import StudyOptions
 from txhound_training.research.dlg_gnn.trials import Horizon, Scores, Trial
-from txhound_training.tokens.ensemble import NAMES, Learned, Lessons
 from txhound_training.tokens.replay import BoundedGraphs, ReplayedTokens, first_day, without
-from txhound_training.tokens.train import shortage
+from txhound_training.tokens.train import NAMES, TokenEnsemble, TokenExamples, shortage
 
 SCORE_ROW, TREES_ROW, NETWORK_ROW = "Served score", "Served: its trees", "Served: its DLG-GNN"
 
@@ -27,13 +26,11 @@ class Served:
 
     def __init__(self, corpus: Corpus, options: StudyOptions) -> None:
         self._folder = corpus.folder
-        self._recipe = ContractRecipe(
-            options.seed, dlg_steps=options.steps or ContractRecipe.dlg_steps
-        )
+        self._recipe = TokenRecipe(options.seed, dlg_steps=options.steps or TokenRecipe.dlg_steps)
         self._bundle = load_bundle(options.model)
         if options.model and not self._bundle.manifest.contracts:
             raise InputError("this bundle has no contract model", options.model)
-        self._ensembles: dict[tuple[int | None, int | None], Learned] = {}
+        self._ensembles: dict[tuple[int | None, int | None], TokenEnsemble] = {}
 
     def scores(self, trial: Trial) -> Scores:
         if self._folder is None or shortage(trial.training):
@@ -53,7 +50,7 @@ class Served:
             scores[f"Bundle {self._bundle.manifest.version}"] = scored.scores.combined
         return scores
 
-    def _fit(self, transfers: pa.Table, trial: Trial) -> Learned:
+    def _fit(self, transfers: pa.Table, trial: Trial) -> TokenEnsemble:
         """Train the ensemble of a split, once for both horizons."""
         key = trial.part, trial.cut_seconds
         if key not in self._ensembles:
@@ -61,8 +58,8 @@ class Served:
                 transfers = transfers.filter(
                     pc.less(transfers["block_timestamp"], trial.cut_seconds)
                 )
-            examples = Lessons.of([without(transfers, trial.testing)], trial.training)
-            self._ensembles[key] = Learned.of(examples, self._recipe)
+            examples = TokenExamples.of([without(transfers, trial.testing)], trial.training)
+            self._ensembles[key] = TokenEnsemble.of(examples, self._recipe)
         return self._ensembles[key]
 
 

@@ -9,8 +9,7 @@ from txhound.sources.spilling.shelves import Shelves
 from txhound_training.research.dlg_gnn.corpus import Corpus
 from txhound_training.research.dlg_gnn.histories import TokenHistory
 from txhound_training.research.dlg_gnn.windows import Window
-from txhound_training.tokens.graphs import TransferGraph
-from txhound_training.tokens.partition import partition
+from txhound_training.tokens.graphs import TransferGraph, partition
 
 _PARTS = pa.schema(
     {

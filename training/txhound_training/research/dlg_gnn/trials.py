@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from txhound_training.datasets.split import PARTS, part_of
+from txhound_training.datasets.folders import PARTS, part_of
 from txhound_training.research.dlg_gnn.corpus import Corpus
 
 DAY_SECONDS = 86_400

@@ -10,8 +10,7 @@ from rich.progress import Progress
 
 from txhound.errors import InputError
 from txhound.wallets.features import OptionalData
-from txhound_training.datasets.folders import LabelledFolder
-from txhound_training.datasets.split import FOLDS, HOLDOUT, part_of
+from txhound_training.datasets.folders import FOLDS, HOLDOUT, LabelledFolder, part_of
 from txhound_training.evaluation.date_baseline import date_scores
 from txhound_training.metrics import DECISION_SCORE, point_estimates
 from txhound_training.research.gcn_ppo.graph import TransactionGraph
@@ -19,7 +18,7 @@ from txhound_training.research.gcn_ppo.pipelines import PaperPipeline, run_pipel
 from txhound_training.research.gcn_ppo.preset import Preset
 from txhound_training.research.gcn_ppo.results import Comparison, Exhibits, FolderComparison, Spread
 from txhound_training.research.gcn_ppo.sample import GraphSample
-from txhound_training.wallets.self_play.rewards import mean_reward
+from txhound_training.wallets.self_play.env import mean_reward
 
 MIN_WALLETS_PER_CLASS = 10
 

@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Discrete
 from numpy.typing import NDArray
 from pettingzoo import ParallelEnv
 
-from txhound_training.wallets.self_play.rewards import detector_reward, fraudster_reward
+from txhound_training.wallets.self_play.env import detector_reward, fraudster_reward
 
 DETECTOR, FRAUDSTER = AGENTS = ("detector", "fraudster")
 PASS, ACT = 0, 1

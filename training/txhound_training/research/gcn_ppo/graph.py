@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from sklearn.preprocessing import MinMaxScaler
 
 from txhound.chain.columns import byte_matrix, coins
-from txhound_training.datasets.folders import LabelledFolder
-from txhound_training.datasets.split import HOLDOUT, part_of
+from txhound_training.datasets.folders import HOLDOUT, LabelledFolder, part_of
 
 
 class PaperFeature(IntEnum):

@@ -17,7 +17,7 @@ from txhound_training.research.gcn_ppo.neighbourhood import Neighbourhood
 from txhound_training.research.gcn_ppo.networks import PaperGat, PaperGcn, PaperNetwork
 from txhound_training.research.gcn_ppo.preset import Preset
 from txhound_training.research.gcn_ppo.synthetic import synthetic_frauds
-from txhound_training.wallets.self_play.rewards import BEST_CUT
+from txhound_training.wallets.self_play.env import BEST_CUT
 
 
 class PaperPipeline(StrEnum):

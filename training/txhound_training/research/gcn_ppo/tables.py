@@ -11,7 +11,7 @@ from txhound_training.evaluation.report.blocks import (
 )
 from txhound_training.research.gcn_ppo.pipelines import PaperPipeline
 from txhound_training.research.gcn_ppo.results import Comparison, FolderComparison, Spread
-from txhound_training.wallets.self_play.rewards import FN, FP, TN, TP
+from txhound_training.wallets.self_play.env import FN, FP, TN, TP
 
 _OVERALL = {
     "accuracy": "Accuracy",

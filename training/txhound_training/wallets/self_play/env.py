@@ -4,19 +4,120 @@ An episode is one fraud wallet, whose plan grows by one move at each step, withi
 agent acts in many episodes at once.
 """
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 from pettingzoo import ParallelEnv
+from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvStepReturn
 
-from txhound.wallets.tensors import ModelInputs
-from txhound_training.wallets.self_play.histories import FraudHistories
-from txhound_training.wallets.self_play.rewards import FN, FP, TN, TP
-from txhound_training.wallets.self_play.tables import ACTIONS, BUDGET, TURNS, Tables
+from txhound.chain.columns import Records, concatenate_records
+from txhound.wallets.layout import WALLET
+from txhound.wallets.tensors import ModelInputs, resolutions
+from txhound_training.wallets.self_play.histories import (
+    HISTORY_EVENT,
+    FraudHistories,
+    last_states,
+    milestones,
+)
+from txhound_training.wallets.self_play.moves import TOP_LEVEL, EvasionMove, rewrite
+
+TP, FN, FP, TN = 1.0, -2.0, -0.5, 0.1
+"""The detector's reward for a true positive, false negative, false positive and true negative."""
+
+BEST_CUT = (TN - FP) / (TN - FP + TP - FN)
+"""The probability of fraud, 1/6, above which flagging earns more than passing."""
+
+
+def detector_reward(is_fraud: bool, flagged: bool) -> float:
+    if is_fraud:
+        return TP if flagged else FN
+    return FP if flagged else TN
+
+
+def fraudster_reward(is_fraud: bool, flagged: bool, struck: bool) -> float:
+    """Reward a bet that a wallet is a fraud which the detector will miss. The paper has none."""
+    if not (struck and is_fraud):
+        return 0.0
+    return -1.0 if flagged else 1.0
+
+
+def mean_reward(is_fraud: NDArray[np.bool_], flagged: NDArray[np.bool_]) -> float:
+    return float(np.mean(list(map(detector_reward, is_fraud.tolist(), flagged.tolist()))))
+
+
+BUDGET = 0.05
+"""The share of its takings that a fraudster may spend on hiding."""
+EPISODE_STEPS = 6
+HOLD = len(EvasionMove)
+"""The action that changes nothing. Each lower action raises the move of that number."""
+ACTIONS = HOLD + 1
+
+
+class Episodes:
+    """A batch of episodes: fraud wallets, each with its plan, its cost and its rewritten state."""
+
+    def __init__(
+        self,
+        histories: FraudHistories,
+        wallets: NDArray[np.intp],
+        feature_names: Sequence[str],
+        rng: np.random.Generator,
+    ) -> None:
+        self.wallets, self.steps_taken = wallets, 0
+        self._histories, self._names, self._rng = histories, feature_names, rng
+        self.plans = np.zeros((len(wallets), len(EvasionMove)), np.intp)
+        self.costs = np.zeros(len(wallets))
+        self.events = histories.events_of(wallets)
+        self.states = last_states(histories, wallets, self.events)
+        self.inputs = ModelInputs.of(self.states, feature_names)
+
+    def step(self, actions: NDArray[np.integer]) -> None:
+        """Apply an action to each episode. It raises one move by a level, or holds."""
+        raised = self.plans + (actions[:, None] == np.arange(len(EvasionMove)))
+        self._adopt(np.minimum(raised, TOP_LEVEL))
+        self.steps_taken += 1
+
+    def after_action(self, action: int) -> Self:
+        """Return a copy in which every episode has taken `action`."""
+        tried = copy.copy(self)
+        tried.plans, tried.costs = self.plans.copy(), self.costs.copy()
+        tried.states = concatenate_records([self.states], WALLET)
+        tried.step(np.full(len(self.wallets), action))
+        return tried
+
+    def _adopt(self, plans: NDArray[np.intp]) -> None:
+        """Rewrite the wallets whose plans changed. One that cannot afford its plan keeps the old."""
+        changed = np.flatnonzero((plans != self.plans).any(axis=1))
+        if not len(changed):
+            return
+        events, costs = rewrite(self._histories, self.wallets[changed], plans[changed], self._rng)
+        is_affordable = costs <= BUDGET
+        events = events.compress(is_affordable[events["wallet"]])
+        states = last_states(self._histories, self.wallets[changed], events)
+        adopted = changed[is_affordable]
+        self.plans[adopted], self.costs[adopted] = plans[adopted], costs[is_affordable]
+        self.states.put(adopted, states.compress(is_affordable))
+        events["wallet"] = changed[events["wallet"]]
+        kept = self.events.compress(~np.isin(self.events["wallet"], adopted, kind="table"))
+        self.events = concatenate_records([kept, events], HISTORY_EVENT)
+        self.inputs = ModelInputs.of(self.states, self._names)
+
+    def milestones(self) -> tuple[Records, NDArray[np.int64]]:
+        """Return the wallets whenever production would score them, and the episode of each."""
+        return milestones(self._histories, self.wallets, self.events)
+
+    def observe(self) -> NDArray[np.float32]:
+        """Return the fraudster's observation: its own wallet and plan, but no model's score."""
+        logarithms = np.log1p(np.nan_to_num(self.inputs.features) / resolutions(self._names))
+        progress = [self.costs / BUDGET, np.full(len(self.costs), self.steps_taken / EPISODE_STEPS)]
+        columns = [logarithms / 5 - 1, self.plans / 1.5 - 1, np.column_stack(progress)]
+        return np.hstack(columns, dtype=np.float32)
+
 
 FRAUDSTER, DETECTOR = "fraudster", "detector"
 
@@ -31,7 +132,7 @@ BackgroundSampler: TypeAlias = Callable[
 
 
 @dataclass(frozen=True)
-class Casting:
+class FraudPopulation:
     """The fraud wallets that episodes are drawn from, and the relative chance of each."""
 
     histories: FraudHistories
@@ -39,7 +140,7 @@ class Casting:
     feature_names: Sequence[str]
 
 
-class FraudGame(ParallelEnv):  # type: ignore[misc]
+class SelfPlayEnv(ParallelEnv):  # type: ignore[misc]
     """At each step the detector judges the wallets as they are, and the fraudster acts.
 
     The detector's action is its probability of flagging each wallet: those of the episodes, then
@@ -52,7 +153,7 @@ class FraudGame(ParallelEnv):  # type: ignore[misc]
 
     def __init__(
         self,
-        population: Casting,
+        population: FraudPopulation,
         episodes: int,
         observe: Callable[[ModelInputs], NDArray[np.float32]] = lambda inputs: (
             inputs.neighbour_weight
@@ -87,7 +188,7 @@ class FraudGame(ParallelEnv):  # type: ignore[misc]
         population = self._population
         chances = population.chances / population.chances.sum()
         wallets = self._rng.choice(len(chances), self._count, p=chances)
-        self.tables = Tables(population.histories, wallets, population.feature_names, self._rng)
+        self.episodes = Episodes(population.histories, wallets, population.feature_names, self._rng)
         self._worth: NDArray[np.float64] | None = None
         self.agents = list(self.possible_agents)
         return self._observations(), {agent: {} for agent in self.agents}
@@ -99,17 +200,17 @@ class FraudGame(ParallelEnv):  # type: ignore[misc]
         if_flagged = np.where(self._is_fraud, TP, FP)
         if_passed = np.where(self._is_fraud, FN, TN)
         # The fraudster is paid for what it has gained since the last step.
-        worth = 1 - flagged[: self._count] - _PRICE_OF_WHOLE_BUDGET * self.tables.costs / BUDGET
+        worth = 1 - flagged[: self._count] - _PRICE_OF_WHOLE_BUDGET * self.episodes.costs / BUDGET
         rewards = {
             FRAUDSTER: worth - (worth if self._worth is None else self._worth),
             DETECTOR: flagged * if_flagged + (1 - flagged) * if_passed,
         }
         self._worth = worth
-        is_over = self.tables.steps_taken == TURNS
+        is_over = self.episodes.steps_taken == EPISODE_STEPS
         if is_over:
             self.agents = []
         else:
-            self.tables.step(actions[FRAUDSTER])
+            self.episodes.step(actions[FRAUDSTER])
         return (
             self._observations(),
             {agent: float(each.mean()) for agent, each in rewards.items()},
@@ -119,9 +220,65 @@ class FraudGame(ParallelEnv):  # type: ignore[misc]
         )
 
     def _observations(self) -> Observations:
-        self.inputs, self._is_fraud = self.tables.inputs, np.ones(self._count, np.bool_)
+        self.inputs, self._is_fraud = self.episodes.inputs, np.ones(self._count, np.bool_)
         if self._background:
             others, is_fraud = self._background(self._rng)
             self.inputs = ModelInputs.joined([self.inputs, others])
             self._is_fraud = np.concatenate([self._is_fraud, is_fraud])
-        return {FRAUDSTER: self.tables.observe(), DETECTOR: self._observe(self.inputs)}
+        return {FRAUDSTER: self.episodes.observe(), DETECTOR: self._observe(self.inputs)}
+
+
+class SingleAgentEnv(VecEnv):
+    """The environment as Stable-Baselines3 needs it: one agent learns and its opponent is frozen.
+
+    Each wallet that the agent acts on counts as one of the vectorised environments.
+    """
+
+    def __init__(
+        self,
+        env: SelfPlayEnv,
+        agent: str,
+        opponent: Callable[[SelfPlayEnv], NDArray[Any]],
+        seed: int,
+    ) -> None:
+        self._env, self._agent, self._opponent, self._seed = env, agent, opponent, seed
+        count, width = env.observation_space(agent).shape
+        choices: spaces.Space[Any] = spaces.Discrete(ACTIONS if agent == FRAUDSTER else 2)
+        super().__init__(count, spaces.Box(-np.inf, np.inf, (width,)), choices)
+
+    def reset(self) -> NDArray[np.float32]:
+        return self._env.reset(self._seed)[0][self._agent]
+
+    def step_async(self, actions: NDArray[Any]) -> None:
+        self._actions = actions
+
+    def step_wait(self) -> VecEnvStepReturn:
+        env, agent = self._env, self._agent
+        other = DETECTOR if agent == FRAUDSTER else FRAUDSTER
+        observations, _, terminated, _, infos = env.step(
+            {agent: self._actions, other: self._opponent(env)}
+        )
+        if terminated[agent]:
+            observations, _ = env.reset()
+        dones = np.full(self.num_envs, terminated[agent])
+        return (
+            observations[agent],
+            infos[agent]["rewards"].astype(np.float32),
+            dones,
+            [{}] * self.num_envs,
+        )
+
+    def close(self) -> None:
+        pass
+
+    def get_attr(self, attr_name: str, indices: object = None) -> list[Any]:
+        return [getattr(self._env, attr_name)] * self.num_envs
+
+    def set_attr(self, attr_name: str, value: object, indices: object = None) -> None:
+        setattr(self._env, attr_name, value)
+
+    def env_method(self, method_name: str, *args: Any, **kwargs: Any) -> list[Any]:
+        return [getattr(self._env, method_name)(*args, **kwargs)] * self.num_envs
+
+    def env_is_wrapped(self, wrapper_class: object, indices: object = None) -> list[bool]:
+        return [False] * self.num_envs

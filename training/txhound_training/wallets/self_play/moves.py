@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from txhound.chain.clock import DAY_SECONDS, HOUR_SECONDS
 from txhound.chain.columns import Records, concatenate_records
 from txhound.wallets.events import WalletEventKind
-from txhound_training.wallets.self_play.histories import DEED, EventRole, FraudHistories
+from txhound_training.wallets.self_play.histories import HISTORY_EVENT, EventRole, FraudHistories
 
 
 class EvasionMove(IntEnum):
@@ -164,7 +164,7 @@ class _Rewriter:
 
         def scattered(counts: NDArray[np.integer], kind: WalletEventKind) -> Records:
             counts = np.where(last > 0, counts, 0)
-            added = np.zeros(counts.sum(), DEED)
+            added = np.zeros(counts.sum(), HISTORY_EVENT)
             added["wallet"] = wallet = np.repeat(np.arange(self._count), counts)
             is_early = (age[wallet] > 0) & (rng.random(len(added)) < 0.5)
             added["time"] = rng.uniform(
@@ -232,7 +232,7 @@ class _Rewriter:
         self._spent_coins += WAITING_COST * self._sum(waiting, coin_days)
 
     def _add(self, added: Records, gas: float) -> None:
-        self.events = concatenate_records([self.events, added], DEED)
+        self.events = concatenate_records([self.events, added], HISTORY_EVENT)
         self._pay_fees(added, gas)
 
     def _pay_fees(self, events: Records, gas: float | NDArray[np.floating]) -> None:

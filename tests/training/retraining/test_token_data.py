@@ -10,8 +10,7 @@ from txhound.chain.networks import Chain
 from txhound.simulator.chain import Simulation
 from txhound.simulator.folder import write_token_folder
 from txhound_training.retraining.archive import Archive, segments_in
-from txhound_training.retraining.material import Material
-from txhound_training.retraining.token_excerpt import token_excerpt, transfer_counts
+from txhound_training.retraining.data import RetrainingData, read_token_transfers, transfer_counts
 
 NAMES = {address(name): name for name in ("early", "long", "busy", "other")}
 
@@ -52,7 +51,9 @@ def test_labelled_tokens_come_whole_or_not_at_all_and_the_latest_others_fill_the
     segments, every = archive_in(tmp_path), some_tokens().token_transfers.to_pylist()
     counts = transfer_counts(segments, map(address, ["early", "long", "busy", "owner"]))
 
-    found = token_excerpt(segments, Chain.ETHEREUM, counts, most_rows, tmp_path / "x").to_pylist()
+    found = read_token_transfers(
+        segments, Chain.ETHEREUM, counts, most_rows, tmp_path / "x"
+    ).to_pylist()
 
     assert len(segments) > 3
     assert Counter(NAMES[row["token_address"]] for row in found) == expected
@@ -64,9 +65,9 @@ def test_labelled_tokens_come_whole_or_not_at_all_and_the_latest_others_fill_the
 def test_a_label_on_a_token_is_no_wallets_and_counts_only_from_the_tokens_birth(tmp_path):
     archive_in(tmp_path)
     labels = {address("long"): True, address("busy"): False, address("owner"): False}
-    material = Material(a_job(tmp_path, labels), tmp_path / "scratch", print)
+    data = RetrainingData(a_job(tmp_path, labels), tmp_path / "scratch", print)
 
-    (wallets,), (tokens,) = material.wallets(), material.tokens()[Chain.ETHEREUM]
+    (wallets,), (tokens,) = data.wallets(), data.tokens()[Chain.ETHEREUM]
 
     assert (wallets.labels, tokens.labels) == ({address("owner"): False}, {address("long"): True})
     assert address("busy") not in tokens.transfers["token_address"].to_pylist()
@@ -80,7 +81,7 @@ def test_base_labels_yield_to_the_streams_and_reach_the_archive_only_on_its_chai
     write_token_folder(base, tmp_path / "base")
     job = a_job(tmp_path, {long: False}, base_data=[str(tmp_path / "base")], contract_chain=chain)
 
-    folders = Material(job, tmp_path / "scratch", print).tokens()
+    folders = RetrainingData(job, tmp_path / "scratch", print).tokens()
 
     assert folders[chain][0].labels == {early: True, long: False}
     inherited = {early: True} if chain is Chain.ETHEREUM else {}

@@ -1,7 +1,7 @@
 """The rounds of self-play: a new fraudster attacks, and the detectors learn from every attack."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -9,24 +9,26 @@ import numpy as np
 from numpy.typing import NDArray
 from rich.progress import Progress
 
+from txhound.chain.columns import Records
+from txhound.wallets.layout import WALLET
 from txhound.wallets.tensors import ModelInputs
 from txhound_training.calibration import Logistic
 from txhound_training.datasets.examples import ExampleLabel, Examples
-from txhound_training.datasets.split import FOLDS
+from txhound_training.datasets.folders import FOLDS
 from txhound_training.metrics import FALSE_POSITIVE_RATE
 from txhound_training.recipe import Recipe
+from txhound_training.wallets.gan import synthetic_frauds
 from txhound_training.wallets.gcn import Gcn
-from txhound_training.wallets.ppo import PpoDetector
-from txhound_training.wallets.self_play.attacks import (
-    at_a_late_milestone,
-    at_the_end,
-    hardest_found,
+from txhound_training.wallets.self_play.agents import (
+    ActionChooser,
+    Fraudster,
+    Margins,
+    PpoDetector,
+    fit_detector,
+    random_moves,
 )
-from txhound_training.wallets.self_play.detector import fit_detector
-from txhound_training.wallets.self_play.env import Casting
-from txhound_training.wallets.self_play.fraudster import Fraudster, Margins, random_moves
+from txhound_training.wallets.self_play.env import EPISODE_STEPS, Episodes, FraudPopulation
 from txhound_training.wallets.self_play.histories import FraudHistories
-from txhound_training.wallets.self_play.synthetic import synthetic_frauds
 from txhound_training.wallets.trees import Trees
 
 ATTACKED_SHARE = 0.2
@@ -56,7 +58,7 @@ class SelfPlay:
 
     clean: Examples
     clean_weights: NDArray[np.float64]
-    population: Casting
+    population: FraudPopulation
     recipe: Recipe
     pool: tuple[Fraudster, ...] = ()
     attacks: tuple[Examples, ...] = ()
@@ -76,7 +78,7 @@ class SelfPlay:
         keys = np.concatenate([a[["folder", "address"]] for a in (clean.about, histories.about)])
         wallets = np.unique(keys, return_inverse=True)[1]
         totals = np.bincount(wallets[: len(clean)], weights, wallets.max() + 1).astype(np.float64)
-        population = Casting(histories, totals[wallets[len(clean) :]], feature_names)
+        population = FraudPopulation(histories, totals[wallets[len(clean) :]], feature_names)
         return cls(clean, weights, population, recipe)
 
     def training_examples(self) -> tuple[Examples, NDArray[np.float64]]:
@@ -159,3 +161,61 @@ class SelfPlay:
         benign = logits[last.about["label"] == ExampleLabel.BENIGN] @ shares
         threshold = np.quantile(benign, 1 - FALSE_POSITIVE_RATE)
         return lambda inputs, _: detectors.logits(inputs) @ shares - threshold
+
+
+_TRIES = 2
+# Earlier milestones of an aged wallet can be all decoys, with no fraud yet to be seen.
+_LATE_SHARE = 1 / 3
+
+
+def _rollout(
+    population: FraudPopulation, policy: ActionChooser, rng: np.random.Generator
+) -> Iterator[Episodes]:
+    """Play an episode for each wallet, and yield the same `Episodes` after each step."""
+    episodes = Episodes(
+        population.histories, np.arange(len(population.histories)), population.feature_names, rng
+    )
+    for _ in range(EPISODE_STEPS):
+        episodes.step(policy(episodes, rng))
+        yield episodes
+
+
+def at_the_end(
+    population: FraudPopulation, policy: ActionChooser, rng: np.random.Generator
+) -> Examples:
+    """Make an example of each wallet as it is at the end of an episode."""
+    *_, episodes = _rollout(population, policy, rng)
+    return _examples(population, episodes.states)
+
+
+def hardest_found(
+    population: FraudPopulation, policy: ActionChooser, margins: Margins, rng: np.random.Generator
+) -> Examples:
+    """Make an example of each wallet's lowest-scoring state over a few episodes."""
+    count = len(population.histories)
+    hardest, lowest = np.zeros(count, WALLET), np.full(count, np.inf)
+    for _ in range(_TRIES):
+        for episodes in _rollout(population, policy, rng):
+            margin = margins(episodes.inputs, episodes.wallets)
+            rows = np.flatnonzero(margin < lowest)
+            lowest[rows] = margin[rows]
+            hardest.put(rows, episodes.states.take(rows))
+    return _examples(population, hardest)
+
+
+def at_a_late_milestone(
+    population: FraudPopulation, policy: ActionChooser, rng: np.random.Generator
+) -> Examples:
+    """Make an example of each attacked wallet at a late milestone, where alerts are raised."""
+    *_, episodes = _rollout(population, policy, rng)
+    milestones, owners = episodes.milestones()
+    wallets, firsts, counts = np.unique(owners, return_index=True, return_counts=True)
+    back = (rng.random(len(counts)) * counts * _LATE_SHARE).astype(np.intp)
+    episodes.states.put(wallets, milestones.take(firsts + counts - 1 - back))
+    return _examples(population, episodes.states)
+
+
+def _examples(population: FraudPopulation, states: Records) -> Examples:
+    about = population.histories.about.copy()
+    about["activity"], about["received"] = states["activity"], states["incoming"]["total"]
+    return Examples(ModelInputs.of(states, population.feature_names), about)
