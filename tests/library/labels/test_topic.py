@@ -48,7 +48,7 @@ def test_labels_made_without_kafka_reach_a_second_machine_and_its_withdrawal_com
     OutageRetry().retry(broker.Broker(settings).create_topics)
     assert "(--no-kafka)" in txhound("labels", "list", "--no-kafka").err
     assert "sent 3, received 0" in txhound("labels", "sources").err
-    stranger = publisher.Publisher(settings, OutageRetry())
+    stranger = broker.Publisher(settings, OutageRetry())
     stranger.send(Topic.LABELS, 0, None, b"junk", key="junk")
     stranger.flush()
     with monkeypatch.context() as second:
