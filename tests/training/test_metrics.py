@@ -10,7 +10,7 @@ from txhound.models.scorers import sigmoid
 from txhound_training.calibration import Logistic, alert_threshold
 from txhound_training.datasets.examples import ABOUT, Examples
 from txhound_training.datasets.folders import LabelledFolder
-from txhound_training.evaluation.date_baseline import date_scores
+from txhound_training.evaluation.bias import date_scores
 from txhound_training.metrics import measure
 
 

@@ -9,9 +9,8 @@ from rich.progress import Progress
 from tests.training.conftest import QUICK
 from txhound.chain.networks import Chain
 from txhound_training.datasets.folders import FOLDS, HOLDOUT, part_of
-from txhound_training.evaluation.cross_validation import dealt_afresh, judged, report
-from txhound_training.evaluation.report.blocks import to_markdown
-from txhound_training.wallets.train import TrainingSet
+from txhound_training.evaluation.cross_validation import evaluate_folds, report, reshuffle_folds
+from txhound_training.evaluation.report import to_markdown
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +24,7 @@ def test_reshuffling_keeps_all_of_a_wallet_in_one_fold_and_leaves_out_the_holdou
         training_set.self_play, attacks=(training_set.self_play.clean.take(np.arange(500)),)
     )
 
-    reshuffled = dealt_afresh(self_play, salt=1)
+    reshuffled = reshuffle_folds(self_play, salt=1)
 
     about = np.concatenate(
         [reshuffled.training_examples()[0].about, reshuffled.population.histories.about]
@@ -42,7 +41,7 @@ def test_a_fold_has_no_say_in_the_threshold_that_it_is_judged_by(training_set):
     could_alert = ~about["is_last"] & (about["received"] >= QUICK.least_received)
     logits[np.argmax(could_alert & (about["label"] == 0))] = 4
 
-    figures = judged(training_set, np.tile(logits[:, None], 3))
+    figures = evaluate_folds(training_set, np.tile(logits[:, None], 3))
 
     whole = figures[0]["whole"]
     assert whole.roc_auc.value == pytest.approx(1, abs=0.02)

@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 from tests.training.research.gcn_ppo.conftest import QUICK
-from txhound_training.research.gcn_ppo import preset, sample
+from txhound_training.research.gcn_ppo import graph, preset
 from txhound_training.research.gcn_ppo.pipelines import PaperPipeline
 
 
 @pytest.fixture(autouse=True)
 def _quick_paper(monkeypatch):
     monkeypatch.setattr(preset, "PAPER", QUICK)
-    monkeypatch.setattr(sample, "MAX_NODES", 100)
+    monkeypatch.setattr(graph, "MAX_NODES", 100)
 
 
 def test_the_paper_preset_prints_its_table_and_writes_a_page_that_needs_nothing_else(

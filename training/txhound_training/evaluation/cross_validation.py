@@ -4,7 +4,7 @@ Run as `python -m txhound_training.evaluation.cross_validation FOLDER...`.
 """
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import astuple, fields, replace
 from pathlib import Path
 from typing import Annotated
@@ -22,27 +22,17 @@ from txhound_training.calibration import Logistic, alert_threshold
 from txhound_training.datasets.examples import Examples
 from txhound_training.datasets.folders import FOLDS, read_folders
 from txhound_training.datasets.replay import View
-from txhound_training.evaluation.headline import headline, headline_table
-from txhound_training.evaluation.report.blocks import EvaluationReport, Section, to_markdown
-from txhound_training.evaluation.results import Headline
+from txhound_training.evaluation.evaluate import KeyMetrics, key_metrics, key_metrics_table
+from txhound_training.evaluation.report import EvaluationReport, Section, to_markdown
 from txhound_training.recipe import Recipe
 from txhound_training.wallets.self_play.rounds import SelfPlay
 from txhound_training.wallets.train import TrainingSet
 
-Figures = list[dict[str, Headline]]
-"""The headline figures of each folder, by view."""
+Figures = list[dict[str, KeyMetrics]]
+"""The key metrics of each folder, by view."""
 
 
-def repeats(training_set: TrainingSet, count: int, progress: Progress) -> Iterator[Figures]:
-    """Cross-validate `count` times: first on the folds of `train`, then on reshuffled ones."""
-    for repeat in range(count):
-        self_play = (
-            dealt_afresh(training_set.self_play, repeat) if repeat else training_set.self_play
-        )
-        yield judged(replace(training_set, self_play=self_play), self_play.out_of_fold(progress))
-
-
-def dealt_afresh(self_play: SelfPlay, salt: int) -> SelfPlay:
+def reshuffle_folds(self_play: SelfPlay, salt: int) -> SelfPlay:
     """Assign wallets to new folds. A wallet's views and attacks stay together in every folder."""
 
     def reassigned(about: NDArray[np.void]) -> NDArray[np.void]:
@@ -62,7 +52,7 @@ def dealt_afresh(self_play: SelfPlay, salt: int) -> SelfPlay:
     return replace(self_play, clean=clean, attacks=tuple(attacks), population=population)
 
 
-def judged(training_set: TrainingSet, logits: NDArray[np.float64]) -> Figures:
+def evaluate_folds(training_set: TrainingSet, logits: NDArray[np.float64]) -> Figures:
     """Evaluate each fold with a stacking and a threshold that were fitted on the other folds."""
     self_play, recipe = training_set.self_play, training_set.self_play.recipe
     examples, weights = self_play.training_examples()
@@ -88,10 +78,10 @@ def judged(training_set: TrainingSet, logits: NDArray[np.float64]) -> Figures:
             scores[rows[own]] = combined[rows[own]]
             flagged[rows[own]] = peaks[view][own] >= threshold
 
-    def of(folder: int, view: View) -> Headline:
+    def of(folder: int, view: View) -> KeyMetrics:
         about = views[view].about
         rows = training_set.rows[view][about["is_last"] & (about["folder"] == folder)]
-        return headline(self_play.clean.is_fraud[rows], scores[rows], flagged[rows], recipe.seed)
+        return key_metrics(self_play.clean.is_fraud[rows], scores[rows], flagged[rows], recipe.seed)
 
     folders = range(len(training_set.unlabelled_wallets))
     return [{view.value: of(folder, view) for view in views} for folder in folders]
@@ -103,7 +93,7 @@ def report(names: Sequence[str], results: Sequence[Figures]) -> EvaluationReport
     for name, runs in zip(names, zip(*results, strict=True), strict=True):
         means = {view: _mean([run[view] for run in runs]) for view in runs[0]}
         singly = {f"whole, repeat {n}": run[View.WHOLE] for n, run in enumerate(runs, start=1)}
-        sections.append(Section(name, [headline_table(means | singly)]))
+        sections.append(Section(name, [key_metrics_table(means | singly)]))
     return EvaluationReport(
         f"{len(FOLDS)}-fold cross-validation outside the holdout, {len(results)} times",
         "Figures and their 95% intervals are means over the repeats. Repeats test the same "
@@ -112,12 +102,12 @@ def report(names: Sequence[str], results: Sequence[Figures]) -> EvaluationReport
     )
 
 
-def _mean(runs: Sequence[Headline]) -> Headline:
+def _mean(runs: Sequence[KeyMetrics]) -> KeyMetrics:
     def of(name: str) -> Estimate | None:
         estimates = [astuple(e) for run in runs if (e := getattr(run, name))]
         return Estimate(*np.mean(estimates, axis=0).tolist()) if estimates else None
 
-    return Headline(**{field.name: of(field.name) for field in fields(Headline)})
+    return KeyMetrics(**{field.name: of(field.name) for field in fields(KeyMetrics)})
 
 
 def _command(
@@ -136,7 +126,12 @@ def _command(
         training_set = TrainingSet.of(folders, chain, Recipe(), progress, note)
     except InputError as error:
         raise SystemExit(f"error: {error}") from error
-    results = list(repeats(training_set, count, progress))
+    results, original = [], training_set.self_play
+    for repeat in range(count):
+        # The first repeat has the very folds of `train`.
+        self_play = reshuffle_folds(original, repeat) if repeat else original
+        logits = self_play.out_of_fold(progress)
+        results.append(evaluate_folds(replace(training_set, self_play=self_play), logits))
     typer.echo(to_markdown(report([folder.name for folder in folders], results)))
 
 

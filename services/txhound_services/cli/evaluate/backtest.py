@@ -97,8 +97,7 @@ class BacktestOptions:
         from txhound.sources.history import files_source
         from txhound_services.cli.evaluate.backtest_tables import backtest_report, caveats
         from txhound_training.datasets.folders import HOLDOUT, part_of
-        from txhound_training.evaluation.report.blocks import to_markdown
-        from txhound_training.evaluation.report.page import to_html
+        from txhound_training.evaluation.report import to_html, to_markdown
 
         check_range(self.from_block, self.to_block)
         period = BacktestPeriod.parsed(self.from_block, self.to_block, self.since, self.until)

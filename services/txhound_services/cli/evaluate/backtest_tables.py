@@ -7,7 +7,7 @@ from txhound.analysis.backtest_figures import DetectorFigures, Statistic
 from txhound.analysis.estimates import Estimate
 from txhound.chain.clock import format_span
 from txhound.chain.networks import NETWORKS
-from txhound_training.evaluation.report.blocks import Caveat, EvaluationReport, Section, Table
+from txhound_training.evaluation.report import Caveat, EvaluationReport, Section, Table
 
 
 def backtest_report(result: Backtest) -> EvaluationReport:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from txhound.models.bundle import Bundle
     from txhound.settings import Settings
     from txhound_training.datasets.folders import LabelledFolder
-    from txhound_training.evaluation.report.blocks import EvaluationReport
+    from txhound_training.evaluation.report import EvaluationReport
 
 _SEEDS = 3
 
@@ -149,9 +149,8 @@ def evaluate(
     require_train_extra()
     from txhound.models.bundle import load_bundle
     from txhound_training.datasets.folders import each_folder, wallet_folders
-    from txhound_training.evaluation.report.blocks import to_markdown
-    from txhound_training.evaluation.report.page import to_html
-    from txhound_training.research.dlg_gnn.gog.layout import is_download
+    from txhound_training.evaluation.report import to_html, to_markdown
+    from txhound_training.research.dlg_gnn.gog import is_download
 
     # An HTML file among the inputs is an earlier report, which may be replaced.
     refuse_overlap(report, inputs=(p for f in folders for p in f.rglob("*") if p.suffix != ".html"))
@@ -184,8 +183,8 @@ def evaluate(
                 bundle, labelled, chain, seed=seed, steps=fraudster_steps, all_wallets=all_wallets
             )
         elif bundle:
+            from txhound_training.evaluation.evaluate import bundle_report
             from txhound_training.evaluation.evaluate import evaluate as evaluate_bundle
-            from txhound_training.evaluation.tables import bundle_report
 
             labelled = wallet_folders(every, note)
             with progress_bars() as progress:
@@ -235,15 +234,12 @@ def _compare_paper_pipelines(
     folders: Sequence["LabelledFolder"], seeds: Sequence[int], *, illustrated: bool
 ) -> _Results:
     from txhound_training.research.gcn_ppo.compare import compare
-    from txhound_training.research.gcn_ppo.figures import illustrated_report
     from txhound_training.research.gcn_ppo.preset import PAPER
-    from txhound_training.research.gcn_ppo.tables import comparison_report
+    from txhound_training.research.gcn_ppo.report import comparison_report
 
     with progress_bars() as progress:
-        comparison, exhibits = compare(folders, PAPER, seeds, progress)
-    if illustrated:
-        return comparison, illustrated_report(comparison, exhibits)
-    return comparison, comparison_report(comparison)
+        comparison, plot_data = compare(folders, PAPER, seeds, progress)
+    return comparison, comparison_report(comparison, plot_data if illustrated else ())
 
 
 def _compare_token_models(
@@ -257,24 +253,28 @@ def _compare_token_models(
 ) -> _Results:
     """Compare token models on labelled folders, or on the Graphs of Graphs download at a path."""
     from txhound_training.datasets.folders import token_folders
-    from txhound_training.research.dlg_gnn.corpus import folder_corpus
-    from txhound_training.research.dlg_gnn.gog.reader import open_download
-    from txhound_training.research.dlg_gnn.run import require_both_classes, run_study, torch_device
-    from txhound_training.research.dlg_gnn.tables import study_report
+    from txhound_training.research.dlg_gnn.dataset import folder_dataset
+    from txhound_training.research.dlg_gnn.gog import open_download
+    from txhound_training.research.dlg_gnn.study import (
+        require_both_classes,
+        run_study,
+        study_report,
+        torch_device,
+    )
 
     progress, temp_dir = progress_bars(), settings.temp_dir
     if isinstance(source, Path):
         chains = open_download(source, chain, skip_bad_rows=skip_bad_rows, note=note)
         for one in chains:
             require_both_classes(f"{source}, on {one.chain},", one.labels.values())
-        corpora = (one.read(temp_dir, progress, note) for one in chains)
+        datasets = (one.read(temp_dir, progress, note) for one in chains)
     else:
         if not (folders := token_folders(source, note)):
             raise InputError("--contracts: none of the folders has labels of token contracts")
         for folder in folders:
             require_both_classes(folder.name, folder.labels.values())
-        corpora = (folder_corpus(folder, chain or Chain.ETHEREUM, temp_dir) for folder in folders)
+        datasets = (folder_dataset(folder, chain or Chain.ETHEREUM, temp_dir) for folder in folders)
     chosen = replace(chosen, model=settings.model, device=torch_device(settings.device))
     with progress:
-        study = run_study(corpora, chosen, progress, with_curves=illustrated)
+        study = run_study(datasets, chosen, progress, with_curves=illustrated)
     return study, study_report(study)

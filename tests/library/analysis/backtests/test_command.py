@@ -5,9 +5,9 @@ import subprocess
 import sys
 
 import pytest
-from txhound.analysis.backtests.accusations import accusations
 
 from tests.library.analysis.backtests.listed_payee import only_listed_payee
+from txhound.analysis.backtest import accusations
 from txhound.chain.addresses import to_hex
 from txhound_training.datasets.folders import HOLDOUT, part_of
 

@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 from scipy.stats import binomtest
-from txhound.analysis.backtests import backtest as backtesting
 
 from tests.chains import DAY, HOUR, a_chain, address
 from txhound.analysis.backtest import BacktestPeriod
+from txhound.analysis.backtest import backtest as backtesting
 from txhound.analysis.estimates import proportion
 from txhound.chain.addresses import to_hex
 from txhound.chain.networks import Chain

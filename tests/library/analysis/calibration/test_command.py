@@ -4,13 +4,13 @@ import json
 import math
 
 import pytest
-from txhound.analysis.backtests.accusations import accusations
 
 from tests.library.analysis.backtests.listed_payee import only_listed_payee
 from tests.library.sources.nodes.fake_node import FakeNode
 from tests.library.tokens.tokens import eager_for_tokens
 from tests.pipelines import a_pipeline, changed, findings_of
 from txhound.alerts.ocsf import replay_alert
+from txhound.analysis.backtest import accusations
 from txhound.analysis.calibration.calibrator import Calibrator
 from txhound.analysis.calibration.results import Budget
 from txhound.analysis.calibration.wording import caveats

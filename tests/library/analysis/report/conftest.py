@@ -1,7 +1,7 @@
 import pytest
-from txhound.analysis.report.cases import ReportFindings
 
 from tests.library.analysis.report.summaries import a_summary
+from txhound.analysis.report.findings import ReportFindings
 from txhound.analysis.report.page import render_report
 
 

@@ -1,10 +1,10 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from txhound.analysis.report.timeline import lay_out_timeline
 
 from tests.findings import TIMESTAMP
 from tests.library.analysis.report.summaries import a_summary, transactions_at
+from txhound.analysis.report.page import lay_out_timeline
 from txhound.analysis.report.summary import Volume
 from txhound.chain.records import ChainBatch
 from txhound.simulator.chain import simulate

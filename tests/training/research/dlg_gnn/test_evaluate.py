@@ -1,4 +1,4 @@
-"""The contenders and `evaluate` for contracts, on simulated tokens."""
+"""The models and `evaluate` for contracts, on simulated tokens."""
 
 import json
 from dataclasses import replace
@@ -9,13 +9,17 @@ import torch
 from pygod.nn import DOMINANTBase
 from sklearn.metrics import roc_auc_score
 
-from tests.training.research.dlg_gnn.tokens import corpus_of, simulate, write_download, write_folder
+from tests.training.research.dlg_gnn.tokens import (
+    dataset_of,
+    simulate,
+    write_download,
+    write_folder,
+)
 from txhound_training.datasets.folders import HOLDOUT
-from txhound_training.research.dlg_gnn import baselines, contenders
-from txhound_training.research.dlg_gnn.ablation import ROWS, Ablation
-from txhound_training.research.dlg_gnn.baselines import DOMINANT, TREES, Baselines
+from txhound_training.research.dlg_gnn import models, study
+from txhound_training.research.dlg_gnn.models import DOMINANT, ROWS, TREES, Ablation, Baselines
 from txhound_training.research.dlg_gnn.options import StudyOptions
-from txhound_training.research.dlg_gnn.results import StudyFigures
+from txhound_training.research.dlg_gnn.study import ModelMetrics
 from txhound_training.research.dlg_gnn.trials import Horizon, fold_trials
 
 TOKENS = simulate()
@@ -23,15 +27,15 @@ TOKENS = simulate()
 
 @pytest.fixture(autouse=True)
 def _quick_baselines(monkeypatch):
-    monkeypatch.setattr(baselines, "_DOMINANT_STEPS", 1)
-    monkeypatch.setattr(baselines, "_TREE_ROUNDS", 5)
+    monkeypatch.setattr(models, "_DOMINANT_STEPS", 1)
+    monkeypatch.setattr(models, "_TREE_ROUNDS", 5)
 
 
 class Oracle:
     """Stands for the trees, and has a second, perverse row on the holdout."""
 
-    def __init__(self, corpus, options):
-        self.labels = corpus.labels
+    def __init__(self, dataset, options):
+        self.labels = dataset.labels
 
     def scores(self, trial):
         truth = np.array([self.labels[token] for token in trial.testing], float)
@@ -40,21 +44,21 @@ class Oracle:
 
 @pytest.fixture
 def _oracle(monkeypatch):
-    monkeypatch.setattr(contenders, "CONTENDERS", (Oracle,))
+    monkeypatch.setattr(study, "MODELS", (Oracle,))
 
 
-def test_contenders_learn_a_planted_difference_and_never_see_test_labels():
-    def scores_of(corpus):
-        trial, options = fold_trials(corpus, Horizon.WHOLE)[0], StudyOptions(steps=25)
-        return Baselines(corpus, options).scores(trial) | Ablation(corpus, options).scores(trial)
+def test_models_learn_a_planted_difference_and_never_see_test_labels():
+    def scores_of(dataset):
+        trial, options = fold_trials(dataset, Horizon.WHOLE)[0], StudyOptions(steps=25)
+        return Baselines(dataset, options).scores(trial) | Ablation(dataset, options).scores(trial)
 
-    corpus = corpus_of(TOKENS)
-    tested = fold_trials(corpus, Horizon.WHOLE)[0].testing
-    scores = scores_of(corpus)
+    dataset = dataset_of(TOKENS)
+    tested = fold_trials(dataset, Horizon.WHOLE)[0].testing
+    scores = scores_of(dataset)
     for row in (TREES, *ROWS.values()):
-        assert roc_auc_score([corpus.labels[token] for token in tested], scores[row]) == 1, row
+        assert roc_auc_score([dataset.labels[token] for token in tested], scores[row]) == 1, row
     flipped = [replace(t, is_fraud=t.is_fraud ^ (t.address in tested)) for t in TOKENS]
-    np.testing.assert_equal(scores_of(corpus_of(flipped)), scores)
+    np.testing.assert_equal(scores_of(dataset_of(flipped)), scores)
 
 
 def test_dominant_by_rows_equals_pygod_on_the_whole_matrix():
@@ -65,14 +69,14 @@ def test_dominant_by_rows_equals_pygod_on_the_whole_matrix():
     attributes, structure = model(nodes, links)
     rows = torch.tensor([3, 1])
     torch.testing.assert_close(
-        baselines._errors(model, nodes, links, rows, known=5),
+        models._errors(model, nodes, links, rows, known=5),
         model.loss_func(nodes, attributes, adjacency, structure)[rows],
     )
 
 
 def test_best_f1_is_over_all_thresholds():
     is_fraud = np.array([False, True, True, False, True, False, False])
-    assert StudyFigures.of(is_fraud, -np.arange(7.0), seed=0).best_f1 == pytest.approx(0.75)
+    assert ModelMetrics.of(is_fraud, -np.arange(7.0), seed=0).best_f1 == pytest.approx(0.75)
 
 
 def test_one_command_gives_the_papers_table_for_a_download(txhound, tmp_path):
@@ -81,21 +85,21 @@ def test_one_command_gives_the_papers_table_for_a_download(txhound, tmp_path):
     assert code == 0
     cells = [[cell.strip() for cell in line.split("|")[1:-1]] for line in out.splitlines()]
     assert ["Polygon, published", "0.744", "0.884", "0.921", "0.905"] in cells
-    models = [DOMINANT, TREES, *ROWS.values()]
-    rows = [row for row in cells if row and row[0] in models]
-    assert [row[0] for row in rows] == 4 * models
+    names = [DOMINANT, TREES, *ROWS.values()]
+    rows = [row for row in cells if row and row[0] in names]
+    assert [row[0] for row in rows] == 4 * names
     assert ["Polygon, this run", *(rows[n][1][:5] for n in (0, 2, 3, 4))] in cells
     assert page.read_text().count("<img") == 4
 
 
 @pytest.mark.usefixtures("_oracle")
 def test_a_folder_of_tokens_is_recognised_and_a_holdout_row_gets_its_own_table(txhound, tmp_path):
-    study = json.loads(txhound("evaluate", write_folder(tmp_path, TOKENS), "--json").out)
-    outcomes = study["corpora"][0]["outcomes"]
+    result = json.loads(txhound("evaluate", write_folder(tmp_path, TOKENS), "--json").out)
+    outcomes = result["corpora"][0]["outcomes"]
     aucs = [{row: f["roc_auc"]["value"] for row, f in o["models"].items()} for o in outcomes]
     assert aucs == 2 * [{TREES: 1}, {TREES: 1, "bundle": 0}, {TREES: 1}]
     assert (outcomes[0]["fraud_tokens"], outcomes[0]["benign_tokens"]) == (15, 15)
-    assert study["peak_ram_bytes"] > 10**8
+    assert result["peak_ram_bytes"] > 10**8
 
 
 @pytest.mark.usefixtures("_oracle")

@@ -12,7 +12,7 @@ from tests.training.research.dlg_gnn.tokens import (
     ZERO,
     Transfer,
     address,
-    corpus_of,
+    dataset_of,
     simulate,
     transfers_file,
     write_download,
@@ -20,10 +20,9 @@ from tests.training.research.dlg_gnn.tokens import (
 )
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
-from txhound_training.research.dlg_gnn.gog import csv_tables
-from txhound_training.research.dlg_gnn.gog.layout import is_download
-from txhound_training.research.dlg_gnn.gog.reader import open_download
-from txhound_training.research.dlg_gnn.meta_graph import shared_wallet_links
+from txhound_training.research.dlg_gnn import gog
+from txhound_training.research.dlg_gnn.gog import is_download, open_download
+from txhound_training.research.dlg_gnn.trials import shared_wallet_links
 
 TOKENS = simulate(5)
 LINKS = "global_graph/polygon_graph_more_than_1_ratio.csv"
@@ -42,14 +41,14 @@ def read(root, chain=None, *, skip_bad_rows=False, note=print, temp_dir=None):
     return [one.read(temp_dir, Progress(disable=True), note) for one in chains]
 
 
-def assert_holds(corpus, tokens):
-    expected = corpus_of(tokens)
-    assert list(corpus.labels.items()) == list(expected.labels.items())
+def assert_holds(dataset, tokens):
+    expected = dataset_of(tokens)
+    assert list(dataset.labels.items()) == list(expected.labels.items())
     for n in range(len(tokens)):
-        np.testing.assert_equal(astuple(corpus.histories[n]), astuple(expected.histories[n]))
+        np.testing.assert_equal(astuple(dataset.histories[n]), astuple(expected.histories[n]))
     links = shared_wallet_links(lambda n: expected.histories[n].wallets(), np.zeros(len(tokens)))
     assert links.nnz
-    np.testing.assert_allclose(corpus.published_links.toarray(), links.toarray(), rtol=1e-6)
+    np.testing.assert_allclose(dataset.published_links.toarray(), links.toarray(), rtol=1e-6)
 
 
 def test_category_zero_is_fraud_and_every_other_is_benign(root):
@@ -57,19 +56,19 @@ def test_category_zero_is_fraud_and_every_other_is_benign(root):
         f"polygon,0x{t.address.hex()},{c}" for t, c in zip(TOKENS, [1, 0, 10, 2, 0], strict=True)
     ]
     (root / "labels.csv").write_text("\n".join(["Chain,Contract,Category", *rows]))
-    (corpus,) = read(root)
-    assert [corpus.labels[t.address] for t in TOKENS] == [False, True, False, False, True]
+    (dataset,) = read(root)
+    assert [dataset.labels[t.address] for t in TOKENS] == [False, True, False, False, True]
 
 
 def test_unsorted_files_read_in_small_chunks_equal_a_labelled_folder(root, monkeypatch):
-    monkeypatch.setattr(csv_tables, "CHUNK_CHARACTERS", 500)
+    monkeypatch.setattr(gog, "CHUNK_CHARACTERS", 500)
     assert_holds(*read(root), TOKENS)
 
 
 def test_values_go_from_zero_to_the_largest_uint256(tmp_path):
     transfers = [Transfer(START + n, ZERO, ZERO, v) for n, v in enumerate([0, 999, 2**256 - 1])]
-    (corpus,) = read(write_download(tmp_path, bsc=[replace(TOKENS[0], transfers=transfers)]))
-    assert corpus.histories[0].size == pytest.approx([0, 3, 77.0637], abs=1e-4)
+    (dataset,) = read(write_download(tmp_path, bsc=[replace(TOKENS[0], transfers=transfers)]))
+    assert dataset.histories[0].size == pytest.approx([0, 3, 77.0637], abs=1e-4)
 
 
 def test_every_chain_present_is_read_unless_one_is_named(tmp_path):
@@ -95,7 +94,7 @@ def test_archives_may_be_unpacked_in_several_ways(root, place):
     assert_holds(*read(root.parent), TOKENS)
 
 
-def test_files_saved_by_a_spreadsheet_give_the_same_corpus(root):
+def test_files_saved_by_a_spreadsheet_give_the_same_dataset(root):
     for path in root.rglob("*.csv"):
         text = path.read_text().upper().replace(",", ";").replace(".", ",")
         path.write_text(f"My copy\n\n{text};;\n\n", encoding="utf-8-sig", newline="\r\n")
@@ -147,7 +146,7 @@ def test_an_archive_that_is_still_packed_is_named(root):
     ],
 )
 def test_a_bad_row_is_named_with_its_cause(root, file, line, cause, monkeypatch):
-    monkeypatch.setattr(csv_tables, "CHUNK_CHARACTERS", 700)
+    monkeypatch.setattr(gog, "CHUNK_CHARACTERS", 700)
     text = (root / file).read_text() + "\n"
     (root / file).write_text(text + line)
     with pytest.raises(InputError, match=cause) as raised:

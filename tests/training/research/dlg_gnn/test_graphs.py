@@ -12,21 +12,26 @@ from tests.training.research.dlg_gnn.tokens import (
     Token,
     Transfer,
     address,
-    corpus_of,
+    dataset_of,
     simulate,
 )
-from txhound_training.research.dlg_gnn import meta_graph
-from txhound_training.research.dlg_gnn.statistics import plain_statistics
-from txhound_training.research.dlg_gnn.transfer_graphs import PartStore, transfer_graph
-from txhound_training.research.dlg_gnn.trials import Horizon, fold_trials, time_trial
-from txhound_training.research.dlg_gnn.windows import Neighbours, Window, windows_of
+from txhound_training.research.dlg_gnn import trials as meta_graph
+from txhound_training.research.dlg_gnn.models import PartStore, plain_statistics, transfer_graph
+from txhound_training.research.dlg_gnn.trials import (
+    Horizon,
+    Neighbours,
+    Window,
+    fold_trials,
+    time_trial,
+    windows_of,
+)
 from txhound_training.tokens.graphs import partition
 
 A, B = address("a"), address("b")
 
 
 def history_of(transfers):
-    return corpus_of([Token(address("token"), True, transfers)]).histories[0]
+    return dataset_of([Token(address("token"), True, transfers)]).histories[0]
 
 
 def test_a_graph_has_log_degrees_and_one_edge_each_way_for_a_pair():
@@ -55,10 +60,10 @@ def test_look_alike_addresses_are_different_wallets():
 
 
 def test_parts_come_back_from_disk_as_the_partition_made_them():
-    corpus = corpus_of(simulate(3))
-    store = PartStore(corpus, most_nodes=4)
+    dataset = dataset_of(simulate(3))
+    store = PartStore(dataset, most_nodes=4)
     for token in (2, 0, 2):
-        expected = [*map(astuple, partition(transfer_graph(corpus.histories[token]), 4))]
+        expected = [*map(astuple, partition(transfer_graph(dataset.histories[token]), 4))]
         assert len(expected) > 1
         np.testing.assert_equal([*map(astuple, store.parts(Window(token, 2**32)))], expected)
 
@@ -90,11 +95,11 @@ def test_links_equal_those_of_a_plain_count(monkeypatch, at_a_time):
     np.testing.assert_allclose(np.where(nearest.related < 0, 0, named), weights)
 
 
-def seen_by(corpus, trial, neighbourhoods, token):
+def seen_by(dataset, trial, neighbourhoods, token):
     """Its own transfers, its links, and the transfers of the tokens at their other ends."""
-    windows, row = windows_of(corpus, trial), [*trial.training, *trial.testing].index(token)
+    windows, row = windows_of(dataset, trial), [*trial.training, *trial.testing].index(token)
     graphs = [row, *(n for n in neighbourhoods.related[row] if n >= 0)]
-    return neighbourhoods.links[row], [astuple(windows[n].of(corpus)) for n in graphs]
+    return neighbourhoods.links[row], [astuple(windows[n].of(dataset)) for n in graphs]
 
 
 def up_to(moment, tokens):
@@ -107,11 +112,11 @@ def test_a_first_day_is_seen_the_same_without_anything_later(monkeypatch):
     tokens = simulate()
     for token in tokens[10:20:3]:
         views = []
-        for corpus in map(corpus_of, (tokens, up_to(token.transfers[0].seconds + DAY, tokens))):
-            trials = fold_trials(corpus, Horizon.FIRST_DAY)
+        for dataset in map(dataset_of, (tokens, up_to(token.transfers[0].seconds + DAY, tokens))):
+            trials = fold_trials(dataset, Horizon.FIRST_DAY)
             trial = next(t for t in trials if token.address in t.testing)
             views.append(
-                seen_by(corpus, trial, Neighbours(corpus).in_testing(trial), token.address)
+                seen_by(dataset, trial, Neighbours(dataset).in_testing(trial), token.address)
             )
         np.testing.assert_equal(*views)
 
@@ -119,38 +124,38 @@ def test_a_first_day_is_seen_the_same_without_anything_later(monkeypatch):
 @pytest.mark.parametrize("horizon", Horizon)
 def test_training_in_time_is_the_same_without_anything_after_the_cut(horizon):
     tokens = simulate()
-    trial = time_trial(corpus_of(tokens), horizon)
+    trial = time_trial(dataset_of(tokens), horizon)
     assert set(trial.testing) == {token.address for token in tokens[21:]}
     views = []
-    for corpus, asked in (
-        (corpus_of(tokens), trial),
-        (corpus_of(up_to(trial.cut_seconds, tokens)), replace(trial, testing=[])),
+    for dataset, asked in (
+        (dataset_of(tokens), trial),
+        (dataset_of(up_to(trial.cut_seconds, tokens)), replace(trial, testing=[])),
     ):
-        examples = Neighbours(corpus).in_training(asked)
-        views.append([seen_by(corpus, asked, examples, token) for token in trial.training])
+        examples = Neighbours(dataset).in_training(asked)
+        views.append([seen_by(dataset, asked, examples, token) for token in trial.training])
     np.testing.assert_equal(*views)
 
 
 def test_test_tokens_make_no_link_and_no_hub_in_training(monkeypatch):
     monkeypatch.setattr(meta_graph, "HUB_TOKENS", 3)
     tokens = simulate()
-    corpus = corpus_of(tokens)
-    trial = fold_trials(corpus, Horizon.WHOLE)[0]
-    alone = Neighbours(corpus_of([token for token in tokens if token.address in trial.training]))
+    dataset = dataset_of(tokens)
+    trial = fold_trials(dataset, Horizon.WHOLE)[0]
+    alone = Neighbours(dataset_of([token for token in tokens if token.address in trial.training]))
     np.testing.assert_equal(
-        astuple(Neighbours(corpus).in_training(trial)),
+        astuple(Neighbours(dataset).in_training(trial)),
         astuple(alone.in_testing(replace(trial, testing=[]))),
     )
 
 
 def test_published_links_serve_only_where_the_whole_of_time_may_be_seen():
-    corpus = corpus_of(simulate())
-    counted = meta_graph.shared_wallet_links(lambda n: corpus.histories[n].wallets(), np.zeros(30))
-    neighbours = Neighbours(replace(corpus, published_links=counted * 1000))
+    dataset = dataset_of(simulate())
+    counted = meta_graph.shared_wallet_links(lambda n: dataset.histories[n].wallets(), np.zeros(30))
+    neighbours = Neighbours(replace(dataset, published_links=counted * 1000))
 
     def uses_published(trial):
         return neighbours.in_testing(trial).links[..., 0].max() > 1
 
-    assert uses_published(fold_trials(corpus, Horizon.WHOLE)[0])
-    assert not uses_published(fold_trials(corpus, Horizon.FIRST_DAY)[0])
-    assert not uses_published(time_trial(corpus, Horizon.WHOLE))
+    assert uses_published(fold_trials(dataset, Horizon.WHOLE)[0])
+    assert not uses_published(fold_trials(dataset, Horizon.FIRST_DAY)[0])
+    assert not uses_published(time_trial(dataset, Horizon.WHOLE))

@@ -13,7 +13,7 @@ from txhound.chain.networks import Chain
 from txhound.chain.records import TOKEN_TRANSFERS
 from txhound.sources.fragments import conform
 from txhound_training.datasets.folders import TokenFolder
-from txhound_training.research.dlg_gnn.corpus import folder_corpus
+from txhound_training.research.dlg_gnn.dataset import folder_dataset
 
 ZERO = bytes(20)
 START = 1_650_000_000
@@ -61,7 +61,7 @@ def simulate(count=30):
     return tokens
 
 
-def corpus_of(tokens):
+def dataset_of(tokens):
     rows = sorted((t, token.address) for token in tokens for t in token.transfers)
     table = pa.Table.from_pylist(
         [
@@ -79,7 +79,7 @@ def corpus_of(tokens):
     )
     labels = {token.address: token.is_fraud for token in tokens}
     folder = TokenFolder("simulated", conform(table, TOKEN_TRANSFERS), labels)
-    return folder_corpus(folder, Chain.POLYGON, None)
+    return folder_dataset(folder, Chain.POLYGON, None)
 
 
 def write_csv(path, header, rows):

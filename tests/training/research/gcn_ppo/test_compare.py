@@ -7,9 +7,9 @@ from tests.training.research.gcn_ppo.conftest import QUICK, compared
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
 from txhound_training.datasets.folders import HOLDOUT, part_of
-from txhound_training.research.gcn_ppo.figures import illustrated_report
+from txhound_training.research.gcn_ppo.compare import Comparison
 from txhound_training.research.gcn_ppo.pipelines import PaperPipeline
-from txhound_training.research.gcn_ppo.results import Comparison
+from txhound_training.research.gcn_ppo.report import comparison_report
 
 LEARNT = [p for p in PaperPipeline if p not in (PaperPipeline.DATE_ONLY, PaperPipeline.FLAG_ALL)]
 
@@ -63,5 +63,5 @@ def test_a_folder_with_next_to_no_history_is_compared_at_chance_and_drawn(folder
     result, plot_data = compared(folder, [0])
 
     assert result.pipelines[PaperPipeline.XGBOOST]["roc_auc"].mean == 0.5
-    (section,) = illustrated_report(Comparison(QUICK, [0], [result]), [plot_data]).sections
+    (section,) = comparison_report(Comparison(QUICK, [0], [result]), [plot_data]).sections
     assert len(section.pictures) == 5

@@ -2,8 +2,15 @@ import numpy as np
 import pytest
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
-from txhound_training.research.gcn_ppo.agents import Agent, train_together
-from txhound_training.research.gcn_ppo.game import ACT, DETECTOR, FRAUDSTER, PASS, PaperGame
+from txhound_training.research.gcn_ppo.game import (
+    ACT,
+    DETECTOR,
+    FRAUDSTER,
+    PASS,
+    Agent,
+    PaperGame,
+    train_together,
+)
 from txhound_training.research.gcn_ppo.preset import Preset
 from txhound_training.wallets.self_play.env import BEST_CUT
 

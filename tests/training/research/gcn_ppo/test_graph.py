@@ -9,7 +9,7 @@ from txhound_training.research.gcn_ppo.graph import (
     PaperFeature,
     TransactionGraph,
 )
-from txhound_training.research.gcn_ppo.synthetic import as_senders
+from txhound_training.research.gcn_ppo.pipelines import as_senders
 
 ADDRESSES = [bytes([n]) * 20 for n in range(1, 60)]
 FRAUD, BENIGN, PEER, IDLE = [a for a in ADDRESSES if part_of(a) != HOLDOUT][:4]

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from txhound_training.research.gcn_ppo.neighbourhood import Neighbourhood
-from txhound_training.research.gcn_ppo.networks import PaperGat, PaperGcn
+from txhound_training.research.gcn_ppo.networks import Neighbourhood, PaperGat, PaperGcn
 from txhound_training.research.gcn_ppo.preset import Preset
 
 

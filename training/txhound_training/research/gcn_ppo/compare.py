@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from statistics import fmean, stdev
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,21 +13,66 @@ from rich.progress import Progress
 from txhound.errors import InputError
 from txhound.wallets.features import OptionalData
 from txhound_training.datasets.folders import FOLDS, HOLDOUT, LabelledFolder, part_of
-from txhound_training.evaluation.date_baseline import date_scores
+from txhound_training.evaluation.bias import date_scores
 from txhound_training.metrics import DECISION_SCORE, point_estimates
-from txhound_training.research.gcn_ppo.graph import TransactionGraph
-from txhound_training.research.gcn_ppo.pipelines import PaperPipeline, run_pipelines
+from txhound_training.research.gcn_ppo.graph import GraphSample, TransactionGraph
+from txhound_training.research.gcn_ppo.pipelines import PaperPipeline, PipelineRun, run_pipelines
 from txhound_training.research.gcn_ppo.preset import Preset
-from txhound_training.research.gcn_ppo.results import Comparison, Exhibits, FolderComparison, Spread
-from txhound_training.research.gcn_ppo.sample import GraphSample
 from txhound_training.wallets.self_play.env import mean_reward
+
+
+@dataclass(frozen=True)
+class Spread:
+    """One figure over several seeds."""
+
+    mean: float
+    deviation: float | None
+    """The sample standard deviation, which one seed does not have."""
+    by_seed: list[float]
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> Self:
+        return cls(fmean(values), stdev(values) if len(values) > 1 else None, list(values))
+
+
+@dataclass(frozen=True)
+class FolderComparison:
+    """Each pipeline's metrics on one folder's holdout."""
+
+    name: str
+    nodes: int
+    edges: int
+    has_gas: bool
+    fraud_wallets: int
+    benign_wallets: int
+    pipelines: dict[PaperPipeline, dict[str, Spread]]
+    gan_coverage: Spread
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The results on every folder, with the settings that gave them."""
+
+    preset: Preset
+    seeds: list[int]
+    folders: list[FolderComparison]
+
+
+@dataclass(frozen=True)
+class PlotData:
+    """What one folder's figures are drawn from. It holds no addresses."""
+
+    sample: GraphSample
+    is_fraud: NDArray[np.bool_]
+    runs: list[PipelineRun]
+
 
 MIN_WALLETS_PER_CLASS = 10
 
 
 def compare(
     folders: Sequence[LabelledFolder], preset: Preset, seeds: Sequence[int], progress: Progress
-) -> tuple[Comparison, list[Exhibits]]:
+) -> tuple[Comparison, list[PlotData]]:
     """Compare the pipelines on each folder. Also return what its figures are drawn from."""
     for folder in folders:
         _require_both_classes(folder)
@@ -36,7 +83,7 @@ def compare(
 
 def _compare_on(
     folder: LabelledFolder, preset: Preset, seeds: Sequence[int], progress: Progress
-) -> tuple[FolderComparison, Exhibits]:
+) -> tuple[FolderComparison, PlotData]:
     graph = TransactionGraph.of(folder)
     known, test = graph.wallets(folder, FOLDS), graph.wallets(folder, (HOLDOUT,))
     dates = date_scores(folder, with_last_date=True)
@@ -60,7 +107,7 @@ def _compare_on(
         },
         gan_coverage=Spread.of([run.gan_coverage for run in runs]),
     )
-    return result, Exhibits(GraphSample.of(graph, folder, seeds[0]), test.is_fraud, runs)
+    return result, PlotData(GraphSample.of(graph, folder, seeds[0]), test.is_fraud, runs)
 
 
 def _spreads(

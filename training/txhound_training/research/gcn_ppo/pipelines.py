@@ -1,5 +1,6 @@
 """Fits every pipeline from one seed. The wallets to score come without their labels."""
 
+import math
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -9,15 +10,27 @@ import xgboost
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import MinMaxScaler
 
 from txhound_training.calibration import Logistic
-from txhound_training.research.gcn_ppo.agents import train_alone, train_together
-from txhound_training.research.gcn_ppo.graph import PaperWallets, TransactionGraph
-from txhound_training.research.gcn_ppo.neighbourhood import Neighbourhood
-from txhound_training.research.gcn_ppo.networks import PaperGat, PaperGcn, PaperNetwork
+from txhound_training.research.gcn_ppo.game import train_alone, train_together
+from txhound_training.research.gcn_ppo.graph import (
+    TRANSACTION_VALUES,
+    PaperFeature,
+    PaperWallets,
+    TransactionGraph,
+)
+from txhound_training.research.gcn_ppo.networks import (
+    Neighbourhood,
+    PaperGat,
+    PaperGcn,
+    PaperNetwork,
+)
 from txhound_training.research.gcn_ppo.preset import Preset
-from txhound_training.research.gcn_ppo.synthetic import synthetic_frauds
+from txhound_training.wallets.gan import Gan, coverage
 from txhound_training.wallets.self_play.env import BEST_CUT
+
+_CHECKED_SAMPLES = 5000
 
 
 class PaperPipeline(StrEnum):
@@ -117,3 +130,34 @@ def _tree_scores(
     )
     platt = Logistic.fit(on_validation, validation.is_fraud, np.ones(len(on_validation)))
     return expit(on_tested[:, 0]), expit(logit(platt.probabilities(on_tested)) - logit(BEST_CUT))
+
+
+def synthetic_frauds(
+    graph: TransactionGraph, training: PaperWallets, preset: Preset, seed: int
+) -> tuple[NDArray[np.float32], float]:
+    """Fit a GAN on fraud transactions. Return synthetic node features, and the GAN's coverage."""
+    transactions = graph.fraud_transactions(training)
+    if not len(transactions):
+        return np.empty((0, len(PaperFeature)), np.float32), 0.0
+    scaler = MinMaxScaler().fit(transactions)
+    real = scaler.transform(transactions).astype(np.float32)
+    gan = Gan.fit(
+        real, steps=preset.gan_steps, seed=seed, noise=preset.gan_noise, hidden=preset.gan_hidden
+    )
+    count = math.ceil(preset.synthetic_share * training.is_fraud.sum())
+    samples = scaler.inverse_transform(gan.sample(count, seed).clip(0, 1).astype(np.float64))
+    covered = coverage(real, gan.sample(_CHECKED_SAMPLES, seed).clip(0, 1), seed)
+    return as_senders(graph, samples), covered
+
+
+def as_senders(graph: TransactionGraph, transactions: NDArray[np.float64]) -> NDArray[np.float32]:
+    """Return the features of new wallets that have each sent one of these, and nothing else.
+
+    The other five values are dropped. A generated address number names no wallet, and the time,
+    block and gas price are in no real wallet's features.
+    """
+    features = np.zeros((len(transactions), len(PaperFeature)))
+    features[:, PaperFeature.MEAN_AMOUNT] = transactions[:, TRANSACTION_VALUES.index("amount")]
+    features[:, PaperFeature.MEAN_GAS] = transactions[:, TRANSACTION_VALUES.index("gas_used")]
+    features[:, PaperFeature.COUNT] = 1
+    return np.asarray(graph.scaler.transform(features), np.float32)

@@ -1,13 +1,42 @@
-"""Draws the figures that reports share, with no display and none of pyplot's global state."""
+"""ROC and precision-recall curves, and drawing without a display or pyplot's global state."""
 
 import io
 from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
+from sklearn.metrics import precision_recall_curve, roc_curve
 
-from txhound_training.evaluation.report.blocks import Picture
-from txhound_training.evaluation.report.curves import Curves
+from txhound_training.evaluation.report import Picture
+
+
+@dataclass(frozen=True)
+class Curves:
+    """The points of a model's ROC and precision-recall curves."""
+
+    false_positive_rate: list[float]
+    true_positive_rate: list[float]
+    recall: list[float]
+    precision: list[float]
+
+    @classmethod
+    def of(cls, is_fraud: NDArray[np.bool_], scores: NDArray[np.float64]) -> Self:
+        """Compute both curves. There must be examples of both classes."""
+        false_positives, true_positives, _ = roc_curve(is_fraud, scores)
+        precision, recall, _ = precision_recall_curve(is_fraud, scores, drop_intermediate=True)
+        # The last point, of precision 1 at recall 0, is a convention and no threshold gives it.
+        precision[-1] = precision[-2]
+        return cls(
+            false_positive_rate=false_positives.tolist(),
+            true_positive_rate=true_positives.tolist(),
+            recall=recall.tolist(),
+            precision=precision.tolist(),
+        )
+
 
 _SIZE_INCHES = (5.4, 4.5)
 _DOTS_PER_INCH = 180

@@ -3,8 +3,14 @@
 Backtests use this module, so it must not need the `train` extra.
 """
 
+import base64
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.resources import files
+
+from jinja2 import Environment, StrictUndefined
+
+from txhound.analysis.estimates import Estimate
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,14 @@ class EvaluationReport:
     sections: Sequence[Section]
 
 
+def as_number(estimate: Estimate | None) -> str:
+    return f"{estimate.value:.3f} [{estimate.low:.3f}, {estimate.high:.3f}]" if estimate else "-"
+
+
+def as_percent(estimate: Estimate | None) -> str:
+    return f"{estimate.value:.2%} [{estimate.low:.2%}, {estimate.high:.2%}]" if estimate else "-"
+
+
 def to_markdown(report: EvaluationReport) -> str:
     """Render a report without its pictures. The text reads well in a terminal too."""
     parts = [f"# {report.title}", report.introduction]
@@ -65,3 +79,18 @@ def _markdown(block: Block) -> str:
     widths = [max(map(len, column)) for column in zip(block.header, *block.rows, strict=True)]
     lines = [block.header, ["-" * width for width in widths], *block.rows]
     return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
+
+
+def to_html(report: EvaluationReport) -> bytes:
+    """Render a report as one page that holds its styles and pictures, and may fetch nothing."""
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    environment.tests["table"] = lambda block: isinstance(block, Table)
+    environment.tests["caveat"] = lambda block: isinstance(block, Caveat)
+    own = files("txhound_training.evaluation") / "assets"
+    styles = [files("txhound.analysis.report") / "assets" / "page.css", own / "page.css"]
+    page = environment.from_string((own / "page.html").read_text(encoding="utf-8")).render(
+        report=report, style="\n".join(style.read_text(encoding="utf-8") for style in styles)
+    )
+    # A folder name that is not UTF-8 holds surrogates.
+    return page.encode(errors="backslashreplace")

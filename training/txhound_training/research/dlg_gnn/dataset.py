@@ -1,14 +1,23 @@
+"""The labelled tokens of one comparison, from a labelled folder or from Graphs of Graphs.
+
+Transfers are kept on disk, so that only one token's are in memory at a time.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
+from scipy import sparse
 
 from txhound.chain.columns import byte_matrix, coins
-from txhound.chain.networks import WEI_PER_COIN
+from txhound.chain.networks import WEI_PER_COIN, Chain
 from txhound.sources.spilling.shelves import Shelves
+from txhound_training.datasets.folders import TokenFolder
 
 RESERVED_IDS = 2**16
 """Wallet ids below this are the zero address, 0x…dEaD and system contracts."""
@@ -29,18 +38,12 @@ class TokenHistory:
     size: NDArray[np.float32]
     """log10(1 + value), the value being in the token's smallest unit."""
 
-    @classmethod
-    def of(cls, compact: pa.Table) -> Self:
-        return cls(**{name: compact[name].to_numpy() for name in _SCHEMA.names})
-
     def __len__(self) -> int:
         return len(self.seconds)
 
     def before(self, moment: int) -> Self:
         end = np.count_nonzero(self.seconds < moment)
-        return type(self)(
-            self.seconds[:end], self.sender[:end], self.receiver[:end], self.size[:end]
-        )
+        return type(self)(**{name: column[:end] for name, column in vars(self).items()})
 
     def wallets(self) -> NDArray[np.uint64]:
         wallets = np.union1d(self.sender, self.receiver)
@@ -68,7 +71,8 @@ class TokenHistories:
         self.last_seconds.append(ordered["seconds"][-1].as_py())
 
     def __getitem__(self, token: int) -> TokenHistory:
-        return TokenHistory.of(self._shelves[token])
+        rows = self._shelves[token]
+        return TokenHistory(**{name: rows[name].to_numpy() for name in _SCHEMA.names})
 
 
 def compacted(transfers: pa.Table) -> pa.Table:
@@ -86,3 +90,29 @@ def _wallet_ids(addresses: pa.ChunkedArray) -> NDArray[np.uint64]:
     """Hash all 20 bytes of each address, since look-alike addresses share both ends."""
     limbs = np.pad(byte_matrix(addresses), ((0, 0), (4, 0))).view(">u8").astype(np.uint64)
     return np.asarray(limbs @ _MIXERS)
+
+
+@dataclass(frozen=True)
+class TokenDataset:
+    """Labelled tokens of one chain, with their histories."""
+
+    name: str
+    chain: Chain
+    labels: Mapping[bytes, bool]
+    """True means fraud. Tokens are numbered in this order."""
+    histories: TokenHistories
+    folder: TokenFolder | None = None
+    """None for Graphs of Graphs, which does not fit in memory."""
+    published_links: sparse.csr_array | None = None
+    """[tokens, tokens]: the data set's own meta-graph, of whole histories."""
+
+
+def folder_dataset(folder: TokenFolder, chain: Chain, temp_dir: Path | None) -> TokenDataset:
+    """Make a data set of a folder's labelled tokens."""
+    tokens = pl.DataFrame({"token": pl.Series(folder.transfers["token_address"])})
+    rows = dict(tokens.with_row_index().group_by("token").agg("index").iter_rows())
+    labels = dict(sorted(folder.labels.items()))
+    compact, histories = compacted(folder.transfers), TokenHistories(temp_dir)
+    for token in labels:
+        histories.add(compact.take(rows[token]))
+    return TokenDataset(folder.name, chain, labels, histories, folder)

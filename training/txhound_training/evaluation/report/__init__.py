@@ -1,1 +1,0 @@
-"""An evaluation's text, tables and figures, as Markdown or as one HTML page."""

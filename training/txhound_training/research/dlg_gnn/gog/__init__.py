@@ -1,1 +1,0 @@
-"""Reads the Graphs of Graphs (GoG) data set, in the layout of its download."""
