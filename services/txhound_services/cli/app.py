@@ -11,15 +11,14 @@ from txhound.errors import InputError
 from txhound_services.cli.calibrate import calibrate
 from txhound_services.cli.demo import demo
 from txhound_services.cli.download import download
-from txhound_services.cli.evaluate.command import evaluate
+from txhound_services.cli.evaluate import evaluate
 from txhound_services.cli.explain import explain
 from txhound_services.cli.follow import follow
-from txhound_services.cli.inspect import inspect
 from txhound_services.cli.labels import labels
 from txhound_services.cli.models import models
 from txhound_services.cli.outputs import say
 from txhound_services.cli.replay import replay
-from txhound_services.cli.scan import scan
+from txhound_services.cli.scan import inspect, scan
 from txhound_services.cli.serve import send_test, serve, up
 from txhound_services.cli.tails import alerts, dead_letters
 from txhound_services.cli.trace import trace

@@ -15,7 +15,7 @@ from txhound_services.cli import options
 from txhound_services.cli.outputs import note, print_json, progress_bars
 
 if TYPE_CHECKING:
-    from txhound.analysis.explain.address import Explanation, TokenExplanation
+    from txhound.analysis.explain import Explanation, TokenExplanation
 
 
 def explain(
@@ -40,7 +40,7 @@ def explain(
     wanted = parse_address(address)
     if not paths and not state:
         raise InputError("give files of chain history, or --state FILE")
-    from txhound.analysis.explain.address import explain as explain_address
+    from txhound.analysis.explain import explain as explain_address
     from txhound.labels.store import stored_labels
     from txhound.scan_job import ScanJob
     from txhound.sources.history import files_source

@@ -92,8 +92,9 @@ def _comparison(comparison: ComparisonNotice) -> str:
     counts = comparison.tally
     return (
         f"In shadow on {comparison.chain} beside {comparison.active}: of {counts.wallets:,} scores "
-        f"it flagged {counts.candidate:,}, the active bundle {counts.active:,}, both {counts.both:,}. "
-        f"Mean difference in score {counts.score_gap / max(counts.wallets, 1):.4f}. "
+        f"it flagged {counts.candidate:,}, the active bundle {counts.active:,}, "
+        f"both {counts.both:,}. Mean difference in score "
+        f"{counts.score_gap / max(counts.wallets, 1):.4f}. "
         f"Batches that it failed on: {counts.failures:,}"
     )
 

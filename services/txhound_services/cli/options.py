@@ -1,4 +1,4 @@
-"""Arguments and options that several commands share."""
+"""Arguments and options that several commands share. Typer names each after its parameter."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,16 +25,11 @@ PathsOrNode = Annotated[
         metavar="PATH", help="Files or folders of chain history, unless a node is read."
     ),
 ]
-FromBlock = Annotated[
-    int | None, typer.Option("--from-block", min=0, metavar="N", help="The first block to read.")
-]
-ToBlock = Annotated[
-    int | None, typer.Option("--to-block", min=0, metavar="N", help="The last block to read.")
-]
+FromBlock = Annotated[int | None, typer.Option(min=0, metavar="N", help="The first block to read.")]
+ToBlock = Annotated[int | None, typer.Option(min=0, metavar="N", help="The last block to read.")]
 ChainOption = Annotated[
     Chain | None,
     typer.Option(
-        "--chain",
         case_sensitive=False,
         help="The chain that the history is from. Default: the one that it names, else ethereum.",
     ),
@@ -44,68 +39,47 @@ SkipBadRows = Annotated[
     typer.Option("--skip-bad-rows", help="Count and report bad rows instead of stopping at one."),
 ]
 ModelOption = Annotated[
-    Path | None,
-    typer.Option("--model", metavar="DIR", help="A model bundle. Default: the one that ships."),
+    Path | None, typer.Option(metavar="DIR", help="A model bundle. Default: the one that ships.")
 ]
 DeviceOption = Annotated[
-    Device | None,
-    typer.Option("--device", case_sensitive=False, help="Where the models run. Default: auto."),
+    Device | None, typer.Option(case_sensitive=False, help="Where the models run. Default: auto.")
 ]
 ConfigOption = Annotated[
     Path | None,
-    typer.Option(
-        "--config", metavar="FILE", envvar="TXHOUND_CONFIG", help="A TOML file of settings."
-    ),
+    typer.Option(metavar="FILE", envvar="TXHOUND_CONFIG", help="A TOML file of settings."),
 ]
 StreamOption = Annotated[
-    str | None,
-    typer.Option("--stream", metavar="NAME", help="The stream's name. Default: txhound."),
+    str | None, typer.Option(metavar="NAME", help="The stream's name. Default: txhound.")
 ]
 StateOption = Annotated[
-    Path | None,
-    typer.Option("--state", metavar="FILE", help="Start from a state that --save-state wrote."),
+    Path | None, typer.Option(metavar="FILE", help="Start from a state that --save-state wrote.")
 ]
 MaxAddresses = Annotated[
-    int | None,
-    typer.Option("--max-addresses", metavar="N", help="Wallets to remember. Default: 1000000."),
+    int | None, typer.Option(metavar="N", help="Wallets to remember. Default: 1000000.")
 ]
 AllowOption = Annotated[
     list[str] | None,
-    typer.Option(
-        "--allow", metavar="ADDRESS", help="Never alert on this address. May be repeated."
-    ),
+    typer.Option(metavar="ADDRESS", help="Never alert on this address. May be repeated."),
 ]
 WatchOption = Annotated[
     list[str] | None,
-    typer.Option(
-        "--watch", metavar="ADDRESS", help="An address of your own to watch. May be repeated."
-    ),
+    typer.Option(metavar="ADDRESS", help="An address of your own to watch. May be repeated."),
 ]
-LabelsOption = Annotated[
-    bool, typer.Option("--labels/--no-labels", help="Apply what `txhound labels` has stored.")
-]
+LabelsOption = Annotated[bool, typer.Option(help="Apply what `txhound labels` has stored.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
 MetricsPort = Annotated[
     int | None,
-    typer.Option(
-        "--metrics-port",
-        metavar="PORT",
-        help="The port of /metrics and /health. 0 picks a free one.",
-    ),
+    typer.Option(metavar="PORT", help="The port of /metrics and /health. 0 picks a free one."),
 ]
 NodeOption = Annotated[
     list[str] | None,
     typer.Option(
-        "--node",
         metavar="URL",
         help="A JSON-RPC node; repeat it for failover. Put a URL with a key in TXHOUND_NODE.",
     ),
 ]
 TracesOption = Annotated[
-    bool | None,
-    typer.Option(
-        "--traces/--no-traces", help="Also fetch the node's traces, for internal transfers."
-    ),
+    bool | None, typer.Option(help="Also fetch the node's traces, for internal transfers.")
 ]
 
 

@@ -1,11 +1,13 @@
-"""`txhound scan`: the whole pipeline in one process."""
+"""`txhound scan`, the whole pipeline in one process, and `inspect`, which only reads the files."""
 
+import json
 import time
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from txhound.settings import load_settings
 from txhound_services.cli import options
 from txhound_services.cli.outputs import output_files, refuse_overlap, say
 
@@ -85,3 +87,19 @@ def scan(
         if state_file:
             write_snapshot(state_file, job.pipeline.chain, job.pipeline.checkpoint())
     say(results.totals_line(time.perf_counter() - started))
+
+
+def inspect(
+    paths: options.Paths,
+    chain: options.ChainOption = None,
+    skip_bad_rows: options.SkipBadRows = False,
+    config: options.ConfigOption = None,
+) -> None:
+    """Read files of chain history and print what they hold, as one JSON object."""
+    from txhound.sources.history import files_source
+    from txhound.sources.summary import summarise
+
+    history = files_source(paths, load_settings(config), skip_bad_rows=skip_bad_rows)(chain)
+    for note in history.notes:
+        say(note)
+    print(json.dumps(summarise(history), indent=2))

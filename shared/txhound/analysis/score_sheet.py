@@ -30,7 +30,7 @@ class ScoreSheet:
         self._wallets = _LatestRows(self._score_without_history().clear())
 
     def add_parties(self, batch: ChainBatch) -> None:
-        """Record a batch's addresses. Any that is never scored counts as a wallet with no history."""
+        """Record a batch's addresses. One that is never scored is a wallet with no history."""
         self._parties.add(_parties(batch))
 
     def add_wallets(self, wallets: Records) -> None:

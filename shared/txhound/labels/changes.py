@@ -73,7 +73,7 @@ def record_verdict(store: LabelStore, verdict: Claim) -> Label:
     _check_texts(verdict.author, verdict.note)
     with store.transaction():
         earlier = store.find(address=verdict.address, source=verdict.source)
-        # It must follow the verdicts for other chains too, as the latest verdict is the one that counts.
+        # It must follow the verdicts for other chains too, as only the latest one counts.
         at = _time_after(*earlier)
         label = Label(**asdict(verdict), recorded_at_ms=at, changed_at_ms=at, decided_at_ms=at)
         store.save([label])

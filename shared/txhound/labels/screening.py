@@ -15,9 +15,8 @@ from msgspec import Struct
 
 from txhound.errors import InputError, without_secrets
 from txhound.labels.changes import apply_claims
-from txhound.labels.database import DatabaseSchema, open_database, transaction
 from txhound.labels.label import CHAINABUSE, MAX_TEXT, Claim, LabelKind, now_ms
-from txhound.labels.store import LabelStore
+from txhound.labels.store import DatabaseSchema, LabelStore, open_database, transaction
 from txhound.settings import Settings
 from txhound.sources import http
 from txhound.sources.limits import MIB

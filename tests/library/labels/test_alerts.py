@@ -6,7 +6,6 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from txhound.labels.expiry import expiry_ms
 
 from tests.chains import a_phishing_chain
 from tests.findings import an_address
@@ -16,6 +15,7 @@ from tests.services.kafka.stack import Stack, wait_for
 from tests.services.kafka.test_worker import a_lane, feed, score_and_alert
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
+from txhound.labels.changes import parse_expiry_ms
 from txhound.settings import load_settings
 from txhound_services.features.service import FeatureService
 from txhound_services.ingest.in_process import InProcess
@@ -74,13 +74,13 @@ def test_a_verdict_that_ends_is_shown_and_is_not_trained_on(txhound):
     ["2027-01-01", " 2027-01-01 00:00 utc", "2027-01-01t02:00+02:00", "1d", "24 Hours", "1440min"],
 )
 def test_an_end_may_be_typed_in_several_ways(text):
-    assert expiry_ms(text, NEW_YEAR_MS - 86_400_000) == NEW_YEAR_MS
+    assert parse_expiry_ms(text, NEW_YEAR_MS - 86_400_000) == NEW_YEAR_MS
 
 
 @pytest.mark.parametrize("text", ["01/02/2027", "3m", "7", "soon", "", "-1d"])
 def test_an_end_that_could_mean_several_things_is_refused(text):
     with pytest.raises(InputError, match="neither a date"):
-        expiry_ms(text, 0)
+        parse_expiry_ms(text, 0)
 
 
 def test_following_in_process_takes_in_a_verdict_as_it_is_recorded(txhound, fixed_bundle, tmp_path):

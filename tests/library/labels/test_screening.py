@@ -4,12 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
-from txhound.labels.chainabuse import MAX_REPLY_BYTES
 
 from tests.library.labels.addresses import A, B, C
 from tests.library.labels.mock_chainabuse import KEY, a_report
 from tests.library.sources.explorers.mock_server import CUT_OFF, HANG_UP, WEB_PAGE, Answer
 from txhound.labels import screening
+from txhound.labels.screening import MAX_REPLY_BYTES
 from txhound.settings import load_settings
 
 pytestmark = pytest.mark.usefixtures("chainabuse")

@@ -16,7 +16,7 @@ from tests.pipelines import a_pipeline, eager, findings_of
 from txhound.alerts.finding import RevisionCause
 from txhound.alerts.ocsf import replay_alert
 from txhound.alerts.severity import Severity
-from txhound.analysis.explain.address import explain
+from txhound.analysis.explain import explain
 from txhound.chain.addresses import to_hex
 from txhound.chain.networks import Chain
 from txhound.models import scorers

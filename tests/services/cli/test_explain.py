@@ -4,7 +4,7 @@ import pytest
 
 from tests.chains import a_chain, a_phishing_chain, address
 from tests.pipelines import a_pipeline, changed
-from txhound.analysis.explain.address import explain
+from txhound.analysis.explain import explain
 from txhound.chain.addresses import to_hex
 from txhound.wallets.features import WALLET_FEATURES
 

@@ -2,11 +2,13 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from txhound.alerts.finding import Finding
 from txhound.alerts.severity import Severity
@@ -16,14 +18,13 @@ from txhound.analysis.calibration.results import (
     Calibration,
     ModelCalibration,
 )
-from txhound.analysis.calibration.thresholds import ScoreRecorder, choose_thresholds
 from txhound.analysis.estimates import rate
 from txhound.chain.clock import DAY_SECONDS, HOUR_SECONDS, block_times, format_span
 from txhound.chain.columns import Records, addresses_of
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
 from txhound.models.bundle import Bundle, versioned
-from txhound.models.drift import ModelKind, models_of
+from txhound.models.drift import ModelKind, ScoreSample, models_of
 from txhound.models.manifest import Manifest, TokenModel
 from txhound.models.scorers import can_alert
 from txhound.pipeline import BatchResult, Pipeline
@@ -33,6 +34,7 @@ MIN_FINDINGS = 10
 MIN_REFERENCE_SCORES = 200
 """With fewer, chance alone gives a PSI of over 0.05."""
 
+_MAX_SAMPLED = 50_000
 _WARM_UP_SHARE = 0.2
 _MIN_GAP_SECONDS = 600
 # A sparse history has long pauses that are not gaps, so a gap must also stand out from the rest.
@@ -43,7 +45,7 @@ _Model = TypeVar("_Model", Manifest, TokenModel)
 
 
 class ReplayCoverage:
-    """The block time that a replay of at least one block covers. Gaps in its blocks are left out."""
+    """The block time that a replay of one block or more covers, without the gaps in its blocks."""
 
     def __init__(self, blocks: NDArray[np.int64], times: NDArray[np.int64]) -> None:
         self._blocks = blocks
@@ -257,3 +259,100 @@ def _without_threshold_metrics(metrics: dict[str, Any]) -> dict[str, Any]:
         for name, value in metrics.items()
         if "flagged" not in name
     }
+
+
+@dataclass(frozen=True)
+class PeakScores:
+    """Each address's highest score in the warm-up, and in the whole replay."""
+
+    in_warm_up: NDArray[np.float64]
+    overall: NDArray[np.float64]
+
+    def __len__(self) -> int:
+        return len(self.overall)
+
+    def findings(self, threshold: float) -> int:
+        """Count the addresses that first reach the threshold after the warm-up."""
+        return int(self._findings(threshold))
+
+    def threshold_for(self, max_findings: int, floor: float) -> float:
+        """Return the lowest threshold that keeps within `max_findings`, as all higher ones do.
+
+        It is 1 if there is none. A tie is never split, so some of the budget can be left unspent.
+        """
+        levels = np.unique(np.r_[self.in_warm_up, self.overall, floor, 1])
+        levels = levels[levels >= floor]
+        (too_many,) = np.nonzero(self._findings(levels) > max_findings)
+        if not len(too_many):
+            return floor
+        # Halfway to the next score, so that a device with other rounding flags the same addresses.
+        between = levels[too_many[-1] :][:2]
+        return min(max(float(between.mean()), math.nextafter(between[0], 2)), 1)
+
+    def _findings(self, thresholds: ArrayLike) -> NDArray[np.intp]:
+        levels = np.asarray(thresholds)
+        below_in_warm_up = np.searchsorted(np.sort(self.in_warm_up), levels)
+        return np.asarray(below_in_warm_up - np.searchsorted(np.sort(self.overall), levels))
+
+
+class ScoreRecorder:
+    """Records one model's scores in a replay. It grows only with the addresses that could alert."""
+
+    def __init__(self, kind: ModelKind, feature_names: Sequence[str]) -> None:
+        self._kind, self._names = kind, feature_names
+        self._highs: dict[bytes, list[tuple[int, float]]] = {}
+        """The block and score of each new high of an address."""
+        features = ("features", "f4", (len(feature_names),))
+        self._sampled = np.empty(0, [("block", "i8"), ("score", "f8"), features])
+        self._seen, self._stride = 0, 1
+
+    def add_eligible(self, address: bytes, block: int, score: float) -> None:
+        """Record the score of an address that only the threshold could keep from alerting."""
+        highs = self._highs.setdefault(address, [])
+        if score > (highs[-1][1] if highs else 0):
+            highs.append((block, score))
+
+    def add_to_sample(self, records: Records, scores: NDArray[np.float64]) -> None:
+        """Keep every nth of all that a stream's scorer would see, and double n when full."""
+        rows = slice(-self._seen % self._stride, None, self._stride)
+        self._seen += len(records)
+        if len(kept := records[rows]):
+            added = np.empty(len(kept), self._sampled.dtype)
+            added["block"], added["score"] = kept["last_block"], scores[rows]
+            added["features"] = self._kind.features(kept, self._names)
+            self._sampled = np.concatenate([self._sampled, added])
+        while len(self._sampled) > _MAX_SAMPLED:
+            self._sampled, self._stride = self._sampled[::2], 2 * self._stride
+
+    def peaks(self, first_block: int) -> PeakScores:
+        """Return the highest scores, for a warm-up that ends before `first_block`."""
+        in_warm_up, overall = [], []
+        for highs in filter(None, self._highs.values()):
+            earlier = (score for block, score in highs if block < first_block)
+            in_warm_up.append(max(earlier, default=0))
+            overall.append(highs[-1][1])
+        return PeakScores(np.array(in_warm_up, np.float64), np.array(overall))
+
+    def sample(self, first_block: int) -> ScoreSample:
+        """Return the sampled features and scores from `first_block` on."""
+        kept = self._sampled[self._sampled["block"] >= first_block]
+        return ScoreSample(self._names, kept["features"], kept["score"])
+
+
+def choose_thresholds(
+    findings: int,
+    contract_share: float,
+    peaks: Mapping[ModelKind, PeakScores],
+    floors: Mapping[ModelKind, float],
+) -> dict[ModelKind, float]:
+    """Share `findings` among the models in `peaks`. What one leaves unspent goes to the other."""
+    spent = dict.fromkeys(ModelKind, 0)
+    if ModelKind.WALLET in peaks:
+        spent[ModelKind.WALLET] = findings - math.floor(findings * contract_share)
+    thresholds = {}
+    for kind in (ModelKind.CONTRACT, ModelKind.WALLET, ModelKind.CONTRACT):
+        if kind in peaks:
+            left = findings - sum(count for other, count in spent.items() if other is not kind)
+            thresholds[kind] = peaks[kind].threshold_for(left, floors[kind])
+            spent[kind] = peaks[kind].findings(thresholds[kind])
+    return {kind: thresholds[kind] for kind in peaks}

@@ -133,7 +133,7 @@ def render_report(summary: ScanSummary, findings: ReportFindings) -> str:
         policy=_content_security_policy(style, script),
     )
     # A file name that is not UTF-8 holds surrogates, which could not be written out.
-    return page.encode(errors="backslashreindex").decode()
+    return page.encode(errors="backslashreplace").decode()
 
 
 def _asset(name: str) -> str:

@@ -54,7 +54,7 @@ def run(monkeypatch, fixed_bundle):
             findings=[a for a in ALERTS if a["unmapped"]["block_number"] in blocks]
         )
 
-    monkeypatch.setattr(backtesting, "replayed_now", dict)
+    monkeypatch.setattr(backtesting, "replay_alert", dict)
     pipeline = SimpleNamespace(
         chain=Chain.ETHEREUM, bundle=fixed_bundle, process=process, relabel=lambda labels: []
     )

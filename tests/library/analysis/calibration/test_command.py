@@ -12,7 +12,7 @@ from tests.pipelines import a_pipeline, changed, findings_of
 from txhound.alerts.ocsf import replay_alert
 from txhound.analysis.backtest import accusations
 from txhound.analysis.calibration.calibrator import Calibrator
-from txhound.analysis.calibration.results import Budget
+from txhound.analysis.calibration.results import AlertBudget
 from txhound.analysis.calibration.wording import caveats
 from txhound.chain.addresses import to_hex
 from txhound.chain.records import ChainBatch
@@ -49,7 +49,7 @@ def calibrate(txhound, history, fixed_bundle, tmp_path):
 
 def calibrated(bundle, records, rows=10**6, allow=(), **budget):
     pipeline = a_pipeline(bundle, allow=list(allow))
-    calibrator = Calibrator(pipeline, Budget(**budget))
+    calibrator = Calibrator(pipeline, AlertBudget(**budget))
     for batch in records.split(rows):
         calibrator.add(batch, pipeline.process(batch))
     return calibrator.finish()

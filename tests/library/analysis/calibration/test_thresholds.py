@@ -1,10 +1,9 @@
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
-from txhound.analysis.calibration.coverage import Coverage
 
 from tests.chains import DAY
-from txhound.analysis.calibration.thresholds import Peaks, spend
+from txhound.analysis.calibration.calibrator import PeakScores, ReplayCoverage, choose_thresholds
 from txhound.models.drift import ModelKind
 
 WALLET, CONTRACT = ModelKind.WALLET, ModelKind.CONTRACT
@@ -13,7 +12,7 @@ SCORES = st.sampled_from([0, 0.3, 0.5, 0.6, 0.7, 0.9, 0.99])
 
 
 def peaks_of(*overall):
-    return Peaks(np.zeros(len(overall)), np.array(overall))
+    return PeakScores(np.zeros(len(overall)), np.array(overall))
 
 
 @given(st.lists(st.tuples(SCORES, SCORES), min_size=1), st.integers(0, 5))
@@ -21,7 +20,7 @@ def test_no_higher_threshold_passes_the_budget_and_the_next_lower_one_does(pairs
     def findings(threshold):
         return sum(early < threshold <= max(early, late) for early, late in pairs)
 
-    peaks = Peaks(np.array(pairs)[:, 0], np.array(pairs).max(axis=1))
+    peaks = PeakScores(np.array(pairs)[:, 0], np.array(pairs).max(axis=1))
 
     threshold = peaks.threshold_for(most, floor=0.5)
 
@@ -45,7 +44,10 @@ def test_each_kind_gets_its_share_and_what_the_other_leaves():
 
     def spent(**peaks):
         peaks = {ModelKind(kind): own for kind, own in peaks.items()}
-        return [peaks[kind].findings(t) for kind, t in spend(20, 0.25, peaks, FLOORS).items()]
+        return [
+            peaks[kind].findings(t)
+            for kind, t in choose_thresholds(20, 0.25, peaks, FLOORS).items()
+        ]
 
     assert spent(wallet=many, contract=many) == [15, 5]
     assert spent(wallet=many, contract=few) == [19, 1]
@@ -57,7 +59,7 @@ def test_missing_blocks_are_a_gap_but_a_chain_that_stood_still_is_not():
     steps = np.arange(1000)
     times = 12 * steps + DAY * (steps >= 500)
 
-    cut, halted = Coverage(steps + 7200 * (steps >= 500), times), Coverage(steps, times)
+    cut, halted = ReplayCoverage(steps + 7200 * (steps >= 500), times), ReplayCoverage(steps, times)
 
     assert (cut.gaps, cut.seconds, cut.share_of_blocks) == (1, 998 * 12, 1)
     assert cut.block_at(500 * 12) == 7200 + 501

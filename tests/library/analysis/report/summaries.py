@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from tests.findings import TIMESTAMP
-from txhound.analysis.report.summary import ScanSummary, Volume
+from txhound.analysis.report.summary import ScanSummary, VolumeCounter
 from txhound.chain.networks import Chain
 from txhound.chain.records import TRANSACTIONS, ChainBatch
 
@@ -21,8 +21,8 @@ def a_summary(records=None, **changes):
         "notes": [],
         "bundle_version": "test-bundle",
         "threshold": 0.9,
-        "contract_threshold": 0.8,
+        "token_threshold": 0.8,
         "simulated": False,
     }
     records = records or transactions_at(TIMESTAMP - 7200, TIMESTAMP, TIMESTAMP + 86_400)
-    return ScanSummary.of(Volume([records]), **settings | changes)
+    return ScanSummary(VolumeCounter([records]), **settings | changes)

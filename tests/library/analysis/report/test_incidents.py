@@ -8,7 +8,7 @@ from txhound.alerts.signal import AttackPhase
 DRAINER, OWNER = an_address("drainer"), an_address("owner")
 
 
-def test_an_incident_shows_its_stages_and_each_address_under_its_role(open_report):
+def test_an_incident_shows_its_phases_and_each_address_under_its_role(open_report):
     onward = a_signal(block=BLOCK + 1, detector="laundering", phase=AttackPhase.LAUNDERING)
     incident = an_incident(
         a_signal(), onward, model_signals=(a_flag(suspect=DRAINER),), watched=(OWNER,)
@@ -17,7 +17,7 @@ def test_an_incident_shows_its_stages_and_each_address_under_its_role(open_repor
     page = open_report([a_finding(), incident])
 
     assert listed(page)[0] == DRAINER
-    assert texts(page, "#stages .reached") == ["exploitation", "laundering"]
+    assert texts(page, "#phases .reached") == ["exploitation", "laundering"]
     assert texts(page, "#parties dt") == ["suspect", "victim", "watched"]
     named = [link.get_attribute("title") for link in page.locator("#parties a").all()]
     assert named == [DRAINER, OWNER, OWNER]

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from tests.findings import TIMESTAMP
 from tests.library.analysis.report.summaries import a_summary, transactions_at
 from txhound.analysis.report.page import lay_out_timeline
-from txhound.analysis.report.summary import Volume
+from txhound.analysis.report.summary import VolumeCounter
 from txhound.chain.records import ChainBatch
 from txhound.simulator.chain import simulate
 
@@ -45,7 +45,7 @@ def test_any_span_keeps_every_count_inside_the_picture(start, magnitude, fractio
 @given(st.integers(0, 2**31), st.integers(0, 30), st.lists(st.floats(0, 1), min_size=1))
 def test_counting_batch_by_batch_fills_the_bins_as_counting_at_once(start, magnitude, fractions):
     timestamps = sorted(start + int(fraction**4 * 2**magnitude) for fraction in fractions)
-    period = Volume(map(transactions_at, timestamps)).period()
+    period = VolumeCounter(map(transactions_at, timestamps)).period()
     assert (period.first_timestamp, period.last_timestamp) == (timestamps[0], timestamps[-1])
     assert period.transactions_per_bin == period.bins.count(timestamps)
 

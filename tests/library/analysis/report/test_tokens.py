@@ -26,7 +26,7 @@ def test_related_tokens_are_drawn_by_weight_and_only_token_suspects_are_marked(o
     page = open_report([a_token_finding(), alone, a_finding(suspect=COUSIN, score=0.5)])
     assert texts(page, ".related title") == [TWIN, COUSIN]
     assert texts(page, ".related .weight") == ["50%", "13%"]
-    assert texts(page, ".related .ties") == ["6 shared wallets, same creator", "1 shared wallet"]
+    assert texts(page, ".related .overlap") == ["6 shared wallets, same creator", "1 shared wallet"]
     assert texts(page, ".related.flagged title") == [TWIN]
     heavy, light = (p.get_attribute("stroke-width") for p in page.locator(".related path").all())
     assert float(heavy) > float(light)
@@ -59,6 +59,6 @@ def test_one_address_can_be_a_wallet_and_a_token_and_the_filters_tell_them_apart
 
 
 def test_a_bundle_without_a_contract_model_is_not_said_to_have_checked_tokens(open_report):
-    page = open_report([], contract_threshold=None)
+    page = open_report([], token_threshold=None)
     assert "0.900. Tokens were not scored." in page.inner_text("#about")
     assert "token" not in page.inner_text("#no-alerts")

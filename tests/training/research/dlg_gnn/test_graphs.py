@@ -15,7 +15,7 @@ from tests.training.research.dlg_gnn.tokens import (
     dataset_of,
     simulate,
 )
-from txhound_training.research.dlg_gnn import trials as meta_graph
+from txhound_training.research.dlg_gnn import trials
 from txhound_training.research.dlg_gnn.models import PartStore, plain_statistics, transfer_graph
 from txhound_training.research.dlg_gnn.trials import (
     Horizon,
@@ -70,9 +70,9 @@ def test_parts_come_back_from_disk_as_the_partition_made_them():
 
 @pytest.mark.parametrize("at_a_time", [5, 10**6])
 def test_links_equal_those_of_a_plain_count(monkeypatch, at_a_time):
-    monkeypatch.setattr(meta_graph, "HUB_TOKENS", 4)
-    monkeypatch.setattr(meta_graph, "SHARD_WALLETS", 20 * at_a_time)
-    monkeypatch.setattr(meta_graph, "TOKENS_AT_A_TIME", at_a_time)
+    monkeypatch.setattr(trials, "HUB_TOKENS", 4)
+    monkeypatch.setattr(trials, "SHARD_WALLETS", 20 * at_a_time)
+    monkeypatch.setattr(trials, "TOKENS_AT_A_TIME", at_a_time)
     random = np.random.default_rng(0)
     wallets = [{*random.choice(200, size).tolist()} for size in random.integers(0, 120, 12)]
     wallets += [set(range(199, 600)), set()]
@@ -86,10 +86,10 @@ def test_links_equal_those_of_a_plain_count(monkeypatch, at_a_time):
             jaccard = shared / max(len(own) + len(wallets[j]) - shared, 1)
             expected[i, j] = jaccard if jaccard > 0.01 else 0
 
-    links = meta_graph.shared_wallet_links(lambda n: np.array([*wallets[n]], np.uint64), moments)
+    links = trials.shared_wallet_links(lambda n: np.array([*wallets[n]], np.uint64), moments)
     np.testing.assert_allclose(links.toarray(), expected)
-    nearest = meta_graph.strongest(links)
-    weights = np.sort(expected)[:, ::-1][:, : meta_graph.PLACES]
+    nearest = trials.strongest(links)
+    weights = np.sort(expected)[:, ::-1][:, : trials.PLACES]
     np.testing.assert_allclose(nearest.links[..., 0], weights, rtol=1e-6)
     named = np.take_along_axis(expected, nearest.related, axis=1)
     np.testing.assert_allclose(np.where(nearest.related < 0, 0, named), weights)
@@ -108,13 +108,13 @@ def up_to(moment, tokens):
 
 
 def test_a_first_day_is_seen_the_same_without_anything_later(monkeypatch):
-    monkeypatch.setattr(meta_graph, "HUB_TOKENS", 2)
+    monkeypatch.setattr(trials, "HUB_TOKENS", 2)
     tokens = simulate()
     for token in tokens[10:20:3]:
         views = []
         for dataset in map(dataset_of, (tokens, up_to(token.transfers[0].seconds + DAY, tokens))):
-            trials = fold_trials(dataset, Horizon.FIRST_DAY)
-            trial = next(t for t in trials if token.address in t.testing)
+            folds = fold_trials(dataset, Horizon.FIRST_DAY)
+            trial = next(t for t in folds if token.address in t.testing)
             views.append(
                 seen_by(dataset, trial, Neighbours(dataset).in_testing(trial), token.address)
             )
@@ -137,7 +137,7 @@ def test_training_in_time_is_the_same_without_anything_after_the_cut(horizon):
 
 
 def test_test_tokens_make_no_link_and_no_hub_in_training(monkeypatch):
-    monkeypatch.setattr(meta_graph, "HUB_TOKENS", 3)
+    monkeypatch.setattr(trials, "HUB_TOKENS", 3)
     tokens = simulate()
     dataset = dataset_of(tokens)
     trial = fold_trials(dataset, Horizon.WHOLE)[0]
@@ -150,7 +150,7 @@ def test_test_tokens_make_no_link_and_no_hub_in_training(monkeypatch):
 
 def test_published_links_serve_only_where_the_whole_of_time_may_be_seen():
     dataset = dataset_of(simulate())
-    counted = meta_graph.shared_wallet_links(lambda n: dataset.histories[n].wallets(), np.zeros(30))
+    counted = trials.shared_wallet_links(lambda n: dataset.histories[n].wallets(), np.zeros(30))
     neighbours = Neighbours(replace(dataset, published_links=counted * 1000))
 
     def uses_published(trial):

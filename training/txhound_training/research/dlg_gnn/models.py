@@ -37,13 +37,11 @@ from txhound_training.research.dlg_gnn.trials import (
     Window,
     windows_of,
 )
-from txhound_training.tokens.train import TokenEnsemble
-from txhound_training.tokens.train import TokenExamples
 from txhound_training.tokens.fitting import FitPlan, Loss, fit
 from txhound_training.tokens.graphs import Neighbourhoods, TransferGraph, partition
 from txhound_training.tokens.network import Variant
 from txhound_training.tokens.replay import BoundedGraphs, ReplayedTokens, first_day, without
-from txhound_training.tokens.train import NAMES, shortage
+from txhound_training.tokens.train import NAMES, TokenEnsemble, TokenExamples, shortage
 
 TREES = "XGBoost"
 DOMINANT = "DOMINANT (PyGOD)"
@@ -289,9 +287,7 @@ class ServedEnsemble:
 
     def __init__(self, dataset: TokenDataset, options: StudyOptions) -> None:
         self._folder = dataset.folder
-        self._recipe = TokenRecipe(
-            options.seed, dlg_steps=options.steps or TokenRecipe.dlg_steps
-        )
+        self._recipe = TokenRecipe(options.seed, dlg_steps=options.steps or TokenRecipe.dlg_steps)
         self._bundle = load_bundle(options.model)
         if options.model and not self._bundle.manifest.contracts:
             raise InputError("this bundle has no contract model", options.model)

@@ -1,1 +1,0 @@
-"""Why an address has an alert, or has none."""
