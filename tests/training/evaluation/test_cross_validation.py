@@ -11,6 +11,7 @@ from txhound.chain.networks import Chain
 from txhound_training.datasets.folders import FOLDS, HOLDOUT, part_of
 from txhound_training.evaluation.cross_validation import evaluate_folds, report, reshuffle_folds
 from txhound_training.evaluation.report import to_markdown
+from txhound_training.wallets.train import TrainingSet
 
 
 @pytest.fixture(scope="module")
