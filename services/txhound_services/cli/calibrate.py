@@ -92,6 +92,6 @@ def calibrate(
         print_json({"version": version, **msgspec.to_builtins(calibration), "caveats": notes})
     else:
         typer.echo("\n".join(summary(calibration)))
-    for note in notes:
-        say(f"note: {note}")
+    for caveat in notes:
+        say(f"note: {caveat}")
     say(f"Wrote bundle {version} to {out}. Use it with --model, or: txhound models publish {out}")

@@ -272,33 +272,24 @@ def _compare_token_models(
 ) -> _Results:
     """Compare token models on labelled folders, or on the Graphs of Graphs download at a path."""
     from txhound_training.datasets.folders import token_folders
-    from txhound_training.research.dlg_gnn.dataset import folder_dataset
-    from txhound_training.research.dlg_gnn.gog import open_download
-    from txhound_training.research.dlg_gnn.study import (
-        require_both_classes,
-        run_study,
-        study_report,
-        torch_device,
-    )
+    from txhound_training.research.dlg_gnn import dataset, gog, study
 
     with progress_bars() as progress:
         if isinstance(source, Path):
-            chains = open_download(source, chain, skip_bad_rows=skip_bad_rows, note=note)
+            chains = gog.open_download(source, chain, skip_bad_rows=skip_bad_rows, note=note)
             for one in chains:
-                require_both_classes(f"{source}, on {one.chain},", one.labels.values())
+                study.require_both_classes(f"{source}, on {one.chain},", one.labels.values())
             datasets = (one.read(settings.temp_dir, progress, note) for one in chains)
         else:
             if not (folders := token_folders(source, note)):
                 raise InputError("--contracts: none of the folders has labels of token contracts")
             for folder in folders:
-                require_both_classes(folder.name, folder.labels.values())
-            datasets = (
-                folder_dataset(folder, chain or Chain.ETHEREUM, settings.temp_dir)
-                for folder in folders
-            )
-        chosen = replace(chosen, model=settings.model, device=torch_device(settings.device))
-        study = run_study(datasets, chosen, progress, with_curves=with_curves)
-    return study, study_report(study)
+                study.require_both_classes(folder.name, folder.labels.values())
+            chain = chain or Chain.ETHEREUM
+            datasets = (dataset.folder_dataset(one, chain, settings.temp_dir) for one in folders)
+        chosen = replace(chosen, model=settings.model, device=study.torch_device(settings.device))
+        result = study.run_study(datasets, chosen, progress, with_curves=with_curves)
+    return result, study.study_report(result)
 
 
 @dataclass(frozen=True)
@@ -324,14 +315,7 @@ class BacktestOptions:
         skip_bad_rows: bool,
     ) -> _Results:
         """Replay the files through the pipeline, and measure every detector."""
-        from txhound.analysis.backtest import (
-            BacktestPeriod,
-            backtest,
-            known_labels,
-            labels_on,
-            own_lists,
-            read_lists,
-        )
+        from txhound.analysis import backtest
         from txhound.models.bundle import load_bundle
         from txhound.pipeline import Pipeline
         from txhound.rules.registry import configured
@@ -340,21 +324,23 @@ class BacktestOptions:
         from txhound_training.evaluation.backtest_report import backtest_report, caveats
 
         options.check_range(self.from_block, self.to_block)
-        period = BacktestPeriod.parsed(self.from_block, self.to_block, self.since, self.until)
-        bundle, list_paths = load_bundle(settings.model), self.lists or own_lists(paths)
-        lists = read_lists(list_paths, self.kind, skip_bad_rows=skip_bad_rows)
-        known = read_lists(self.known or (), self.kind, skip_bad_rows=skip_bad_rows)
+        period = backtest.BacktestPeriod.parsed(
+            self.from_block, self.to_block, self.since, self.until
+        )
+        bundle, list_paths = load_bundle(settings.model), self.lists or backtest.own_lists(paths)
+        lists = backtest.read_lists(list_paths, self.kind, skip_bad_rows=skip_bad_rows)
+        known = backtest.read_lists(self.known or (), self.kind, skip_bad_rows=skip_bad_rows)
         source = files_source(paths, settings, skip_bad_rows=skip_bad_rows)(chain)
         refuse_overlap(report, inputs=[*source.files, *list_paths, *(self.known or ())])
         chain = chain or source.chain or Chain.ETHEREUM
         with saying_notes(lambda: source.notes):
-            result = backtest(
+            result = backtest.backtest(
                 Pipeline(chain, bundle, settings),
                 _with_progress(source, settings.batch_size, self.to_block),
-                labels_on(chain, lists, note),
+                backtest.labels_on(chain, lists, note),
                 period,
                 rules=[rule.name for rule, _ in configured(settings.rules)],
-                known=known_labels(known, note),
+                known=backtest.known_labels(known, note),
                 holdout=(lambda address: part_of(address) == HOLDOUT) if self.holdout else None,
                 seed=seed,
             )

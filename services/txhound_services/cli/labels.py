@@ -209,7 +209,6 @@ def list_(
     config: options.ConfigOption = None,
 ) -> None:
     """List labels, one per line."""
-
     with _open_store(load_settings(config, stream=stream), kafka, writes=False) as store:
         found = store.find(source=_normalise_source(source))
     _print_lines(
@@ -248,7 +247,6 @@ def show(
     config: options.ConfigOption = None,
 ) -> None:
     """Show an address's labels, with who gave them and when."""
-
     wanted = _normalise_address(address)
     with _open_store(load_settings(config, stream=stream), kafka, writes=False) as store:
         found = store.find(address=wanted)
@@ -270,10 +268,7 @@ def export(
         Chain, typer.Option(case_sensitive=False, help="The chain to train on.")
     ] = Chain.ETHEREUM,
     services_as_benign: Annotated[
-        bool,
-        typer.Option(
-            "--services-as-benign", help="Export services as benign. Default: leave them out."
-        ),
+        bool, typer.Option("--services-as-benign", help="Default: leave services out.")
     ] = False,
     kafka: _Kafka = None,
     stream: options.StreamOption = None,

@@ -1,8 +1,8 @@
 """Formats the notices of the models topic as the lines that `txhound models` prints."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 
+from txhound.chain.clock import format_time
 from txhound.models.manifest import Manifest, TokenModel
 from txhound_services.kafka.notices import (
     ComparisonNotice,
@@ -112,4 +112,4 @@ def _retraining(retraining: RetrainingNotice) -> Iterator[str]:
 
 def _time(at_ms: int) -> str:
     # Beyond the year 9999 a date cannot be made.
-    return f"{datetime.fromtimestamp(min(at_ms, 2**47) / 1000, UTC):%Y-%m-%d %H:%M} UTC"
+    return format_time(min(at_ms, 2**47) // 1000)

@@ -24,10 +24,7 @@ _Version = Annotated[str, _VERSION]
 _AnyVersion = Annotated[str | None, _VERSION]
 _Chain = Annotated[Chain | None, typer.Option(case_sensitive=False, help="Only on this chain.")]
 _Wait = Annotated[
-    float,
-    typer.Option(
-        min=0, metavar="SECONDS", help="How long to wait for the feature service's answer."
-    ),
+    float, typer.Option(min=0, metavar="SECONDS", help="How long to wait for the feature service.")
 ]
 _WAIT_SECONDS = 30
 
@@ -111,7 +108,11 @@ def publish(
     )
     typer.echo(f"Published {pin.version} to {requests.store.location}")
     if shadow:
-        _send(requests, [requests.shadow(target, pin) for target in _chains(chain)], wait)
+        _send(
+            requests,
+            [requests.shadow(target, pin) for target in ([chain] if chain else Chain)],
+            wait,
+        )
 
 
 @models.command()
@@ -128,7 +129,9 @@ def shadow(
         raise InputError("give a version, or --stop")
     requests = _open_requests(config, stream)
     pin = None if version is None else requests.pin(version)
-    _send(requests, [requests.shadow(target, pin) for target in _chains(chain)], wait)
+    _send(
+        requests, [requests.shadow(target, pin) for target in ([chain] if chain else Chain)], wait
+    )
 
 
 @models.command()
@@ -170,10 +173,8 @@ def rollback(
 
     requests = _open_requests(config, stream)
     pins = rollbacks(requests.catalog.schedules(), chain)
-    cause = SwitchCause.ROLLBACK
-    _send(
-        requests, [requests.switch(target, pin, cause, None) for target, pin in pins.items()], wait
-    )
+    switches = [requests.switch(on, pin, SwitchCause.ROLLBACK, None) for on, pin in pins.items()]
+    _send(requests, switches, wait)
 
 
 def _open_requests(config: Path | None, stream: str | None) -> "BundleRequests":
@@ -206,10 +207,6 @@ def _send(
             typer.echo(f"{chain}: {candidate.version if candidate else 'nothing'} in shadow")
     if refusals:
         raise InputError("\n".join(refusals))
-
-
-def _chains(chain: Chain | None) -> list[Chain]:
-    return [chain] if chain else list(Chain)
 
 
 def _print(lines: Iterable[str]) -> None:

@@ -13,6 +13,7 @@ from txhound.analysis.report.findings import ReportFindings
 from txhound.analysis.report.summary import ScanSummary, VolumeCounter
 from txhound.analysis.score_sheet import TOKEN_KIND, WALLET_KIND, ScoreSheet
 from txhound.chain.addresses import parse_address
+from txhound.chain.amounts import format_count
 from txhound.chain.records import ChainBatch
 from txhound.pipeline import BatchResult
 from txhound.scan_job import ScanJob
@@ -81,7 +82,8 @@ class ScanResults:
             f"Tracking {job.pipeline.features.wallets.tracked:,} addresses and "
             f"{job.pipeline.features.tokens.tracked:,} tokens; "
             f"evicted {self._evicted:,}. "
-            f"Raised {_counted(self._alerts, 'alert')} on {_counted(len(self._open), 'finding')}"
+            f"Raised {format_count(self._alerts, 'alert')} "
+            f"on {format_count(len(self._open), 'finding')}"
             + (f": {severities}." if severities else ".")
         )
 
@@ -126,7 +128,3 @@ class ScanResults:
             simulated=False,
         )
         return render_report(summary, self._findings)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -18,19 +18,13 @@ _Token = Annotated[
 ]
 _Depth = Annotated[int, typer.Option(metavar="N", min=1, max=100, help="Hops to follow.")]
 _Branches = Annotated[
-    int,
-    typer.Option(
-        metavar="N", min=1, help="Counterparties to follow from each address, largest first."
-    ),
+    int, typer.Option(metavar="N", min=1, help="The largest counterparties to follow per address.")
 ]
 _MaxNodes = Annotated[
     int, typer.Option(metavar="N", min=2, max=100_000, help="Addresses to show in all.")
 ]
 _HubDegree = Annotated[
-    int,
-    typer.Option(
-        metavar="N", min=1, max=10**9, help="Stop at an address with more counterparties."
-    ),
+    int, typer.Option(metavar="N", min=1, max=10**9, help="Stop at more counterparties than this.")
 ]
 _Page = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the trace as an HTML page.")]
 

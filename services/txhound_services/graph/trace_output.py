@@ -7,7 +7,7 @@ from importlib.resources import files
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from txhound.chain.amounts import format_wei
+from txhound.chain.amounts import format_count, format_wei
 from txhound.chain.networks import NETWORKS
 from txhound_services.graph.trace import (
     AlertMention,
@@ -58,7 +58,7 @@ class TraceWording:
         units = int(exact)
         if not self.trace.request.token:
             return format_wei(units, NETWORKS[self.trace.chain].coin)
-        return _plural(units, "unit") if units < _MAX_UNITS_IN_FULL else f"{units:.3g} units"
+        return format_count(units, "unit") if units < _MAX_UNITS_IN_FULL else f"{units:.3g} units"
 
     def total(self, hop: TraceHop) -> str:
         amount = self.amount(hop.amount_exact)
@@ -75,7 +75,7 @@ class TraceWording:
 
     def unlisted_transfers(self, hop: TraceHop) -> str | None:
         more = hop.transfers - len(hop.payments)
-        return f"and {_plural(more, 'more transfer')}" if more else None
+        return f"and {format_count(more, 'more transfer')}" if more else None
 
     def signer_warning(self, hop: TraceHop) -> str | None:
         for count, signer_warning in (
@@ -103,11 +103,11 @@ class TraceWording:
         request = self.trace.request
         party = "sender" if request.backward else "recipient"
         if step.stop is None:
-            more = _plural(step.left_out, f"more {party}")
+            more = format_count(step.left_out, f"more {party}")
             return f"{more} left out" if step.left_out else None
         when = " before that" if request.backward else " after that"
         verb = "received" if request.backward else "sent"
-        beyond = f"{_plural(step.left_out, party)} beyond"
+        beyond = f"{format_count(step.left_out, party)} beyond"
         return {
             StopReason.END: f"{verb} none{when if step.hop else ''} in this graph",
             StopReason.HUB: f"stopped at a hub: over {request.hub_degree:,} counterparties",
@@ -117,10 +117,6 @@ class TraceWording:
             StopReason.DEPTH: f"stopped at --depth: {beyond}",
             StopReason.NODE_LIMIT: f"stopped at --max-nodes: {beyond}",
         }[step.stop]
-
-
-def _plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def tree_lines(trace: Trace) -> list[str]:

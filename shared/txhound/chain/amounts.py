@@ -24,6 +24,10 @@ def format_wei(value_wei: int, symbol: str) -> str:
     return format_coins(value_wei / WEI_PER_COIN, symbol)
 
 
+def format_count(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def decimal_coins(coins: float, digits: int) -> str:
     """Format an approximate amount to so many significant digits, never with an exponent."""
     return format(Decimal(f"{coins:.{digits}g}"), "f")

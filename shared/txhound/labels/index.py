@@ -35,9 +35,14 @@ class LabelIndex(Store):
             if self._is_new(label):
                 held[label.key] = label
             kinds = {other.kind for other in held.values() if not other.withdrawal}
-            is_watched = LabelKind.WATCH in kinds or address in self._watch
-            _set_membership(self.accused, address, is_member=LabelKind.FRAUD in kinds)
-            _set_membership(self.watched, address, is_member=is_watched)
+            if LabelKind.FRAUD in kinds:
+                self.accused.add(address)
+            else:
+                self.accused.discard(address)
+            if LabelKind.WATCH in kinds:
+                self.watched.add(address)
+            elif address not in self._watch:
+                self.watched.discard(address)
 
     def standing(self, address: bytes, seconds: int) -> LabelKind | None:
         """Return what an address counts as. Allowed and system addresses are always benign."""
@@ -84,10 +89,3 @@ class LabelIndex(Store):
     def _in_force(self, address: bytes, seconds: int) -> list[Label]:
         held = self._labels[address].values()
         return [label for label in held if not label.withdrawal and label.holds_at(seconds * 1000)]
-
-
-def _set_membership(addresses: set[bytes], address: bytes, *, is_member: bool) -> None:
-    if is_member:
-        addresses.add(address)
-    else:
-        addresses.discard(address)

@@ -13,6 +13,7 @@ import httpx
 import msgspec
 from msgspec import Struct
 
+from txhound.chain.amounts import format_count
 from txhound.errors import InputError, without_secrets
 from txhound.labels.changes import apply_claims
 from txhound.labels.label import CHAINABUSE, MAX_TEXT, Claim, LabelKind, now_ms
@@ -187,7 +188,7 @@ class Screening:
             chain=None,
             source=CHAINABUSE,
             kind=LabelKind.FRAUD,
-            name=f"{count:,} report{'s' * (count > 1)}, {checked}{among} checked by moderators",
+            name=f"{format_count(count, 'report')}, {checked}{among} checked by moderators",
             category=", ".join(categories)[:MAX_TEXT],
             listed_on=min(dates, default="")[:MAX_TEXT],
         )

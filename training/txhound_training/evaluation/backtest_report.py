@@ -85,11 +85,9 @@ def caveats(result: Backtest) -> Iterator[str]:
         yield "With no labelled fraud in the period, only false alarms are measured."
 
 
-def _percent(share: float) -> str:
-    return f"{share:.1%}"
-
-
-def _cell(figure: Estimate | Statistic | None, words: Callable[[float], str] = _percent) -> str:
+def _cell(
+    figure: Estimate | Statistic | None, words: Callable[[float], str] = "{:.1%}".format
+) -> str:
     if figure is None:
         return "-"
     if figure.low is None or figure.high is None:

@@ -155,10 +155,10 @@ class _Target:
         for _ in range(TRIES if policy else 1):
             episodes = Episodes(self._histories, wallets, names, rng)
             caught &= self.margins(episodes.inputs, wallets) > 0
-            for _ in range(EPISODE_STEPS if policy else 0):
-                assert policy
-                episodes.step(policy(episodes, rng))
-                caught &= self.margins(episodes.inputs, wallets) > 0
+            if policy:
+                for _ in range(EPISODE_STEPS):
+                    episodes.step(policy(episodes, rng))
+                    caught &= self.margins(episodes.inputs, wallets) > 0
             alerted.append(self._alerted(episodes))
             levels.append(episodes.plans.mean(axis=0))
         return _Attack(caught, np.all(alerted, axis=0), np.mean(levels, axis=0))

@@ -9,7 +9,7 @@ from txhound.alerts.ocsf import evidence_of
 from txhound.alerts.signal import CitedFlow, Evidence, ModelSignal, Role, TokenEvidence
 from txhound.alerts.wording import text_of
 from txhound.chain.addresses import parse_address
-from txhound.chain.amounts import format_coins, format_wei
+from txhound.chain.amounts import format_coins, format_count, format_wei
 from txhound.chain.assets import ASSETS, NATIVE, amount_in_words
 from txhound.chain.networks import NETWORKS, Chain
 
@@ -136,7 +136,7 @@ def _arrows(
     flows = sorted((party for party in parties if party[1] > 0), key=lambda party: -party[1])
     others = distinct - len(flows)
     if others > 0:
-        name = f"{others:,} {'more ' if flows else ''}{noun}{'s' if others > 1 else ''}"
+        name = format_count(others, f"more {noun}" if flows else noun)
         flows.append((name, max(total - sum(coins for _, coins in flows), 0.0)))
     return [(name, *_amount(coins, coin)) for name, coins in flows]
 

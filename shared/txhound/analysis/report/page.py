@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
+from typing import NamedTuple
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -28,25 +29,17 @@ _MIN_TICK_SPACING = 22.0
 _TICK_STRIDES = (1, 2, 4, 6, 12, 24)
 
 
-@dataclass(frozen=True)
-class _Bar:
+class _Bar(NamedTuple):
     x: float
     height: float
     label: str
     total: int
 
 
-@dataclass(frozen=True)
-class _Series:
+class _Series(NamedTuple):
     name: str
     peak: int
     bars: tuple[_Bar, ...]
-
-
-@dataclass(frozen=True)
-class _Tick:
-    x: float
-    label: str
 
 
 @dataclass(frozen=True)
@@ -57,7 +50,8 @@ class Timeline:
     bar_width: float
     alerts: _Series
     volume: _Series
-    ticks: tuple[_Tick, ...]
+    ticks: dict[float, str]
+    """The label at each x."""
 
 
 def lay_out_timeline(period: ScanPeriod, alert_timestamps: Sequence[int]) -> Timeline:
@@ -93,7 +87,7 @@ def lay_out_timeline(period: ScanPeriod, alert_timestamps: Sequence[int]) -> Tim
         bar_width=slot * _BAR_SHARE,
         alerts=series("New alerts", bins.count(alert_timestamps)),
         volume=volume,
-        ticks=tuple(_Tick(centres[index], labels[index]) for index in tick_bins),
+        ticks={centres[index]: labels[index] for index in tick_bins},
     )
 
 

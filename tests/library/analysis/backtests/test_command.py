@@ -137,7 +137,7 @@ def test_it_and_calibrate_need_no_train_extra(simulated_folder, fixed_bundle, tm
     common = [str(simulated_folder), "--model", str(fixed_bundle.folder)]
     script = f"""
 import sys
-from txhound_training.extra import _MODULES
+from txhound_training.recipe import _MODULES
 sys.modules.update(dict.fromkeys([*_MODULES, "scipy", "onnx"]))
 from txhound_services.cli.app import app
 app(["evaluate", *{common}, "--backtest", "--holdout", "--report", "p.html"], standalone_mode=False)

@@ -6,8 +6,8 @@ import pytest
 from scipy.stats import binomtest
 
 from tests.chains import DAY, HOUR, a_chain, address
+from txhound.analysis import backtest as backtesting
 from txhound.analysis.backtest import BacktestPeriod
-from txhound.analysis.backtest import backtest as backtesting
 from txhound.analysis.estimates import proportion
 from txhound.chain.addresses import to_hex
 from txhound.chain.networks import Chain

@@ -83,7 +83,7 @@ def test_a_finding_is_one_row_with_its_latest_score_and_its_first_time(open_repo
         [a_finding(), a_finding(revision=2, score=0.999, block_timestamp=TIMESTAMP + 86_400)]
     )
     assert texts(page, "#alerts td")[2:] == ["0.999", "12.5 ETH", "14", "2024-01-02 00:00"]
-    assert texts(page, ".lane.alerts title") == ["2024-01-02 00:00: 1"]
+    assert texts(page, ".series.alerts title") == ["2024-01-02 00:00: 1"]
 
 
 def test_choosing_a_row_from_the_keyboard_shows_its_detail(open_report):

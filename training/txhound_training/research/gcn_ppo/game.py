@@ -1,6 +1,5 @@
 """The paper's game and its PPO agents. Both see the same wallet, and each makes a binary choice."""
 
-import math
 from typing import Any, ClassVar
 
 import gymnasium
@@ -155,7 +154,7 @@ def train_alone(
 ) -> Agent:
     """Train a detector with no opponent."""
     detector = Agent(DETECTOR, observations, is_fraud, preset, seed)
-    for _ in range(_rollouts(preset)):
+    for _ in range(0, preset.ppo_steps, preset.rollout_steps):
         detector.learn()
     return detector
 
@@ -166,11 +165,7 @@ def train_together(
     """Train a detector and a fraudster, in alternate rollouts."""
     detector = Agent(DETECTOR, observations, is_fraud, preset, seed)
     fraudster = Agent(FRAUDSTER, observations, is_fraud, preset, seed + _ENVS)
-    for _ in range(_rollouts(preset)):
+    for _ in range(0, preset.ppo_steps, preset.rollout_steps):
         detector.learn(opponent=fraudster)
         fraudster.learn(opponent=detector)
     return detector, fraudster
-
-
-def _rollouts(preset: Preset) -> int:
-    return math.ceil(preset.ppo_steps / preset.rollout_steps)
