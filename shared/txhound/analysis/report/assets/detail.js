@@ -96,7 +96,7 @@ function incidentSections(finding) {
   const step = (phase) => html("li", { class: phases.includes(phase) ? "reached" : "" }, phase);
   const evidence = evidenceTable(finding.evidence, ["What", "From", "To"], cells);
   return [
-    phases.length ? html("ol", { id: "phases", "aria-label": "Stages" }, ...PHASES.map(step)) : "",
+    phases.length ? html("ol", { id: "phases", "aria-label": "Phases" }, ...PHASES.map(step)) : "",
     heading(title),
     html("div", { class: "grounds incident-list" }, reasonList(finding)),
     heading("Addresses"),
