@@ -4,8 +4,10 @@ All tests share the real servers, so a test uses names of its own, and restarts 
 A test that asks for `any_kafka` or `stack` runs twice: on the in-memory broker and on real Kafka.
 """
 
+import ast
 import os
 import shutil
+import threading
 
 import pytest
 
@@ -15,6 +17,7 @@ from deploy.servers.kafka import Kafka
 from deploy.servers.neo4j import Neo4j
 from tests.services.kafka.memory_kafka import MemoryKafka
 from tests.services.kafka.stack import Stack
+from txhound_services.kafka import runner
 
 
 def require_program(name):
@@ -49,7 +52,18 @@ def kafka(tmp_path_factory):
 
 
 @pytest.fixture
-def memory_kafka():
+def memory_kafka(monkeypatch):
+    """Give a broker in memory. Services on it tick quickly, and serve no metrics."""
+    monkeypatch.setattr(runner, "_TICK_SECONDS", 0.02)
+    monkeypatch.setattr(runner, "serve_http", lambda *_: None)
+    # Python 3.11 may fail when two threads parse at once, as numpy does for each array it loads.
+    lock, parse = threading.RLock(), ast.parse
+
+    def parse_in_turn(*arguments, **options):
+        with lock:
+            return parse(*arguments, **options)
+
+    monkeypatch.setattr(ast, "parse", parse_in_turn)
     with MemoryKafka() as broker:
         yield broker
 

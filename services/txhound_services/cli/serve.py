@@ -31,7 +31,7 @@ class ServiceName(StrEnum):
     TRAINER = "trainer"
 
 
-_CLASSES = {
+SERVICE_CLASSES = {
     ServiceName.FEATURES: "txhound_services.features.service:FeatureService",
     ServiceName.SCORER: "txhound_services.scorer.service:ScorerService",
     ServiceName.ALERTER: "txhound_services.alerter.service:AlerterService",
@@ -58,7 +58,7 @@ def serve(
         config, stream=stream, model=model, device=device, metrics_port=metrics_port
     )
     configure_logs(settings.log_level, service=name, stream=settings.stream)
-    run_service(pkgutil.resolve_name(_CLASSES[name]), settings)
+    run_service(pkgutil.resolve_name(SERVICE_CLASSES[name]), settings)
 
 
 def up(

@@ -11,8 +11,8 @@ from tests.chains import a_phishing_chain
 from tests.findings import an_address
 from tests.library.labels.addresses import a_label
 from tests.pipelines import a_pipeline
-from tests.services.kafka.stack import Stack, wait_for
-from tests.services.kafka.test_worker import a_lane, feed, score_and_alert
+from tests.services.kafka.conftest import a_worker, feed, score_and_alert
+from tests.services.kafka.stack import Stack
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.labels.changes import parse_expiry_ms
@@ -99,29 +99,30 @@ def test_following_in_process_takes_in_a_verdict_as_it_is_recorded(txhound, fixe
     assert endings(map(json.loads, start()[1].getvalue().splitlines())) == endings(alerts)
 
 
-def test_a_verdict_reaches_the_alert_topic_through_the_raw_log(txhound, kafka, tmp_path):
-    stack = Stack(tmp_path, kafka)
+def test_a_verdict_reaches_the_alert_topic_through_the_raw_log(txhound, any_kafka, tmp_path):
+    stack = Stack(tmp_path, any_kafka)
     stack.send(RECORDS)
     assert txhound("labels", "verdict", THIEF, "benign", "--config", stack.config).code == 0
     stack.send(a_phishing_chain(300, block=5000, time=1_700_000_000).records())
 
     feed(
-        a_lane(stack, FeatureService), stack.messages(Topic.RAW)[:2] + stack.messages(Topic.RAW)[1:]
+        a_worker(stack, FeatureService),
+        stack.messages(Topic.RAW)[:2] + stack.messages(Topic.RAW)[1:],
     )
 
     alerts = [it for it in endings(score_and_alert(stack).values()) if it[0] == THIEF]
     assert alerts == [(THIEF, "")] * (len(alerts) - 1) + [(THIEF, "verdict")]
 
 
-def test_the_feature_service_relays_a_label_that_another_producer_sent(kafka, tmp_path):
-    with Stack(tmp_path, kafka) as stack:
+def test_the_feature_service_relays_a_label_that_another_producer_sent(any_kafka, tmp_path):
+    with Stack(tmp_path, any_kafka) as stack:
         label = a_label(THIEF, chain=Chain.BSC)
         stack.publisher.send(Topic.LABELS, 0, None, b"not a label", key="junk")
         stack.publisher.send(Topic.LABELS, 0, *encode_label(label), key=label.key)
         stack.publisher.flush()
         stack.start("features")
 
-        (batch,) = wait_for(lambda: stack.messages(Topic.FEATURES), "the label")
+        (batch,) = stack.wait(lambda: stack.messages(Topic.FEATURES), "the label")
 
     assert (json.loads(batch.header)["chain"], read_labels(batch)) == ("bsc", [label])
 

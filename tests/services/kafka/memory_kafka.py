@@ -34,7 +34,7 @@ class _Record(NamedTuple):
 
 @dataclass
 class _Log:
-    """One partition. Deletion and compaction remove records, but no offset is used twice."""
+    """One partition. Retention removes records, but no offset is used twice."""
 
     records: dict[int, _Record] = field(default_factory=dict)
     first: int = 0
@@ -47,10 +47,7 @@ class _Log:
     def fetch(self, position):
         """Return the next offset and its record, if any. Out of range means the earliest."""
         start = position if self.first <= position <= self.end else self.first
-        for offset in range(start, self.end):
-            if record := self.records.get(offset):
-                return offset, record
-        return None
+        return (start, self.records[start]) if start < self.end else None
 
 
 @dataclass
@@ -76,9 +73,12 @@ class MemoryKafka:
         self._socket.bind(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._socket.getsockname()[1]}"
         self.topics, self.groups = {}, defaultdict(_Group)
-        self.lock, self.running = threading.Lock(), threading.Event()
-        self.undelivered = []
-        self.start()
+        self.lock, self.acknowledging = threading.Lock(), threading.Event()
+        self.undelivered, self.flush_timeouts = [], 0
+        self.to_drop = set()
+        """Partitions and offsets that a consumer skips once, as Faust may in a rebalance."""
+        self.is_closed = False
+        self.acknowledge()
 
     def __enter__(self):
         CLIENTS_BY_ADDRESS[self.address] = Clients(
@@ -92,25 +92,15 @@ class MemoryKafka:
     def __exit__(self, *_):
         del CLIENTS_BY_ADDRESS[self.address]
         self._socket.close()
+        self.is_closed = True
 
-    def kill(self):
-        """Stop answering. What was acknowledged is kept, as on disk."""
-        self.running.clear()
-
-    def start(self):
-        """Answer again, and accept what the producers have buffered meanwhile."""
+    def acknowledge(self):
+        """Accept messages, first those that were buffered while `acknowledging` was clear."""
         with self.lock:
             for log, record in self.undelivered:
                 log.append(record)
             self.undelivered.clear()
-            self.running.set()
-
-    def compact(self, name):
-        """Keep only the latest record of each key, which leaves holes among the offsets."""
-        with self.lock:
-            for log in self.topics[name].logs:
-                latest = {record.key: offset for offset, record in log.records.items()}
-                log.records = {offset: log.records[offset] for offset in sorted(latest.values())}
+            self.acknowledging.set()
 
     def log(self, name, partition):
         return self.topics[name].logs[partition]
@@ -124,7 +114,6 @@ class _Admin:
         return 0
 
     def list_topics(self, timeout):
-        self._check_running()
         return SimpleNamespace(topics=dict(self._kafka.topics))
 
     def create_topics(self, new_topics, request_timeout=None):
@@ -177,14 +166,9 @@ class _Admin:
 
         return {limit: self._future(delete, limit) for limit in limits}
 
-    def _check_running(self):
-        if not self._kafka.running.is_set():
-            raise KafkaException(KafkaError(KafkaError._TRANSPORT))
-
     def _future(self, answer, argument):
         future = Future()
         try:
-            self._check_running()
             with self._kafka.lock:
                 future.set_result(answer(argument))
         except KafkaException as error:
@@ -208,14 +192,16 @@ class _Producer:
         is_compacted = kafka.topics[name].config["cleanup.policy"] == "compact"
         assert key or not is_compacted, "Kafka refuses a message with no key on a compacted topic"
         with kafka.lock:
-            if kafka.running.is_set():
+            if kafka.acknowledging.is_set():
                 kafka.log(name, partition).append(record)
             else:
                 kafka.undelivered.append((kafka.log(name, partition), record))
                 self._undelivered += 1
 
     def flush(self, timeout):
-        if self._undelivered and self._kafka.running.wait(timeout):
+        if self._undelivered and not self._kafka.acknowledging.wait(timeout):
+            self._kafka.flush_timeouts += 1
+        else:
             self._undelivered = 0
         return self._undelivered
 
@@ -241,8 +227,9 @@ class _Consumer:
         self._positions = {(start.topic, start.partition): start.offset for start in starts}
 
     def poll(self, timeout):
-        if not self._kafka.running.wait(timeout):
-            return None
+        if self._kafka.is_closed:
+            # A service's background threads never end, so they sleep once their test is over.
+            threading.Event().wait()
         for (name, partition), position in self._positions.items():
             if fetched := self._kafka.log(name, partition).fetch(position):
                 offset, record = fetched
@@ -272,12 +259,10 @@ class _GroupConsumer:
             self._group.members.append(self)
             self._group.generation += 1
         self._fetching = asyncio.create_task(self._fetch())
+        self._fetching.add_done_callback(self._leave)
 
     async def stop(self):
         self._fetching.cancel()
-        with self._kafka.lock:
-            self._group.members.remove(self)
-            self._group.generation += 1
 
     @property
     def crash(self):
@@ -293,10 +278,15 @@ class _GroupConsumer:
             self._positions[key] = offset
 
     async def commit(self, offsets):
-        if not self._kafka.running.is_set() or self.assignment is None:
+        if self.assignment is None:
             return False
         self._group.committed |= {self._named(key): offset for key, offset in offsets.items()}
         return True
+
+    def _leave(self, _task):
+        with self._kafka.lock:
+            self._group.members.remove(self)
+            self._group.generation += 1
 
     def _named(self, key):
         return key[0].of(self._stream), key[1]
@@ -315,7 +305,7 @@ class _GroupConsumer:
 
     async def _fetch(self):
         while True:
-            has_fetched = self._kafka.running.is_set() and await self._fetch_one_of_each()
+            has_fetched = await self._fetch_one_of_each()
             await asyncio.sleep(0 if has_fetched else _POLL_SECONDS)
 
     async def _fetch_one_of_each(self):
@@ -327,6 +317,9 @@ class _GroupConsumer:
             if fetched := log.fetch(self._positions[key]):
                 offset, record = fetched
                 self._positions[key], has_fetched = offset + 1, True
+                if (key, offset) in self._kafka.to_drop:
+                    self._kafka.to_drop.remove((key, offset))
+                    continue
                 message = Message.of(offset, record.headers, record.value)
                 message = replace(message, is_latest=offset + 1 == log.end)
                 await self._receive(key, message, self._generation)

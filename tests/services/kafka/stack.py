@@ -1,6 +1,7 @@
 """Sets up a stream and runs its services, for tests, the soak and the benchmarks."""
 
 import json
+import pkgutil
 import re
 import secrets
 import signal
@@ -12,15 +13,23 @@ import urllib.request
 
 from confluent_kafka import KafkaException, TopicPartition
 
+from tests.services.kafka.memory_kafka import MemoryKafka
+from tests.services.kafka.service_thread import ServiceThread
 from txhound.alerts.ocsf import now_ms
 from txhound.chain.networks import Chain
 from txhound.settings import load_settings
+from txhound_services.cli.serve import SERVICE_CLASSES
 from txhound_services.kafka.broker import Broker, Publisher, client_config, clients_for
 from txhound_services.kafka.outages import OutageError, OutageRetry
 from txhound_services.kafka.raw import encode_blocks
 from txhound_services.kafka.topics import PARTITION_OF, Topic, group_of
 
 TXHOUND = ["-m", "txhound_services"]
+_SERVE_ANOTHER_CLASS = """
+from txhound_services.cli import app, serve
+serve.SERVICE_CLASSES[{name!r}] = {path!r}
+app.main()
+"""
 PIPELINE = ["features", "scorer", "alerter"]
 READS = {
     "features": [Topic.RAW],
@@ -54,16 +63,17 @@ class Stack:
     """A new stream with its topics and settings, and the processes that run its services.
 
     A process is named for its service; further ones of a kind are "scorer 2" and so on.
+    With the in-memory broker, `start` runs threads in place of processes, and they have no log.
     """
 
     def __init__(self, folder, kafka, neo4j=None, **settings):
-        self.folder = folder
+        self.folder, self._in_memory = folder, isinstance(kafka, MemoryKafka)
         values = {
             "stream": f"test-{secrets.token_hex(4)}",
             "kafka_servers": kafka.address,
             "kafka_session_seconds": 6,
             "state_dir": str(folder / "state"),
-            "snapshot_seconds": 0.5,
+            "snapshot_seconds": 0.05 if self._in_memory else 0.5,
             "metrics_port": 0,
             "device": "cpu",
         }
@@ -88,8 +98,8 @@ class Stack:
             # `up` must be given the chance to take its children with it.
             self.stop(name) if name == "up" else self.kill(name)
 
-    def launch(self, name, *arguments):
-        command = [sys.executable, *TXHOUND, *map(str, arguments), "--config", self.config]
+    def launch(self, name, *arguments, program=TXHOUND):
+        command = [sys.executable, *program, *map(str, arguments), "--config", self.config]
         log_path = self.folder / f"{name}.log"
         if log_path.exists():
             log_path.rename(self.folder / f"{name}.{time.time_ns()}.old")
@@ -97,9 +107,28 @@ class Stack:
             self.processes[name] = subprocess.Popen(command, stdout=log, stderr=log)
         return self.processes[name]
 
-    def start(self, *names):
+    def start(self, *names, service_class=None):
         for name in names:
-            self.launch(name, "serve", name.split()[0])
+            service = name.split()[0]
+            if self._in_memory:
+                chosen = service_class or pkgutil.resolve_name(SERVICE_CLASSES[service])
+                self.processes[name] = ServiceThread(chosen, self.settings)
+            elif service_class:
+                path = f"{service_class.__module__}:{service_class.__name__}"
+                program = ["-c", _SERVE_ANOTHER_CLASS.format(name=service, path=path)]
+                self.launch(name, "serve", service, program=program)
+            else:
+                self.launch(name, "serve", service)
+
+    def wait_for_exit(self, name):
+        """Return the status of a service that stops by itself, and the cause that it gave."""
+        process = self.processes[name]
+        status = process.wait(240)
+        del self.processes[name]
+        if self._in_memory:
+            return status, process.cause
+        (last,) = self.events(name, "cannot go on") + self.events(name, "stopped by a fault")
+        return status, last.get("cause") or last["exception"]
 
     def kill(self, name):
         return self.stop(name, signal.SIGKILL)
@@ -142,7 +171,9 @@ class Stack:
             assert not dead, f"{dead} died\n{self._log_tails()}"
             return condition()
 
-        return wait_for(checked, what, explain=self._log_tails)
+        return wait_for(
+            checked, what, explain=self._log_tails, pause=0.01 if self._in_memory else 0.2
+        )
 
     def wait_until_healthy(self, *names):
         for name in names:
@@ -170,6 +201,22 @@ class Stack:
         admin, name = self.admin(), topic.of(self.settings.stream)
         for deletion in admin.delete_records([TopicPartition(name, partition, before)]).values():
             deletion.result()
+
+    def recreate(self, topic):
+        """Delete a topic and make it again, as an operator might."""
+        admin, before = self.admin(), self.topics[topic]
+        for deletion in admin.delete_topics([topic.of(self.settings.stream)]).values():
+            deletion.result()
+
+        def is_new():
+            self.topics = OutageRetry().retry(self.broker.create_topics)
+            return self.topics[topic] != before
+
+        self.wait(is_new, "the new topic")
+
+    def committed(self, service, topic, partition=0):
+        group = group_of(self.settings.stream, service)
+        return OutageRetry().retry(lambda: self.broker.committed(group, topic, partition))
 
     def members(self, service):
         """Return how many processes share the service's partitions."""
@@ -207,4 +254,6 @@ class Stack:
         return self.broker.end_offsets(keys)
 
     def _log_tails(self):
+        if self._in_memory:
+            return "\n".join(thread.cause for thread in self.processes.values())
         return "\n".join(f"{p.name}:\n{p.read_text()[-2500:]}" for p in self.folder.glob("*.log"))

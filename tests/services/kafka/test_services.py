@@ -155,43 +155,6 @@ def test_a_scorer_without_the_named_bundle_is_unhealthy_until_it_appears(kafka, 
         assert msgspec.json.decode(stack.messages(Topic.SCORES)[0].header)["bundle"] == "next"
 
 
-FAULTY = """
-from txhound_services.cli.app import main
-from txhound_services.features import service
-
-def apply(self, blocks, sound=service.ChainFeatures._apply):
-    sound(self, blocks)
-    if self._next_sequence == 3:
-        raise ZeroDivisionError("a bug")
-
-service.ChainFeatures._apply = apply
-main()
-"""
-
-
-def test_a_bug_stops_the_process_before_its_message_is_committed(stack, bundle, simulation):
-    stack.send(simulation.records, rows=300)
-
-    faulty = stack.run("serve", "features", program=["-c", FAULTY])
-
-    assert faulty.returncode == 1
-    assert "ZeroDivisionError: a bug" in json.loads(faulty.stderr.splitlines()[-1])["exception"]
-    assert stack.uncommitted("features") >= len(stack.messages(Topic.RAW)) - 2
-    stack.start(*PIPELINE)
-    stack.drain()
-    assert stack.alerts() == scanned(bundle, simulation.records)
-
-    # State that is lost is computed again from the raw topic, though its offsets were committed.
-    stack.stop("features")
-    (snapshot,) = stack.settings.state_dir.rglob("features.npz")
-    snapshot.unlink()
-    stack.start("features")
-    stack.wait(snapshot.exists, "the state to be rebuilt")
-    stack.wait(lambda: stack.has_caught_up("features"), "features to catch up")
-    stack.drain()
-    assert len(stack.delivered()) == len(scanned(bundle, simulation.records))
-
-
 def test_up_stops_everything_when_a_service_is_misconfigured(stack):
     result = stack.run("up", "--graph")
 

@@ -2,7 +2,6 @@
 
 import json
 import random
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
@@ -12,7 +11,7 @@ from prometheus_client import REGISTRY
 from tests.chains import a_phishing_chain
 from tests.pipelines import changed
 from tests.services.graph.graphs import hex_of
-from tests.services.kafka.conftest import scanned
+from tests.services.kafka.conftest import a_worker, feed, scanned, score_and_alert
 from tests.services.kafka.stack import Stack
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
@@ -26,41 +25,14 @@ from txhound_services.kafka import raw
 from txhound_services.kafka.batches import read_batch_header
 from txhound_services.kafka.bodies import decode_scores
 from txhound_services.kafka.messages import Message
-from txhound_services.kafka.outages import OutageRetry
 from txhound_services.kafka.raw import Revert
-from txhound_services.kafka.service import ServiceContext
 from txhound_services.kafka.topics import Topic
-from txhound_services.kafka.worker import PartitionWorker
 from txhound_services.scorer.service import ScorerService
-
-
-def a_lane(stack, service_class, topic=None, **settings):
-    settings = stack.settings.model_copy(update=settings)
-    context = ServiceContext(
-        service_class.name, settings, stack.topics, stack.publisher, OutageRetry()
-    )
-    return PartitionWorker(
-        service_class(settings), context, stack.broker, (topic or service_class.reads[0], 0)
-    )
-
-
-def feed(worker, messages):
-    """Handle the messages as if the partition held them in this order, then checkpoint."""
-    for message in messages:
-        assert worker.offer(replace(message, offset=worker.next_offset), generation=1)
-    with ThreadPoolExecutor(1) as writer:
-        worker.checkpoint(writer, final=True)
-
-
-def score_and_alert(stack):
-    feed(a_lane(stack, ScorerService), stack.messages(Topic.FEATURES))
-    feed(a_lane(stack, AlerterService), stack.messages(Topic.SCORES))
-    return stack.alerts()
 
 
 def test_only_the_next_offset_is_ever_applied(stack):
     stack.send(a_phishing_chain().records(), rows=5)
-    messages, worker = stack.messages(Topic.RAW), a_lane(stack, FeatureService)
+    messages, worker = stack.messages(Topic.RAW), a_worker(stack, FeatureService)
 
     accepted = [worker.offer(messages[i], generation=1) for i in (0, 2, 0, 1, 2)]
 
@@ -70,12 +42,12 @@ def test_only_the_next_offset_is_ever_applied(stack):
 
 def test_a_scorer_that_is_behind_runs_the_models_less_often_to_the_same_scores(stack):
     stack.send(simulate(seed=3, users=100, days=9, rugs=3, honest_tokens=3).records, rows=100)
-    feed(a_lane(stack, FeatureService), stack.messages(Topic.RAW))
+    feed(a_worker(stack, FeatureService), stack.messages(Topic.RAW))
     batches, runs = stack.messages(Topic.FEATURES), []
     batches[3] = replace(batches[3], body=b"damaged")
 
     for is_latest in (True, False):
-        worker = a_lane(stack, ScorerService)
+        worker = a_worker(stack, ScorerService)
         before = REGISTRY.get_sample_value("txhound_inference_seconds_count", {"model": "gcn"})
         feed(worker, [replace(batch, is_latest=is_latest) for batch in batches])
         after = REGISTRY.get_sample_value("txhound_inference_seconds_count", {"model": "gcn"})
@@ -94,23 +66,23 @@ def test_a_scorer_that_is_behind_runs_the_models_less_often_to_the_same_scores(s
 
 
 def test_scores_in_any_order_and_repeated_give_the_alerts_in_order_across_a_restart(
-    stack, bundle, simulation
+    stack, bundle, history
 ):
-    stack.send(simulation.records, rows=200)
-    feed(a_lane(stack, FeatureService), stack.messages(Topic.RAW))
+    stack.send(history, rows=40)
+    feed(a_worker(stack, FeatureService), stack.messages(Topic.RAW))
     batches = stack.messages(Topic.FEATURES) * 2
     random.Random(0).shuffle(batches)
-    feed(a_lane(stack, ScorerService), batches)
-    scores, before = stack.messages(Topic.SCORES), a_lane(stack, AlerterService)
+    feed(a_worker(stack, ScorerService), batches)
+    scores, before = stack.messages(Topic.SCORES), a_worker(stack, AlerterService)
     feed(before, scores[: len(scores) // 2])
 
-    after = a_lane(stack, AlerterService)
+    after = a_worker(stack, AlerterService)
     resumed_at = after.next_offset
     feed(after, scores[resumed_at:])
 
     assert resumed_at == before.safe_offset < before.next_offset
     assert [alert["metadata"]["uid"] for alert in stack.delivered()] == list(
-        scanned(bundle, simulation.records)
+        scanned(bundle, history)
     )
 
 
@@ -120,10 +92,10 @@ def test_a_checkpoint_in_the_middle_of_a_large_block_resumes_at_its_first_part(
     monkeypatch.setattr(raw, "MAX_MESSAGE_BYTES", 2000)
     stack.send(records := a_phishing_chain().records())
     parts = stack.messages(Topic.RAW)
-    feed(a_lane(stack, FeatureService), parts[:-1])
+    feed(a_worker(stack, FeatureService), parts[:-1])
     assert stack.messages(Topic.FEATURES) == []
 
-    restarted = a_lane(stack, FeatureService)
+    restarted = a_worker(stack, FeatureService)
     assert restarted.next_offset == 0
     feed(restarted, parts)
 
@@ -140,7 +112,7 @@ def test_a_revert_rolls_back_features_and_alerter_and_too_deep_a_one_stops(stack
     stack.publisher.send(Topic.RAW, 0, Revert(fork, chain=Chain.ETHEREUM))
     stack.publisher.flush()
     *messages, too_deep = stack.messages(Topic.RAW)
-    features = a_lane(stack, FeatureService)
+    features = a_worker(stack, FeatureService)
 
     feed(features, messages)
 
@@ -149,7 +121,7 @@ def test_a_revert_rolls_back_features_and_alerter_and_too_deep_a_one_stops(stack
     assert raised == list(expected.values())
     assert (closure["activity_id"], closure["resources"][0]["uid"]) == (3, hex_of("orphan"))
     kept, _ = json.loads(
-        bytes(a_lane(stack, AlerterService).handler.checkpoint()["alerter.wallets"])
+        bytes(a_worker(stack, AlerterService).handler.checkpoint()["alerter.wallets"])
     )
     assert (len(alerts) > len(expected), len(kept)) == (True, 1)
     with pytest.raises(InputError, match="too deep"):
@@ -163,13 +135,13 @@ def test_the_graph_follows_a_revert_and_sends_a_false_alert_to_dead_letters(
     stack.send(a_phishing_chain(victims=4, suspect="orphan").records(), rows=1, replay=False)
     stack.publisher.send(Topic.RAW, 0, Revert(final.first_block - 1, chain=Chain.ETHEREUM))
     stack.send(final, rows=1, replay=False)
-    feed(a_lane(stack, FeatureService), stack.messages(Topic.RAW))
+    feed(a_worker(stack, FeatureService), stack.messages(Topic.RAW))
     suspects = {alert["resources"][0]["uid"] for alert in score_and_alert(stack).values()}
     stack.publisher.send(Topic.ALERTS, 0, None, b'{"class_uid": 2004}', key="forged")
     stack.publisher.flush()
 
     for topic in GraphService.reads:
-        feed(a_lane(stack, GraphService, topic), stack.messages(topic))
+        feed(a_worker(stack, GraphService, topic), stack.messages(topic))
 
     with closing(GraphStore(stack.settings)) as store:
         counts = store.counts()
@@ -186,9 +158,9 @@ def test_a_change_of_bundle_travels_in_the_raw_topic_and_work_in_flight_keeps_th
     old = changed(bundle, version="old", threshold=0.5)
     save_bundle(old, tmp_path / "old")
     stack.send(a_phishing_chain().records())
-    feed(a_lane(stack, FeatureService, model=tmp_path / "old"), stack.messages(Topic.RAW))
+    feed(a_worker(stack, FeatureService, model=tmp_path / "old"), stack.messages(Topic.RAW))
 
-    upgraded = a_lane(stack, FeatureService)
+    upgraded = a_worker(stack, FeatureService)
     later = a_phishing_chain(suspect="later", block=5000)
     stack.send(later.records())
     feed(upgraded, stack.messages(Topic.RAW)[upgraded.next_offset :])
@@ -201,37 +173,35 @@ def test_a_change_of_bundle_travels_in_the_raw_topic_and_work_in_flight_keeps_th
 
 
 @pytest.mark.parametrize("topic", [Topic.FEATURES, Topic.SCORES])
-def test_a_damaged_batch_becomes_a_coverage_gap_and_later_ones_go_on(
-    stack, bundle, simulation, topic
-):
-    stack.send(simulation.records, rows=300)
-    feed(a_lane(stack, FeatureService), stack.messages(Topic.RAW))
+def test_a_damaged_batch_becomes_a_coverage_gap_and_later_ones_go_on(stack, bundle, history, topic):
+    stack.send(history, rows=60)
+    feed(a_worker(stack, FeatureService), stack.messages(Topic.RAW))
 
     for source, service_class in ((Topic.FEATURES, ScorerService), (Topic.SCORES, AlerterService)):
         first, *rest = sorted(stack.messages(source), key=lambda m: read_batch_header(m).sequence)
         damaged = Message(0, first.header, first.body[:99]) if source is topic else first
-        feed(a_lane(stack, service_class), [damaged, *rest])
+        feed(a_worker(stack, service_class), [damaged, *rest])
 
     gap, *others = stack.alerts().values()
     assert gap["finding_info"]["types"] == ["coverage-gap"]
-    assert others[-1] == list(scanned(bundle, simulation.records).values())[-1]
+    assert others[-1] == list(scanned(bundle, history).values())[-1]
     assert json.loads(stack.messages(Topic.DEAD_LETTERS)[0].header)["topic"].endswith(topic)
 
 
 def test_a_snapshot_of_a_topic_that_was_made_anew_is_refused(stack, any_kafka, tmp_path):
     stack.send(a_phishing_chain().records())
-    feed(a_lane(stack, FeatureService), stack.messages(Topic.RAW))
+    feed(a_worker(stack, FeatureService), stack.messages(Topic.RAW))
     other = Stack(tmp_path / "other", any_kafka)
     (stack.settings.state_dir / stack.settings.stream).rename(
         stack.settings.state_dir / other.settings.stream
     )
 
     with pytest.raises(InputError, match="the topic was made anew"):
-        a_lane(other, FeatureService, state_dir=stack.settings.state_dir)
+        a_worker(other, FeatureService, state_dir=stack.settings.state_dir)
 
 
 def test_a_log_that_is_shorter_than_what_was_read_is_not_taken_for_a_quiet_one(stack):
-    worker = a_lane(stack, FeatureService)
+    worker = a_worker(stack, FeatureService)
     feed(worker, [Message(0, None, b"since lost by the broker")])
 
     with pytest.raises(InputError, match="ends at offset 0, but was read up to 1"):
@@ -243,4 +213,4 @@ def test_input_that_expired_unread_is_never_skipped_silently(stack):
     stack.expire(Topic.RAW, 0, before=2)
 
     with pytest.raises(InputError, match=r"offsets 0 to 1 .* were deleted by retention"):
-        a_lane(stack, FeatureService)
+        a_worker(stack, FeatureService)

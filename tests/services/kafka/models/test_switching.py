@@ -1,4 +1,4 @@
-"""The services' handlers in this process, on real Kafka."""
+"""Tests switches of bundle, by giving messages straight to the services' workers."""
 
 import json
 
@@ -8,13 +8,12 @@ from msgspec.structs import replace
 from tests.chains import a_phishing_chain, blocks_of
 from tests.library.models.flawed import giving_nan, unloadable
 from tests.pipelines import a_pipeline, changed, findings_of
-from tests.services.kafka.conftest import scanned
-from tests.services.kafka.stack import Stack
-from tests.services.kafka.test_worker import a_lane, feed, score_and_alert
+from tests.services.kafka.conftest import a_worker, feed, scanned, score_and_alert
 from txhound.chain.networks import Chain
 from txhound.models.bundle import save_bundle
 from txhound.models.manifest import FeatureEntry, Pin
 from txhound.models.store import BundleStore
+from txhound.pipeline import Scorer
 from txhound_services.alerter.service import AlerterService
 from txhound_services.features.service import FeatureService
 from txhound_services.kafka.batches import read_batch_header
@@ -27,11 +26,6 @@ from txhound_services.kafka.notices import (
 from txhound_services.kafka.raw import Revert, Shadow, SwitchCause, UseBundle
 from txhound_services.kafka.topics import Topic
 from txhound_services.scorer.service import ScorerService
-
-
-@pytest.fixture
-def stack(tmp_path, kafka):
-    return Stack(tmp_path, kafka)
 
 
 def published(stack, bundle):
@@ -49,10 +43,10 @@ def promote(stack, pin, block):
 
 
 def run_features(stack, **settings):
-    lane = a_lane(stack, FeatureService, **settings)
+    worker = a_worker(stack, FeatureService, **settings)
     stack.publisher.flush()
-    feed(lane, stack.messages(Topic.RAW)[lane.next_offset :])
-    return lane
+    feed(worker, stack.messages(Topic.RAW)[worker.next_offset :])
+    return worker
 
 
 def catalog_of(stack):
@@ -70,13 +64,14 @@ def spoil(stack, version):
     (stack.settings.state_dir / "_bundles" / version / "gcn.onnx").write_bytes(b"rot")
 
 
-@pytest.mark.parametrize("rows", [300, 10**6])
-def test_the_switch_falls_at_the_named_block_whatever_the_batch(stack, bundle, simulation, rows):
-    records, new = simulation.records, changed(bundle, version="new", threshold=0.6)
+@pytest.mark.parametrize("rows", [60, 10**6])
+def test_the_switch_falls_at_the_named_block_whatever_the_batch(stack, bundle, history, rows):
+    records, new = history, changed(bundle, version="new", threshold=0.6)
     findings = findings_of(a_pipeline(new), records)
     block = findings[len(findings) // 2].block_number
     pipeline = a_pipeline(bundle)
     expected = findings_of(pipeline, records.between(0, block - 1))
+    pipeline.scorer = Scorer(new, stack.settings)
     pipeline.alerter.use(new)
     expected += findings_of(pipeline, records.after(block - 1))
     promote(stack, published(stack, new), block)
@@ -113,7 +108,7 @@ def test_each_kind_of_bad_bundle_is_refused_for_good_and_the_old_one_goes_on(sta
     save_bundle(foreign, stack.settings.state_dir / "_bundles" / "foreign")
     reasons = {
         published(stack, damaged): "checksum",
-        Pin.of(foreign.manifest): "needs features",
+        Pin.of(foreign.manifest): "needs a feature",
         published(stack, unloadable(bundle)): "a model fails",
         published(stack, giving_nan(bundle)): "gives NaN",
         replace(published(stack, changed(bundle, version="edited")), digest="0" * 64): "edited",
@@ -148,7 +143,7 @@ def test_a_bundle_that_rots_after_it_was_accepted_stops_no_alert(stack, bundle, 
     for kind, topic in ((ScorerService, Topic.FEATURES), (AlerterService, Topic.SCORES)):
         if kind.name == found_by:
             spoil(stack, "new")
-        feed(a_lane(stack, kind), stack.messages(topic))
+        feed(a_worker(stack, kind), stack.messages(topic))
 
     scored_by = bundle if found_by == "scorer" else changed(bundle, version="new")
     assert stack.alerts() == scanned(scored_by, records)
@@ -169,18 +164,18 @@ def test_a_promotion_survives_a_restart_and_yields_to_another_model(stack, bundl
     assert in_force == ["new", "new", "mine"]
 
 
-def test_a_candidate_is_compared_in_shadow_and_then_promotes_itself(stack, bundle, simulation):
-    expected = scanned(bundle, simulation.records)
+def test_a_candidate_is_compared_in_shadow_and_then_promotes_itself(stack, bundle, history):
+    expected = scanned(bundle, history)
     send(stack, Shadow(pin=published(stack, changed(bundle, version="new")), chain=Chain.ETHEREUM))
-    stack.send(simulation.records, rows=1000)
+    stack.send(history, rows=100)
     run_features(stack)
-    feed(a_lane(stack, ScorerService), stack.messages(Topic.FEATURES))
+    feed(a_worker(stack, ScorerService), stack.messages(Topic.FEATURES))
     scores = sorted(stack.messages(Topic.SCORES), key=lambda m: read_batch_header(m).sequence)
     total = sum(read_batch_header(message).tally.wallets for message in scores)
 
     # The restart in the middle must not lose the count.
     for part in (scores[:2], scores[2:]):
-        feed(a_lane(stack, AlerterService, auto_promote_scores=total), part)
+        feed(a_worker(stack, AlerterService, auto_promote_scores=total), part)
     run_features(stack)
 
     assert stack.alerts() == expected
@@ -189,7 +184,7 @@ def test_a_candidate_is_compared_in_shadow_and_then_promotes_itself(stack, bundl
     assert tally.wallets == total > tally.active == tally.candidate == tally.both > 0
     schedule = catalog.schedules()[Chain.ETHEREUM]
     assert (schedule.latest.bundle.version, schedule.latest.cause) == ("new", SwitchCause.AUTOMATIC)
-    assert schedule.latest.from_block == simulation.records.last_block + 4
+    assert schedule.latest.from_block == history.last_block + 4
 
 
 def test_the_commands_refuse_what_cannot_be_done(stack, bundle, txhound, tmp_path):

@@ -18,7 +18,7 @@ from tests.services.kafka.monitoring.prometheus import (
     read_config,
     rules,
 )
-from txhound_services.cli.serve import _CLASSES
+from txhound_services.cli.serve import SERVICE_CLASSES
 from txhound_services.ingest.follow import USUAL_PORT
 from txhound_services.kafka.monitoring import usual_ports
 
@@ -64,7 +64,7 @@ def test_the_docs_list_every_metric_and_the_queries_use_no_other():
 
 
 def test_the_local_targets_are_the_ports_that_each_service_tries_first():
-    firsts = {name: pkgutil.resolve_name(kind).usual_port for name, kind in _CLASSES.items()}
+    firsts = {name: pkgutil.resolve_name(kind).usual_port for name, kind in SERVICE_CLASSES.items()}
     ports = {name: usual_ports(first) for name, first in (firsts | {"follow": USUAL_PORT}).items()}
     (job,) = read_config("local.yml")["scrape_configs"]
 
