@@ -13,8 +13,7 @@ from txhound.labels.label import Label
 from txhound.models.bundle import load_bundle
 from txhound.pipeline import BatchResult, Pipeline
 from txhound.settings import Settings
-from txhound.sources.source import OpenSource, totals_in_range
-from txhound.sources.totals import Totals
+from txhound.sources.source import OpenSource, Totals, totals_in_range
 from txhound.state.snapshots import read_snapshot
 from txhound.state.store import BEFORE_GENESIS
 

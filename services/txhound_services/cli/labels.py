@@ -70,7 +70,7 @@ def import_(
 ) -> None:
     """Import Forta, OFAC, ScamSniffer, MyEtherWallet, GraphSense or plain lists."""
     from txhound.labels.import_export import import_lists
-    from txhound.labels.lists.claims import ImportOptions, read_claims
+    from txhound.labels.lists.reading import ImportOptions, read_claims
 
     settings = load_settings(config, stream=stream)
     reading = ImportOptions(kind=kind, scope=chain, source=source, skip_bad_rows=skip_bad_rows)

@@ -115,6 +115,6 @@ class SourceOptions:
             return files_source(self.paths, settings, skip_bad_rows=self.skip_bad_rows)
         if self.first_block is None or not settings.node:
             raise InputError("give a PATH, or a node and a range: --node URL --from-block N")
-        from txhound.sources.nodes.block_range import BlockRange
+        from txhound.sources.nodes.blocks import NodeSource
 
-        return partial(BlockRange, settings, self.first_block, self.last_block)
+        return partial(NodeSource, settings, self.first_block, self.last_block)

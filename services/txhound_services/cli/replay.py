@@ -59,8 +59,7 @@ def replay_source(
     """Send a range of blocks to the raw topic, skipping those that the topic already has."""
     from txhound.alerts.ocsf import now_ms
     from txhound.sources.nodes.cursor import ChainCursor
-    from txhound.sources.source import totals_in_range
-    from txhound.sources.totals import Totals
+    from txhound.sources.source import Totals, totals_in_range
     from txhound_services.ingest.pacing import paced
     from txhound_services.kafka.outages import OutageRetry
     from txhound_services.kafka.raw import encode_blocks

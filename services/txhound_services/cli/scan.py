@@ -97,7 +97,7 @@ def inspect(
 ) -> None:
     """Read files of chain history and print what they hold, as one JSON object."""
     from txhound.sources.history import files_source
-    from txhound.sources.summary import summarise
+    from txhound.sources.source import summarise
 
     history = files_source(paths, load_settings(config), skip_bad_rows=skip_bad_rows)(chain)
     for note in history.notes:

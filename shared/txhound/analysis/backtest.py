@@ -18,7 +18,7 @@ from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
 from txhound.labels.label import Claim, Label, LabelKind
-from txhound.labels.lists.claims import ImportOptions, ReadList, read_claims
+from txhound.labels.lists.reading import ImportOptions, ReadList, read_claims
 from txhound.models.drift import models_of
 from txhound.pipeline import Pipeline
 

@@ -11,7 +11,7 @@ from txhound.chain.networks import Chain
 from txhound.errors import printable
 from txhound.labels.changes import ImportCounts, apply_claims
 from txhound.labels.label import Claim, Label, LabelKind, lasting, standing
-from txhound.labels.lists.claims import ReadList, add_claim
+from txhound.labels.lists.reading import ReadList, add_claim
 from txhound.labels.store import LabelStore
 
 # Spreadsheets in much of the world split at semicolons, whatever the file meant.

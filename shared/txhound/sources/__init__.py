@@ -1,1 +1,1 @@
-"""Files and node replies in, chain records out. Start at `history.read_history`."""
+"""Reads files and nodes' replies into chain records. Start at `history.read_history`."""

@@ -235,7 +235,7 @@ class ListingPager:
                 raise _too_full(query, block)
             onward = replace(query, size=size, page=len(rows) // size + 1)
             more = self._fetch(onward)
-            is_repeat = rows == first_page and _are_same_rows(more, rows)
+            is_repeat = rows == first_page and _stable_fields(more) == _stable_fields(rows)
             if is_repeat and self._ignores_page_numbers(onward, rows):
                 if len(rows) < self._longest_page:
                     return rows, True
@@ -246,14 +246,12 @@ class ListingPager:
 
     def _ignores_page_numbers(self, query: ListingQuery, rows: list[ListingRow]) -> bool:
         """Distinguish a server that ignores page numbers from a block of identical transfers."""
-        return _are_same_rows(self._fetch(replace(query, page=RESULT_WINDOW // query.size)), rows)
+        last_page = self._fetch(replace(query, page=RESULT_WINDOW // query.size))
+        return _stable_fields(last_page) == _stable_fields(rows)
 
 
-def _are_same_rows(these: list[ListingRow], those: list[ListingRow]) -> bool:
-    def stable_fields(rows: list[ListingRow]) -> list[dict[str, object]]:
-        return [row.fields | {"confirmations": None} for row in rows]
-
-    return stable_fields(these) == stable_fields(those)
+def _stable_fields(rows: list[ListingRow]) -> list[dict[str, object]]:
+    return [row.fields | {"confirmations": None} for row in rows]
 
 
 def _too_full(query: ListingQuery, block: int) -> InputError:

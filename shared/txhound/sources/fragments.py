@@ -1,17 +1,19 @@
-"""What the files say, checked and in binary, before it is merged into records.
+"""Holds what the files say, checked and in binary, until it is merged into records.
 
 A fragment differs from a record in three ways. It remembers its `file` and `row`. It has no time,
 which is a fact about its block and may come from another file. It may be incomplete or repeated.
 """
 
+from collections.abc import Iterable
 from enum import Enum, auto
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
 
 from txhound.chain import records
-from txhound.sources.report import RowOrigin
+from txhound.sources.report import ReadReport, RowOrigin
 
 
 class FragmentKind(Enum):
@@ -36,34 +38,26 @@ BOOKKEEPING = ("file", "row", "rounded")
 REMOVED_LOG = "the log is marked as removed, by a reorganisation"
 
 
-def _schema(source: pa.Schema, *names: str) -> pa.Schema:
-    fields = [source.field(name).with_nullable(True) for name in names or source.names]
-    kept = [field for field in fields if field.name != "block_timestamp"]
-    return pa.schema([*kept, ("file", pa.int32()), ("row", pa.int64()), ("rounded", pa.bool_())])
+def _schema(source: pa.Schema, names: Iterable[str]) -> pa.Schema:
+    fields = [source.field(name).with_nullable(True) for name in names if name != "block_timestamp"]
+    return pa.schema([*fields, ("file", pa.int32()), ("row", pa.int64()), ("rounded", pa.bool_())])
 
 
+_FAILED_CALL = ("block_number", "transaction_index", "transaction_hash", "trace_address")
+# The two times differ only for a date such as 1/2/2024, which a whole file must settle.
+_TIMES = {"month_first": pa.int64(), "day_first": pa.int64()}
+_BLOCK = pa.schema({"block_number": pa.int64(), "block_hash": records.WORD, **_TIMES})
 SCHEMAS = {
-    **{kind: _schema(schema) for kind, schema in RECORD_SCHEMAS.items()},
-    FragmentKind.RECEIPTS: _schema(records.TRANSACTIONS, "transaction_hash", *RECEIPT_COLUMNS),
-    FragmentKind.FAILED_CALLS: _schema(
-        records.INTERNAL_TRANSFERS,
-        *("block_number", "transaction_index", "transaction_hash", "trace_address"),
-    ),
-    # The two times differ only for a date such as 1/2/2024, which a whole file must settle.
-    FragmentKind.BLOCKS: _schema(
-        pa.schema(
-            {
-                "block_number": pa.int64(),
-                "block_hash": records.WORD,
-                "month_first": pa.int64(),
-                "day_first": pa.int64(),
-            }
-        )
-    ),
+    **{kind: _schema(schema, schema.names) for kind, schema in RECORD_SCHEMAS.items()},
+    FragmentKind.RECEIPTS: _schema(records.TRANSACTIONS, ["transaction_hash", *RECEIPT_COLUMNS]),
+    FragmentKind.FAILED_CALLS: _schema(records.INTERNAL_TRANSFERS, _FAILED_CALL),
+    FragmentKind.BLOCKS: _schema(_BLOCK, _BLOCK.names),
 }
 
 
 class Fragments:
+    """The fragments of all files so far, and the first row to name each chain id."""
+
     def __init__(self) -> None:
         self.chain_ids: dict[int, RowOrigin] = {}
         self._tables: dict[FragmentKind, list[pa.Table]] = {}
@@ -76,12 +70,30 @@ class Fragments:
         self._tables.setdefault(kind, []).append(conform(table, SCHEMAS[kind]))
 
     def take(self, kind: FragmentKind) -> pa.Table:
-        """Hands over all fragments of a kind, so that their memory goes when the caller is done."""
+        """Remove and return all fragments of a kind, so that the caller can free their memory."""
         return pa.concat_tables(self._tables.pop(kind, None) or [SCHEMAS[kind].empty_table()])
 
 
+class FileSink:
+    """Where the fragments and the bad rows of one file go."""
+
+    def __init__(self, path: Path, fragments: Fragments, report: ReadReport) -> None:
+        self.path = path
+        self.file = report.begin(path)
+        self.fragments = fragments
+        self.report = report
+        self.has_rows = False
+
+    def origin(self, row: int) -> RowOrigin:
+        return RowOrigin(self.file, row)
+
+    def add_empty_history(self) -> None:
+        """Record that the source says nothing happened, which differs from saying nothing."""
+        self.fragments.add(FragmentKind.TRANSACTIONS, pa.table({}))
+
+
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """The columns of `schema`, with nulls for those that `table` lacks."""
+    """Return the columns of `schema`, with nulls for those that `table` lacks."""
     present = set(table.column_names)
     columns = [
         table[field.name] if field.name in present else pa.nulls(len(table), field.type)

@@ -1,7 +1,4 @@
-"""Reads files and folders of any supported formats into one history.
-
-Consecutive whole blocks whose totals are known without their records in memory.
-"""
+"""Reads files and folders of any supported formats into one history."""
 
 import codecs
 import io
@@ -14,30 +11,28 @@ from txhound.chain.networks import NETWORKS, Chain
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
 from txhound.settings import Settings
-from txhound.sources.files import parquet_file
+from txhound.sources.files import parquet_file, recording
 from txhound.sources.files.csv_file import read_csv
 from txhound.sources.files.json_file import read_json
 from txhound.sources.files.opening import find_files, open_bytes
-from txhound.sources.files.recording_file import read_recording
-from txhound.sources.files.sink import FileSink
-from txhound.sources.formats import recording
-from txhound.sources.fragments import RECORD_SCHEMAS, Fragments
+from txhound.sources.fragments import RECORD_SCHEMAS, FileSink, Fragments
 from txhound.sources.merging.assembly import assemble
 from txhound.sources.merging.block_ranges import SpillingFragments
 from txhound.sources.report import ReadReport
-from txhound.sources.source import OpenSource
-from txhound.sources.totals import Totals
+from txhound.sources.source import OpenSource, Totals
 
 _NONE_LEFT = "With the bad rows skipped, nothing is left"
 
 
 @dataclass(frozen=True)
 class HistorySegment:
+    """Consecutive whole blocks, whose totals are known without their records in memory."""
+
     totals: Totals
     load: Callable[[], ChainBatch]
 
     def between(self, first_block: int, last_block: int | None) -> "HistorySegment | None":
-        """None if nothing is left. Loads the records only where a bound falls among them."""
+        """Return the part within the bounds, or None. It loads records only to cut them."""
         first, last = self.totals.first_block, self.totals.last_block
         if first is None or last is None:
             return None
@@ -67,7 +62,7 @@ class History:
 
     @property
     def records(self) -> ChainBatch:
-        """The whole history in memory, however large."""
+        """Load the whole history into memory, however large."""
         return ChainBatch.joined([segment.load() for segment in self.segments])
 
     def totals(self, first_block: int = 0, last_block: int | None = None) -> Totals:
@@ -86,7 +81,7 @@ class History:
 def files_source(
     paths: Sequence[Path], settings: Settings, *, skip_bad_rows: bool = False
 ) -> OpenSource:
-    """Files, to be read within the memory that `settings` allow. No paths make an empty history."""
+    """Return a function that reads the files, if any, within the memory that `settings` allow."""
 
     def read(chain: Chain | None) -> History:
         if not paths:
@@ -110,7 +105,7 @@ def read_history(
     memory_rows: int = sys.maxsize,
     temp_dir: Path | None = None,
 ) -> History:
-    """Input of more than `memory_rows` goes through files in `temp_dir`, to the same result.
+    """Read and merge files. More than `memory_rows` go through `temp_dir`, to the same result.
 
     Raises InputError, with file, row and cause, for anything that the user can fix.
     """
@@ -147,7 +142,7 @@ def _read_file(sink: FileSink) -> None:
         if head.startswith(parquet_file.MAGIC):
             parquet_file.read_parquet(stream, sink)
         elif head.startswith(recording.MAGIC):
-            read_recording(stream, sink)
+            recording.read_recording(stream, sink)
         else:
             is_json = head.removeprefix(codecs.BOM_UTF8).lstrip().startswith((b"{", b"["))
             read = read_json if is_json else read_csv

@@ -1,4 +1,4 @@
-"""The account of a read: bad rows, and everything else that did not become a record."""
+"""Accounts for a read: bad rows, and everything else that did not become a record."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,7 @@ _QUOTED_LENGTH = 70
 
 
 def quoted(cell: object) -> str:
-    """A cell made safe for a terminal: whoever sent a transaction may have written it."""
+    """Make a cell safe for a terminal, as whoever sent a transaction may have written it."""
     text = str(cell)
     return repr(text[:_QUOTED_LENGTH]) + ("..." if len(text) > _QUOTED_LENGTH else "")
 
@@ -17,7 +17,7 @@ def quoted(cell: object) -> str:
 @dataclass(frozen=True, order=True)
 class RowOrigin:
     file: int
-    """An index into `Report.files`."""
+    """An index into `ReadReport.files`."""
     row: int
 
 
@@ -50,11 +50,11 @@ class ReadReport:
         return len(self.files) - 1
 
     def reject(self, cause: str, first: RowOrigin, count: int = 1, example: str = "") -> None:
-        """Records bad rows. `cause` is what they share; `example` belongs to the first alone."""
+        """Record bad rows. `cause` is what they share; `example` belongs to the first alone."""
         _add(self._bad, cause, _Tally(count, first, example))
 
     def drop(self, cause: str, first: RowOrigin, count: int = 1) -> None:
-        """Records rows that count as skipped, but are no fault of the file."""
+        """Record rows that count as skipped, but are no fault of the file."""
         _add(self._dropped, cause, _Tally(count, first, ""))
 
     def remark(self, text: str, first: RowOrigin, count: int = 1) -> None:
@@ -64,7 +64,7 @@ class ReadReport:
         self._notes.append(line)
 
     def stop_at_bad_row(self) -> None:
-        """Raises for the earliest bad row, unless they are to be skipped.
+        """Raise for the earliest bad row, unless they are to be skipped.
 
         Rows are checked a column at a time, so the earliest is known only after a whole chunk.
         """

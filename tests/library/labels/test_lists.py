@@ -13,7 +13,7 @@ from tests.library.labels.addresses import BITCOIN, A, B, C
 from txhound.errors import InputError
 from txhound.labels.label import LabelKind
 from txhound.labels.lists import ofac, reading
-from txhound.labels.lists.claims import ImportOptions, read_claims
+from txhound.labels.lists.reading import ImportOptions, read_claims
 
 FORTA_CONTRACTS = f"""\
 contract_address,contract_tag,contract_creator,contract_creation_tx,contract_creator_tag,source,\

@@ -11,7 +11,7 @@ from tests.pipelines import a_pipeline, findings_of
 from txhound.alerts.severity import Severity
 from txhound.chain.networks import Chain
 from txhound.sources.history import read_history
-from txhound.sources.replies import decode_results, records_of
+from txhound.sources.nodes.blocks import decode_results, records_of
 
 POISONING = "address-poisoning"
 FILES = [

@@ -18,7 +18,7 @@ from tests.library.sources.exports import (
 )
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
-from txhound.sources.replies import decode_results, records_of
+from txhound.sources.nodes.blocks import decode_results, records_of
 
 BLOCK = a_node_block(a_node_transaction())
 RECEIPT = a_node_receipt(a_node_log())

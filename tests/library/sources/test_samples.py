@@ -8,7 +8,7 @@ import pytest
 from tests.library.sources.exports import TIME, a_transaction, amounts, write
 from txhound.errors import InputError
 from txhound.sources.history import read_history
-from txhound.sources.summary import summarise
+from txhound.sources.source import summarise
 
 STREAM = "ethereum-etl/stream-17173049"
 

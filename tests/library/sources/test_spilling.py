@@ -25,7 +25,7 @@ from tests.library.sources.exports import (
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
 from txhound.sources.history import read_history
-from txhound.sources.totals import Totals
+from txhound.sources.source import Totals
 
 BLOCKS = 6
 TRANSACTIONS = 12

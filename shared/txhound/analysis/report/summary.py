@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from txhound.chain.clock import DAY_SECONDS
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
-from txhound.sources.totals import Totals
+from txhound.sources.source import Totals
 
 _MAX_BINS = 100
 _UNIT_SECONDS = {"s": 1, "m": 60}

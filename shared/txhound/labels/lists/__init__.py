@@ -1,1 +1,1 @@
-"""Lists of addresses: one file for each publisher, and `reading` to choose among them."""
+"""Reads lists of addresses, in the layouts of their publishers. Start at `reading`."""

@@ -1,9 +1,4 @@
-"""The words in which lists name kinds and chains, and how they write addresses.
-
-What a list says, before its addresses are checked and the user's options are applied.
-
-Bounds on a list, each well above the largest that its publishers ship.
-"""
+"""Defines a list's entries as read, and the words in which lists name kinds and chains."""
 
 import re
 import unicodedata
@@ -15,6 +10,7 @@ from txhound.chain.networks import NETWORKS, Chain
 from txhound.labels.label import LabelKind
 from txhound.sources.limits import MIB
 
+# Each bound is well above the largest list that publishers ship.
 MAX_TEXT_BYTES = 64 * MIB
 MAX_XML_BYTES = 256 * MIB
 MAX_LINES = 1_000_000
@@ -47,7 +43,7 @@ class AddressList:
     chain: Chain | None = None
     """For rows that name none. None stands for every chain."""
     is_published: bool = True
-    """A publisher's typing errors are passed over with a note, as the user cannot mend them."""
+    """A publisher's typing errors are skipped with a note, as the user cannot mend them."""
 
 
 # GraphSense's concepts of abuse and of service, Etherscan's tags, and the usual class names.
@@ -81,13 +77,13 @@ _HEX = re.compile(r"0x[0-9a-f]{30,50}", re.IGNORECASE)
 
 @lru_cache(maxsize=1024)
 def normalise_word(text: str) -> str:
-    """`Wallet Address`, `walletAddress` and `wallet-address` are one word."""
+    """Return the form in which `Wallet Address`, `walletAddress` and `wallet-address` agree."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", text))
     return "_".join(re.findall(r"[^\W_]+", spaced.lower()))
 
 
 def kind_named(words: Iterable[str]) -> LabelKind | None:
-    """A service that is also named for abuse is fraud."""
+    """Return the gravest kind that the words name, so an abusive service counts as fraud."""
     named = {_KINDS.get(normalise_word(word)) for word in words if word}
     return next(
         (kind for kind in (LabelKind.FRAUD, LabelKind.SERVICE, LabelKind.BENIGN) if kind in named),

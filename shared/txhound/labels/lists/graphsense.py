@@ -1,8 +1,6 @@
-"""GraphSense's TagPacks: tags, each of which inherits what the top of the file says.
+"""Reads GraphSense's TagPacks, whose tags inherit what the top of the file says.
 
-YAML as nodes, measured before it is built.
-
-Nodes keep their lines, run no constructors, and leave an unquoted 0x… as text.
+The YAML is read as nodes, which keep their lines, run no constructors, and leave 0x… as text.
 """
 
 import re
@@ -36,16 +34,13 @@ def read_tagpack(text: str, path: Path) -> AddressList:
         raise InputError("the TagPack has no list of tags", path)
     header = _fields(top["header"], path) if "header" in top else {}
     inherited = _texts(header | top)
-    entries = [
-        _entry(tag.start_mark.line + 1, inherited | _texts(_fields(tag, path)))
-        for tag in tags.value
-    ]
+    entries = [_entry(tag, inherited | _texts(_fields(tag, path))) for tag in tags.value]
     # Not by title, which different packs share.
     source = "graphsense-" + path.stem.lower().removeprefix("graphsense-")
     return AddressList("a GraphSense TagPack", source, entries)
 
 
-def _entry(row: int, fields: dict[str, list[str]]) -> ListEntry:
+def _entry(tag: yaml.Node, fields: dict[str, list[str]]) -> ListEntry:
     def first(*names: str) -> str:
         return next((fields[name][0] for name in names if fields.get(name)), "")
 
@@ -57,9 +52,9 @@ def _entry(row: int, fields: dict[str, list[str]]) -> ListEntry:
     elif first("abuse"):
         kind = LabelKind.FRAUD
     return ListEntry(
-        row,
-        first("address"),
-        kind,
+        row=tag.start_mark.line + 1,
+        address=first("address"),
+        kind=kind,
         network=first("network", "currency"),
         name=first("label"),
         category=", ".join(dict.fromkeys(concepts)),

@@ -1,9 +1,4 @@
-"""The lists that others draw from OFAC's: `address,name`, or addresses alone.
-
-Any list can be laid out so, and so the file's name must say what it is.
-
-The US Treasury's own SDN.XML and SDN_ADVANCED.XML, a party at a time.
-"""
+"""Reads OFAC's SDN.XML and SDN_ADVANCED.XML, and the lists that others draw from them."""
 
 import io
 import re
@@ -30,9 +25,13 @@ _CATEGORY = "sanction"
 _NAMED = re.compile(r"(^|/)(ofac[^/]*|ofac-ethereum-addresses[^/]*/data\.csv)$")
 _BY_ASSET = re.compile(r"sanctioned_addresses_([a-z]+)")
 _SDN_CSV_ROW = re.compile(r'\d+,"[^\n]*,\s*"?-0- ?"?,')
+_ROOTS = ("sdnList", "Sanctions")
+_RECORDS = ("sdnEntry", "FeatureType", "DistinctParty")
+_ADDRESS_TYPE = re.compile(r"\s*Digital\s+Currency\s+Address")
 
 
 def read_ofac(table: ListTable, path: Path) -> AddressList | None:
+    """Read `address,name` or bare addresses, but only if the file's name says it is OFAC's."""
     if set(table.columns) not in ({"address"}, {"address", "name"}):
         return None
     asset = _BY_ASSET.match(path.name.lower())
@@ -54,11 +53,6 @@ def refuse_sdn_csv(text: str, path: Path) -> None:
             "import SDN.XML or SDN_ADVANCED.XML",
             path,
         )
-
-
-_ROOTS = ("sdnList", "Sanctions")
-_RECORDS = ("sdnEntry", "FeatureType", "DistinctParty")
-_ADDRESS_TYPE = re.compile(r"\s*Digital\s+Currency\s+Address")
 
 
 def read_ofac_xml(stream: io.BufferedReader, path: Path) -> AddressList:

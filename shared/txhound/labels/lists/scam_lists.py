@@ -1,9 +1,4 @@
-"""MyEtherWallet's darklist and lightlist. They share a layout, and only their names differ.
-
-ScamSniffer's address.json, all.json and combined.json.
-
-The three layouts of Forta's labelled-datasets.
-"""
+"""Reads the lists of Forta, ScamSniffer and MyEtherWallet."""
 
 import re
 from collections.abc import Iterator
@@ -21,6 +16,11 @@ _FORTA_LAYOUTS = {
     "malicious": ("banned_address", "wallet_tag", "data_source"),
     "contracts": ("contract_address", "contract_tag", "contract_creator_tag"),
 }
+_SCAMSNIFFER_TITLE = "ScamSniffer's blacklist"
+_PHISHING = "phishing"
+_SCAMSNIFFER_PATH = re.compile(r"/(scam[-_]?sniffer[^/]*|blacklist/address\.json)$")
+_DOMAIN = re.compile(r"\w\.\w")
+_MYETHERWALLET_KINDS = {"darklist": LabelKind.FRAUD, "lightlist": LabelKind.BENIGN}
 
 
 def read_forta(table: ListTable, path: Path) -> AddressList | None:
@@ -57,14 +57,8 @@ def _forta_contracts(table: ListTable, network: str) -> Iterator[ListEntry]:
             yield ListEntry(row, creator, LabelKind.FRAUD, network, creator_tag, label)
 
 
-_SCAMSNIFFER_TITLE = "ScamSniffer's blacklist"
-_PHISHING = "phishing"
-_SCAMSNIFFER_PATH = re.compile(r"/(scam[-_]?sniffer[^/]*|blacklist/address\.json)$")
-_DOMAIN = re.compile(r"\w\.\w")
-
-
 def read_scamsniffer(table: ListTable, path: Path) -> AddressList | None:
-    """A bare array of addresses could be anybody's, so the file's name must say whose it is."""
+    """Read address.json. A bare array could be anybody's, so the file's name must say whose."""
     if table.columns != ["address"] or not _SCAMSNIFFER_PATH.search(
         path.absolute().as_posix().lower()
     ):
@@ -73,6 +67,7 @@ def read_scamsniffer(table: ListTable, path: Path) -> AddressList | None:
 
 
 def read_scamsniffer_object(document: dict[str, object], path: Path) -> AddressList | None:
+    """Read all.json or combined.json."""
     if "domains" in document:
         if not isinstance(addresses := document.get("address", []), list) or not addresses:
             raise InputError("the list holds only domains, and no addresses", path)
@@ -97,10 +92,8 @@ def _phishing_entries(table: ListTable) -> list[ListEntry]:
     ]
 
 
-_MYETHERWALLET_KINDS = {"darklist": LabelKind.FRAUD, "lightlist": LabelKind.BENIGN}
-
-
 def read_myetherwallet(table: ListTable, path: Path) -> AddressList | None:
+    """Read the darklist or the lightlist, which only the file's name tells apart."""
     named = [name for name in _MYETHERWALLET_KINDS if name in path.name.lower()]
     which = named[0] if len(named) == 1 else "list"
     is_named = which in _MYETHERWALLET_KINDS and table.has("address", "comment")

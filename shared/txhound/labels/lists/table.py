@@ -1,4 +1,4 @@
-"""Rows with named cells, from delimited text or from a JSON array."""
+"""Reads a list's rows with named cells, from delimited text or from a JSON array."""
 
 import csv
 import io
@@ -41,7 +41,7 @@ class ListTable:
 
 
 def from_items(items: list[object], path: Path) -> ListTable:
-    """An item's row is its place in the array, from 1."""
+    """Make a table of JSON items. An item's row is its position in the array, from 1."""
     rows: list[dict[str, str]] = []
     keys: dict[str, None] = {}
     for item in items:
@@ -160,7 +160,7 @@ def _contains_another_row(cell: str) -> bool:
 
 
 def _split_off_remark(cells: list[str]) -> list[str]:
-    """For lines such as `0x… # a remark`."""
+    """Split a first cell such as `0x… # a remark` into the address and the remark."""
     words = cells[0].split(maxsplit=1) if cells else []
     if len(words) == 2 and resembles_address(words[0]):
         return [words[0], words[1].lstrip("# "), *cells[1:]]

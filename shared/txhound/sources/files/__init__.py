@@ -1,1 +1,1 @@
-"""Finding files, and getting rows out of CSV, JSON and Parquet, whatever the rows mean."""
+"""Finds files, and gets rows out of CSV, JSON and Parquet, whatever the rows mean."""

@@ -1,4 +1,4 @@
-"""Rows from delimited text, as exporters write it and as spreadsheets save it again."""
+"""Reads delimited text, as exporters write it and as spreadsheets save it again."""
 
 import csv
 import io
@@ -13,9 +13,9 @@ import pyarrow.csv as arrow_csv
 
 from txhound.errors import InputError
 from txhound.sources.files.header import DELIMITERS, DelimitedLine, find_header, first_lines
-from txhound.sources.files.sink import FileSink
-from txhound.sources.formats.chunk import TableHeader
 from txhound.sources.formats.registry import is_header, recognise
+from txhound.sources.formats.tables import TableHeader
+from txhound.sources.fragments import FileSink
 from txhound.sources.limits import MAX_CSV_ROW, MAX_HEADER_LENGTH, MAX_TITLE_LINES, MIB
 
 PIECE_CHARACTERS = MIB // 4
@@ -41,7 +41,7 @@ def read_csv(text: io.TextIOBase, sink: FileSink) -> None:
     if layout.repeated_column is not None:
         chunks = _fold_continuations(chunks, layout.repeated_column, broken_rows)
     for chunk in chunks:
-        sink.add_rows(layout, chunk, TableHeader(names, header.delimiter))
+        layout.read(chunk, TableHeader(names, header.delimiter), sink)
         sink.report.stop_at_bad_row()
 
 
@@ -74,7 +74,7 @@ def _history_header(text: io.TextIOBase, sink: FileSink) -> DelimitedLine:
 def _chunks(
     text: io.TextIOBase, table: _CsvTable, sink: FileSink, broken: list[int]
 ) -> Iterator[pl.DataFrame]:
-    """Adds the rows that have too many or too few cells to `broken`."""
+    """Yield the rows in chunks, and add those with too many or too few cells to `broken`."""
     names = table.names
     row = table.header.row + 1
     while block := _whole_rows(text, row, sink):
@@ -91,7 +91,7 @@ def _chunks(
 
 
 def _whole_rows(text: io.TextIOBase, row: int, sink: FileSink) -> str:
-    """About a chunk of text that ends where a row does, outside any quoted cell."""
+    """Read about a chunk of text that ends where a row does, outside any quoted cell."""
     parts = [text.read(PIECE_CHARACTERS)]
     # Memory goes by the row as well, which matters when rows are very short.
     lines = parts[0].count("\n")
@@ -117,7 +117,7 @@ def _whole_rows(text: io.TextIOBase, row: int, sink: FileSink) -> str:
 
 
 def _row_starts(block: str) -> np.ndarray:
-    """The lines, from 0, on which rows begin: those that do not continue a quoted cell."""
+    """Return the lines, from 0, on which rows begin: those that continue no quoted cell."""
     lines = pl.Series([block]).str.split("\n").explode()
     quotes_before = lines.str.count_matches('"', literal=True).cum_sum().shift(1, fill_value=0)
     return np.flatnonzero((quotes_before % 2 == 0).to_numpy())
@@ -186,7 +186,7 @@ def _parse(
 def _with_spare_cell(
     wide: dict[int, str], delimiter: str, regular: pl.DataFrame
 ) -> dict[int, list[str]]:
-    """The cells of the rows that are one too wide at their end, not by a stray delimiter within.
+    """Return the rows that have one more cell at their end, not a stray delimiter within.
 
     That is so where every cell is quoted, or where all rows end in an empty cell.
     """
@@ -207,7 +207,7 @@ def _with_spare_cell(
 def _fold_continuations(
     chunks: Iterator[pl.DataFrame], column: str, broken_rows: list[int]
 ) -> Iterator[pl.DataFrame]:
-    """A spreadsheet gives each further item of a list its own row, with all other cells empty."""
+    """Join the items of a list that a spreadsheet put on further rows, with no other cells."""
     held: list[pl.DataFrame] = []
     for chunk in chunks:
         rows = pl.concat([*held, chunk])

@@ -1,25 +1,27 @@
-"""Objects from JSON Lines and documents: table rows, or what a node or an explorer replied."""
+"""Reads JSON Lines and JSON documents: table rows, or what a node or an explorer replied."""
 
+import hashlib
 import io
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
 import polars as pl
 
+from txhound.chain.networks import NETWORKS
 from txhound.errors import InputError
-from txhound.sources.files import explorer_replies
-from txhound.sources.files.sink import FileSink
 from txhound.sources.formats import json_rpc, node_objects
-from txhound.sources.formats.chunk import TableHeader
-from txhound.sources.formats.layout import TableLayout
 from txhound.sources.formats.registry import find_layout
+from txhound.sources.formats.tables import TableHeader, TableLayout
+from txhound.sources.fragments import FileSink
 from txhound.sources.limits import MAX_DOCUMENT, MIB
 from txhound.sources.report import quoted
 
 CHUNK_BYTES = 8 * MIB
+DOWNLOAD_VERSION = 1
 
 # Floats stay text, to be judged like any other cell.
 _VALUE = msgspec.json.Decoder(float_hook=str)
@@ -28,6 +30,11 @@ _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ADDRESS = re.compile("0x[0-9a-fA-F]{40}")
 _TOO_LARGE = f"the JSON is larger than the limit of {MAX_DOCUMENT // MIB} MiB: write a row a line"
+_NOTHING_FOUND = re.compile(
+    r"no ((internal )?transactions|(token )?transfers|records|logs|data) found", re.IGNORECASE
+)
+# These can change from one page to the next.
+_VOLATILE_FIELDS = {"confirmations", "functionName", "tokenName", "tokenSymbol"}
 
 
 def read_json(text: io.TextIOBase, sink: FileSink) -> None:
@@ -47,7 +54,7 @@ def read_json(text: io.TextIOBase, sink: FileSink) -> None:
 
 
 def _texts(text: io.TextIOBase, sink: FileSink) -> Iterator[tuple[int, str | msgspec.Raw]]:
-    """The text of each line, or of each item of a document, with its row."""
+    """Yield the text of each line, or of each item of a document, with its row."""
     lines = _lines(text, sink)
     head = list(itertools.islice(lines, 2))
     (first_row, first), (last_row, last) = head[0], head[-1]
@@ -106,7 +113,7 @@ def _with_rows(
 
 
 def _result_lines(reply: str | msgspec.Raw) -> list[int]:
-    """How far below its first line each result of a reply begins; nothing for a reply on a line."""
+    """Return how far below a reply's first line each result begins, unless it is one line."""
     if isinstance(reply, str):
         return []
     document = bytes(reply)
@@ -128,7 +135,7 @@ class _ObjectRouter:
     def __init__(self, sink: FileSink) -> None:
         self._sink = sink
         self._node = json_rpc.Decoder(sink.file, sink.report)
-        self._pages = explorer_replies.ExplorerPages(sink)
+        self._pages = _ExplorerPages(sink)
         self._layouts: dict[tuple[str, ...], TableLayout | None] = {}
         self._rows: dict[TableLayout, list[tuple[int, dict[str, Any]]]] = {}
         # BigQuery leaves out a key whose value is null, so columns are those of all rows so far.
@@ -137,7 +144,7 @@ class _ObjectRouter:
     def add(self, content: str | msgspec.Raw, row: int) -> None:
         value = _VALUE.decode(content)
         for item in value if isinstance(value, list) else [value]:
-            if explorer_replies.is_reply(item):
+            if _is_explorer_reply(item):
                 results = self._pages.new_results(item, row)
                 lines = _result_lines(content) if item is value else []
                 for position, result in results:
@@ -155,9 +162,7 @@ class _ObjectRouter:
                 ours: _column(item.get(name) for _, item in rows) for name, ours in names.items()
             }
             numbers = [row for row, _ in rows]
-            self._sink.add_rows(
-                layout, pl.DataFrame({**columns, "row": numbers}), TableHeader(names)
-            )
+            layout.read(pl.DataFrame({**columns, "row": numbers}), TableHeader(names), self._sink)
         self._rows.clear()
         self._node.flush(self._sink.fragments)
         self._sink.report.stop_at_bad_row()
@@ -188,7 +193,90 @@ def _column(values: Iterable[object]) -> pl.Series:
 
 
 def _cell(value: object, in_list: bool = False) -> str:
-    """The text that a CSV would hold."""
+    """Return the text that a CSV would hold."""
     if isinstance(value, list) and not in_list:
         return ",".join(_cell(item, in_list=True) for item in value)
     return "(nested JSON)" if isinstance(value, list | dict) else str(value)
+
+
+def _is_explorer_reply(value: object) -> bool:
+    if not isinstance(value, dict):
+        return False
+    has_envelope = "status" in value and "message" in value and "result" in value
+    return has_envelope or "txhound_download" in value
+
+
+class _ExplorerPages:
+    """Drops the rows that overlap between an explorer's replies in one file.
+
+    A client pages by asking again from the last block it saw, and most rows have no index. So
+    identical rows count as often as in the reply that has most of them.
+    """
+
+    def __init__(self, sink: FileSink) -> None:
+        self._sink = sink
+        self._taken: dict[bytes, int] = {}
+
+    def new_results(self, reply: dict[str, Any], row: int) -> list[tuple[int, object]]:
+        """Return the results that no earlier reply had, with their positions."""
+        self._check_download(reply, row)
+        results = self._results(reply, row)
+        if not results:
+            self._sink.add_empty_history()
+        seen: Counter[bytes] = Counter()
+        new = []
+        for position, result in enumerate(results):
+            key = _fingerprint(result)
+            seen[key] += 1
+            if seen[key] > self._taken.get(key, 0):
+                self._taken[key] = seen[key]
+                new.append((position, result))
+        if repeats := len(results) - len(new):
+            text = "merged: rows that an earlier reply in the file has too"
+            self._sink.report.remark(text, self._sink.origin(row), repeats)
+        return new
+
+    def _check_download(self, reply: dict[str, Any], row: int) -> None:
+        version = reply.get("txhound_download", DOWNLOAD_VERSION)
+        if _digits(version) != str(DOWNLOAD_VERSION):
+            raise InputError(
+                f"the download is of format version {quoted(version)} (txhound_download), and "
+                f"this txhound reads version {DOWNLOAD_VERSION}: upgrade it, or download again",
+                self._sink.path,
+                row,
+            )
+        if "chainid" not in reply and "txhound_download" not in reply:
+            return
+        supported = {str(network.chain_id): network.chain_id for network in NETWORKS.values()}
+        chain_id = supported.get(_digits(reply.get("chainid")))
+        if chain_id is None:
+            cause = f"chainid is not one of {', '.join(supported)}: {quoted(reply.get('chainid'))}"
+            raise InputError(cause, self._sink.path, row)
+        self._sink.fragments.chain_ids.setdefault(chain_id, self._sink.origin(row))
+
+    def _results(self, reply: dict[str, Any], row: int) -> list[object]:
+        status, message, result = (reply.get(key) for key in ("status", "message", "result"))
+        is_ok = _digits(status) == "1"
+        if is_ok and isinstance(result, list):
+            return result
+        if result == [] and _NOTHING_FOUND.fullmatch(str(message).strip()):
+            return []
+        # Not a row to skip: whatever the reply should have held would pass for no activity.
+        cause = (
+            f"the explorer's reply holds no list of transactions or transfers: {quoted(result)}"
+            if is_ok
+            else f"the explorer replied with an error, so the history is incomplete: "
+            f"{quoted(message)}, {quoted(result)}. Fetch it again"
+        )
+        raise InputError(cause, self._sink.path, row)
+
+
+def _digits(number: object) -> str:
+    return str(number).removesuffix(".0")
+
+
+def _fingerprint(result: object) -> bytes:
+    if isinstance(result, dict):
+        result = {name: cell for name, cell in result.items() if name not in _VOLATILE_FIELDS}
+    content = msgspec.json.encode(result, order="sorted")
+    return hashlib.blake2b(content.lower(), digest_size=16).digest()

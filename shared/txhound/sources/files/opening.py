@@ -1,7 +1,4 @@
-"""Opens a file, through gzip if need be, and names whatever goes wrong with its bytes.
-
-From the paths that the user gave to the files to read.
-"""
+"""Finds the files under the user's paths, and opens them, through gzip if need be."""
 
 import gzip
 import io
@@ -22,10 +19,19 @@ _READABLE = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".
 _PACKED = {".zip", ".xlsx", ".xls", ".ods", ".zst", ".bz2", ".xz", ".avro"}
 _NUMBERED_SHARD = re.compile(r"[0-9]{5}$")
 _NAMES_SHOWN = 5
+_GZIP_MAGIC = b"\x1f\x8b"
+_UNREADABLE = {
+    b"PK\x03\x04": "a zip archive or a workbook: unpack it, or save the sheet as CSV",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook: save the sheet as CSV",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd: unpack it, or use gzip",
+    b"\xfd7zXZ": "compressed with xz: unpack it, or use gzip",
+    b"BZh": "compressed with bzip2: unpack it, or use gzip",
+    b"Obj\x01": "Avro: export it as Parquet, CSV or JSON",
+}
 
 
 def find_files(paths: Sequence[Path], report: ReadReport) -> list[Path]:
-    """Each file once, in an order that does not depend on the order of `paths`."""
+    """Return each file once, in an order that does not depend on the order of `paths`."""
     found: dict[Path, Path] = {}
     try:
         for path in paths:
@@ -72,20 +78,9 @@ def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
             yield from _walk(path, visited)
 
 
-_GZIP_MAGIC = b"\x1f\x8b"
-_UNREADABLE = {
-    b"PK\x03\x04": "a zip archive or a workbook: unpack it, or save the sheet as CSV",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook: save the sheet as CSV",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd: unpack it, or use gzip",
-    b"\xfd7zXZ": "compressed with xz: unpack it, or use gzip",
-    b"BZh": "compressed with bzip2: unpack it, or use gzip",
-    b"Obj\x01": "Avro: export it as Parquet, CSV or JSON",
-}
-
-
 @contextmanager
 def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
-    """Also turns the errors of reading and decoding, inside the block, into InputError."""
+    """Open a file, and turn errors of reading and decoding inside the block into InputError."""
     try:
         with path.open("rb", buffering=MIB) as file:
             assert isinstance(file, io.BufferedReader)

@@ -1,4 +1,4 @@
-"""Rows from Parquet, a chunk at a time. The first row is row 1."""
+"""Reads Parquet, a chunk at a time. The first row is row 1."""
 
 import io
 
@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from txhound.errors import InputError, short_error
-from txhound.sources.files.sink import FileSink
-from txhound.sources.formats.chunk import TableHeader
 from txhound.sources.formats.registry import recognise
+from txhound.sources.formats.tables import TableHeader
+from txhound.sources.fragments import FileSink
 from txhound.sources.limits import MAX_DOCUMENT, MIB
 
 MAGIC = b"PAR1"
@@ -30,7 +30,7 @@ def read_parquet(stream: io.BufferedReader, sink: FileSink) -> None:
             batch.validate(full=True)
             columns = {ours: _plain(batch[name], ours, sink) for name, ours in names.items()}
             rows = pl.int_range(row, row + len(batch), eager=True)
-            sink.add_rows(layout, pl.DataFrame({**columns, "row": rows}), TableHeader(names))
+            layout.read(pl.DataFrame({**columns, "row": rows}), TableHeader(names), sink)
             sink.report.stop_at_bad_row()
             row += len(batch)
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
@@ -49,7 +49,7 @@ def _seekable(stream: io.BufferedReader, sink: FileSink) -> pa.NativeFile:
 
 
 def _plain(column: pa.Array, name: str, sink: FileSink) -> pl.Series:
-    """Integers and timestamps as they are; anything else as the text that a CSV would hold."""
+    """Return integers and timestamps as they are, and the rest as the text of a CSV."""
     kind = column.type
     if pa.types.is_dictionary(kind):
         return _plain(column.dictionary_decode(), name, sink)

@@ -1,1 +1,1 @@
-"""What the rows mean: a module for each producer of data, listed in `registry`."""
+"""Converts rows to fragments, with a module for each producer of data, listed in `registry`."""

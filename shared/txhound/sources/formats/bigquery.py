@@ -1,9 +1,10 @@
-"""The tables of BigQuery's `crypto_ethereum`, which are also those that ethereum-etl writes."""
+"""Reads the tables of BigQuery's `crypto_ethereum`, which ethereum-etl also writes."""
+
+from functools import partial
 
 import polars as pl
 
-from txhound.sources.formats.chunk import RowChunk
-from txhound.sources.formats.layout import Columns, TableLayout
+from txhound.sources.formats.tables import Columns, FragmentTables, RowChunk, TableLayout
 from txhound.sources.fragments import REMOVED_LOG, FragmentKind
 from txhound.sources.limits import MAX_BLOCK_NUMBER, MAX_CALL_DEPTH, MAX_INDEX
 
@@ -15,6 +16,7 @@ _ALIASES = {
     "transaction_hash": ("hash", "tx_hash"),
     **{name: (f"receipt_{name}",) for name in _RECEIPT},
 }
+_layout = partial(TableLayout, aliases=_ALIASES)
 VALUELESS_CALL_TYPES = ["delegatecall", "callcode", "staticcall"]
 
 
@@ -32,11 +34,7 @@ def _position(chunk: RowChunk, block: dict[str, pl.Series]) -> dict[str, pl.Seri
     }
 
 
-def distinct_blocks(chunk: RowChunk, block: dict[str, pl.Series]) -> pl.DataFrame:
-    return chunk.rows(block).drop_nulls("block_number").unique(list(block), keep="first")
-
-
-def required_addresses(
+def _addresses(
     chunk: RowChunk, *names: str, where: pl.Series | bool = True
 ) -> dict[str, pl.Series]:
     return {name: chunk.require(name, chunk.address(name), where) for name in names}
@@ -53,7 +51,7 @@ def _outcome(chunk: RowChunk) -> dict[str, pl.Series]:
     }
 
 
-def read_transactions(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
+def read_transactions(chunk: RowChunk) -> FragmentTables:
     block = _block(chunk)
     is_genesis = block["block_number"] == 0
     if is_genesis.any():
@@ -61,7 +59,7 @@ def read_transactions(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
             chunk.clear(name, is_genesis & chunk.text(name).str.contains("(?i)^genesis"))
     columns = {
         **_position(chunk, block),
-        **required_addresses(chunk, "from_address", where=~is_genesis),
+        **_addresses(chunk, "from_address", where=~is_genesis),
         "to_address": chunk.address("to_address"),
         "value": chunk.require("value", chunk.amount("value")),
         "nonce": chunk.quantity("nonce"),
@@ -69,43 +67,34 @@ def read_transactions(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
         "selector": chunk.data("input", first_bytes=4),
         **_outcome(chunk),
     }
-    return {
-        FragmentKind.TRANSACTIONS: chunk.rows(columns),
-        FragmentKind.BLOCKS: distinct_blocks(chunk, block),
-    }
+    return chunk.fragments(FragmentKind.TRANSACTIONS, columns, block)
 
 
-def read_token_transfers(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
+def read_token_transfers(chunk: RowChunk) -> FragmentTables:
     block = _block(chunk)
     columns = {
         **_position(chunk, block),
         "log_index": chunk.index("log_index", MAX_INDEX),
-        **required_addresses(chunk, "token_address", "from_address", "to_address"),
+        **_addresses(chunk, "token_address", "from_address", "to_address"),
         "value": chunk.require("value", chunk.amount("value")),
     }
-    return {
-        FragmentKind.TOKEN_TRANSFERS: chunk.rows(columns),
-        FragmentKind.BLOCKS: distinct_blocks(chunk, block),
-    }
+    return chunk.fragments(FragmentKind.TOKEN_TRANSFERS, columns, block)
 
 
-def read_logs(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
+def read_logs(chunk: RowChunk) -> FragmentTables:
     block = _block(chunk)
     columns = {
         **_position(chunk, block),
         "log_index": chunk.index("log_index", MAX_INDEX),
-        **required_addresses(chunk, "address"),
+        **_addresses(chunk, "address"),
         **chunk.topics("topics"),
         "data": chunk.data("data").fill_null(b""),
     }
     chunk.drop(chunk.flag("removed"), REMOVED_LOG)
-    return {
-        FragmentKind.LOGS: chunk.rows(columns),
-        FragmentKind.BLOCKS: distinct_blocks(chunk, block),
-    }
+    return chunk.fragments(FragmentKind.LOGS, columns, block)
 
 
-def read_traces(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
+def read_traces(chunk: RowChunk) -> FragmentTables:
     block = _block(chunk)
     path = chunk.text("trace_address").str.replace_all(r"[\[\]{}\s]", "").fill_null("")
     is_path = path.str.contains("^([0-9]{1,9}(,[0-9]{1,9})*)?$")
@@ -119,18 +108,15 @@ def read_traces(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
     columns = {
         **_position(chunk, block),
         "trace_address": path,
-        **required_addresses(chunk, "from_address", "to_address", where=moves),
+        **_addresses(chunk, "from_address", "to_address", where=moves),
         "value": value,
     }
     chunk.remark(~moves, "not internal transfers: traces that are top-level or moved no value")
-    return {
-        FragmentKind.INTERNAL_TRANSFERS: chunk.rows(columns, moves),
-        FragmentKind.FAILED_CALLS: chunk.rows(columns, failed),
-        FragmentKind.BLOCKS: distinct_blocks(chunk, block),
-    }
+    transfers = chunk.fragments(FragmentKind.INTERNAL_TRANSFERS, columns, block, where=moves)
+    return transfers | {FragmentKind.FAILED_CALLS: chunk.rows(columns, failed)}
 
 
-def _receipts(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
+def _receipts(chunk: RowChunk) -> FragmentTables:
     block = {
         "block_number": chunk.index("block_number", MAX_BLOCK_NUMBER),
         "block_hash": chunk.hash("block_hash"),
@@ -138,17 +124,14 @@ def _receipts(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
     }
     columns = {**_position(chunk, block), **_outcome(chunk)}
     chunk.require("transaction_hash", columns["transaction_hash"])
-    return {
-        FragmentKind.RECEIPTS: chunk.rows(columns),
-        FragmentKind.BLOCKS: distinct_blocks(chunk, block),
-    }
+    return chunk.fragments(FragmentKind.RECEIPTS, columns, block)
 
 
-def read_blocks(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
-    return {FragmentKind.BLOCKS: distinct_blocks(chunk, _block(chunk))}
+def read_blocks(chunk: RowChunk) -> FragmentTables:
+    return {FragmentKind.BLOCKS: chunk.distinct_blocks(_block(chunk))}
 
 
-def _descriptions(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
+def _descriptions(chunk: RowChunk) -> FragmentTables:
     chunk.remark(chunk.text("address").is_not_null(), "ignored: lists of contracts and tokens")
     return {}
 
@@ -162,40 +145,36 @@ def _is_token_transfers(columns: Columns) -> bool:
 
 
 LAYOUTS = (
-    TableLayout(
+    _layout(
         "traces",
         lambda columns: columns.any("trace_address", "trace_type", "call_type", "subtraces"),
         ("block_number", "trace_address", *_TRANSFER),
         (*_POSITION, "trace_type", "call_type", "error", "status"),
         read_traces,
-        _ALIASES,
     ),
-    TableLayout(
+    _layout(
         "logs",
         lambda columns: columns.any("topics") or columns.all("address", "data"),
         ("block_number", "address", "topics", "data"),
         (*_POSITION, "log_index", "removed"),
         read_logs,
-        _ALIASES,
         repeated_column="topics",
     ),
-    TableLayout(
+    _layout(
         "token transfers",
         _is_token_transfers,
         ("block_number", "token_address", *_TRANSFER),
         (*_POSITION, "log_index"),
         read_token_transfers,
-        _ALIASES,
     ),
-    TableLayout(
+    _layout(
         "transactions",
         lambda columns: columns.any(*_TRANSFER) and columns.count("block_number", *_TRANSFER) > 1,
         ("block_number", *_TRANSFER),
         (*_POSITION, *_RECEIPT, "nonce", "gas", "gas_price", "input"),
         read_transactions,
-        _ALIASES,
     ),
-    TableLayout(
+    _layout(
         "receipts",
         lambda columns: (
             columns.any("cumulative_gas_used")
@@ -204,7 +183,6 @@ LAYOUTS = (
         ("transaction_hash",),
         ("block_number", "block_timestamp", "block_hash", "transaction_index", *_RECEIPT),
         _receipts,
-        _ALIASES,
     ),
     TableLayout(
         "blocks",

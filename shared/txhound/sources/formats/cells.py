@@ -1,6 +1,6 @@
-"""Times in their many spellings, to Unix seconds. A time with no zone is UTC.
+"""Converts columns of numbers and times from their many spellings.
 
-Whole numbers of up to 256 bits, exactly, without a Python object for each.
+Numbers of up to 256 bits stay exact, with no Python object for each. A time with no zone is UTC.
 """
 
 import numpy as np
@@ -16,10 +16,18 @@ _DECIMAL = r"^\+?(?<whole>[0-9]+)(?:[.,](?<fraction>[0-9]*))?(?:[eE]\+?(?<expone
 _THOUSANDS = r"^[1-9][0-9]{0,2}(?:(?:[,'\s][0-9]{3})+(?:\.0+)?|(?:\.[0-9]{3}){2,})$"
 _GROUP_DIGITS = 9
 _GROUPS = 9  # 81 digits; the largest uint256 has 78
+_FIRST_BLOCK_EVER = 1_438_000_000
+_MOMENT = (
+    r"^(?:(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,? )?(?<date>.+?)(?:T|,? +(?:AT )?)"
+    r"(?<hour>[01]?[0-9]|2[0-3]):(?<minute>[0-5][0-9])(?::(?<second>[0-5][0-9])(?:[.,][0-9]+)?)?"
+    r"\s*(?<half>[AP]M)?\s*(?:Z|\+?UTC|GMT)?"
+    r"\s*(?:(?<sign>[+-])(?<zone_hours>1[0-4]|0?[0-9]):?(?<zone_minutes>[0-5][0-9])?)?$"
+)
+_CLEAR_DATES = {"%Y %m %d": r"^[0-9]{4} ", "%d %B %Y": r" [0-9]{4}$", "%B %d %Y": r" [0-9]{4}$"}
 
 
 def to_digits(text: pl.Series) -> pl.DataFrame:
-    """Respells 123.0, 4.7E+18 and 1,000,000 as plain `digits`; null unless a whole number.
+    """Respell 123.0, 4.7E+18 and 1,000,000 as plain `digits`; null unless a whole number.
 
     `rounded` is true where an exponent stands for missing digits, or for more than a float holds.
     """
@@ -43,7 +51,7 @@ def to_digits(text: pl.Series) -> pl.DataFrame:
 
 
 def small_words(values: pl.Series) -> pl.Series:
-    """Big-endian words from a UInt128 column."""
+    """Return big-endian words from a UInt128 column."""
     limbs = np.zeros((len(values), 4), ">u8")
     filled, base = values.fill_null(0), pl.Series([2**64], dtype=pl.UInt128)
     limbs[:, 2] = (filled // base).cast(pl.UInt64).to_numpy()
@@ -52,7 +60,7 @@ def small_words(values: pl.Series) -> pl.Series:
 
 
 def decimal_words(digits: pl.Series) -> pl.Series:
-    """Big-endian words from plain digits; null beyond uint256."""
+    """Return big-endian words from plain digits; null beyond uint256."""
     width = _GROUP_DIGITS * _GROUPS
     padded = digits.fill_null("").str.zfill(width)
     limbs = np.zeros((8, len(digits)), np.uint64)
@@ -68,7 +76,7 @@ def decimal_words(digits: pl.Series) -> pl.Series:
 
 
 def hex_words(text: pl.Series) -> pl.Series:
-    """Big-endian words from quantities such as 0x1f; null for anything else."""
+    """Return big-endian words from quantities such as 0x1f; null for anything else."""
     digits = text.str.extract(r"^0[xX]0*([0-9a-fA-F]{1,64})$")
     return digits.str.pad_start(64, "0").str.decode("hex", strict=False)
 
@@ -79,22 +87,8 @@ def _words(limbs: NDArray[np.unsignedinteger], is_valid: pl.Series) -> pl.Series
     return pl.Series(pa.Array.from_buffers(pa.binary(32), len(limbs), [validity, content]))
 
 
-_FIRST_BLOCK_EVER = 1_438_000_000
-_MOMENT = (
-    r"^(?:(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,? )?(?<date>.+?)(?:T|,? +(?:AT )?)"
-    r"(?<hour>[01]?[0-9]|2[0-3]):(?<minute>[0-5][0-9])(?::(?<second>[0-5][0-9])(?:[.,][0-9]+)?)?"
-    r"\s*(?<half>[AP]M)?\s*(?:Z|\+?UTC|GMT)?"
-    r"\s*(?:(?<sign>[+-])(?<zone_hours>1[0-4]|0?[0-9]):?(?<zone_minutes>[0-5][0-9])?)?$"
-)
-_CLEAR_DATES = {
-    "%Y %m %d": r"^[0-9]{4} ",
-    "%d %B %Y": r" [0-9]{4}$",
-    "%B %d %Y": r" [0-9]{4}$",
-}
-
-
 def read_times(column: pl.Series) -> pl.DataFrame:
-    """Both readings of each cell, `month_first` and `day_first`, null where there is none.
+    """Return each cell's Unix seconds as `month_first` and `day_first`; null if unreadable.
 
     They are equal unless the date is all numbers with the year last. `lacks_seconds` is true for
     a time that stops at the minute.
@@ -124,14 +118,14 @@ def _unambiguous(seconds: pl.Series) -> pl.DataFrame:
 
 
 def _from_epoch(ticks: pl.Series) -> pl.Series:
-    """Milli-, micro- and nanoseconds are known by falling within the life of the chains."""
+    """Convert to seconds. Smaller units are known by falling within the life of the chains."""
     scaled = [pl.col("ticks") // 10**digits for digits in (3, 6, 9)]
     plausible = [pl.when(s.is_between(_FIRST_BLOCK_EVER, MAX_TIMESTAMP)).then(s) for s in scaled]
     return ticks.to_frame("ticks").select(pl.coalesce(*plausible, "ticks")).to_series()
 
 
 def _from_bigquery(text: pl.Series) -> pl.Series | None:
-    """A short cut for the spelling of most large files; None unless every cell has it."""
+    """Read the spelling of most large files quickly. Return None unless every cell has it."""
     if not text.str.ends_with(" UTC").all():
         return None
     times = text.str.to_datetime("%Y-%m-%d %H:%M:%S%.f UTC", time_unit="ms", strict=False)

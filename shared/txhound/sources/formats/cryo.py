@@ -1,4 +1,4 @@
-"""cryo's data sets, which are BigQuery's tables under other names and spellings."""
+"""Reads cryo's data sets, which are BigQuery's tables under other names and spellings."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -7,12 +7,9 @@ import polars as pl
 
 from txhound.errors import InputError
 from txhound.sources.formats import bigquery
-from txhound.sources.formats.chunk import RowChunk
-from txhound.sources.formats.layout import Columns, TableLayout
+from txhound.sources.formats.tables import Columns, FragmentTables, RowChunk, TableLayout
 from txhound.sources.fragments import FragmentKind
 from txhound.sources.limits import MAX_INDEX, MAX_TOPICS
-
-_Fragments = dict[FragmentKind, pl.DataFrame]
 
 _POSITION = ("block_timestamp", "block_hash", "transaction_index", "transaction_hash", "chain_id")
 _TRANSFER = ("from_address", "to_address", "value")
@@ -21,7 +18,7 @@ _BLOCK = ("block_number", "timestamp", "block_timestamp", "block_hash", "chain_i
 
 
 def _spellings(name: str) -> tuple[str, ...]:
-    """The columns in which cryo can write a uint256, the exact ones first."""
+    """Return the columns in which cryo can write a uint256, the exact ones first."""
     return tuple(f"{name}_{form}" for form in ("string", "binary", "d128", "u64", "f64"))
 
 
@@ -40,7 +37,7 @@ _ALIASES = {
 }
 
 
-def _logs(chunk: RowChunk) -> _Fragments:
+def _logs(chunk: RowChunk) -> FragmentTables:
     topics = {name: chunk.text(name).replace("0x", None) for name in _TOPICS}
     for name, following in pairwise(_TOPICS):
         chunk.require(name, topics[name], topics[following].is_not_null())
@@ -49,14 +46,14 @@ def _logs(chunk: RowChunk) -> _Fragments:
     return bigquery.read_logs(chunk)
 
 
-def _traces(chunk: RowChunk) -> _Fragments:
+def _traces(chunk: RowChunk) -> FragmentTables:
     chunk.rewrite("trace_address", chunk.text("trace_address").str.replace_all("_", ","))
     chunk.rewrite("call_type", chunk.text("call_type").str.replace_all("_", ""))
     chunk.rewrite("to_address", chunk.text("to_address").fill_null(chunk.text("result_address")))
     return bigquery.read_traces(chunk)
 
 
-def _token_transfers(chunk: RowChunk) -> _Fragments:
+def _token_transfers(chunk: RowChunk) -> FragmentTables:
     if "approvals" in chunk.path.name.lower():
         cause = "by its name this is cryo's erc20_approvals, which has the columns of transfers"
         raise InputError(f"{cause} but is not read: export logs instead", chunk.path)
@@ -64,10 +61,8 @@ def _token_transfers(chunk: RowChunk) -> _Fragments:
     if is_nft:
         chunk.rewrite("value", chunk.text("token_id"))
     fragments = bigquery.read_token_transfers(chunk)
-    fragments[FragmentKind.TOKEN_TRANSFERS] = fragments[FragmentKind.TOKEN_TRANSFERS].with_columns(
-        is_nft=is_nft
-    )
-    return fragments
+    transfers = fragments[FragmentKind.TOKEN_TRANSFERS]
+    return fragments | {FragmentKind.TOKEN_TRANSFERS: transfers.with_columns(is_nft=is_nft)}
 
 
 def _layout(
@@ -75,9 +70,9 @@ def _layout(
     matches: Callable[[Columns], bool],
     required: tuple[str, ...],
     optional: tuple[str, ...],
-    read: Callable[[RowChunk], _Fragments],
+    read: Callable[[RowChunk], FragmentTables],
 ) -> TableLayout:
-    def convert(chunk: RowChunk) -> _Fragments:
+    def convert(chunk: RowChunk) -> FragmentTables:
         chunk.name_chains(chunk.index("chain_id", MAX_INDEX))
         return read(chunk)
 

@@ -1,18 +1,115 @@
-"""The rows of Etherscan's API and its clones, inside their replies or saved as a table."""
+"""Reads the rows of Etherscan's API and its clones, inside their replies or saved as a table.
+
+`ExplorerDialect` holds what they share with explorers' exports, which differ in column names.
+"""
+
+from dataclasses import dataclass
+from functools import partial
 
 import polars as pl
 
-from txhound.sources.formats.chunk import RowChunk
-from txhound.sources.formats.explorer_rows import ERC_1155, ExplorerDialect
-from txhound.sources.formats.layout import Columns, TableLayout
+from txhound.sources.formats.bigquery import VALUELESS_CALL_TYPES
+from txhound.sources.formats.tables import Columns, FragmentTables, RowChunk, TableLayout
 from txhound.sources.fragments import FragmentKind
-from txhound.sources.limits import MAX_INDEX
+from txhound.sources.limits import MAX_BLOCK_NUMBER, MAX_INDEX
+
+ERC_1155 = "the transfer is of an ERC-1155 token, which txhound does not follow"
+
+_Columns = dict[str, pl.Series]
+
+
+@dataclass(frozen=True)
+class ExplorerDialect:
+    """A source's names for the columns that all its tables have."""
+
+    block: str
+    time: str
+    hash: str
+    sender: str
+    recipient: str
+    contract: str
+
+    def transactions(
+        self, chunk: RowChunk, value: pl.Series, **details: pl.Series
+    ) -> FragmentTables:
+        block = self.block_of(chunk)
+        is_genesis = block["block_number"] == 0
+        if is_genesis.any():
+            for name in (self.hash, self.sender):
+                chunk.clear(name, is_genesis & chunk.text(name).str.contains("(?i)^genesis"))
+        recipient = self._address(chunk, self.recipient)
+        chunk.clear(self.contract, recipient.is_not_null())
+        columns = {
+            "from_address": self.required(chunk, self.sender, ~is_genesis),
+            "to_address": recipient,
+            "contract_address": self._address(chunk, self.contract),
+            "value": value,
+        }
+        return self.fragments(chunk, FragmentKind.TRANSACTIONS, block, columns | details)
+
+    def internal_transfers(
+        self, chunk: RowChunk, value: pl.Series, failed: pl.Series, call_type: pl.Series
+    ) -> FragmentTables:
+        """Read calls without a path in the call tree: an API's `traceId` only looks like one."""
+        block = self.block_of(chunk)
+        moves = ~failed & (value != pl.Series([bytes(32)])).fill_null(False)
+        moves &= ~call_type.str.to_lowercase().fill_null("").is_in(VALUELESS_CALL_TYPES)
+        chunk.clear(self.contract, chunk.text(self.recipient).is_not_null())
+        created = self._address(chunk, self.contract)
+        recipient = self._address(chunk, self.recipient).fill_null(created)
+        columns = {
+            "from_address": self.required(chunk, self.sender, moves),
+            "to_address": chunk.require(self.recipient, recipient, moves),
+            "value": value,
+        }
+        chunk.remark(~moves, "not internal transfers: calls that failed or moved no value")
+        return self.fragments(chunk, FragmentKind.INTERNAL_TRANSFERS, block, columns, moves)
+
+    def token_transfers(
+        self, chunk: RowChunk, token: pl.Series, value: pl.Series, details: _Columns, is_nft: bool
+    ) -> FragmentTables:
+        block = self.block_of(chunk)
+        columns = {
+            "token_address": token,
+            "from_address": self.required(chunk, self.sender),
+            "to_address": self.required(chunk, self.recipient),
+            "value": value,
+            "is_nft": chunk.everywhere(is_nft),
+        }
+        return self.fragments(chunk, FragmentKind.TOKEN_TRANSFERS, block, columns | details)
+
+    def block_of(self, chunk: RowChunk) -> _Columns:
+        number = chunk.require(self.block, chunk.index(self.block, MAX_BLOCK_NUMBER))
+        chunk.require(self.time, chunk.text(self.time))
+        hashes = chunk.hash("blockHash")
+        return {"block_number": number, "block_hash": hashes, **chunk.times(self.time)}
+
+    def fragments(
+        self,
+        chunk: RowChunk,
+        kind: FragmentKind,
+        block: _Columns,
+        columns: _Columns,
+        where: pl.Series | bool = True,
+    ) -> FragmentTables:
+        place = {"block_number": block["block_number"], "transaction_hash": chunk.hash(self.hash)}
+        return chunk.fragments(kind, place | columns, block, where)
+
+    def required(self, chunk: RowChunk, name: str, where: pl.Series | bool = True) -> pl.Series:
+        return chunk.require(name, self._address(chunk, name), where)
+
+    def _address(self, chunk: RowChunk, name: str) -> pl.Series:
+        cause = f"{name} is shortened, as on a web page (the explorer's CSV Export has it whole)"
+        chunk.reject(chunk.text(name).str.contains(r"^0x.*(\.\.\.|…)"), cause, name)
+        return chunk.address(name)
+
 
 _API = ExplorerDialect("blockNumber", "timeStamp", "hash", "from", "to", "contractAddress")
 _EVENT = ("blockNumber", "timeStamp", "from", "to")
 _POSITION = ("hash", "blockHash", "transactionIndex")
 _GAS = ("nonce", "gas", "gasPrice", "gasUsed")
 _ALIASES = {"hash": ("transactionHash",)}
+_layout = partial(TableLayout, aliases=_ALIASES)
 
 
 def _fill_bare_0x(chunk: RowChunk, *names: str) -> None:
@@ -34,7 +131,7 @@ def _amount(chunk: RowChunk, name: str) -> pl.Series:
     return chunk.require(name, chunk.amount(name))
 
 
-def _transactions(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
+def _transactions(chunk: RowChunk) -> FragmentTables:
     _fill_bare_0x(chunk, *_GAS)
     chunk.clear("input", chunk.text("input") == "deprecated")
     return _API.transactions(
@@ -51,7 +148,7 @@ def _transactions(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
     )
 
 
-def _internal_transfers(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
+def _internal_transfers(chunk: RowChunk) -> FragmentTables:
     cause = "the row is a transaction among internal ones (save each action in its own table)"
     chunk.reject(chunk.text("nonce").is_not_null(), cause)
     failed = chunk.flag("isError").fill_null(False)
@@ -59,18 +156,20 @@ def _internal_transfers(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
     return _API.internal_transfers(chunk, _amount(chunk, "value"), failed, call_type)
 
 
-def _token_transfers(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
+def _token_transfers(chunk: RowChunk) -> FragmentTables:
     place = _position(chunk, "transactionIndex", "logIndex")
-    return _API.token_transfers(chunk, _API.token(chunk), _amount(chunk, "value"), False, **place)
+    token, value = _API.required(chunk, _API.contract), _amount(chunk, "value")
+    return _API.token_transfers(chunk, token, value, place, is_nft=False)
 
 
-def _nft_transfers(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
+def _nft_transfers(chunk: RowChunk) -> FragmentTables:
     chunk.drop(chunk.text("tokenValue").is_not_null(), ERC_1155)
     place = _position(chunk, "transactionIndex", "logIndex")
-    return _API.token_transfers(chunk, _API.token(chunk), _amount(chunk, "tokenID"), True, **place)
+    token, value = _API.required(chunk, _API.contract), _amount(chunk, "tokenID")
+    return _API.token_transfers(chunk, token, value, place, is_nft=True)
 
 
-def _logs(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
+def _logs(chunk: RowChunk) -> FragmentTables:
     time = chunk.text("timeStamp")
     seconds = time.str.extract("^0x([0-9a-fA-F]{1,12})$").str.to_integer(base=16)
     chunk.rewrite("timeStamp", seconds.cast(pl.String).fill_null(time))
@@ -103,44 +202,39 @@ def _is_logs(columns: Columns) -> bool:
 
 
 LAYOUTS = (
-    TableLayout(
+    _layout(
         "an explorer's NFT transfers",
         lambda columns: _has(columns, "tokenID"),
         (*_EVENT, "contractAddress", "tokenID"),
         (*_POSITION, "logIndex", "tokenValue"),
         _nft_transfers,
-        _ALIASES,
     ),
-    TableLayout(
+    _layout(
         "an explorer's token transfers",
         lambda columns: _has(columns, "tokenDecimal", "tokenSymbol", "tokenName", "logIndex"),
         (*_EVENT, "contractAddress", "value"),
         (*_POSITION, "logIndex"),
         _token_transfers,
-        _ALIASES,
     ),
-    TableLayout(
+    _layout(
         "an explorer's internal transactions",
         _is_internal,
         (*_EVENT, "value"),
         ("hash", "contractAddress", "type", "callType", "isError", "nonce"),
         _internal_transfers,
-        _ALIASES,
     ),
-    TableLayout(
+    _layout(
         "an explorer's transactions",
         lambda columns: _has(columns, "isError", "txreceipt_status"),
         (*_EVENT, "value"),
         (*_POSITION, *_GAS, "input", "contractAddress", "isError", "txreceipt_status"),
         _transactions,
-        _ALIASES,
     ),
-    TableLayout(
+    _layout(
         "an explorer's logs",
         _is_logs,
         ("blockNumber", "timeStamp", "address", "topics", "data"),
         (*_POSITION, "logIndex"),
         _logs,
-        _ALIASES,
     ),
 )

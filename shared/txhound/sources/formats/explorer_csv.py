@@ -1,25 +1,29 @@
-"""What "CSV Export" gives on Etherscan, BscScan and PolygonScan, in old and new headers.
+"""Reads the CSV files of block explorers, whose amounts are in whole coins or tokens.
 
-What "Download Page Data" gives on an explorer: its table of transactions, as displayed.
-
-Token amounts that an explorer divided by decimals which its export does not state.
+They are "CSV Export" on Etherscan, BscScan and PolygonScan, in old and new headers; "Download
+Page Data", which is a table as it was displayed; and XBlock's phishing data set.
 """
 
 import re
+from collections.abc import Sequence
 from functools import partial
 
 import polars as pl
 
 from txhound.chain.networks import NETWORKS, Chain
 from txhound.errors import InputError
-from txhound.sources.formats.cells import FLOAT_DIGITS
-from txhound.sources.formats.chunk import RowChunk
-from txhound.sources.formats.decimals import COIN_DECIMALS, DecimalColumn
-from txhound.sources.formats.explorer_rows import ERC_1155, ExplorerDialect
-from txhound.sources.formats.layout import Columns, TableLayout, normalise_name
-from txhound.sources.fragments import FragmentKind
+from txhound.sources.formats.cells import FLOAT_DIGITS, decimal_words
+from txhound.sources.formats.explorer_api import ERC_1155, ExplorerDialect
+from txhound.sources.formats.tables import (
+    Columns,
+    FragmentTables,
+    RowChunk,
+    TableLayout,
+    normalise_name,
+)
 
 _EXPORT = ExplorerDialect("Blockno", "UnixTimestamp", "Txhash", "From", "To", "ContractAddress")
+_XBLOCK = ExplorerDialect("BlockHeight", "TimeStamp", "TxHash", "From", "To", "ContractAddress")
 _EVENT = ("Txhash", "Blockno", "UnixTimestamp", "From", "To")
 _CHAIN_IDS = {network.coin: network.chain_id for network in NETWORKS.values()}
 _CHAIN_IDS["MATIC"] = NETWORKS[Chain.POLYGON].chain_id
@@ -45,9 +49,99 @@ _INNER_ERROR = (
     "warning: Error(1) is read as a failure, though the explorer also writes it when only a call "
     "inside failed. An API reply or a table with the transaction's status corrects it"
 )
+_FLOATS = (
+    "warning: XBlock wrote its values as floats, so the last digits of long ones are not exact"
+)
+_ROUNDED_FOR_DISPLAY = (
+    "warning: a page's amounts are rounded for display; the CSV Export has them exactly"
+)
 _ADDRESS = "0x([0-9a-f]{40})(?![0-9a-f])"
+_EXPONENT = "(?:[eE][+-]?[0-9]{1,3})?"
+_PARTS = r"^(?<whole>[0-9]*)\.?(?<fraction>[0-9]*)(?:[eE]\+?(?<exponent>-?[0-9]+))?$"
+_AMOUNT = r"^(?<number>.*?)\s*(?<unit>[A-Z]*)$"
+_COIN_DECIMALS = 18
+_UNIT_DECIMALS = {**dict.fromkeys(_CHAIN_IDS, _COIN_DECIMALS), "GWEI": 9, "WEI": 0}
+_USUAL_DECIMALS = 18
+# The most used tokens that have fewer. BSC's have the usual number.
+_KNOWN_DECIMALS = {
+    "dac17f958d2ee523a2206206994597c13d831ec7": 6,  # USDT on Ethereum
+    "a0b86991c6218b36c1d19d4a2e9eb0ce3606eb48": 6,  # USDC on Ethereum
+    "2260fac5e5542a773aa44fbcfedf7c193bc2c599": 8,  # WBTC on Ethereum
+    "c2132d05d31c914a87c6611c10748aeb04b58e8f": 6,  # USDT on Polygon
+    "3c499c542cef5e3811e1192ce70d8cc03d5c3359": 6,  # USDC on Polygon
+    "2791bca1f2de4661ed88a30c99a7a9449aa84174": 6,  # bridged USDC on Polygon
+    "1bfd67037b42cf73acf2047067bd4f2c47d9bfd6": 8,  # WBTC on Polygon
+}
+_DECIMALS_ASSUMED = (
+    f"warning: the export does not state tokens' decimals, so {_USUAL_DECIMALS} are assumed and "
+    "amounts may be off by a power of ten. Logs or API replies of the same transfers correct them"
+)
 
 _export_layout = partial(TableLayout, aliases=_ALIASES, advice=_ADVICE, has_spare_cell=True)
+
+
+class _DecimalColumn:
+    """A column of amounts such as 1,234.5, read without a float. Bad cells give nulls."""
+
+    def __init__(self, chunk: RowChunk, name: str, witnesses: Sequence[str] = ()) -> None:
+        """`witnesses` are other columns of numbers, which can show what a comma means."""
+        self._chunk = chunk
+        self._name = name
+        parts = _plain_decimals(chunk, name, witnesses).str.extract_groups(_PARTS).struct.unnest()
+        self.has_exponent = parts["exponent"].is_not_null()
+        fraction = parts["fraction"].str.strip_chars_end("0")
+        self._digits = (parts["whole"] + fraction).str.strip_chars_start("0")
+        exponent = parts["exponent"].cast(pl.Int64).fill_null(0)
+        self.places = fraction.str.len_bytes().cast(pl.Int64) - exponent
+        self.significant_digits = self._digits.str.strip_chars_end("0").str.len_bytes()
+
+    def scaled(self, decimals: pl.Series | int) -> pl.Series:
+        """Return words in smallest units, with further places cut off; null beyond uint256."""
+        length = (self._digits.str.len_bytes().cast(pl.Int64) - self.places + decimals).clip(0)
+        return decimal_words(self._digits.str.pad_end(length, "0").str.slice(0, length))
+
+    def exactly(self, decimals: pl.Series | int) -> pl.Series:
+        cause = f"{self._name} has more decimal places than the coin or token has"
+        self._chunk.reject(self.places > decimals, cause, self._name)
+        return self.checked(self.scaled(decimals))
+
+    def checked(self, words: pl.Series) -> pl.Series:
+        return self._chunk.checked(self._name, self._digits, words, "below 2^256 smallest units")
+
+
+def _plain_decimals(chunk: RowChunk, name: str, witnesses: Sequence[str]) -> pl.Series:
+    """Respell as plain decimals. 1,234 and 1.234 are read as the numbers around them are."""
+    text = chunk.text(name)
+    by_point, by_comma = _readings(text)
+    either = chunk.checked(name, text, by_point.fill_null(by_comma), "an amount, like 1,234.5")
+    is_ambiguous = by_point != by_comma
+    if not is_ambiguous.any():
+        return either
+    points, commas = _readings(pl.concat([text, *map(chunk.text, witnesses)], rechunk=True))
+    has_point = (points.is_not_null() & commas.is_null()).any()
+    has_comma = (commas.is_not_null() & points.is_null()).any()
+    if has_comma and not has_point:
+        return by_comma
+    # Where the comma marks decimals, a spreadsheet does not put it between cells.
+    if has_comma or not (has_point or chunk.header.delimiter in (",", None)):
+        cause = (
+            f"{name} is ambiguous, as the file does not show whether a comma or a point marks "
+            "decimals (use the export as it was downloaded)"
+        )
+        chunk.reject(is_ambiguous, cause, name)
+    return either
+
+
+def _readings(text: pl.Series) -> tuple[pl.Series, pl.Series]:
+    return _read_with_marks(text, mark=".", group=","), _read_with_marks(text, mark=",", group=".")
+
+
+def _read_with_marks(text: pl.Series, mark: str, group: str) -> pl.Series:
+    separator = rf"[{group}'\u2019\s]"
+    grouped = rf"[1-9][0-9]{{0,2}}(?:{separator}[0-9]{{3}})+(?:[{mark}][0-9]+)?"
+    ungrouped = rf"(?:[0-9]+(?:[{mark}][0-9]*)?|[{mark}][0-9]+){_EXPONENT}"
+    number = text.str.extract(rf"^\+?({grouped}|{ungrouped})$")
+    return number.str.replace_all(separator, "").str.replace(",", ".", literal=True)
 
 
 def is_export(columns: Columns) -> bool:
@@ -58,15 +152,15 @@ def is_export(columns: Columns) -> bool:
 
 
 def _value(chunk: RowChunk, *, gives_way: bool) -> pl.Series:
-    """`gives_way` doubts the amounts, unless one is too long to have been in a spreadsheet."""
-    spelling = normalise_name(chunk.heading.spelling("Value_IN"))
+    """Read the coins. `gives_way` marks them inexact, unless one is too long for a spreadsheet."""
+    spelling = normalise_name(chunk.header.spelling("Value_IN"))
     for coin, chain_id in _CHAIN_IDS.items():
         if spelling.endswith(f"({coin.lower()})"):
             chunk.name_chains(chunk.everywhere(chain_id))
     words = []
     for name in _VALUES:
-        amounts = DecimalColumn(chunk, name, (*_VALUES, *_OTHER_NUMBERS))
-        words.append(chunk.require(name, amounts.exactly(COIN_DECIMALS)))
+        amounts = _DecimalColumn(chunk, name, (*_VALUES, *_OTHER_NUMBERS))
+        words.append(chunk.require(name, amounts.exactly(_COIN_DECIMALS)))
         chunk.note_rounding(name, amounts.has_exponent)
         gives_way &= not (amounts.significant_digits > FLOAT_DIGITS).any()
     chunk.mark_inexact(gives_way)
@@ -78,7 +172,7 @@ def _value(chunk: RowChunk, *, gives_way: bool) -> pl.Series:
     return received.zip_with(received != zero, sent)
 
 
-def _transactions(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
+def _transactions(chunk: RowChunk) -> FragmentTables:
     value = _value(chunk, gives_way=False)
     status = chunk.text("Status").str.to_lowercase()
     chunk.reject(~status.str.starts_with("error"), "Status is not empty or like Error(0)", "Status")
@@ -89,7 +183,7 @@ def _transactions(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
     return _EXPORT.transactions(chunk, value, **outcome)
 
 
-def _internal_transfers(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
+def _internal_transfers(chunk: RowChunk) -> FragmentTables:
     # With no index to join by, an amount that a spreadsheet cut short would count twice.
     value = _value(chunk, gives_way=True)
     chunk.require("Txhash", chunk.text("Txhash"))
@@ -101,7 +195,7 @@ def _internal_transfers(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
 
 def _tokens(chunk: RowChunk) -> pl.Series:
     if chunk.has("ContractAddress"):
-        return _EXPORT.token(chunk)
+        return _EXPORT.required(chunk, _EXPORT.contract)
     name = chunk.path.name.lower()
     # A wallet's own exports are named export-address-token-0x... and export-address-nfts-0x...
     found = re.findall(f"(?<!address-)token-(?:nft-)?{_ADDRESS}", name)
@@ -117,22 +211,22 @@ def _tokens(chunk: RowChunk) -> pl.Series:
     return chunk.everywhere(bytes.fromhex(found[0]))
 
 
-def _token_transfers(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
+def _token_transfers(chunk: RowChunk) -> FragmentTables:
     tokens = _tokens(chunk)
     chunk.require("Txhash", chunk.text("Txhash"))
     chunk.rewrite("USDValueDayOfTx", chunk.text("USDValueDayOfTx").str.strip_chars("$ "))
-    amounts = DecimalColumn(chunk, "TokenValue", _OTHER_NUMBERS)
+    amounts = _DecimalColumn(chunk, "TokenValue", _OTHER_NUMBERS)
     chunk.note_rounding("TokenValue", amounts.has_exponent)
     value = chunk.require("TokenValue", _smallest_units(chunk, amounts, tokens))
-    return _EXPORT.token_transfers(chunk, tokens, value, False)
+    return _EXPORT.token_transfers(chunk, tokens, value, {}, is_nft=False)
 
 
-def _nft_transfers(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
+def _nft_transfers(chunk: RowChunk) -> FragmentTables:
     is_several = ~chunk.text("Quantity").str.contains("^1([.,]0+)?$")
     is_1155 = chunk.text("Type").str.contains("1.?155").fill_null(is_several)
     chunk.drop(is_1155.fill_null(False), ERC_1155)
     token_id = chunk.require("TokenId", chunk.amount("TokenId"))
-    return _EXPORT.token_transfers(chunk, _tokens(chunk), token_id, True)
+    return _EXPORT.token_transfers(chunk, _tokens(chunk), token_id, {}, is_nft=True)
 
 
 def _has_coin_values(columns: Columns) -> bool:
@@ -146,7 +240,84 @@ def _is_token_transfers(columns: Columns) -> bool:
     return is_export(columns) and (is_of_wallet or is_of_token)
 
 
-_EXPORT_LAYOUTS = (
+def _smallest_units(chunk: RowChunk, amounts: _DecimalColumn, tokens: pl.Series) -> pl.Series:
+    """Scale token amounts, keeping every digit: by those the merge finds the exact row."""
+    known = tokens.bin.encode("hex").replace_strict(
+        _KNOWN_DECIMALS, default=None, return_dtype=pl.Int64
+    )
+    fewest = amounts.places.clip(0)
+    decimals = known.fill_null(_USUAL_DECIMALS)
+    # Spam tokens send amounts that fit in 256 bits only with fewer decimals.
+    words = amounts.scaled(decimals.zip_with(decimals >= fewest, fewest))
+    words = amounts.checked(words.fill_null(amounts.scaled(fewest)))
+    chunk.mark_inexact(True)
+    chunk.remark(known.is_null() | (known < fewest), _DECIMALS_ASSUMED)
+    return words
+
+
+def _page_value(chunk: RowChunk) -> pl.Series:
+    name = "Amount" if chunk.has("Amount") else "Value"
+    text = chunk.require(name, chunk.text(name))
+    number, unit = text.str.to_uppercase().str.extract_groups(_AMOUNT).struct.unnest()
+    decimals = unit.replace_strict(_UNIT_DECIMALS, default=None, return_dtype=pl.Int64)
+    chunk.checked(name, text, decimals, f"an amount with its unit ({', '.join(_CHAIN_IDS)} or wei)")
+    chunk.name_chains(unit.replace_strict(_CHAIN_IDS, default=None, return_dtype=pl.Int64))
+    chunk.rewrite(name, number)
+    value = chunk.require(name, _DecimalColumn(chunk, name).exactly(decimals))
+    chunk.mark_inexact(True)
+    chunk.remark(chunk.everywhere(True), _ROUNDED_FOR_DISPLAY)
+    return value
+
+
+def _page_succeeded(chunk: RowChunk, success: str) -> pl.Series:
+    status = chunk.text("Status").str.to_lowercase()
+    is_known = status.str.contains("^(success|fail|error)")
+    chunk.reject(~is_known, "Status is not Success, Fail or an error", "Status")
+    return status.str.contains(success)
+
+
+def _mark_creations(chunk: RowChunk) -> None:
+    """Move a new contract out of To, where it is tagged as such or replaced by the tag."""
+    tag = "(?i)^contract creation$"
+    chunk.clear("To", chunk.text("To").str.contains(tag))
+    chunk.rewrite("ContractAddress", chunk.text("To"))
+    chunk.clear("To", chunk.text("To_Nametag").str.contains(tag))
+
+
+def _page_transactions(chunk: RowChunk) -> FragmentTables:
+    _mark_creations(chunk)
+    succeeded = _page_succeeded(chunk, "^(success|error in internal)")
+    return _EXPORT.transactions(chunk, _page_value(chunk), succeeded=succeeded)
+
+
+def _page_internal_transfers(chunk: RowChunk) -> FragmentTables:
+    failed = ~_page_succeeded(chunk, "^success").fill_null(True)
+    return _EXPORT.internal_transfers(chunk, _page_value(chunk), failed, chunk.text("Type"))
+
+
+def _is_page(columns: Columns, mark: str) -> bool:
+    # A token can call itself ETH, so a unit does not prove that the coin is meant.
+    is_of_coins = columns.any("Amount", "Value") and not columns.any("Token", "Asset")
+    return is_export(columns) and is_of_coins and columns.any(mark)
+
+
+def _xblock_transactions(chunk: RowChunk) -> FragmentTables:
+    amounts = _DecimalColumn(chunk, "Value")
+    value = chunk.require("Value", amounts.checked(amounts.scaled(_COIN_DECIMALS)))
+    chunk.mark_inexact(True)
+    chunk.remark((amounts.significant_digits > FLOAT_DIGITS).fill_null(False), _FLOATS)
+    selector = chunk.data("Input", first_bytes=4)
+    return _XBLOCK.transactions(chunk, value, selector=selector, succeeded=~chunk.flag("isError"))
+
+
+LAYOUTS = (
+    TableLayout(
+        "XBlock's transactions",
+        lambda columns: columns.all("TxHash", "BlockHeight"),
+        ("TxHash", "BlockHeight", "TimeStamp", "From", "To", "Value"),
+        ("ContractAddress", "Input", "isError"),
+        _xblock_transactions,
+    ),
     _export_layout(
         "an explorer's internal transactions",
         lambda columns: _has_coin_values(columns) and columns.any("TxTo", "ParentTxFrom", "Type"),
@@ -179,95 +350,6 @@ _EXPORT_LAYOUTS = (
         ("ContractAddress", *_OTHER_NUMBERS),
         _token_transfers,
     ),
-)
-
-
-_USUAL_DECIMALS = 18
-# The most used tokens that have fewer. BSC's have the usual number.
-_KNOWN_DECIMALS = {
-    "dac17f958d2ee523a2206206994597c13d831ec7": 6,  # USDT on Ethereum
-    "a0b86991c6218b36c1d19d4a2e9eb0ce3606eb48": 6,  # USDC on Ethereum
-    "2260fac5e5542a773aa44fbcfedf7c193bc2c599": 8,  # WBTC on Ethereum
-    "c2132d05d31c914a87c6611c10748aeb04b58e8f": 6,  # USDT on Polygon
-    "3c499c542cef5e3811e1192ce70d8cc03d5c3359": 6,  # USDC on Polygon
-    "2791bca1f2de4661ed88a30c99a7a9449aa84174": 6,  # bridged USDC on Polygon
-    "1bfd67037b42cf73acf2047067bd4f2c47d9bfd6": 8,  # WBTC on Polygon
-}
-_DECIMALS_ASSUMED = (
-    f"warning: the export does not state tokens' decimals, so {_USUAL_DECIMALS} are assumed and "
-    "amounts may be off by a power of ten. Logs or API replies of the same transfers correct them"
-)
-
-
-def _smallest_units(chunk: RowChunk, amounts: DecimalColumn, tokens: pl.Series) -> pl.Series:
-    """Keeps every digit, by which the merge knows a row's exact twin."""
-    known = tokens.bin.encode("hex").replace_strict(
-        _KNOWN_DECIMALS, default=None, return_dtype=pl.Int64
-    )
-    fewest = amounts.places.clip(0)
-    decimals = known.fill_null(_USUAL_DECIMALS)
-    # Spam tokens send amounts that fit in 256 bits only with fewer decimals.
-    words = amounts.scaled(decimals.zip_with(decimals >= fewest, fewest))
-    words = amounts.checked(words.fill_null(amounts.scaled(fewest)))
-    chunk.mark_inexact(True)
-    chunk.remark(known.is_null() | (known < fewest), _DECIMALS_ASSUMED)
-    return words
-
-
-_UNIT_DECIMALS = {**dict.fromkeys(_CHAIN_IDS, COIN_DECIMALS), "GWEI": 9, "WEI": 0}
-_AMOUNT = r"^(?<number>.*?)\s*(?<unit>[A-Z]*)$"
-_ROUNDED_FOR_DISPLAY = (
-    "warning: a page's amounts are rounded for display; the CSV Export has them exactly"
-)
-
-
-def _page_value(chunk: RowChunk) -> pl.Series:
-    name = "Amount" if chunk.has("Amount") else "Value"
-    text = chunk.require(name, chunk.text(name))
-    number, unit = text.str.to_uppercase().str.extract_groups(_AMOUNT).struct.unnest()
-    decimals = unit.replace_strict(_UNIT_DECIMALS, default=None, return_dtype=pl.Int64)
-    chunk.checked(name, text, decimals, f"an amount with its unit ({', '.join(_CHAIN_IDS)} or wei)")
-    chunk.name_chains(unit.replace_strict(_CHAIN_IDS, default=None, return_dtype=pl.Int64))
-    chunk.rewrite(name, number)
-    value = chunk.require(name, DecimalColumn(chunk, name).exactly(decimals))
-    chunk.mark_inexact(True)
-    chunk.remark(chunk.everywhere(True), _ROUNDED_FOR_DISPLAY)
-    return value
-
-
-def _page_succeeded(chunk: RowChunk, success: str) -> pl.Series:
-    status = chunk.text("Status").str.to_lowercase()
-    is_known = status.str.contains("^(success|fail|error)")
-    chunk.reject(~is_known, "Status is not Success, Fail or an error", "Status")
-    return status.str.contains(success)
-
-
-def _mark_creations(chunk: RowChunk) -> None:
-    """The new contract stands under To, as its address with this tag or as the tag alone."""
-    tag = "(?i)^contract creation$"
-    chunk.clear("To", chunk.text("To").str.contains(tag))
-    chunk.rewrite("ContractAddress", chunk.text("To"))
-    chunk.clear("To", chunk.text("To_Nametag").str.contains(tag))
-
-
-def _page_transactions(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
-    _mark_creations(chunk)
-    succeeded = _page_succeeded(chunk, "^(success|error in internal)")
-    return _EXPORT.transactions(chunk, _page_value(chunk), succeeded=succeeded)
-
-
-def _page_internal_transfers(chunk: RowChunk) -> dict[FragmentKind, pl.DataFrame]:
-    failed = ~_page_succeeded(chunk, "^success").fill_null(True)
-    return _EXPORT.internal_transfers(chunk, _page_value(chunk), failed, chunk.text("Type"))
-
-
-def _is_page(columns: Columns, mark: str) -> bool:
-    # A token can call itself ETH, so a unit does not prove that the coin is meant.
-    is_of_coins = columns.any("Amount", "Value") and not columns.any("Token", "Asset")
-    return is_export(columns) and is_of_coins and columns.any(mark)
-
-
-_PAGE_LAYOUTS = (
     _export_layout(
         "an explorer's page of internal transactions",
         lambda columns: _is_page(columns, "Parent Transaction Hash"),
@@ -283,5 +365,3 @@ _PAGE_LAYOUTS = (
         _page_transactions,
     ),
 )
-
-LAYOUTS = (*_EXPORT_LAYOUTS, *_PAGE_LAYOUTS)

@@ -1,4 +1,4 @@
-"""A node's blocks, receipts, logs, traces and transactions, as fragments. Knows no files."""
+"""Decodes a node's blocks, receipts, logs, traces and transactions into fragments."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -8,20 +8,18 @@ from typing import Any, TypeVar
 import msgspec
 import pyarrow as pa
 
+from txhound.sources import limits
 from txhound.sources.formats import node_objects as node
 from txhound.sources.formats.bigquery import VALUELESS_CALL_TYPES
 from txhound.sources.formats.node_objects import BadObjectError, hex_bytes, hex_number, hex_numbers
 from txhound.sources.fragments import REMOVED_LOG, SCHEMAS, FragmentKind, Fragments
-from txhound.sources.limits import (
-    MAX_BLOCK_NUMBER,
-    MAX_INDEX,
-    MAX_TIMESTAMP,
-    MAX_TOPICS,
-    MAX_UINT64,
-)
 from txhound.sources.report import ReadReport, RowOrigin, quoted
 
 _MAX_UINT256 = 2**256 - 1
+_indexes = partial(hex_numbers, maximum=limits.MAX_INDEX)
+_uint256s = partial(hex_numbers, maximum=_MAX_UINT256)
+_hashes = partial(hex_bytes, size=32)
+_addresses = partial(hex_bytes, size=20)
 
 _Struct = TypeVar("_Struct", bound=node.NodeObject)
 _Read = Callable[[list[Any]], None]
@@ -40,7 +38,7 @@ class Decoder:
         self._chain_ids: dict[int, RowOrigin] = {}
 
     def add(self, value: object, row: int) -> None:
-        """Takes a reply, a batch of replies, or the result inside one."""
+        """Decode a reply, a batch of replies, or the result inside one."""
         self._row = row
         self._dispatch(value if isinstance(value, list) else [value], is_result=False)
 
@@ -74,7 +72,7 @@ class Decoder:
             kept.setdefault(name, []).extend(cells)
 
     def _read_all(self, items: list[Any], read: _Read) -> None:
-        """Together, which is fast, or else one at a time to find the bad ones."""
+        """Read the items together, which is fast, or else one at a time to find the bad ones."""
         try:
             read(items)
         except BadObjectError as error:
@@ -121,9 +119,9 @@ class Decoder:
 
     def _header(self, height: str | int, block_hash: str | None, time: str | int | None) -> int:
         if (height, block_hash, time) not in self._blocks:
-            block_number = hex_number("the block's number", height, MAX_BLOCK_NUMBER)
-            seconds = hex_numbers("the block's timestamp", [time], MAX_TIMESTAMP)
-            hashes = hex_bytes("the block's hash", [block_hash], 32)
+            block_number = hex_number("the block's number", height, limits.MAX_BLOCK_NUMBER)
+            seconds = hex_numbers("the block's timestamp", [time], limits.MAX_TIMESTAMP)
+            hashes = _hashes("the block's hash", [block_hash])
             self._keep(
                 FragmentKind.BLOCKS,
                 block_number=[block_number],
@@ -156,8 +154,8 @@ class Decoder:
 
     def _transactions(self, values: list[Any], blocks: list[int], positions: list[Any]) -> None:
         sent = _convert(values, node.RpcTransaction, "transaction")
-        indexes = hex_numbers("transactionIndex", [tx.transaction_index for tx in sent], MAX_INDEX)
-        chain_ids = hex_numbers("chainId", list({tx.chain_id for tx in sent}), _MAX_UINT256)
+        indexes = _indexes("transactionIndex", [tx.transaction_index for tx in sent])
+        chain_ids = _uint256s("chainId", list({tx.chain_id for tx in sent}))
         self._keep(
             FragmentKind.TRANSACTIONS,
             block_number=blocks,
@@ -165,10 +163,10 @@ class Decoder:
                 position if index is None else index
                 for index, position in zip(indexes, positions, strict=True)
             ],
-            transaction_hash=hex_bytes("hash", [tx.hash for tx in sent], 32),
-            from_address=hex_bytes("from", [tx.sender for tx in sent], 20),
-            to_address=hex_bytes("to", [None if tx.to in ("", "0x") else tx.to for tx in sent], 20),
-            value=_amounts("value", [tx.value for tx in sent]),
+            transaction_hash=_hashes("hash", [tx.hash for tx in sent]),
+            from_address=_addresses("from", [tx.sender for tx in sent]),
+            to_address=_addresses("to", [None if tx.to in ("", "0x") else tx.to for tx in sent]),
+            value=[wei.to_bytes(32) for wei in _uint256s("value", [tx.value for tx in sent])],
             nonce=hex_numbers("nonce", [tx.nonce for tx in sent]),
             gas=hex_numbers("gas", [tx.gas for tx in sent]),
             gas_price=_prices("gasPrice", [tx.gas_price for tx in sent]),
@@ -183,18 +181,12 @@ class Decoder:
         self._block_numbers(receipts)
         self._keep(
             FragmentKind.RECEIPTS,
-            transaction_hash=hex_bytes(
-                "transactionHash", [r.transaction_hash for r in receipts], 32
-            ),
-            transaction_index=hex_numbers(
-                "transactionIndex", [r.transaction_index for r in receipts], MAX_INDEX
-            ),
+            transaction_hash=_hashes("transactionHash", [r.transaction_hash for r in receipts]),
+            transaction_index=_indexes("transactionIndex", [r.transaction_index for r in receipts]),
             gas_price=_prices("effectiveGasPrice", [r.effective_gas_price for r in receipts]),
             gas_used=hex_numbers("gasUsed", [r.gas_used for r in receipts]),
             succeeded=[None if status is None else bool(status) for status in statuses],
-            contract_address=hex_bytes(
-                "contractAddress", [r.contract_address for r in receipts], 20
-            ),
+            contract_address=_addresses("contractAddress", [r.contract_address for r in receipts]),
         )
         if logs := [log for receipt in receipts for log in receipt.logs]:
             self._read_all(logs, self._logs)
@@ -203,19 +195,17 @@ class Decoder:
         logs = [log for log in _convert(values, node.RpcLog, "log") if not log.removed]
         if logs:
             # One more log with every topic, so that there is a column for each.
-            topics = zip_longest(*(log.topics for log in logs), [None] * MAX_TOPICS)
-            words = [hex_bytes("a topic", column[:-1], 32) for column in topics]
+            topics = zip_longest(*(log.topics for log in logs), [None] * limits.MAX_TOPICS)
+            words = [_hashes("a topic", column[:-1]) for column in topics]
             self._keep(
                 FragmentKind.LOGS,
                 block_number=self._block_numbers(logs),
-                transaction_index=hex_numbers(
-                    "transactionIndex", [log.transaction_index for log in logs], MAX_INDEX
+                transaction_index=_indexes(
+                    "transactionIndex", [log.transaction_index for log in logs]
                 ),
-                transaction_hash=hex_bytes(
-                    "transactionHash", [log.transaction_hash for log in logs], 32
-                ),
-                log_index=hex_numbers("logIndex", [log.log_index for log in logs], MAX_INDEX),
-                address=hex_bytes("address", [log.address for log in logs], 20),
+                transaction_hash=_hashes("transactionHash", [log.transaction_hash for log in logs]),
+                log_index=_indexes("logIndex", [log.log_index for log in logs]),
+                address=_addresses("address", [log.address for log in logs]),
                 **{f"topic{position}": column for position, column in enumerate(words)},
                 data=hex_bytes("data", [log.data for log in logs]),
             )
@@ -233,10 +223,8 @@ class Decoder:
             return
         call = {
             "block_number": blocks,
-            "transaction_index": hex_numbers(
-                "transactionPosition", [trace.transaction_position], MAX_INDEX
-            ),
-            "transaction_hash": hex_bytes("transactionHash", [trace.transaction_hash], 32),
+            "transaction_index": _indexes("transactionPosition", [trace.transaction_position]),
+            "transaction_hash": _hashes("transactionHash", [trace.transaction_hash]),
             "trace_address": [",".join(map(str, trace.trace_address))],
         }
         if trace.error:
@@ -246,8 +234,8 @@ class Decoder:
         self._keep(
             FragmentKind.INTERNAL_TRANSFERS,
             **call,
-            from_address=hex_bytes("from", [action.sender or action.address or ""], 20),
-            to_address=hex_bytes("to", [action.to or action.refund_address or created or ""], 20),
+            from_address=_addresses("from", [action.sender or action.address or ""]),
+            to_address=_addresses("to", [action.to or action.refund_address or created or ""]),
             value=[wei.to_bytes(32)],
         )
 
@@ -268,11 +256,7 @@ def _convert(values: list[Any], struct: type[_Struct], what: str) -> list[_Struc
         raise BadObjectError(f"the {what} is not as a node writes it", str(error)) from error
 
 
-def _amounts(name: str, cells: list[Any]) -> list[bytes]:
-    return [wei.to_bytes(32) for wei in hex_numbers(name, cells, _MAX_UINT256)]
-
-
 def _prices(name: str, cells: list[Any]) -> list[int | None]:
-    """Anyone may bid more than a record holds, and that must not make a block unreadable."""
-    prices = hex_numbers(name, cells, _MAX_UINT256)
-    return [MAX_UINT64 if price and price > MAX_UINT64 else price for price in prices]
+    """Read gas prices and cap them, so that an absurd bid cannot make a block unreadable."""
+    prices = _uint256s(name, cells)
+    return [limits.MAX_UINT64 if price and price > limits.MAX_UINT64 else price for price in prices]

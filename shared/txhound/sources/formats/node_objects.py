@@ -1,9 +1,7 @@
-"""The objects in a node's replies, and how to tell them apart.
+"""Declares the objects in a node's replies, tells them apart, and reads their hex strings.
 
-The hex strings of a node's JSON, a column at a time. None stays None.
-
-Each function first tries the spelling that nodes use, in a few passes that run in C. Only if that
-fails does it go cell by cell, to read another spelling or to name the bad one.
+Hex is read a column at a time, and None stays None. The spelling that nodes use takes a few passes
+in C. Only another spelling, or a bad cell, is read cell by cell.
 """
 
 import re
@@ -14,9 +12,12 @@ from typing import Annotated, Any
 
 import msgspec
 
-from txhound.sources import limits
-from txhound.sources.limits import MAX_UINT64
+from txhound.sources.limits import MAX_CALL_DEPTH, MAX_TOPICS, MAX_UINT64
 from txhound.sources.report import quoted
+
+_QUANTITY = re.compile(r"0[xX][0-9a-fA-F]*")
+_QUANTITIES = re.compile(r"0x[0-9a-fA-F]+(?:,0x[0-9a-fA-F]+)*+")
+_CallIndex = Annotated[int, msgspec.Meta(ge=0, lt=10**9)]
 
 
 class NodeObject(msgspec.Struct, rename="camel", kw_only=True, gc=False):
@@ -51,7 +52,7 @@ class RpcBlockItem(NodeObject, kw_only=True):
 
 class RpcLog(RpcBlockItem, kw_only=True):
     address: str
-    topics: Annotated[list[str], msgspec.Meta(max_length=limits.MAX_TOPICS)]
+    topics: Annotated[list[str], msgspec.Meta(max_length=MAX_TOPICS)]
     data: str
     transaction_hash: str | None = None
     transaction_index: str | int | None = None
@@ -86,10 +87,7 @@ class _TraceResult(NodeObject, kw_only=True):
 
 class RpcTrace(RpcBlockItem, kw_only=True):
     action: _TraceAction
-    trace_address: Annotated[
-        list[Annotated[int, msgspec.Meta(ge=0, lt=10**9)]],
-        msgspec.Meta(max_length=limits.MAX_CALL_DEPTH),
-    ]
+    trace_address: Annotated[list[_CallIndex], msgspec.Meta(max_length=MAX_CALL_DEPTH)]
     transaction_hash: str | None = None
     transaction_position: str | int | None = None
     result: _TraceResult | None = None
@@ -99,7 +97,11 @@ class RpcTrace(RpcBlockItem, kw_only=True):
 def is_from_node(value: object) -> bool:
     if not isinstance(value, dict):
         return False
-    return is_envelope(value) or is_block(value) or is_receipt(value) or _is_block_item(value)
+    if is_envelope(value) or is_block(value) or is_receipt(value):
+        return True
+    # An explorer's rows look much like a node's, but for their `timeStamp`.
+    is_event = "topics" in value or "from" in value or "traceAddress" in value
+    return is_event and "blockNumber" in value and "timeStamp" not in value
 
 
 def is_envelope(value: dict[str, Any]) -> bool:
@@ -112,16 +114,6 @@ def is_block(value: dict[str, Any]) -> bool:
 
 def is_receipt(value: dict[str, Any]) -> bool:
     return "logs" in value and ("transactionHash" in value or "cumulativeGasUsed" in value)
-
-
-def _is_block_item(value: dict[str, Any]) -> bool:
-    # An explorer's rows look much like a node's, but for their `timeStamp`.
-    is_event = "topics" in value or "from" in value or "traceAddress" in value
-    return is_event and "blockNumber" in value and "timeStamp" not in value
-
-
-_QUANTITY = re.compile(r"0[xX][0-9a-fA-F]*")
-_QUANTITIES = re.compile(r"0x[0-9a-fA-F]+(?:,0x[0-9a-fA-F]+)*+")
 
 
 class BadObjectError(Exception):
@@ -155,7 +147,7 @@ def hex_number(name: str, cell: str | int, maximum: int) -> int:
 
 
 def hex_bytes(name: str, cells: Sequence[str | None], size: int | None = None) -> list[Any]:
-    """Each of `size` bytes, if that is given."""
+    """Decode hex strings, each to `size` bytes if that is given."""
     known: dict[str | None, bytes | None] = {None: None}
     distinct = [cell for cell in dict.fromkeys(cells) if cell is not None]
     try:

@@ -1,32 +1,18 @@
-"""The table layouts that txhound reads, recognised by their columns.
-
-Files that users bring and txhound does not read, so that a refusal can say what they are.
-"""
+"""Lists the table layouts that txhound reads, and names those that it knows but refuses."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from txhound.errors import InputError
-from txhound.sources.formats import (
-    bigquery,
-    cryo,
-    explorer_api,
-    explorer_csv,
-    xblock,
-)
-from txhound.sources.formats.explorer_csv import is_export
-from txhound.sources.formats.layout import Columns, TableLayout
+from txhound.sources.formats import bigquery, cryo, explorer_api, explorer_csv
+from txhound.sources.formats.tables import Columns, TableLayout
 from txhound.sources.report import quoted
 
-LAYOUTS: tuple[TableLayout, ...] = (
-    *xblock.LAYOUTS,
-    *explorer_csv.LAYOUTS,
-    *explorer_api.LAYOUTS,
-    *cryo.LAYOUTS,
-)
+LAYOUTS = (*explorer_csv.LAYOUTS, *explorer_api.LAYOUTS, *cryo.LAYOUTS)
 """The first that matches is taken. BigQuery's come after these, as their names are everyone's."""
 
 _NAMES_SHOWN = 8
+_CRYO_SETS = "transactions, logs, traces, erc20_transfers, erc721_transfers and blocks"
 
 
 def is_header(names: Sequence[str]) -> bool:
@@ -36,7 +22,7 @@ def is_header(names: Sequence[str]) -> bool:
 
 
 def find_layout(names: Sequence[str], path: Path) -> TableLayout | None:
-    """Raises for a format that is known but not read, as it could pass for one that is."""
+    """Return the matching layout. Raises for a refused one, as it could pass for BigQuery's."""
     columns = Columns(names)
     if layout := _first_match(LAYOUTS, columns):
         return layout
@@ -61,11 +47,8 @@ def _first_match(layouts: Sequence[TableLayout], columns: Columns) -> TableLayou
     return next((layout for layout in layouts if layout.matches(columns)), None)
 
 
-_CRYO_SETS = "transactions, logs, traces, erc20_transfers, erc721_transfers and blocks"
-
-
 def _describe_unsupported(columns: Columns) -> str | None:
-    if is_export(columns):
+    if explorer_csv.is_export(columns):
         return (
             "a block explorer's table without amounts, or without the contract of each amount's "
             "token. Use the explorer's CSV Export rather than Download Page Data"

@@ -1,1 +1,1 @@
-"""From what each file says to one history, the same for any order and split of the rows."""
+"""Merges what the files say into one history, the same for any order and split of the rows."""

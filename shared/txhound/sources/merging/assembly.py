@@ -122,8 +122,8 @@ class _MergeSteps:
             merged[number] = calls
             numbers.append(number)
         for number in numbers:
-            outcomes = self._outcomes_in(number)
-            calls = _with_indexes(merged.pop(number), outcomes)
+            outcomes = [self._outcomes[number], self._receipts[number]]
+            calls = self._with_indexes(merged.pop(number), number)
             calls = _drop_reverted(calls, failed_calls[number], outcomes, self._report)
             self._keep(kind, number, calls)
 
@@ -131,7 +131,7 @@ class _MergeSteps:
         """Merge the logs, then the token transfers with those that the logs hold."""
         for kind in list(self._unmerged):
             for number, table in self._without_duplicates(kind):
-                self._keep(kind, number, _with_indexes(table, self._outcomes_in(number)))
+                self._keep(kind, number, self._with_indexes(table, number))
 
     def _refuse_several_blocks(self, kind: FragmentKind) -> None:
         """Raise for an event that is in two ranges, which neither range can see alone."""
@@ -165,8 +165,10 @@ class _MergeSteps:
             name = kind.name.lower().replace("_", " ")
             self._report.note(f"{name}: merged {repeats:,} of {rows:,} rows, which were repeats")
 
-    def _outcomes_in(self, number: int) -> list[pa.Table]:
-        return [self._outcomes[number], self._receipts[number]]
+    def _with_indexes(self, table: pa.Table, number: int) -> pa.Table:
+        for outcomes in (self._outcomes, self._receipts):
+            table = _fill_by_hash(table, outcomes[number], ["transaction_index"])
+        return table
 
     def _keep(self, kind: FragmentKind, number: int, table: pa.Table) -> pa.Table:
         records = self.records[kind][number] = _as_records(table, kind, self._times[number])
@@ -205,12 +207,6 @@ def _conflicting_rows(error: InputError, rows: pa.Table, key: str, report: ReadR
     files = [file for file, path in enumerate(report.files) if path == error.path]
     blamed = rows.filter(pc.field("file").isin(files) & (pc.field("row") == error.row))
     return rows.filter(pc.is_in(rows[key], blamed[key], skip_nulls=True))
-
-
-def _with_indexes(table: pa.Table, outcomes: Sequence[pa.Table]) -> pa.Table:
-    for source in outcomes:
-        table = _fill_by_hash(table, source, ["transaction_index"])
-    return table
 
 
 def _with_logged_transfers(tokens: pa.Table, logs: pa.Table) -> pa.Table:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from txhound.sources.fragments import RECORD_SCHEMAS, SCHEMAS, FragmentKind, Fragments, conform
-from txhound.sources.spilling.shelves import Shelves
+from txhound.sources.merging.spill_file import SpillFile
 
 _HASH = "transaction_hash"
 _INDEXED_COLUMNS = (_HASH, "trace_address", "block_number", "file", "row")
@@ -80,7 +80,7 @@ class SpillingFragments(Fragments):
         self._folder = folder
         self._stride = max(memory_rows // _SAMPLES_PER_RANGE, 1)
         self._rows_in_memory: Counter[FragmentKind] = Counter()
-        self._spilled: dict[FragmentKind, Shelves] = {}
+        self._spilled: dict[FragmentKind, SpillFile] = {}
         self._spilled_rows = 0
         self._samples: list[NDArray[np.int64]] = []
         """For each spill, every `_stride`-th of its block numbers in order."""
@@ -115,7 +115,7 @@ class SpillingFragments(Fragments):
         for kind in super().kinds:
             table = self.take(kind)
             if kind not in self._spilled:
-                self._spilled[kind] = Shelves(SCHEMAS[kind], self._folder)
+                self._spilled[kind] = SpillFile(SCHEMAS[kind], self._folder)
             self._spilled[kind].put(len(self._samples), table)
             if "block_number" in table.column_names:
                 blocks.append(table["block_number"].to_numpy())
@@ -132,7 +132,7 @@ class _DiskBlockRanges(BlockRanges):
 
     def __init__(
         self,
-        spilled: dict[FragmentKind, Shelves],
+        spilled: dict[FragmentKind, SpillFile],
         *,
         last_blocks: NDArray[np.int64],
         buckets: int,
@@ -151,16 +151,16 @@ class _DiskBlockRanges(BlockRanges):
         }
         """By bucket, the first row of each kind to mention a hash in a block."""
 
-    def new_partitions(self, schema: pa.Schema) -> Shelves:
-        return Shelves(schema, self._folder)
+    def new_partitions(self, schema: pa.Schema) -> SpillFile:
+        return SpillFile(schema, self._folder)
 
-    def take(self, kind: FragmentKind) -> Shelves:
+    def take(self, kind: FragmentKind) -> SpillFile:
         partitions = self.new_partitions(SCHEMAS[kind])
         for table in self._take_spilled(kind):
             partitions.scatter(self._ranges_of(table), table)
         return partitions
 
-    def take_receipts(self) -> Shelves:
+    def take_receipts(self) -> SpillFile:
         kind = FragmentKind.RECEIPTS
         self._receipts = self._by_bucket(self._take_spilled(kind), SCHEMAS[kind])
         partitions = self.new_partitions(SCHEMAS[kind])
@@ -184,7 +184,7 @@ class _DiskBlockRanges(BlockRanges):
         self._put_in_buckets(table.filter(keys.select(is_first).to_series().to_arrow()), mentions)
 
     def share_by_hash(self, partitions: Partitions, kinds: Iterable[FragmentKind]) -> None:
-        assert isinstance(partitions, Shelves)
+        assert isinstance(partitions, SpillFile)
         if kinds := [kind for kind in kinds if self._mentions[kind].rows]:
             buckets = self._by_bucket(partitions.values(), partitions.schema)
             self._copy_to_ranges(buckets, partitions, kinds)
@@ -203,19 +203,19 @@ class _DiskBlockRanges(BlockRanges):
         blocks: NDArray[np.int64] = table["block_number"].to_numpy()
         return np.searchsorted(self._last_blocks, blocks)
 
-    def _by_bucket(self, tables: Iterable[pa.Table], schema: pa.Schema) -> Shelves:
+    def _by_bucket(self, tables: Iterable[pa.Table], schema: pa.Schema) -> SpillFile:
         buckets = self.new_partitions(schema)
         for table in tables:
             self._put_in_buckets(table.filter(table[_HASH].is_valid()), buckets)
         return buckets
 
-    def _put_in_buckets(self, table: pa.Table, buckets: Shelves) -> None:
+    def _put_in_buckets(self, table: pa.Table, buckets: SpillFile) -> None:
         # The hash's own bytes would not do, as made-up data fills them with zeros.
         numbers = pl.Series(table[_HASH]).hash() % self._buckets
         buckets.scatter(numbers.to_numpy().astype(np.int64), table)
 
     def _copy_to_ranges(
-        self, buckets: Shelves, partitions: Shelves, kinds: Iterable[FragmentKind]
+        self, buckets: SpillFile, partitions: SpillFile, kinds: Iterable[FragmentKind]
     ) -> None:
         """Copy each row to the ranges, other than its own, in which `kinds` mention its hash."""
         for bucket in range(self._buckets):

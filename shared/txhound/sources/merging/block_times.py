@@ -1,6 +1,6 @@
-"""One time and one hash for each block number, whichever file gave them.
+"""Gives each block one time and one hash, whichever files stated them.
 
-Whether a file's 1/2/2024 is in January or February. Only proof decides, never custom.
+It also settles whether a file's 1/2/2024 is in January or February, by proof and never by custom.
 """
 
 from collections import defaultdict
@@ -23,8 +23,6 @@ _NO_TIME = (
     "the block has no time, as the row has no block_timestamp and no other file gives one "
     "(add that column, or the file of blocks)"
 )
-
-
 _READINGS = {"month_first": "month/day/year", "day_first": "day/month/year"}
 _IS_AMBIGUOUS = pl.col("month_first").ne_missing(pl.col("day_first"))
 
@@ -71,7 +69,7 @@ def with_times(table: pa.Table, times: pa.Table) -> pa.Table:
 
 
 def agreed_times(fragments: pa.Table, day_first_files: list[int], report: ReadReport) -> pa.Table:
-    """A row for each block that has a time, in order. Raises InputError if the files disagree."""
+    """Return the time of each block that has one, in order. Raises InputError for a conflict."""
     is_day_first = pc.is_in(fragments["file"], pa.array(day_first_files, pa.int32()))
     times = pc.if_else(is_day_first, fragments["day_first"], fragments["month_first"])
     blocks = fragments.drop_columns(list(_READINGS)).append_column("block_timestamp", times)
@@ -82,7 +80,7 @@ def agreed_times(fragments: pa.Table, day_first_files: list[int], report: ReadRe
 
 
 def warn_of_backward_times(agreed: Iterable[pa.Table], report: ReadReport) -> Iterator[pa.Table]:
-    """The `agreed_times` of consecutive ranges of blocks, checked for time that runs backwards."""
+    """Yield the `agreed_times` of consecutive ranges, and warn where time runs backwards."""
     latest = 0
     for times in agreed:
         seconds = times["block_timestamp"].to_numpy()
@@ -97,7 +95,7 @@ def warn_of_backward_times(agreed: Iterable[pa.Table], report: ReadReport) -> It
 def _agreed_values(
     blocks: pa.Table, column: str, what: str, show: Callable[[Any], str], report: ReadReport
 ) -> pa.Table:
-    """The one value of `column` for each block that has any. `blocks` must be in order."""
+    """Return the one value of `column` for each block that has any. `blocks` must be in order."""
     known = blocks.select(["block_number", column, "file", "row"]).drop_null()
     is_repeat = np.diff(known["block_number"].to_numpy(), prepend=-1) == 0
     if not is_repeat.any():
@@ -121,7 +119,7 @@ def _show_time(seconds: int) -> str:
 def find_day_first_files(
     read_blocks: Callable[[], Iterable[pa.Table]], chain: Chain | None, report: ReadReport
 ) -> list[int]:
-    """`parts` are the fragments of consecutive ranges of blocks. They may be gone through twice."""
+    """Return the files whose dates put the day first. `read_blocks` may be called twice."""
     ambiguous: set[int] = set()
     for part in read_blocks():
         if not part["month_first"].equals(part["day_first"]):
@@ -151,7 +149,7 @@ class _DateOrderEvidence:
         self._first_ambiguous: dict[str, Any] = {}
 
     def add(self, rows: pl.DataFrame) -> None:
-        """`rows` are in order of block, and follow those added before."""
+        """Rule out readings by more rows, which are in order of block and follow earlier ones."""
         self._possible = [reading for reading in self._possible if not rows[reading].has_nulls()]
         for reading in self._possible:
             times = rows[reading]

@@ -1,7 +1,6 @@
 """Makes one row of an event that several rows describe, keeping what each of them knows.
 
 An explorer's export has no index to join by, and amounts that are rounded or of unknown scale.
-
 Such a row is the same event as an exact one with its transaction and parties, and an amount that
 it could have been written from.
 """
@@ -18,6 +17,12 @@ import pyarrow.compute as pc
 
 from txhound.sources.fragments import BOOKKEEPING, FragmentKind, conform, first_origin, origin_of
 from txhound.sources.report import ReadReport
+
+_PositionAndAmount = tuple[int, int]
+
+# A page shows eight decimal places, and a spreadsheet saves ten digits or more.
+_DISPLAYED_WEI = 10**10
+_SAVED_PARTS = 10**9
 
 
 @dataclass(frozen=True)
@@ -72,13 +77,13 @@ def merge_duplicates(table: pa.Table, kind: FragmentKind, report: ReadReport) ->
 
 
 def best_known(column: str) -> pl.Expr:
-    """Chooses among a group's values in a way that no order of the rows can change."""
+    """Choose among a group's values in a way that no order of the rows can change."""
     choose = pl.Expr.min if column == "succeeded" else pl.Expr.max
     return pl.coalesce(choose(pl.col(column).filter(~pl.col("rounded"))), choose(pl.col(column)))
 
 
 def _candidates(table: pa.Table, event: _EventKeys) -> pl.Series:
-    """The rows that may have a duplicate. Usually they are few, and the rest need not be copied."""
+    """Select the rows that may have a duplicate, so that the many others need no copying."""
     keys = pl.DataFrame(table.select(["block_number", *event.identity]))
     is_identified = reduce(and_, (keys[name].is_not_null() for name in event.identity))
     is_candidate = is_identified & keys[event.identity].hash_rows().is_duplicated()
@@ -147,7 +152,7 @@ def _approximately(words: pl.Series) -> pl.Series:
 def _merge_by_content(
     identified: pl.DataFrame, rows: pl.DataFrame, event: _EventKeys
 ) -> pl.DataFrame:
-    """Identical rows count as often as in the file with most of them.
+    """Merge rows with no identity. Identical rows count as often as in the file with most.
 
     Then each pairs off with at most one row that agrees with it and has other details known.
     """
@@ -169,7 +174,7 @@ def _merge_by_content(
 def _group_by_known_details(
     rows: pl.DataFrame, details: list[str]
 ) -> list[tuple[list[str], pl.DataFrame]]:
-    """Groups rows by which details they have, the best informed first."""
+    """Group rows by which details they have, those with the most first."""
     has_details = [pl.col(name).is_not_null().alias(f"has {name}") for name in details]
     shapes = [
         ([name for name, has in zip(details, shape, strict=True) if has], frame)
@@ -181,7 +186,7 @@ def _group_by_known_details(
 def _pair_off(
     matches: pl.DataFrame, pending: pl.DataFrame, keys: list[str], columns: list[str]
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """`twins` with what their partners add, and the rows of `pending` that found no partner."""
+    """Return `matches` with what their partners add, and the `pending` rows with no partner."""
     left, right = (_numbered(frame.sort(columns), keys) for frame in (matches, pending))
     on = [*keys, "nth"]
     added = [pl.coalesce(name, f"{name}_right") for name in columns if name not in keys]
@@ -194,18 +199,10 @@ def _numbered(rows: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
     return rows.with_columns(nth=pl.col("row").cum_count().over(keys))
 
 
-_PositionAndAmount = tuple[int, int]
-"""A row's position, and its amount."""
-
-# A page shows eight decimal places, and a spreadsheet saves ten digits or more.
-_DISPLAYED_WEI = 10**10
-_SAVED_PARTS = 10**9
-
-
 def _without_exact_matches(
     inexact: pl.DataFrame, exact: pl.DataFrame, keys: list[str]
 ) -> pl.DataFrame:
-    """The rows of `inexact` that `exact` lacks. An exact row stands for one of them at most."""
+    """Return the rows of `inexact` that `exact` lacks. An exact row stands for one at most."""
     has_hash = pl.col("transaction_hash").is_not_null()
     inexact = _unpaired(inexact, exact.filter(has_hash), [*keys, "transaction_hash"])
     return _unpaired(inexact, exact.remove(has_hash), keys)
@@ -239,7 +236,7 @@ def _paired_by_size(rows: list[_PositionAndAmount], amounts: list[int]) -> list[
 
 
 def _paired_by_digits(rows: list[_PositionAndAmount], amounts: list[int]) -> list[int]:
-    """The closest pairs are made first: equal amounts, equal digits, then ever fewer digits."""
+    """Pair rows with amounts, closest first: equal amounts, equal digits, then fewer digits."""
     lengths = sorted({len(_digits(amount)) for _, amount in rows}, reverse=True)
     paired = _remove_pairs(rows, amounts, str, lambda amount: [str(amount)])
     paired += _remove_pairs(rows, amounts, _digits, lambda amount: [_digits(amount)])
@@ -254,7 +251,7 @@ def _remove_pairs(
     key: Callable[[int], str],
     keys_of_exact: Callable[[int], Iterable[str]],
 ) -> list[int]:
-    """Removes each pair from both lists, and gives the positions of their rows."""
+    """Remove each pair from both lists, and return the positions of their rows."""
     waiting: dict[str, list[_PositionAndAmount]] = defaultdict(list)
     for row in rows:
         waiting[key(row[1])].append(row)
@@ -274,7 +271,7 @@ def _digits(amount: int) -> str:
 
 
 def _shortened(amount: int, length: int) -> list[str]:
-    """The amount's digits, cut to `length` and rounded up to it. With none left, it shows as 0."""
+    """Return the amount's digits, cut to `length` and rounded up to it. No digits stand for 0."""
     if not length:
         return [""]
     text = str(amount)

@@ -5,24 +5,35 @@ import time
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
+from txhound.settings import Settings
+from txhound.sources.files.recording import BlockReplies
 from txhound.sources.formats.json_rpc import Decoder
-from txhound.sources.formats.recording import BlockReplies
+from txhound.sources.fragments import Fragments
 from txhound.sources.http import UnavailableError
 from txhound.sources.limits import MAX_CALL_DEPTH
-from txhound.sources.nodes.endpoint import RpcCallError, RpcEndpoint, UnsupportedMethodError
-from txhound.sources.nodes.headers import BlockHeader, Hash, get_block, parse_reply
+from txhound.sources.merging.assembly import assemble
+from txhound.sources.merging.block_ranges import BlockRanges
+from txhound.sources.nodes.endpoint import (
+    BlockHeader,
+    Hash,
+    RpcCallError,
+    RpcEndpoint,
+    UnsupportedMethodError,
+)
 from txhound.sources.nodes.pool import NodePool
-from txhound.sources.replies import decode_results, records_of
+from txhound.sources.report import ReadReport
 
 MAX_BLOCKS_IN_BATCH = 256
 NO_RECEIPTS = (
@@ -36,6 +47,49 @@ _ZERO_ADDRESS = "0x" + "0" * 40
 # Each call is two levels of JSON. Anyone can send calls nested as deep as the EVM allows, and
 # Python's usual limit would then make their block unreadable.
 _RECURSION_LIMIT = 2 * MAX_CALL_DEPTH + 500
+
+
+class NodeSource:
+    """A `Source` of a node's blocks. By default it ends at the latest confirmed block."""
+
+    skipped = 0
+    files: tuple[Path, ...] = ()
+
+    def __init__(
+        self, settings: Settings, first_block: int, last_block: int | None, chain: Chain | None
+    ) -> None:
+        self._pool = NodePool(settings, chain)
+        self.chain = self._pool.chain
+        depth = settings.confirmations
+        head, confirmed = self._pool.request(lambda node: node.head_and_confirmed(depth))
+        self._first = first_block
+        self._last = confirmed.number if last_block is None else last_block
+        if max(self._first, self._last) > head.number or self._first > self._last:
+            raise InputError(f"that range is beyond the node, whose head is block {head.number}")
+        self.notes = [f"blocks {self._first} to {self._last}, from {', '.join(self._pool.names)}"]
+        if depth == 0 and head.number - self._last < settings.undo_blocks:
+            self.notes.append("the latest of them are taken as final: only follow undoes a reorg")
+
+    def totals(self, first_block: int = 0, last_block: int | None = None) -> None:
+        return None
+
+    def batches(
+        self, rows: int, first_block: int = 0, last_block: int | None = None
+    ) -> Iterator[ChainBatch]:
+        last = self._last if last_block is None else min(last_block, self._last)
+        numbers, parent_hash = range(max(first_block, self._first), last + 1), None
+        with closing(fetch_blocks(self._pool, numbers)) as blocks:
+            for batch in in_batches(blocks):
+                for block in batch:
+                    if parent_hash not in (None, block.header.parent_hash):
+                        raise InputError(
+                            f"a reorg replaced block {block.header.number - 1} while it was being "
+                            "read. End the range earlier, or use follow"
+                        )
+                    parent_hash = block.header.hash
+                    if block.lacks_receipts and NO_RECEIPTS not in self.notes:
+                        self.notes.append(NO_RECEIPTS)
+                yield from records_in(batch).split(rows)
 
 
 @dataclass(frozen=True)
@@ -69,6 +123,30 @@ class _BlockBody(msgspec.Struct):
 def records_in(blocks: Sequence[FetchedBlock]) -> ChainBatch:
     """Return the records of these blocks as one batch."""
     return records_of([block.decoded for block in blocks])
+
+
+def records_of(decoded: Sequence[Decoder]) -> ChainBatch:
+    """Merge decoded blocks into a batch. Each call has a fixed cost, so pass many at once."""
+    report, joint = _new_decoder()
+    fragments = Fragments()
+    for decoder in decoded:
+        joint.extend(decoder)
+    joint.flush(fragments)
+    (load,) = assemble(BlockRanges(fragments), None, report)
+    return load()
+
+
+def decode_results(results: Iterable[object]) -> Decoder:
+    """Decode blocks, receipts, logs and traces in any order. Raises InputError for a bad one."""
+    report, decoder = _new_decoder()
+    decoder.add(list(results), row=1)
+    report.raise_first_bad_row("Nothing was decoded")
+    return decoder
+
+
+def _new_decoder() -> tuple[ReadReport, Decoder]:
+    report = ReadReport()
+    return report, Decoder(report.begin(Path("node")), report)
 
 
 def fetch_blocks(
@@ -123,8 +201,8 @@ def fetch_block(
     with_replies: bool = False,
 ) -> FetchedBlock:
     """Fetch one block and its receipts, or its logs if the node serves no receipts."""
-    header, body = get_block(endpoint, block_id, with_transactions=True)
-    transactions = parse_reply(endpoint, f"block {header.number}", body, _BlockBody).transactions
+    header, body = endpoint.block(block_id, with_transactions=True)
+    transactions = endpoint.parse(f"block {header.number}", body, _BlockBody).transactions
     replies = BlockReplies(block=body)
     if transactions:
         try:
@@ -196,7 +274,7 @@ def _get_logs(endpoint: RpcEndpoint, header: BlockHeader) -> list[Any]:
 def _by_transaction(endpoint: RpcEndpoint, header: BlockHeader, items: Any) -> dict[str, Any]:
     items = [] if items is None else items
     what = f"receipt or log in block {header.number}"
-    places = parse_reply(endpoint, what, items, list[_ReceiptIds])
+    places = endpoint.parse(what, items, list[_ReceiptIds])
     if any(place.block_hash.lower() != header.hash for place in places):
         raise RpcCallError(f"{endpoint.name} sent receipts of another block for {header.number}")
     return {place.transaction_hash.lower(): item for place, item in zip(places, items, strict=True)}
@@ -251,7 +329,7 @@ def _get_traces(
 
 def _from_trace_block(endpoint: RpcEndpoint, header: BlockHeader) -> list[Any]:
     traces = endpoint.call("trace_block", hex(header.number)) or []
-    flat = parse_reply(endpoint, f"trace in block {header.number}", traces, list[_FlatTrace])
+    flat = endpoint.parse(f"trace in block {header.number}", traces, list[_FlatTrace])
     if any(trace.block_hash.lower() != header.hash for trace in flat):
         raise RpcCallError(f"{endpoint.name} sent traces of another block for {header.number}")
     return list(traces)
@@ -261,7 +339,7 @@ def _from_call_tracer(
     endpoint: RpcEndpoint, header: BlockHeader, transactions: Sequence[_BlockTransaction]
 ) -> list[Any]:
     reply = endpoint.call("debug_traceBlockByHash", header.hash, {"tracer": "callTracer"})
-    entries = parse_reply(endpoint, f"trace in block {header.number}", reply, list[_TraceResult])
+    entries = endpoint.parse(f"trace in block {header.number}", reply, list[_TraceResult])
     traces = []
     # Older nodes name no transaction, and go by position.
     for position, (transaction, entry) in enumerate(zip(transactions, entries, strict=False)):
@@ -281,7 +359,7 @@ def _flattened(endpoint: RpcEndpoint, root: object) -> Iterator[dict[str, Any]]:
     pending: list[tuple[list[int], object]] = [([], root)]
     while pending:
         path, value = pending.pop()
-        frame = parse_reply(endpoint, "trace", value, _CallFrame)
+        frame = endpoint.parse("trace", value, _CallFrame)
         action = {"from": frame.sender, "to": frame.to, "value": frame.value}
         yield {
             "action": action | {"callType": frame.type.lower()},

@@ -1,9 +1,11 @@
-"""Makes JSON-RPC calls to one URL. Its errors say whether asking again could help."""
+"""Calls one node over JSON-RPC. Its errors say whether asking again could help."""
 
 import re
+import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any
+from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import unquote
 
 import httpx
@@ -12,6 +14,7 @@ import msgspec
 from txhound.errors import InputError, without_secrets
 from txhound.settings import Settings
 from txhound.sources.http import Reply, UnavailableError, exchange, redacted
+from txhound.sources.limits import MAX_BLOCK_NUMBER
 
 _PRUNED = 4444
 _NO_SUCH_METHOD = (-32601, -32004)
@@ -25,6 +28,11 @@ _NOT_OFFERED = re.compile(
     re.IGNORECASE,
 )
 _MIN_KEY_LENGTH = 6
+_NEW_NETWORK_SECONDS = 86_400
+
+_Shape = TypeVar("_Shape")
+Hash = Annotated[str, msgspec.Meta(pattern=r"\A0x[0-9a-fA-F]{64}\Z")]
+_Quantity = Annotated[str, msgspec.Meta(pattern=r"\A0x[0-9a-fA-F]{1,64}\Z")]
 
 
 class RpcCallError(UnavailableError):
@@ -33,6 +41,23 @@ class RpcCallError(UnavailableError):
 
 class UnsupportedMethodError(InputError):
     """The node does not offer the method."""
+
+
+@dataclass(frozen=True)
+class BlockHeader:
+    """A block's place in the chain. Hashes are lower-case hex."""
+
+    number: int
+    hash: str
+    parent_hash: str
+    timestamp: int
+
+
+class _HeaderFields(msgspec.Struct, rename="camel"):
+    number: _Quantity
+    hash: Hash
+    parent_hash: Hash
+    timestamp: _Quantity
 
 
 class _RpcError(msgspec.Struct):
@@ -46,9 +71,8 @@ class _RpcResponse(msgspec.Struct):
     error: _RpcError | str | None = None
 
 
-_RESPONSE_DECODER: msgspec.json.Decoder[_RpcResponse | list[_RpcResponse]] = msgspec.json.Decoder(
-    _RpcResponse | list[_RpcResponse]
-)
+_Responses = _RpcResponse | list[_RpcResponse]
+_RESPONSE_DECODER: msgspec.json.Decoder[_Responses] = msgspec.json.Decoder(_Responses)
 
 
 class RpcEndpoint:
@@ -91,6 +115,56 @@ class RpcEndpoint:
                 results += [self._result(method, response) for response in responses]
         return results
 
+    def chain_id(self) -> int:
+        return int(self.parse("chain id", self.call("eth_chainId"), _Quantity), 16)
+
+    def block(self, block_id: int | str, *, with_transactions: bool) -> tuple[BlockHeader, Any]:
+        """Fetch a block by number, hash or tag. Return its header, and the block as it was sent."""
+        is_hash = isinstance(block_id, str) and block_id.startswith("0x")
+        method = "eth_getBlockByHash" if is_hash else "eth_getBlockByNumber"
+        parameter = hex(block_id) if isinstance(block_id, int) else block_id
+        block = self.call(method, parameter, with_transactions)
+        if block is None:
+            raise UnavailableError(f"{self.name} does not have block {block_id}")
+        sent = self.parse(f"block {block_id}", block, _HeaderFields)
+        header = BlockHeader(
+            number=int(sent.number, 16),
+            hash=sent.hash.lower(),
+            parent_hash=sent.parent_hash.lower(),
+            timestamp=int(sent.timestamp, 16),
+        )
+        is_tag = isinstance(block_id, str) and not is_hash
+        is_as_asked = is_tag or block_id in (header.number, header.hash)
+        if header.number > MAX_BLOCK_NUMBER or not is_as_asked:
+            raise UnavailableError(f"{self.name} sent block {header.number} for block {block_id}")
+        return header, block
+
+    def header(self, block_id: int | str) -> BlockHeader:
+        return self.block(block_id, with_transactions=False)[0]
+
+    def head_and_confirmed(
+        self, depth: int | Literal["finalized"]
+    ) -> tuple[BlockHeader, BlockHeader]:
+        """Return the head, and the latest block that is confirmed to `depth`."""
+        head = self.header("latest")
+        if head.number == 0 and time.time() - head.timestamp > _NEW_NETWORK_SECONDS:
+            raise UnavailableError(f"{self.name} is at block 0, so it has not synced")
+        if depth != "finalized":
+            return head, (self.header(max(head.number - depth, 0)) if depth else head)
+        try:
+            return head, self.header(depth)
+        except RpcCallError as error:
+            raise UnavailableError(
+                f"{error}. Where a node has no finalized block, give --confirmations a number"
+            ) from error
+
+    def parse(self, what: str, value: object, shape: type[_Shape]) -> _Shape:
+        """Convert a reply to `shape`, or raise an RpcCallError that names `what` it was."""
+        try:
+            return msgspec.convert(value, shape)
+        except msgspec.ValidationError as error:
+            raise RpcCallError(f"{self.name} sent a malformed {what}: {error}") from error
+
     def _batch(self, method: str, arguments: Sequence[object]) -> list[_RpcResponse] | None:
         """Send one batch. Return None if it is too large, which each node says in its own way."""
         try:
@@ -107,7 +181,7 @@ class RpcEndpoint:
         found = [response for response in ordered if response and not _is_batch_error(response)]
         return found if len(found) == len(arguments) else None
 
-    def _post(self, body: object) -> _RpcResponse | list[_RpcResponse]:
+    def _post(self, body: object) -> _Responses:
         request = self._client.build_request("POST", self._url, json=body)
         try:
             reply = exchange(self._client, request, max_bytes=self._max_bytes)

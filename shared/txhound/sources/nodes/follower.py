@@ -13,11 +13,14 @@ import msgspec
 
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
-from txhound.sources.formats.recording import FORMAT_VERSION, MAGIC, Line
+from txhound.sources.files.recording import FORMAT_VERSION, MAGIC, RecordedBlock
 from txhound.sources.http import UnavailableError
 from txhound.sources.nodes.blocks import MAX_BLOCKS_IN_BATCH, FetchedBlock, fetch_blocks, in_batches
 from txhound.sources.nodes.cursor import ChainCursor
-from txhound.sources.nodes.headers import BlockHeader, get_head_and_confirmed, get_header
+from txhound.sources.nodes.endpoint import (
+    BlockHeader,
+    RpcEndpoint,
+)
 from txhound.sources.nodes.pool import NodePool
 from txhound.state.store import BEFORE_GENESIS
 
@@ -85,11 +88,9 @@ class Follower:
             if self._shorter_polls >= needed:
                 yield from self._switch_to(confirmed)
             return
-        last = (
-            confirmed.number
-            if self._last_block is None
-            else min(confirmed.number, self._last_block)
-        )
+        last = confirmed.number
+        if self._last_block is not None:
+            last = min(last, self._last_block)
         while cursor.last_block < last:
             yield from self._fetch_through(last)
 
@@ -105,7 +106,7 @@ class Follower:
 
     def _read_head(self) -> BlockHeader:
         depth = self._pool.settings.confirmations
-        self.head, self.confirmed = self._pool.request(partial(get_head_and_confirmed, depth=depth))
+        self.head, self.confirmed = self._pool.request(lambda node: node.head_and_confirmed(depth))
         return self.confirmed
 
     def _continues(self, batch: list[FetchedBlock]) -> bool:
@@ -134,7 +135,7 @@ class Follower:
                 raise self._too_deep(branch[-1].number)
             if parent <= cursor.last_block and not cursor.contradicts(parent, parent_hash):
                 break
-            branch.append(self._pool.request(partial(get_header, block_id=parent_hash)))
+            branch.append(self._pool.request(partial(RpcEndpoint.header, block_id=parent_hash)))
             if branch[-1].number != parent:
                 raise UnavailableError(f"the node's block {parent + 1} does not follow its parent")
         # Nothing is undone until all that replaces it is in hand.
@@ -180,7 +181,7 @@ class BlockRecorder:
     def add(self, blocks: list[FetchedBlock], settled: int) -> None:
         """Write the blocks to disk. Call this before delivering them, so that none is missing."""
         for block in blocks:
-            line = Line(
+            line = RecordedBlock(
                 txhound_recording=FORMAT_VERSION,
                 chain=self._chain,
                 number=block.header.number,

@@ -18,7 +18,6 @@ from txhound.errors import InputError
 from txhound.settings import Settings
 from txhound.sources.http import UnavailableError, new_client, wait_as_asked
 from txhound.sources.nodes.endpoint import RpcEndpoint
-from txhound.sources.nodes.headers import parse_quantity
 
 _Result = TypeVar("_Result")
 
@@ -116,7 +115,7 @@ class NodePool:
     def _verify(self, endpoint: RpcEndpoint) -> Chain:
         if self._chain and endpoint in self._verified:
             return self._chain
-        found = parse_quantity(endpoint, "chain id", endpoint.call("eth_chainId"))
+        found = endpoint.chain_id()
         self._chain = chain = self._chain or _CHAIN_OF.get(found)
         message = f"{endpoint.name} has chain id {found}"
         hint = f"To treat a test network as --chain, set TXHOUND_NODE_CHAIN_ID={found}"

@@ -16,7 +16,7 @@ from scipy import sparse
 
 from txhound.chain.columns import byte_matrix, coins
 from txhound.chain.networks import WEI_PER_COIN, Chain
-from txhound.sources.spilling.shelves import Shelves
+from txhound.sources.merging.spill_file import SpillFile
 from txhound_training.datasets.folders import TokenFolder
 
 RESERVED_IDS = 2**16
@@ -57,7 +57,7 @@ class TokenHistories:
         self.temp_dir = temp_dir
         self.first_seconds: list[int] = []
         self.last_seconds: list[int] = []
-        self._shelves = Shelves(_SCHEMA, temp_dir)
+        self._shelves = SpillFile(_SCHEMA, temp_dir)
 
     @property
     def transfers(self) -> int:

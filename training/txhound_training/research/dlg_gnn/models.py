@@ -23,7 +23,7 @@ from torch import Tensor
 from txhound.errors import InputError
 from txhound.models.bundle import load_bundle
 from txhound.models.scorers import TokenScorer, sigmoid
-from txhound.sources.spilling.shelves import Shelves
+from txhound.sources.merging.spill_file import SpillFile
 from txhound.tokens.captures import TokenCaptures
 from txhound_training.datasets.folders import HOLDOUT
 from txhound_training.recipe import TokenRecipe
@@ -242,7 +242,7 @@ class PartStore:
 
     def __init__(self, dataset: TokenDataset, most_nodes: int) -> None:
         self._dataset, self._most_nodes = dataset, most_nodes
-        self._shelves = Shelves(_PARTS, dataset.histories.temp_dir)
+        self._shelves = SpillFile(_PARTS, dataset.histories.temp_dir)
         self._shelves_of: dict[Window, range] = {}
 
     def parts(self, window: Window) -> Iterator[TransferGraph]:

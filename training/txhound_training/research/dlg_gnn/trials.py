@@ -17,7 +17,7 @@ from scipy import sparse
 
 from txhound.chain.clock import DAY_SECONDS
 from txhound.sources.limits import MAX_TIMESTAMP
-from txhound.sources.spilling.shelves import Shelves
+from txhound.sources.merging.spill_file import SpillFile
 from txhound_training.datasets.folders import PARTS, part_of
 from txhound_training.research.dlg_gnn.dataset import TokenDataset, TokenHistory
 from txhound_training.tokens.graphs import Neighbourhoods
@@ -124,7 +124,7 @@ class Neighbours:
 
     def __init__(self, dataset: TokenDataset) -> None:
         self._dataset = dataset
-        self._wallets = Shelves(_WALLETS, dataset.histories.temp_dir)
+        self._wallets = SpillFile(_WALLETS, dataset.histories.temp_dir)
         self._shelf_of: dict[Window, int] = {}
 
     def in_training(self, trial: Trial) -> Neighbourhoods:

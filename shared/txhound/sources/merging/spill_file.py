@@ -1,4 +1,4 @@
-"""Rows on numbered shelves in a temporary file, to be read back a shelf at a time."""
+"""Keeps rows in a temporary file, in numbered partitions that are read back one at a time."""
 
 import os
 import tempfile
@@ -18,8 +18,8 @@ from txhound.errors import InputError
 _PIECE_ROWS = 65_536
 
 
-class Shelves:
-    """A shelf gives its rows back in the order in which they were put.
+class SpillFile:
+    """A table for each partition, whose rows come back in the order in which they were put.
 
     The file has no name, so the system frees it however the process ends.
     Raises InputError when the disk is full or the folder cannot be used.
@@ -67,7 +67,7 @@ class Shelves:
                 self._append(memoryview(content))
 
     def scatter(self, partitions: NDArray[np.int64], table: pa.Table) -> None:
-        """Puts each row of `table` on the shelf that `shelves` gives for it."""
+        """Put each row of `table` in the partition that `partitions` gives for it."""
         if not len(table):
             return
         if np.any(partitions[1:] < partitions[:-1]):

@@ -1,17 +1,49 @@
-"""A recording of `follow`, read as the chain that stood when it ended."""
+"""Defines what `follow --record` writes, and reads it as the chain that stood when it ended.
 
-from typing import BinaryIO
+A recording has a line of JSON for each block, with the replies as the node sent them.
+"""
+
+from collections.abc import Iterator
+from typing import Any, BinaryIO
 
 import msgspec
 
-from txhound.chain.networks import NETWORKS
+from txhound.chain.networks import NETWORKS, Chain
 from txhound.errors import InputError
 from txhound.sources.files.json_file import CHUNK_BYTES
-from txhound.sources.files.sink import FileSink
 from txhound.sources.formats.json_rpc import Decoder
-from txhound.sources.formats.recording import FORMAT_VERSION, BlockReplies, Line
+from txhound.sources.fragments import FileSink
 from txhound.sources.limits import MAX_DOCUMENT, MIB
 from txhound.sources.report import RowOrigin
+
+FORMAT_VERSION = 1
+MAGIC = b'{"txhound_recording":'
+
+
+class BlockReplies(msgspec.Struct, omit_defaults=True):
+    block: dict[str, Any]
+    receipts: list[Any] | None = None
+    logs: list[Any] | None = None
+    """Only from a node that serves no receipts."""
+    traces: list[Any] | None = None
+
+    def results(self) -> Iterator[Any]:
+        yield self.block
+        for part in (self.receipts, self.logs, self.traces):
+            yield from part or ()
+
+
+class RecordedBlock(msgspec.Struct):
+    """A line. One with another hash for an earlier number orphans that block and all after it."""
+
+    txhound_recording: int
+    chain: Chain
+    number: int
+    hash: str
+    settled: int
+    """No later line orphans this block or any before it, so a reader need not hold them back."""
+    replies: msgspec.Raw
+    """`BlockReplies`, left as text since a reader holds many back."""
 
 
 class _RecordingVersion(msgspec.Struct):
@@ -32,7 +64,7 @@ class _RecordingReader:
     def __init__(self, sink: FileSink) -> None:
         self._sink, self._report = sink, sink.report
         self._decoder = Decoder(sink.file, sink.report)
-        self._held: dict[int, tuple[int, Line]] = {}
+        self._held: dict[int, tuple[int, RecordedBlock]] = {}
         self._unflushed_bytes = 0
 
     def add(self, text: bytes, row: int) -> None:
@@ -42,7 +74,7 @@ class _RecordingReader:
             if version != FORMAT_VERSION:
                 cause = f"recording format {version} is not one that this txhound reads: upgrade it"
                 raise self._report.error(cause, origin)
-            line = msgspec.json.decode(text, type=Line)
+            line = msgspec.json.decode(text, type=RecordedBlock)
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             if text.endswith(b"\n"):
                 self._reject(origin, error)

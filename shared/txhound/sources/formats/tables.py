@@ -1,15 +1,16 @@
-"""Some rows of a table, read a column at a time.
+"""Recognises a table by its columns, and reads its rows a column at a time.
 
-Each reader gives a value for every row: null where the cell is empty or bad, or the column is
-absent. Bad cells are reported and their rows remembered, and `rows` leaves those out.
+A format declares a `TableLayout` for each of its tables, and reads the cells through `RowChunk`.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import polars as pl
 
+from txhound.errors import InputError
 from txhound.sources.formats.cells import (
     decimal_words,
     hex_words,
@@ -17,6 +18,7 @@ from txhound.sources.formats.cells import (
     small_words,
     to_digits,
 )
+from txhound.sources.fragments import FileSink, FragmentKind
 from txhound.sources.limits import MAX_TOPICS, MAX_UINT64
 from txhound.sources.report import ReadReport, RowOrigin, quoted
 
@@ -25,6 +27,36 @@ _BOOLEANS = {"1": True, "1.0": True, "0x1": True, "true": True}
 _BOOLEANS |= {"0": False, "0.0": False, "0x0": False, "false": False}
 _TOPIC_LENGTH = 66
 _ROUNDED = "warning: {} is written like 4.7E+18, as by a spreadsheet, so it may have lost precision"
+
+FragmentTables = dict[FragmentKind, pl.DataFrame]
+
+
+def normalise_name(name: str) -> str:
+    """Return the form in which "Block Number", "blockNumber" and "block_number" are equal."""
+    return re.sub(r"[\s_\-\"'\ufeff]", "", name).lower()
+
+
+class Columns:
+    """The column names of a table, however they are spelled."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._names = {normalise_name(name) for name in names}
+
+    def count(self, *names: str) -> int:
+        return len(self._names.intersection(map(normalise_name, names)))
+
+    def any(self, *names: str) -> bool:
+        return self.count(*names) > 0
+
+    def all(self, *names: str) -> bool:
+        return self.count(*names) == len(names)
+
+    def only(self, *names: str) -> bool:
+        return self.count(*names) == len(self._names)
+
+    def any_starting(self, *prefixes: str) -> bool:
+        starts = tuple(map(normalise_name, prefixes))
+        return any(name.startswith(starts) for name in self._names)
 
 
 @dataclass(frozen=True)
@@ -40,10 +72,15 @@ class TableHeader:
 
 
 class RowChunk:
+    """Some rows of a table. Each reader gives null where a cell is empty, bad or absent.
+
+    Bad cells are reported and their rows remembered, and `rows` leaves those out.
+    """
+
     def __init__(
-        self, cells: pl.DataFrame, file: int, report: ReadReport, heading: TableHeader
+        self, cells: pl.DataFrame, file: int, report: ReadReport, header: TableHeader
     ) -> None:
-        self.heading = heading
+        self.header = header
         self.chain_ids: dict[int, RowOrigin] = {}
         self._cells = cells
         self._file = file
@@ -66,12 +103,12 @@ class RowChunk:
         return _null_where(text.is_in(_NULLS), text)
 
     def clear(self, name: str, where: pl.Series) -> None:
-        """Empties cells that hold a source's own way of saying "none"."""
+        """Empty the cells that hold a source's own word for no value."""
         if where.any():
             self.rewrite(name, _null_where(where, self._column(name)))
 
     def rewrite(self, name: str, cells: pl.Series) -> None:
-        """Puts a source's own spelling of a column into one that the readers know."""
+        """Replace a column, to put a source's own spelling into one that the readers know."""
         self._cells = self._cells.with_columns(cells.alias(name))
 
     def address(self, name: str) -> pl.Series:
@@ -103,7 +140,7 @@ class RowChunk:
         return self.checked(name, text, flags, "1 or 0")
 
     def index(self, name: str, maximum: int) -> pl.Series:
-        """A number that says which thing is meant, and so is useless when rounded."""
+        """Read a number that identifies something, and reject it if it was rounded."""
         values, rounded = self._integers(name, maximum)
         self.reject(rounded, f"{name} has lost digits, as in a spreadsheet", name)
         return _null_where(rounded, values).cast(pl.Int64)
@@ -114,7 +151,7 @@ class RowChunk:
         return values
 
     def amount(self, name: str) -> pl.Series:
-        """A uint256, as a big-endian word."""
+        """Read a uint256, as a big-endian word."""
         column = self._column(name)
         words = small_words(column.cast(pl.UInt128, strict=False))
         others = (words.is_null() & column.is_not_null()).arg_true()
@@ -145,7 +182,7 @@ class RowChunk:
         return {reading: times[reading] for reading in ("month_first", "day_first")}
 
     def checked(self, name: str, cells: pl.Series, values: pl.Series, what: str) -> pl.Series:
-        """`values`, having rejected the rows where a cell gave none."""
+        """Reject the rows where a cell gave no value, and return `values`."""
         if values.null_count() > cells.null_count():
             self.reject(values.is_null() & cells.is_not_null(), f"{name} is not {what}", name)
         return values
@@ -155,17 +192,17 @@ class RowChunk:
         return values
 
     def reject(self, where: pl.Series, cause: str, name: str | None = None) -> None:
-        """A row is reported once, for its first fault, with the cell of column `name`."""
+        """Report bad rows, each only for its first fault, and quote the cell of column `name`."""
         if not where.any():
             return
         new = (where.fill_null(False) & ~self._bad).arg_true()
         if len(new):
             self._bad = self._bad | where.fill_null(False)
-            example = "" if name is None else quoted(_printable(self._column(name))[new[0]])
+            example = "" if name is None else self._quoted(name, new[0])
             self._report.reject(cause, self._origin(new[0]), len(new), example)
 
     def drop(self, where: pl.Series, cause: str) -> None:
-        """Skips rows that are sound, but no part of the chain."""
+        """Skip rows that are well formed, but no part of the chain."""
         if where.any() and len(rows := (where & ~self._bad).arg_true()):
             self._bad = self._bad | where.fill_null(False)
             self._report.drop(cause, self._origin(rows[0]), len(rows))
@@ -179,7 +216,7 @@ class RowChunk:
         self.remark(rounded, _ROUNDED.format(name))
 
     def mark_inexact(self, where: pl.Series | bool) -> None:
-        """Such a row gives way to another that states the same event exactly."""
+        """Mark rows that give way to another that states the same event exactly."""
         self._rounded = self._rounded | where
 
     def name_chains(self, chain_ids: pl.Series) -> None:
@@ -188,11 +225,24 @@ class RowChunk:
                 self.chain_ids.setdefault(chain_ids[position], self._origin(position))
 
     def rows(self, columns: dict[str, pl.Series], where: pl.Series | bool = True) -> pl.DataFrame:
-        """The good rows as fragments. Call it after every column has been read."""
+        """Return the good rows with their origins. Call it after every column has been read."""
         frame = pl.DataFrame(columns).with_columns(
             file=pl.lit(self._file, pl.Int32), row=self._cells["row"], rounded=self._rounded
         )
         return frame.filter(~self._bad & where)
+
+    def fragments(
+        self,
+        kind: FragmentKind,
+        columns: dict[str, pl.Series],
+        block: dict[str, pl.Series],
+        where: pl.Series | bool = True,
+    ) -> FragmentTables:
+        """Return the good rows as fragments of `kind`, and a fragment for each of their blocks."""
+        return {kind: self.rows(columns, where), FragmentKind.BLOCKS: self.distinct_blocks(block)}
+
+    def distinct_blocks(self, block: dict[str, pl.Series]) -> pl.DataFrame:
+        return self.rows(block).drop_nulls("block_number").unique(list(block), keep="first")
 
     def _column(self, name: str) -> pl.Series:
         if self.has(name):
@@ -201,6 +251,11 @@ class RowChunk:
 
     def _origin(self, position: int) -> RowOrigin:
         return RowOrigin(self._file, self._cells["row"][position])
+
+    def _quoted(self, name: str, position: int) -> str:
+        column = self._column(name)
+        # Python's datetime cannot hold every timestamp that a file can.
+        return quoted((column.dt.epoch("s") if column.dtype == pl.Datetime else column)[position])
 
     def _fixed(self, name: str, size: int, what: str) -> pl.Series:
         text = self._column(name).cast(pl.String)
@@ -227,6 +282,55 @@ class RowChunk:
         return values, rounded
 
 
+@dataclass(frozen=True, eq=False)
+class TableLayout:
+    """One table of a format: how to recognise it, its columns, and how to convert its rows."""
+
+    title: str
+    matches: Callable[[Columns], bool]
+    """Should hold even when a required column is missing, so that the error can name it."""
+    required: tuple[str, ...]
+    optional: tuple[str, ...]
+    convert: Callable[[RowChunk], FragmentTables]
+    aliases: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    repeated_column: str | None = None
+    """A column of lists, which a spreadsheet spreads over several rows."""
+    has_spare_cell: bool = False
+    """The exporter may end its rows with a cell that the header does not name."""
+    advice: Mapping[str, str] = field(default_factory=dict)
+    """What to do when a required column is missing."""
+
+    def select(self, names: Sequence[str], path: Path) -> dict[str, str]:
+        """Map the file's name of each column in use to the layout's name for it."""
+        spellings: dict[str, list[str]] = {}
+        for name in names:
+            spellings.setdefault(normalise_name(name), []).append(name)
+        selected = {}
+        for ours in (*self.required, *self.optional):
+            candidates = map(normalise_name, (ours, *self.aliases.get(ours, ())))
+            found = next((spellings[name] for name in candidates if name in spellings), [])
+            if len(found) > 1:
+                raise InputError(f"the column {quoted(found[0])} appears more than once", path)
+            if found:
+                selected[found[0]] = ours
+        missing = [name for name in self.required if name not in selected.values()]
+        if missing:
+            cause = f"missing column {', '.join(missing)}: a table of {self.title} needs"
+            advice = [self.advice[name] for name in missing if name in self.advice]
+            raise InputError(". ".join([f"{cause} {', '.join(self.required)}", *advice]), path)
+        return selected
+
+    def read(self, cells: pl.DataFrame, header: TableHeader, sink: FileSink) -> None:
+        """Convert rows into `sink`. `cells` has the layout's column names, and numbers in `row`."""
+        if cells.is_empty():
+            return
+        sink.has_rows = True
+        chunk = RowChunk(cells, sink.file, sink.report, header)
+        for kind, frame in self.convert(chunk).items():
+            sink.fragments.add(kind, frame.to_arrow())
+        sink.fragments.chain_ids = chunk.chain_ids | sink.fragments.chain_ids
+
+
 def _null_where(where: pl.Series, values: pl.Series) -> pl.Series:
     if not where.any():
         return values
@@ -240,8 +344,3 @@ def _from_hex(text: pl.Series, size: int | None = None) -> pl.Series:
     if size is not None:
         is_hex &= text.str.len_bytes() == 2 + 2 * size
     return _null_where(~is_hex, text).str.slice(2).str.decode("hex", strict=False)
-
-
-def _printable(column: pl.Series) -> pl.Series:
-    # Python's datetime cannot hold every timestamp that a file can.
-    return column.dt.epoch("s") if column.dtype == pl.Datetime else column
