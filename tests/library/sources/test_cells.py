@@ -27,6 +27,7 @@ def times(history):
     return history.records.transactions["block_timestamp"].to_pylist()
 
 
+@pytest.mark.slow
 @given(values=st.lists(UINT256, min_size=1, max_size=8), suffix=st.sampled_from(SUFFIXES))
 @example(values=[0, 2**64 - 1, 2**64, 2**128 - 1, 2**128, 2**256 - 1], suffix=".json")
 def test_any_uint256_is_read_exactly(tmp_path, values, suffix):

@@ -56,6 +56,7 @@ def test_a_download_mixes_actions_and_names_its_chain(tmp_path):
     assert "--chain polygon" in refusal(tmp_path, {"wallet.jsonl": lines}, chain=Chain.BSC).cause
 
 
+@pytest.mark.slow
 @given(
     places=st.lists(st.tuples(st.integers(1, 6), st.integers(1, 2)), min_size=1, max_size=12),
     build=st.sampled_from([a_token, an_internal]),

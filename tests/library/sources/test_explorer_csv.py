@@ -193,6 +193,7 @@ def test_unknown_decimals_are_assumed_aloud_and_lose_no_digit(tmp_path):
     assert "18 are assumed" in history.notes[0]
 
 
+@pytest.mark.slow
 @given(
     values=st.lists(st.sampled_from([0, 5, 50, 53, 10**9, 10**20 + 1]), min_size=1, max_size=6),
     decimals=st.sampled_from([0, 6, 18, 24]),

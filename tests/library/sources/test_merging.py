@@ -32,6 +32,7 @@ TABLES = {
 }
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(data=st.data())
 def test_records_do_not_depend_on_row_order_format_or_split(tmp_path, data):

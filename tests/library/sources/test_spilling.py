@@ -110,6 +110,7 @@ def outcome(folder, files, **options):
     return [table.to_pylist() for table in history.records.tables], history.notes, history.skipped
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_any_memory_gives_the_same_records_and_notes(tmp_path, seed):
     rng = random.Random(seed)
@@ -122,6 +123,7 @@ def test_any_memory_gives_the_same_records_and_notes(tmp_path, seed):
     assert outcome(tmp_path, files, skip_bad_rows=True, memory_rows=memory_rows) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_any_memory_names_the_same_one_of_several_faults(tmp_path, seed):
     rng = random.Random(seed)

@@ -87,6 +87,7 @@ def written(path=FILE):
     return listings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("chain", "title"), [("ethereum", "Ethereum"), ("polygon", "Polygon")])
 def test_the_printed_command_explains_the_downloaded_wallet(txhound, etherscan, chain, title):
     etherscan.cap = 2
