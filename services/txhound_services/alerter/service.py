@@ -1,13 +1,16 @@
 """The alerter service: scored batches in, in any order; alerts out, in the order of the chain."""
 
+import dataclasses
 import math
 import sqlite3
 import time
-from dataclasses import replace
 from typing import Any
 
 import msgspec
 import numpy as np
+import structlog
+from msgspec import Struct
+from msgspec.structs import replace
 
 from txhound.alerts.alerter import Alerter
 from txhound.alerts.coverage import coverage_gap_alert
@@ -16,9 +19,9 @@ from txhound.alerts.ocsf import now_ms, to_ocsf
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.models.bundle import load_bundle
+from txhound.models.manifest import Pin
 from txhound.settings import Settings
 from txhound.state.store import ALERTER_PREFIX, State, pack, prefixed, unprefixed
-from txhound_services.alerter.shadow import ShadowComparer, ShadowTrial
 from txhound_services.kafka import metrics
 from txhound_services.kafka.batches import (
     BatchHeader,
@@ -26,17 +29,25 @@ from txhound_services.kafka.batches import (
     LabelsHeader,
     RevertHeader,
     SequencedHeader,
+    ShadowCounts,
     read_batch_header,
 )
 from txhound_services.kafka.bodies import decode_scores
 from txhound_services.kafka.bundles import BundleFaultReporter, BundleResolver
 from txhound_services.kafka.messages import BadMessageError, Message, read_labels
 from txhound_services.kafka.meters import AlertMeter, StateMeter
+from txhound_services.kafka.notices import ComparisonNotice, announce
+from txhound_services.kafka.raw import SwitchCause, UseBundle
 from txhound_services.kafka.service import Handler, Service, ServiceContext, StatefulHandler
 from txhound_services.kafka.topics import CHAIN_OF, PARTITION_OF, Topic
 
 # Scorers that run side by side finish out of order all the time.
 _USUAL_WAIT_SECONDS = 2
+MIN_AGREEMENT = 0.5
+"""The share of what the active bundle flags that a candidate must flag too."""
+_ANNOUNCE_SECONDS = 5
+
+log = structlog.get_logger()
 
 
 class ReorderBuffer:
@@ -74,9 +85,8 @@ class ReorderBuffer:
         return Message(*row)
 
     def oldest_offset(self) -> int | None:
-        row = self._database.execute("SELECT min(position) FROM batches").fetchone()
-        offset: int | None = row[0]
-        return offset
+        (offset,) = self._database.execute("SELECT min(position) FROM batches").fetchone()
+        return None if offset is None else int(offset)
 
 
 class AlerterService(Service):
@@ -139,9 +149,8 @@ class ChainAlerts(StatefulHandler):
     def restore(self, state: State) -> None:
         self._alerter.restore(unprefixed(ALERTER_PREFIX, state))
         self._next_sequence = int(state["next_sequence"])
-        self._shadow.trial = msgspec.msgpack.decode(
-            state["trial"].tobytes(), type=ShadowTrial | None
-        )
+        trial = state["trial"].tobytes()
+        self._shadow.trial = msgspec.msgpack.decode(trial, type=ShadowTrial | None)
 
     def _apply(self, header: SequencedHeader, message: Message) -> None:
         try:
@@ -185,10 +194,10 @@ class ChainAlerts(StatefulHandler):
         except InputError as error:
             self._faults.report(header.bundle, str(error))
             # The scorer had it whole and has applied its threshold, so only the reasons are lost.
-            manifest = msgspec.structs.replace(
+            manifest = replace(
                 self._last_usable.manifest, version=header.bundle, threshold=math.ulp(0)
             )
-            self._alerter.use(replace(self._last_usable, manifest=manifest))
+            self._alerter.use(dataclasses.replace(self._last_usable, manifest=manifest))
 
     def _send_gap(self, gap: GapHeader) -> None:
         alert = coverage_gap_alert(
@@ -206,3 +215,76 @@ class ChainAlerts(StatefulHandler):
         body = msgspec.json.encode(alert)
         self._context.publisher.send(Topic.ALERTS, partition, None, body, key=finding["uid"])
         self._alert_meter.sent(alert)
+
+
+class ShadowTrial(Struct, frozen=True):
+    """One candidate's comparison with one active bundle so far."""
+
+    active: str
+    candidate: Pin
+    tally: ShadowCounts = ShadowCounts()
+    promoted: bool = False
+
+
+def has_earned_promotion(tally: ShadowCounts, settings: Settings) -> bool:
+    """Return whether a candidate agrees enough with the active bundle to replace it unasked."""
+    return (
+        settings.auto_promote_scores is not None
+        and tally.wallets >= settings.auto_promote_scores
+        and tally.failures == 0
+        and tally.both >= max(MIN_AGREEMENT * tally.active, 1)
+        and tally.candidate <= settings.auto_promote_ratio * tally.active
+    )
+
+
+class ShadowComparer:
+    """Adds up the scorers' comparisons for one chain, announces them, and promotes a winner."""
+
+    def __init__(self, context: ServiceContext, chain: Chain) -> None:
+        self._context, self._chain = context, chain
+        self.trial: ShadowTrial | None = None
+        self._announced: ShadowTrial | None = None
+        self._announced_at = -math.inf
+        self._flagged = {
+            by: metrics.SHADOW_FLAGS.labels(chain, by) for by in ("active", "candidate", "both")
+        }
+
+    def add(self, header: BatchHeader) -> None:
+        trial, tally = self.trial, header.tally
+        if trial and (trial.active, trial.candidate) != (header.bundle, header.shadow):
+            self._announce()
+            trial = self.trial = None
+        if header.shadow is None or tally is None:
+            return
+        trial = trial or ShadowTrial(header.bundle, header.shadow)
+        self.trial = trial = replace(trial, tally=trial.tally + tally)
+        metrics.SHADOW_SCORES.labels(self._chain).inc(tally.wallets)
+        for by, counter in self._flagged.items():
+            counter.inc(getattr(tally, by))
+        if not trial.promoted and has_earned_promotion(trial.tally, self._context.settings):
+            self.trial = replace(trial, promoted=True)
+            self._promote(trial, header)
+
+    def tick(self) -> None:
+        if time.monotonic() > self._announced_at + _ANNOUNCE_SECONDS:
+            self._announce()
+
+    def _promote(self, trial: ShadowTrial, header: BatchHeader) -> None:
+        block = header.last_block + 1 + self._context.settings.switch_lead_blocks
+        request = UseBundle.of(
+            self._chain, trial.candidate, SwitchCause.AUTOMATIC, from_block=block
+        )
+        self._context.publisher.send(Topic.RAW, PARTITION_OF[self._chain], request)
+        log.info("promoting", chain=self._chain, bundle=request.bundle, tally=repr(trial.tally))
+
+    def _announce(self) -> None:
+        if (trial := self.trial) and trial != self._announced:
+            comparison = ComparisonNotice(
+                chain=self._chain,
+                active=trial.active,
+                candidate=trial.candidate.version,
+                tally=trial.tally,
+                at_ms=now_ms(),
+            )
+            announce(self._context.publisher, comparison)
+            self._announced, self._announced_at = trial, time.monotonic()

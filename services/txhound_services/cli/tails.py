@@ -1,6 +1,7 @@
 """`txhound alerts` and `txhound dead-letters`: print a topic as JSON lines."""
 
 import json
+from collections import OrderedDict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -30,8 +31,6 @@ def alerts(
     config: options.ConfigOption = None,
 ) -> None:
     """Print a stream's alerts, one JSON object a line."""
-    from collections import OrderedDict
-
     import msgspec
 
     seen: OrderedDict[str, None] = OrderedDict()

@@ -2,24 +2,27 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import msgspec
 import numpy as np
 import structlog
 
 from txhound.alerts.inputs import ANCESTORS, RuleOutput
+from txhound.alerts.ocsf import now_ms
 from txhound.chain.columns import Records, addresses_of
 from txhound.chain.networks import Chain
+from txhound.errors import InputError
 from txhound.labels.label import Label
 from txhound.models.bundle import load_bundle
 from txhound.models.manifest import Pin
+from txhound.models.smoke_test import smoke_test
 from txhound.models.store import BundleStore
 from txhound.pipeline import FeatureBatch, FeatureStage
 from txhound.settings import Settings
 from txhound.state.store import State, pack, unpack
 from txhound.tokens.layout import NO_GRAPH, TOKEN
 from txhound.wallets.layout import WALLET
-from txhound_services.features.switcher import BundleSwitcher
 from txhound_services.kafka import metrics
 from txhound_services.kafka.batches import (
     BatchHeader,
@@ -31,8 +34,14 @@ from txhound_services.kafka.batches import (
 from txhound_services.kafka.bodies import WALLETS_PER_BATCH, encode_features
 from txhound_services.kafka.broker import Broker
 from txhound_services.kafka.labels import LabelFeed, relay
-from txhound_services.kafka.messages import FORMAT_VERSION, SIGNALS_VERSION, Message
+from txhound_services.kafka.messages import (
+    FORMAT_VERSION,
+    SIGNALS_VERSION,
+    BadMessageError,
+    Message,
+)
 from txhound_services.kafka.meters import StateMeter
+from txhound_services.kafka.notices import DecisionNotice, ModelCatalog, ScheduleNotice, announce
 from txhound_services.kafka.raw import (
     SKIPPED,
     RawBlocks,
@@ -42,6 +51,7 @@ from txhound_services.kafka.raw import (
     Revert,
     Shadow,
     Skip,
+    SwitchCause,
     UseBundle,
 )
 from txhound_services.kafka.schedule import BundleSchedule, BundleSwitch
@@ -259,3 +269,98 @@ def _ancestors_of(
     ancestors = ancestors[(blocks >= first_block) & (blocks <= last_block)]
     present = {*addresses_of(part.wallets), *part.tokens.addresses}
     return ancestors.compress([address in present for address in addresses_of(ancestors)])
+
+
+class BundleSwitcher:
+    """Decides on a chain's bundle requests and keeps its schedule, as it sees them all in order."""
+
+    def __init__(
+        self, context: ServiceContext, chain: Chain, store: BundleStore, configured: Pin
+    ) -> None:
+        self._context, self._chain, self._store = context, chain, store
+        self._configured, self._shipped = configured, context.settings.model is None
+        self.schedule = BundleSchedule(
+            (BundleSwitch(0, configured),), configured.version, self._shipped
+        )
+        self._has_requested = False
+        self._active: str | None = None
+
+    def start(self, next_block: int) -> None:
+        self._request_configured(self.schedule.configured, self.schedule.shipped)
+        self._announce_schedule(next_block)
+
+    def decide(self, request: UseBundle | Shadow, offset: int, next_block: int) -> None:
+        """Apply a request and announce the decision. A refused bundle raises BadMessageError."""
+        # One that lies amid the parts of a large block is read again after a restart.
+        if offset <= self.schedule.offset:
+            return
+        self.schedule = msgspec.structs.replace(self.schedule, offset=offset)
+        if isinstance(request, UseBundle) and request.cause is SwitchCause.CONFIGURED:
+            self._request_configured(request.bundle, request.shipped)
+        if isinstance(request, UseBundle) and self.schedule.is_stale(request):
+            return
+        request_id = request.request or f"{self._context.topics[Topic.RAW].identity}/{offset}"
+        decision = self._decision(request_id, request.pin)
+        if decision.refusal is None:
+            self.schedule = (
+                self.schedule.after(request, next_block)
+                if isinstance(request, UseBundle)
+                else self.schedule.shadowing(request.pin)
+            )
+            self._announce_schedule(next_block)
+        announce(self._context.publisher, decision)
+        # No batch may depend on a decision that a crash could lose.
+        self._context.publisher.flush()
+        if decision.refusal is not None:
+            metrics.BUNDLE_REFUSALS.inc()
+            raise BadMessageError(f"bundle {decision.bundle} is refused: {decision.refusal}")
+
+    def reached(self, next_block: int) -> None:
+        """Announce a scheduled switch once the stream has come to its block."""
+        if self.schedule.at(next_block).bundle.version != self._active:
+            self._announce_schedule(next_block)
+
+    def _request_configured(self, known: str, known_as_shipped: bool) -> None:
+        """Request the configured bundle, once, if the schedule knows of another."""
+        is_known = known == self._configured.version and known_as_shipped == self._shipped
+        if self._has_requested or is_known:
+            return
+        self._has_requested = True
+        # Through the log, so that the switch falls at the same block however often it is read.
+        request = UseBundle.of(
+            self._chain, self._configured, SwitchCause.CONFIGURED, from_block=None
+        )
+        request = msgspec.structs.replace(request, shipped=self._shipped)
+        self._context.publisher.send(Topic.RAW, PARTITION_OF[self._chain], request)
+
+    def _decision(self, request_id: str, pin: Pin | None) -> DecisionNotice:
+        """Test the bundle. An earlier decision stands, as the store may have changed since."""
+        self._context.outage_retry.retry(self._catalog.refresh)
+        if earlier := self._catalog.decision(self._chain, request_id):
+            return earlier
+        refusal = None
+        try:
+            if pin:
+                smoke_test(self._store.get(pin))
+        except (InputError, OSError) as error:
+            refusal = str(error)[:1000]
+        version = pin.version if pin else None
+        return DecisionNotice(self._chain, request_id, version, refusal, at_ms=now_ms())
+
+    @cached_property
+    def _catalog(self) -> ModelCatalog:
+        return ModelCatalog(Broker(self._context.settings))
+
+    def _announce_schedule(self, next_block: int) -> None:
+        active = self.schedule.at(next_block).bundle.version
+        if active != self._active:
+            event = "switched bundle" if self._active else "using bundle"
+            log.info(event, chain=self._chain, bundle=active)
+            if self._active:
+                metrics.BUNDLE.remove(self._chain, self._active)
+            metrics.BUNDLE.labels(self._chain, active).set(1)
+        self._active = active
+        announce(
+            self._context.publisher,
+            ScheduleNotice(self._chain, self.schedule, active, at_ms=now_ms()),
+        )

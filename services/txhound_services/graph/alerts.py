@@ -99,7 +99,10 @@ def latest_by_chain(documents: Sequence[Mapping[str, Any]]) -> dict[Chain, list[
 
 def write_alerts(alerts: Sequence[AlertNode]) -> Statement:
     """Return the statement that writes these alerts, unless a later revision is stored."""
-    rows = [{"alert": _properties(alert), "names": _names(alert)} for alert in alerts]
+    rows = []
+    for alert in alerts:
+        names = {(resource.uid, role) for resource in alert.resources for role in resource.labels}
+        rows.append({"alert": _properties(alert), "names": sorted(names)})
     return Statement(_WRITE, {"rows": rows})
 
 
@@ -120,9 +123,3 @@ def _properties(alert: AlertNode) -> dict[str, object]:
         "caveats": alert.unmapped.caveats,
         "replay": alert.unmapped.replay,
     }
-
-
-def _names(alert: AlertNode) -> list[tuple[str, str]]:
-    return sorted(
-        {(resource.uid, role) for resource in alert.resources for role in resource.labels}
-    )

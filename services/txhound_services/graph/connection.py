@@ -98,9 +98,8 @@ class GraphConnection:
     ) -> list[CypherRow]:
         place = f"Neo4j at {self._settings.neo4j_uri}"
         try:
-            return self._wait(
-                self._run_while_alive(self._run(statements, access, seconds), seconds)
-            )
+            work = self._run(statements, access, seconds)
+            return self._wait(self._run_while_alive(work, seconds))
         except ClientError as error:
             code = error.code or ""
             if error.is_retryable() or code.startswith(_TRANSIENT_CODES):

@@ -165,10 +165,9 @@ class _Runner:
             for key, worker in workers.items():
                 if ends[key] < read_to[key]:
                     await self._in_thread(worker.check_log)
-            behind = [key for key, worker in workers.items() if worker.next_offset < ends[key]]
-            for key, worker in workers.items():
                 gauge, labels = self._service.lag_series(*key)
                 gauge.labels(*labels).set(max(ends[key] - worker.next_offset, 0))
+            behind = [key for key, worker in workers.items() if worker.next_offset < ends[key]]
             self.health.report(self._trouble(workers, behind))
             if not behind or self._is_handling:
                 self._active_at = time.monotonic()

@@ -79,7 +79,7 @@ class _Partition(Handler):
 
 
 class _Scoring:
-    """While more messages wait, gathers them from all partitions into one run of the models."""
+    """Gathers batches from all partitions into one run of the models, while more are waiting."""
 
     def __init__(self, context: ServiceContext, bundles: LoadedBundles, drift: DriftGauges) -> None:
         self._context, self._bundles, self._faults = context, bundles, BundleFaultReporter(context)
@@ -139,10 +139,7 @@ class _Scoring:
             with suppress(InputError):
                 bundle = self._bundles.get(jobs[0].header.pin)
                 results = bundle.score([job.due for job in jobs])
-                return [
-                    None if np.isnan(result.scores).any() else (bundle, result)
-                    for result in results
-                ]
+                return [None if np.isnan(r.scores).any() else (bundle, r) for r in results]
         return [None] * len(jobs)
 
     def _score(self, header: BatchHeader, due: FeatureBatch) -> tuple[LoadedBundle, BundleScores]:

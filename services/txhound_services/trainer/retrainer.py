@@ -226,11 +226,8 @@ class Retrainer:
             raise
         except InputError as error:
             return replace(result, outcome=RetrainingOutcome.FAILED, reason=str(error))
-        own_bundles = [
-            notice.bundle
-            for notice in self._catalog.all(PublishedNotice)
-            if notice.author == TRAINER
-        ]
+        published = self._catalog.all(PublishedNotice)
+        own_bundles = [notice.bundle for notice in published if notice.author == TRAINER]
         if schedule and schedule.candidate and schedule.candidate not in [*own_bundles, pin]:
             reason = f"{result.reason}. An operator's candidate keeps the place in shadow"
             return replace(result, reason=reason)

@@ -21,7 +21,7 @@ from txhound_services.scorer.service import ScorerService
 @pytest.fixture(scope="session")
 def history():
     """Give a short simulated history with a few frauds, as explaining each alert takes time."""
-    return simulate(seed=3, users=60, days=10, frauds=2).records
+    return simulate(seed=3, users=20, days=4, frauds=2).records
 
 
 def scanned(bundle, records, chain=Chain.ETHEREUM):

@@ -56,7 +56,7 @@ class FaultyFeatures(FeatureService):
 
 def test_a_bug_stops_the_process_before_its_message_is_committed(stack, bundle, history):
     expected = scanned(bundle, history)
-    stack.send(history, rows=60)
+    stack.send(history, rows=100)
 
     stack.start("features", service_class=FaultyFeatures)
 

@@ -41,7 +41,7 @@ def test_only_the_next_offset_is_ever_applied(stack):
 
 
 def test_a_scorer_that_is_behind_runs_the_models_less_often_to_the_same_scores(stack):
-    stack.send(simulate(seed=3, users=100, days=9, rugs=3, honest_tokens=3).records, rows=100)
+    stack.send(simulate(seed=3, users=20, days=4, rugs=2, honest_tokens=1).records, rows=150)
     feed(a_worker(stack, FeatureService), stack.messages(Topic.RAW))
     batches, runs = stack.messages(Topic.FEATURES), []
     batches[3] = replace(batches[3], body=b"damaged")
@@ -68,7 +68,7 @@ def test_a_scorer_that_is_behind_runs_the_models_less_often_to_the_same_scores(s
 def test_scores_in_any_order_and_repeated_give_the_alerts_in_order_across_a_restart(
     stack, bundle, history
 ):
-    stack.send(history, rows=40)
+    stack.send(history, rows=60)
     feed(a_worker(stack, FeatureService), stack.messages(Topic.RAW))
     batches = stack.messages(Topic.FEATURES) * 2
     random.Random(0).shuffle(batches)

@@ -5,7 +5,7 @@ from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.models.manifest import Pin
 from txhound.settings import Settings
-from txhound_services.alerter.shadow import has_earned_promotion
+from txhound_services.alerter.service import has_earned_promotion
 from txhound_services.kafka.batches import ShadowCounts
 from txhound_services.kafka.bundles import promotions, rollbacks
 from txhound_services.kafka.raw import SwitchCause, UseBundle
