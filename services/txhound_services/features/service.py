@@ -201,10 +201,8 @@ class ChainFeatures(StatefulHandler):
             self._send(header, msgspec.json.encode(news))
 
     def _reject(self, rejected: Rejected) -> None:
-        self._context.reject(
-            Topic.RAW, PARTITION_OF[self._chain], rejected.message, rejected.reason
-        )
-        lost = rejected.lost
+        partition, lost = PARTITION_OF[self._chain], rejected.lost
+        self._context.reject(Topic.RAW, partition, rejected.message, rejected.reason)
         if lost and lost.last_block > self._stage.last_block:
             self._send_gap(lost.first_block, lost.last_block, rejected.reason, replay=lost.replay)
 
@@ -360,7 +358,5 @@ class BundleSwitcher:
                 metrics.BUNDLE.remove(self._chain, self._active)
             metrics.BUNDLE.labels(self._chain, active).set(1)
         self._active = active
-        announce(
-            self._context.publisher,
-            ScheduleNotice(self._chain, self.schedule, active, at_ms=now_ms()),
-        )
+        notice = ScheduleNotice(self._chain, self.schedule, active, at_ms=now_ms())
+        announce(self._context.publisher, notice)

@@ -23,6 +23,18 @@ from txhound_services.kafka.topics import CHAIN_OF, Topic
 # Whoever owns this partition sends the heartbeat, so several forwarders send only one.
 _HEARTBEAT_PARTITION = 0
 
+FORMAT_VERSION = 1
+_SCHEMA = f"""
+CREATE TABLE IF NOT EXISTS sent (uid TEXT PRIMARY KEY, first_offset INTEGER NOT NULL, gist BLOB);
+PRAGMA user_version = {FORMAT_VERSION};
+"""
+# Replacing a row gives it the highest rowid, which so orders findings by their latest alert.
+_ADD = """
+INSERT OR REPLACE INTO sent (uid, first_offset)
+VALUES (:uid, min(:offset, coalesce((SELECT first_offset FROM sent WHERE uid = :uid), :offset)))
+"""
+_TRIM = "DELETE FROM sent WHERE rowid <= (SELECT max(rowid) FROM sent) - ?"
+
 
 class ForwarderService(Service):
     """Serves one destination. Each has its own consumer group, so none waits for another."""
@@ -128,20 +140,6 @@ class _AlertForwarder(Handler):
         self._refused.inc(len(refusals))
         self._delivered.inc(len(self._unsent) - len(refusals))
         self._unsent, self._first_offsets, self._digests = [], {}, {}
-
-
-FORMAT_VERSION = 1
-
-_SCHEMA = f"""
-CREATE TABLE IF NOT EXISTS sent (uid TEXT PRIMARY KEY, first_offset INTEGER NOT NULL, gist BLOB);
-PRAGMA user_version = {FORMAT_VERSION};
-"""
-# Replacing a row gives it the highest rowid, which so orders findings by their latest alert.
-_ADD = """
-INSERT OR REPLACE INTO sent (uid, first_offset)
-VALUES (:uid, min(:offset, coalesce((SELECT first_offset FROM sent WHERE uid = :uid), :offset)))
-"""
-_TRIM = "DELETE FROM sent WHERE rowid <= (SELECT max(rowid) FROM sent) - ?"
 
 
 class SentFindings:

@@ -73,7 +73,7 @@ class BundleSchedule(Struct, frozen=True):
             ):
                 return schedule
         block = max(request.from_block or 0, next_block)
-        earlier = self._earlier_than(request.bundle, cause, self._before(block))
+        earlier = self._earlier_than(request.bundle, cause, self.at(block - 1).bundle)
         # With no block it holds for all that follows in the log, also after a reorg.
         block = 0 if request.from_block is None else block
         added = BundleSwitch(
@@ -96,9 +96,6 @@ class BundleSchedule(Struct, frozen=True):
         """Return the schedule with this candidate, unless that is the bundle in use."""
         is_in_use = candidate is not None and candidate.version == self.latest.bundle.version
         return self if is_in_use else replace(self, candidate=candidate)
-
-    def _before(self, block: int) -> Pin:
-        return self.at(block - 1).bundle
 
     def _earlier_than(self, version: str, cause: SwitchCause, replaced: Pin) -> tuple[Pin, ...]:
         versions = [pin.version for pin in self.earlier]

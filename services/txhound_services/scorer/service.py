@@ -92,9 +92,8 @@ class _Scoring:
             self._send(header, message.body)
         else:
             try:
-                self._pending.append(
-                    _Job(partition, message, header, decode_features(message.body))
-                )
+                due = decode_features(message.body)
+                self._pending.append(_Job(partition, message, header, due))
             except BadMessageError as error:
                 self._give_up(partition, message, header, error)
         pending_bytes = sum(len(job.message.body) for job in self._pending)
@@ -118,9 +117,8 @@ class _Scoring:
         header = replace(header, bundle=used.pin.version, digest=used.pin.digest, tally=tally)
         self._send(header, encode_scores(result.scored))
         metrics.WALLETS_SCORED.labels(header.chain).inc(len(due.wallets))
-        metrics.CONTRACTS_SCORED.labels(header.chain).inc(
-            np.isfinite(result.scored.token_scores["score"]).sum().item()
-        )
+        tokens = np.isfinite(result.scored.token_scores["score"]).sum().item()
+        metrics.CONTRACTS_SCORED.labels(header.chain).inc(tokens)
         self._drift.observe(header.chain, used, due, result)
 
     def _give_up(

@@ -98,9 +98,8 @@ class _ScoreObserver(Handler):
         # The alerter reports the messages that cannot be read.
         with suppress(BadMessageError):
             if self._retrainer and isinstance(header := read_batch_header(message), BatchHeader):
-                self._retrainer.observe(
-                    header.bundle, decode_scores(message.body).wallet_scores["score"]
-                )
+                scores = decode_scores(message.body).wallet_scores["score"]
+                self._retrainer.observe(header.bundle, scores)
 
     def tick(self) -> None:
         # Only a handler's exception stops the process, and a trainer must not die in silence.
