@@ -39,6 +39,7 @@ def scan(txhound, *arguments):
     return [json.loads(line) for line in out.splitlines()]
 
 
+@pytest.mark.slow
 def test_a_scan_applies_stored_verdicts_and_a_resumed_one_closes_their_findings(
     txhound, simulated_folder
 ):

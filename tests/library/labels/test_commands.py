@@ -191,6 +191,7 @@ def test_a_later_or_damaged_store_is_refused_and_not_read_as_empty(txhound, stat
     assert f"{STORE}: {cause}" in ending.err
 
 
+@pytest.mark.slow
 def test_labels_change_no_score(txhound, imported, simulation, simulated_folder):
     txhound("scan", simulated_folder, "--scores", "before.csv")
 

@@ -24,7 +24,7 @@ def take_in(store, addresses, name=""):
     claims = [
         Claim(address=a, chain=None, source="x", kind=LabelKind.FRAUD, name=name) for a in addresses
     ]
-    with store.changing():
+    with store.transaction():
         changes.take_in(store, store.find(source="x"), claims, prunes=lambda _: True)
 
 

@@ -15,6 +15,7 @@ def alert(txhound, simulated_folder, tmp_path):
     return json.loads(out.splitlines()[0])
 
 
+@pytest.mark.slow
 def test_files_and_a_saved_state_explain_a_suspect_alike(
     txhound, simulated_folder, tmp_path, alert
 ):
@@ -37,6 +38,7 @@ def test_files_and_a_saved_state_explain_a_suspect_alike(
     assert f"{explanation['score']:.4f}" in text
 
 
+@pytest.mark.slow
 def test_an_allowed_address_has_no_alert_and_is_said_to_be_allowed(
     txhound, simulated_folder, alert
 ):

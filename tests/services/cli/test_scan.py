@@ -43,6 +43,7 @@ def transactions(simulated_folder):
     return pl.read_parquet(simulated_folder / "transactions.parquet")
 
 
+@pytest.mark.slow
 def test_alerts_go_to_standard_output_as_valid_ocsf(txhound, simulated_folder, simulation):
     code, out, err = txhound("scan", simulated_folder)
 
@@ -59,6 +60,7 @@ def test_alerts_go_to_standard_output_as_valid_ocsf(txhound, simulated_folder, s
     assert f"Raised {len(alerts)} alerts on {sum(is_open.values())} findings" in err
 
 
+@pytest.mark.slow
 def test_the_python_api_gives_the_commands_alerts(txhound, simulated_folder):
     expected = alerts_in(txhound("scan", simulated_folder).out)
 
@@ -71,6 +73,7 @@ def test_the_python_api_gives_the_commands_alerts(txhound, simulated_folder):
 
 
 @pytest.mark.parametrize("max_addresses", [100, 100_000])
+@pytest.mark.slow
 def test_scores_has_a_row_for_every_address_evicted_or_not(
     txhound, simulated_folder, transactions, tmp_path, max_addresses
 ):
@@ -90,6 +93,7 @@ def test_scores_has_a_row_for_every_address_evicted_or_not(
     assert flagged == accused_by("wallet-model", alerts_in(alerts.read_text()))
 
 
+@pytest.mark.slow
 def test_input_larger_than_memory_gives_the_same_outputs(
     txhound, simulated_folder, tmp_path, monkeypatch
 ):
@@ -118,7 +122,7 @@ def test_a_source_that_knows_nothing_in_advance_is_scanned_in_one_pass(simulatio
     source = UnknownSource(ChainBatch(token_transfers=transfers))
     alerts, scores, report = io.BytesIO(), io.BytesIO(), io.BytesIO()
     job = ScanJob(lambda _: source, Settings(batch_size=200))
-    results = ScanResults(job, alerts, scores, report)
+    results = ScanResults(job, alerts=alerts, scores=scores, report=report)
 
     results.run(sources=["a node"])
 
@@ -129,6 +133,7 @@ def test_a_source_that_knows_nothing_in_advance_is_scanned_in_one_pass(simulatio
     assert b"a block was odd" in report.getvalue()
 
 
+@pytest.mark.slow
 def test_labels_in_a_scanned_folder_change_nothing(txhound, simulated_folder, tmp_path):
     shutil.copytree(
         simulated_folder, tmp_path / "bare", ignore=shutil.ignore_patterns("labels.csv")
@@ -140,6 +145,7 @@ def test_labels_in_a_scanned_folder_change_nothing(txhound, simulated_folder, tm
 
 
 @pytest.mark.parametrize("memory_rows", ["", "1000"])
+@pytest.mark.slow
 def test_a_resumed_scan_goes_on_as_if_it_had_not_stopped(
     txhound, transactions, tmp_path, monkeypatch, memory_rows
 ):
@@ -182,6 +188,7 @@ def test_a_resumed_scan_goes_on_as_if_it_had_not_stopped(
     ],
     ids=["truncated", "empty", "overwritten", "another file"],
 )
+@pytest.mark.slow
 def test_a_damaged_state_is_refused(txhound, simulated_folder, tmp_path, damage):
     state = tmp_path / "state.npz"
     txhound("scan", simulated_folder, "--save-state", state)
@@ -237,6 +244,7 @@ def test_token_transfers_alone_are_not_passed_off_as_clean(txhound, simulated_fo
     assert "does not mean that these wallets are clean" in err
 
 
+@pytest.mark.slow
 def test_the_report_holds_every_suspect(txhound, simulated_folder, tmp_path):
     _, out, _ = txhound("scan", simulated_folder, "--report", tmp_path / "report.html")
 
@@ -245,6 +253,7 @@ def test_the_report_holds_every_suspect(txhound, simulated_folder, tmp_path):
     assert all(suspect in page for suspect in suspects_of(alerts_in(out)))
 
 
+@pytest.mark.slow
 def test_the_demo_says_that_it_is_simulated_and_writes_its_report(txhound, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 

@@ -13,6 +13,8 @@ from txhound_training.evaluation.cross_validation import evaluate_folds, report,
 from txhound_training.evaluation.report import to_markdown
 from txhound_training.wallets.train import TrainingSet
 
+pytestmark = pytest.mark.training
+
 
 @pytest.fixture(scope="module")
 def training_set(folders):

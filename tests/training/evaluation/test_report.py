@@ -11,6 +11,8 @@ from tests.training.research.gcn_ppo.conftest import QUICK
 from txhound_training.research.gcn_ppo import graph, preset
 from txhound_training.research.gcn_ppo.pipelines import PaperPipeline
 
+pytestmark = pytest.mark.training
+
 
 @pytest.fixture(autouse=True)
 def _quick_paper(monkeypatch):

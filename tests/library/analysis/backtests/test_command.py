@@ -33,6 +33,7 @@ def a_list(path, addresses):
     return path
 
 
+@pytest.mark.slow
 def test_it_counts_the_alerts_of_a_scan(backtest, txhound, simulation, simulated_folder, tmp_path):
     result = figures(backtest("--json", "--report", "page.html"))
 
@@ -133,6 +134,7 @@ def test_options_are_not_silently_ignored(txhound, simulated_folder):
     assert "a backtest needs labels" in txhound("evaluate", file, "--backtest").err
 
 
+@pytest.mark.slow
 def test_it_and_calibrate_need_no_train_extra(simulated_folder, fixed_bundle, tmp_path):
     common = [str(simulated_folder), "--model", str(fixed_bundle.folder)]
     script = f"""

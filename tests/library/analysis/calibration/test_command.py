@@ -105,6 +105,7 @@ def test_rules_are_counted_apart_and_stored_labels_apply(
     assert any("the rules alone pass" in caveat for caveat in result["caveats"])
 
 
+@pytest.mark.slow
 def test_tokens_share_the_budget(bundle, fixed_bundle):
     records = simulate(seed=5, users=150, days=10, frauds=20, rugs=25, honest_tokens=5).records
 

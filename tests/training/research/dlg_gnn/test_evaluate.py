@@ -1,4 +1,4 @@
-"""The models and `evaluate` for contracts, on simulated tokens."""
+"""The token models and `evaluate`, on simulated tokens."""
 
 import json
 from dataclasses import replace
@@ -47,6 +47,7 @@ def _oracle(monkeypatch):
     monkeypatch.setattr(study, "MODELS", (Oracle,))
 
 
+@pytest.mark.training
 def test_models_learn_a_planted_difference_and_never_see_test_labels():
     def scores_of(dataset):
         trial, options = fold_trials(dataset, Horizon.WHOLE)[0], StudyOptions(steps=25)
@@ -79,6 +80,7 @@ def test_best_f1_is_over_all_thresholds():
     assert ModelMetrics.of(is_fraud, -np.arange(7.0), seed=0).best_f1 == pytest.approx(0.75)
 
 
+@pytest.mark.training
 def test_one_command_gives_the_papers_table_for_a_download(txhound, tmp_path):
     root, page = write_download(tmp_path / "gog", polygon=TOKENS), tmp_path / "page.html"
     code, out, _ = txhound("evaluate", root, "--steps", 10, "--loss", "focal", "--report", page)

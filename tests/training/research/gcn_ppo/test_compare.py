@@ -11,6 +11,7 @@ from txhound_training.research.gcn_ppo.compare import Comparison
 from txhound_training.research.gcn_ppo.pipelines import PaperPipeline
 from txhound_training.research.gcn_ppo.report import comparison_report
 
+pytestmark = pytest.mark.training
 LEARNT = [p for p in PaperPipeline if p not in (PaperPipeline.DATE_ONLY, PaperPipeline.FLAG_ALL)]
 
 

@@ -46,6 +46,7 @@ def test_the_rewards_make_one_sixth_the_best_cut():
     assert pytest.approx(1 / 6) == BEST_CUT
 
 
+@pytest.mark.training
 def test_the_detector_learns_to_flag_fraud_and_the_fraudster_then_lies_low():
     preset = Preset(ppo_steps=2500, rollout_steps=500)
 
@@ -58,6 +59,7 @@ def test_the_detector_learns_to_flag_fraud_and_the_fraudster_then_lies_low():
     assert detector.ppo.num_timesteps == fraudster.ppo.num_timesteps == 2500
 
 
+@pytest.mark.training
 def test_the_fraudster_learns_to_strike_when_nothing_is_flagged():
     fraudster = Agent(FRAUDSTER, *BENIGN_AND_FRAUD, Preset(rollout_steps=500), seed=0)
 
