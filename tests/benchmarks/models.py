@@ -27,7 +27,7 @@ from txhound_training.tokens.fitting import untrained
 from txhound_training.tokens.graphs import packs
 from txhound_training.tokens.replay import BoundedGraphs
 from txhound_training.tokens.train import plan_of
-from txhound_training.wallets.gcn import Gcn, GcnNetwork, Scaling, gcn_to_onnx, tensors
+from txhound_training.wallets.gcn import Gcn, Scaling, WalletTensors
 
 # About a live block's worth, and the most that a scorer puts in one run.
 WALLETS, GRAPHS, CONTRACTS = (64, 1024), (8, 128), (8, 1024)
@@ -35,9 +35,11 @@ WALLETS, GRAPHS, CONTRACTS = (64, 1024), (8, 128), (8, 1024)
 
 def gcn(wallets, names, size):
     inputs = ModelInputs.of(spread(wallets, size), names)
-    network = GcnNetwork(Scaling(names, torch.from_numpy(inputs.features))).eval()
-    (session,) = open_sessions([gcn_to_onnx(Gcn(network), inputs)], Device.CPU).sessions
-    return lambda: run(session, inputs.arrays())["logit"], partial(network, **tensors(inputs))
+    network = Gcn(Scaling(names, torch.from_numpy(inputs.features))).eval()
+    (session,) = open_sessions([network.to_onnx(inputs)], Device.CPU).sessions
+    return lambda: run(session, inputs.arrays())["logit"], partial(
+        network, WalletTensors.of(inputs)
+    )
 
 
 def dlg_gnn(captured, names):

@@ -16,7 +16,7 @@ from txhound.wallets.tensors import ModelInputs, resolutions
 from txhound_training.datasets.folders import FOLDS
 from txhound_training.datasets.replay import replay_folders
 from txhound_training.export import ExportError, checked_export
-from txhound_training.wallets.gcn import Gcn, gcn_to_onnx
+from txhound_training.wallets.gcn import Gcn
 from txhound_training.wallets.trees import Trees
 
 NAMES = list(WALLET_FEATURES)
@@ -41,7 +41,7 @@ def gcn(examples):
 
 @pytest.fixture(scope="module")
 def sessions(trees, gcn, examples):
-    return open_sessions([trees.to_onnx(), gcn_to_onnx(gcn, examples.inputs)], Device.CPU).sessions
+    return open_sessions([trees.to_onnx(), gcn.to_onnx(examples.inputs)], Device.CPU).sessions
 
 
 @given(chains(most_blocks=40), st.integers(0, 12))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import logit
 
+from txhound.models.manifest import ModelEntry
 from txhound.models.scorers import sigmoid
 from txhound_training.datasets.examples import ExampleLabel, Examples
 
@@ -48,6 +49,10 @@ class Logistic:
     def probabilities(self, logits: NDArray[np.float64]) -> NDArray[np.float64]:
         return sigmoid(logits @ self.slopes + self.intercept)
 
+    def entry(self, name: str, file: str, weight: float, error: float) -> ModelEntry:
+        """Describe the one model that this scales, given its weight in the stack."""
+        return ModelEntry(name, file, self.slopes[0], self.intercept, weight, export_error=error)
+
 
 def precise_threshold(
     is_fraud: NDArray[np.bool_], peaks: NDArray[np.float64], precision: float
@@ -65,9 +70,8 @@ def precise_threshold(
     logits = logit(np.clip(ranked, _MIN_SCORE, 1 - _MIN_SCORE))[:, None]
     probabilities = Logistic.fit(logits, is_fraud[order], np.ones(len(order))).probabilities(logits)
     expected = probabilities.cumsum() / np.arange(1, len(order) + 1)
-    return float(
-        ranked[(expected >= precision) & (probabilities > 0.5) & (ranked > 0.5)].min(initial=1)
-    )
+    is_precise = (expected >= precision) & (probabilities > 0.5) & (ranked > 0.5)
+    return float(ranked[is_precise].min(initial=1))
 
 
 def alert_threshold(

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,10 @@ from txhound.wallets.tensors import ModelInputs
 MAX_LOGIT_ERROR = 1e-3
 _SAMPLE_SIZE = 10_000
 
+# Single-precision sums of multiples of this are exact below 64. So ONNX Runtime gives the same
+# logit in whatever order it adds the trees, which depends on batch size and threads.
+_LEAF_STEP = 2.0**-18
+
 
 class ExportError(Exception):
     """An exported model does not give the logits of its original."""
@@ -26,8 +30,9 @@ class ExportError(Exception):
 
 def module_to_onnx(
     module: torch.nn.Module,
-    arguments: Mapping[str, torch.Tensor],
-    dynamic_axes: Sequence[Mapping[int, str]],
+    arguments: Iterable[object],
+    dynamic_axes: list[Any],
+    inputs: Iterable[str],
     outputs: Sequence[str],
 ) -> bytes:
     """Export a torch module. `dynamic_axes` names each argument's axes of variable length."""
@@ -35,10 +40,10 @@ def module_to_onnx(
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             module.eval(),
-            tuple(arguments.values()),
-            input_names=list(arguments),
+            tuple(arguments),
+            input_names=list(inputs),
             output_names=outputs,
-            dynamic_shapes=list(dynamic_axes),
+            dynamic_shapes=dynamic_axes,
             opset_version=18,
             dynamo=True,
             verbose=False,
@@ -50,26 +55,6 @@ def module_to_onnx(
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
         part.ClearField("metadata_props")
     return bytes(model.SerializeToString())
-
-
-def checked_export(
-    name: str,
-    exported: bytes,
-    original: Callable[[ModelInputs], NDArray[np.float64]],
-    inputs: ModelInputs,
-) -> float:
-    """Return an export's largest error in logit on a sample. Raise if it is too large."""
-    sample = inputs.take(slice(None, None, max(1, len(inputs) // _SAMPLE_SIZE)))
-    (session,) = open_sessions([exported], Device.CPU).sessions
-    error = float(np.abs(run_model(session, sample) - original(sample)).max())
-    if not error <= MAX_LOGIT_ERROR:
-        raise ExportError(f"the exported {name} differs from its original by {error:.3g} in logit")
-    return error
-
-
-# Single-precision sums of multiples of this are exact below 64. So ONNX Runtime gives the same
-# logit in whatever order it adds the trees, which depends on batch size and threads.
-_LEAF_STEP = 2.0**-18
 
 
 def exactly_summable(leaves: NDArray[Any]) -> NDArray[Any]:
@@ -111,3 +96,23 @@ def forest_to_onnx(forest: Forest, features: int) -> bytes:
     opsets = [helper.make_opsetid("", 18), helper.make_opsetid("ai.onnx.ml", 3)]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
     return bytes(model.SerializeToString())
+
+
+def checked_export(
+    name: str,
+    exported: bytes,
+    original: Callable[[ModelInputs], NDArray[np.float64]],
+    inputs: ModelInputs,
+) -> float:
+    """Return a wallet model's `export_error` on a sample of `inputs`."""
+    sample = inputs.take(slice(None, None, max(1, len(inputs) // _SAMPLE_SIZE)))
+    (session,) = open_sessions([exported], Device.CPU).sessions
+    return export_error(name, run_model(session, sample), original(sample))
+
+
+def export_error(name: str, served: NDArray[np.floating], original: NDArray[np.float64]) -> float:
+    """Return the largest difference between two forms' logits. Raise if it is too large."""
+    error = float(np.abs(served - original).max())
+    if not error <= MAX_LOGIT_ERROR:
+        raise ExportError(f"the exported {name} differs from its original by {error:.3g} in logit")
+    return error

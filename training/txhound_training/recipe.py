@@ -1,12 +1,29 @@
-"""The hyperparameters of a training run. The command line imports this, so it loads no torch."""
+"""The hyperparameters of a training run, and the check that the `train` extra is installed.
 
-from dataclasses import dataclass
+The command line imports this module, so it loads nothing of that extra.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from importlib.util import find_spec
+from typing import Any, TypeVar
 
 from txhound.errors import InputError
 
 ATTACK_STEPS = 150_000
 """PPO steps for the fresh fraudster that a finished bundle is evaluated against."""
+
+_MODULES = (
+    "matplotlib",
+    "onnxscript",
+    "pettingzoo",
+    "pygod",
+    "sklearn",
+    "stable_baselines3",
+    "torch",
+    "torch_geometric",
+    "xgboost",
+)
 
 
 @dataclass(frozen=True)
@@ -38,17 +55,12 @@ class TokenRecipe:
     """The share of the tokens ever flagged, out of fold, that must be labelled fraud."""
 
 
-_MODULES = (
-    "matplotlib",
-    "onnxscript",
-    "pettingzoo",
-    "pygod",
-    "sklearn",
-    "stable_baselines3",
-    "torch",
-    "torch_geometric",
-    "xgboost",
-)
+_Recipe = TypeVar("_Recipe", Recipe, TokenRecipe)
+
+
+def recipe_from(kind: type[_Recipe], values: Mapping[str, Any]) -> _Recipe:
+    """Make a recipe from those of `values` that are named after its fields."""
+    return kind(**{f.name: values[f.name] for f in fields(kind) if f.name in values})
 
 
 def require_train_extra() -> None:

@@ -7,21 +7,22 @@ from typing import Annotated
 import typer
 
 from txhound.chain.networks import Chain
+from txhound.settings import load_settings
 from txhound_services.cli import options
 from txhound_services.cli.outputs import note, progress_bars, say
-from txhound_training.recipe import Recipe, TokenRecipe, require_train_extra
+from txhound_training.recipe import Recipe, TokenRecipe, recipe_from, require_train_extra
 
 Folders = Annotated[
     list[Path],
     typer.Argument(
-        metavar="FOLDER",
-        help="Folders with a labels.csv or XBlock's layout, or a folder of those.",
+        metavar="FOLDER", help="Folders with a labels.csv or XBlock's layout, or a folder of those."
     ),
 ]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="One seed gives one result.")]
 
 
 def train(
+    context: typer.Context,
     folders: Folders,
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the bundle.")],
     chain: options.ChainOption = None,
@@ -70,7 +71,6 @@ def train(
     """Train the wallet models by self-play and the contract models, and write a bundle."""
     require_train_extra()
     from txhound.models.bundle import check_vacant, load_bundle, save_bundle, with_token_model_of
-    from txhound.settings import load_settings
     from txhound_training.datasets.folders import each_folder, token_folders, wallet_folders
 
     check_vacant(out)
@@ -85,39 +85,30 @@ def train(
 
     if of_tokens:
         training_labels(of_tokens)  # Refuses too few before the wallet models take their time.
-    recipe = Recipe(
-        seed=seed,
-        tree_rounds=tree_rounds,
-        gcn_steps=gcn_steps,
-        false_positive_budget=false_positive_budget,
-        least_received=least_received,
-        self_play_rounds=self_play_rounds,
-        fraudster_steps=fraudster_steps,
-        detector_steps=detector_steps,
-        gan_steps=gan_steps,
-    )
+    # An option sets the field of its own name in either recipe.
+    recipe = recipe_from(Recipe, context.params)
     with progress_bars() as progress:
         if of_wallets:
             bundle = train_wallets(of_wallets, chain, recipe, progress, note)
         if of_tokens:
-            plan = TokenRecipe(seed, dlg_steps=dlg_steps, precision=precision)
+            plan = recipe_from(TokenRecipe, context.params)
             bundle = train_tokens(bundle, of_tokens, [contract_chain or chain], plan, progress)
         else:
             bundle = with_token_model_of(kept, bundle)
     save_bundle(bundle, out)
-    manifest, contracts = bundle.manifest, bundle.manifest.contracts
+    manifest, tokens = bundle.manifest, bundle.manifest.contracts
     if of_wallets:
         for name, figures in manifest.metrics["out_of_fold"].items():
             _show(name, figures)
     else:
         note(f"no folder is of wallets, so their models are those of {kept.manifest.version}")
-    if contracts and of_tokens:
-        _show(f"{contracts.validated_chains[0]} tokens", contracts.metrics["out_of_fold"])
-        if contracts.threshold == 1:
+    if tokens and of_tokens:
+        _show(f"{tokens.validated_chains[0]} tokens", tokens.metrics["out_of_fold"])
+        if tokens.threshold == 1:
             note(
                 f"no threshold reaches a precision of {precision}, so no token will raise an alert"
             )
-    elif contracts:
+    elif tokens:
         note(f"no folder is of tokens, so their models are those of {kept.manifest.version}")
     say(f"Wrote bundle {manifest.version}, with threshold {manifest.threshold:.4f}, to {out}")
 

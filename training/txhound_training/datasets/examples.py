@@ -13,15 +13,6 @@ from numpy.typing import NDArray
 
 from txhound.wallets.tensors import ModelInputs
 
-
-class ExampleLabel(IntEnum):
-    """The class of an example's wallet."""
-
-    UNLABELLED = -1
-    BENIGN = 0
-    FRAUD = 1
-
-
 ABOUT = np.dtype(
     [
         ("address", "V20"),
@@ -33,6 +24,31 @@ ABOUT = np.dtype(
         ("is_last", "?"),  # its state at its last activity, which need not be a milestone
     ]
 )
+
+FRAUD_LAST_SHARE, BENIGN_LAST_SHARE = 0.4, 0.25
+"""The share of a wallet's weight that goes to its last activity. Its milestones, where alerts are
+raised, share the rest, however many they are."""
+
+UNLABELLED_SHARE = 0.03
+"""Unlabelled wallets count as benign, but lightly: a few of them are unreported fraud."""
+
+SIZE_EXPONENT = 0.75
+"""Within a class, a folder weighs as its number of wallets to this power. So a small folder, which
+may be the only one of its era, has an effect, and a large one still counts for more."""
+
+NEWEST_BOOST = 8.0
+"""The folder of the latest period is most like the chain that will be scored. Its labelled
+wallets count up to so many times more, but are not raised past half of their class."""
+
+_FOCUS_LOGITS = 0.6
+
+
+class ExampleLabel(IntEnum):
+    """The class of an example's wallet."""
+
+    UNLABELLED = -1
+    BENIGN = 0
+    FRAUD = 1
 
 
 @dataclass(frozen=True)
@@ -76,24 +92,6 @@ class Examples:
         peak = np.zeros(len(self))
         np.maximum.at(peak, wallets, np.where(could_alert, scores, 0))
         return peak[wallets]
-
-
-FRAUD_LAST_SHARE, BENIGN_LAST_SHARE = 0.4, 0.25
-"""The share of a wallet's weight that goes to its last activity. Its milestones, where alerts are
-raised, share the rest, however many they are."""
-
-UNLABELLED_SHARE = 0.03
-"""Unlabelled wallets count as benign, but lightly: a few of them are unreported fraud."""
-
-SIZE_EXPONENT = 0.75
-"""Within a class, a folder weighs as its number of wallets to this power. So a small folder, which
-may be the only one of its era, has an effect, and a large one still counts for more."""
-
-NEWEST_BOOST = 8.0
-"""The folder of the latest period is most like the chain that will be scored. Its labelled
-wallets count up to so many times more, but are not raised past half of their class."""
-
-_FOCUS_LOGITS = 0.6
 
 
 def example_weights(examples: Examples, newest_folder: int | None = None) -> NDArray[np.float64]:

@@ -1,6 +1,9 @@
-"""Finds and reads labelled folders of wallets or of tokens.
+"""Reads labelled folders of wallets or of tokens, and splits their addresses into parts.
 
 A labelled folder is chain history beside a labels.csv, or in a subfolder for each class.
+
+An address alone decides its part. So it falls in the same part in every folder, run and release,
+and a bundle need not list what it was trained on: no bundle is ever trained on the holdout.
 """
 
 import csv
@@ -26,11 +29,17 @@ HOLDOUT = 0
 FOLDS = (1, 2, 3, 4)
 PARTS = (HOLDOUT, *FOLDS)
 
+LABELS_FILE = "labels.csv"
 
-def part_of(address: bytes) -> int:
-    """Return HOLDOUT for a fifth of all addresses, and one of FOLDS for the rest."""
-    percentile = int.from_bytes(hashlib.sha256(address).digest()[:8], "big") % 100
-    return HOLDOUT if percentile < 20 else FOLDS[percentile % len(FOLDS)]
+_IS_FRAUD = {"fraud": True, "benign": False}
+_COLUMNS = ("address", "label")
+# Second-order folders hold the wallets' neighbours, which have no class.
+_CLASS_FOLDER = re.compile(
+    r"(?:(?P<fraud>phishing|fraud)|normal|benign|non[-_ ]?phishing)"
+    r"(?:[-_ ]first[-_ ]order)?(?:[-_ ]nodes)?",
+    re.IGNORECASE,
+)
+_WALLET_FILE = re.compile(r"(0x[0-9a-f]{40})\..+", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -64,6 +73,17 @@ class LabelledFolder:
         return {extra for extra, is_present in present.items() if is_present}
 
 
+@dataclass(frozen=True)
+class TokenFolder:
+    """The transfers and labels of a folder whose labels are of tokens."""
+
+    name: str
+    transfers: pa.Table
+    """ERC-20 transfers in chain order, of unlabelled tokens too."""
+    labels: Mapping[bytes, bool]
+    """True means fraud. Each of these tokens has transfers."""
+
+
 def read_folders(
     paths: Sequence[Path], chain: Chain, *, skip_bad_rows: bool, note: Callable[[str], None]
 ) -> list[LabelledFolder]:
@@ -79,7 +99,7 @@ def each_folder(
     names_clash = len({path.name for path in found}) < len(found)
     for path in found:
         name = str(path.relative_to(os.path.commonpath(found))) if names_clash else path.name
-        labels = folder_labels(path, note)
+        labels = _folder_labels(path, note)
         history = read_history([path], chain=chain, skip_bad_rows=skip_bad_rows)
         for line in history.notes:
             note(line)
@@ -100,49 +120,15 @@ def wallet_folders(
             note(f"left out {folder.name}: it has no transactions, which the wallet models need")
     if not folders:
         raise InputError("none of the folders has transactions of labelled wallets")
-    return _without_disputes(sorted(folders, key=lambda folder: folder.name), note)
-
-
-def _labelled_folders(path: Path) -> list[Path]:
-    if not path.is_dir():
-        raise InputError("is not a folder", path)
-    if is_labelled(path):
-        return [path]
-    inside = [folder for folder in path.glob("*/") if is_labelled(folder)]
-    if not inside:
-        raise InputError(
-            f"there is no {LABELS_FILE} here, nor in the folders inside, nor are there folders "
-            "such as Phishing and Normal with a file named after each wallet",
-            path,
-        )
-    return inside
-
-
-def _without_disputes(
-    folders: list[LabelledFolder], note: Callable[[str], None]
-) -> list[LabelledFolder]:
-    labels = {pair for folder in folders for pair in folder.labels.items()}
-    disputed = frozenset(
-        address for address, is_fraud in labels if (address, not is_fraud) in labels
-    )
+    disputed = frozenset(a for f in folders for a in f.labels).difference(agreed_labels(folders))
     if disputed:
         note(f"left out {len(disputed)} wallets that are fraud in one folder and benign in another")
-    agreed = []
-    for folder in folders:
-        kept = {address: y for address, y in folder.labels.items() if address not in disputed}
-        agreed.append(replace(folder, labels=kept, disputed=disputed))
-    return agreed
-
-
-@dataclass(frozen=True)
-class TokenFolder:
-    """The transfers and labels of a folder whose labels are of tokens."""
-
-    name: str
-    transfers: pa.Table
-    """ERC-20 transfers in chain order, of unlabelled tokens too."""
-    labels: Mapping[bytes, bool]
-    """True means fraud. Each of these tokens has transfers."""
+    return [
+        replace(
+            f, labels={a: y for a, y in f.labels.items() if a not in disputed}, disputed=disputed
+        )
+        for f in sorted(folders, key=lambda folder: folder.name)
+    ]
 
 
 def token_folders(
@@ -161,37 +147,53 @@ def token_folders(
     return sorted(folders, key=lambda folder: folder.name)
 
 
-LABELS_FILE = "labels.csv"
-
-_IS_FRAUD = {"fraud": True, "benign": False}
-_COLUMNS = ("address", "label")
-# Second-order folders hold the wallets' neighbours, which have no class.
-_CLASS_FOLDER = re.compile(
-    r"(?:(?P<fraud>phishing|fraud)|normal|benign|non[-_ ]?phishing)"
-    r"(?:[-_ ]first[-_ ]order)?(?:[-_ ]nodes)?",
-    re.IGNORECASE,
-)
-_WALLET_FILE = re.compile(r"(0x[0-9a-f]{40})\..+", re.IGNORECASE)
+def part_of(address: bytes) -> int:
+    """Return HOLDOUT for a fifth of all addresses, and one of FOLDS for the rest."""
+    percentile = int.from_bytes(hashlib.sha256(address).digest()[:8], "big") % 100
+    return HOLDOUT if percentile < 20 else FOLDS[percentile % len(FOLDS)]
 
 
-def is_labelled(folder: Path) -> bool:
-    return (folder / LABELS_FILE).exists() or any(_wallet_files(folder))
+def agreed_labels(folders: Iterable[LabelledFolder | TokenFolder]) -> dict[bytes, bool]:
+    """Merge the folders' labels, without addresses that are fraud in one and benign in another."""
+    return _undisputed({pair for folder in folders for pair in folder.labels.items()})
 
 
-def folder_labels(folder: Path, note: Callable[[str], None]) -> dict[bytes, bool]:
-    """True means fraud. A labels.csv overrides the names of folders."""
+def class_sizes(folder: LabelledFolder | TokenFolder, unit: str) -> dict[str, int]:
+    """Count a folder's labels of each class, under the keys of a bundle's provenance."""
+    frauds = sum(folder.labels.values())
+    return {f"fraud_{unit}": frauds, f"benign_{unit}": len(folder.labels) - frauds}
+
+
+def _undisputed(pairs: set[tuple[bytes, bool]]) -> dict[bytes, bool]:
+    return {address: y for address, y in sorted(pairs) if (address, not y) not in pairs}
+
+
+def _labelled_folders(path: Path) -> list[Path]:
+    if not path.is_dir():
+        raise InputError("is not a folder", path)
+    for candidates in ([path], path.glob("*/")):
+        if found := [f for f in candidates if (f / LABELS_FILE).exists() or any(_wallet_files(f))]:
+            return found
+    raise InputError(
+        f"there is no {LABELS_FILE} here, nor in the folders inside, nor are there folders "
+        "such as Phishing and Normal with a file named after each wallet",
+        path,
+    )
+
+
+def _folder_labels(folder: Path, note: Callable[[str], None]) -> dict[bytes, bool]:
+    """Read a folder's labels from its labels.csv, or else from the names of its subfolders."""
     if (folder / LABELS_FILE).exists():
         return read_labels(folder / LABELS_FILE)
-    pairs = sorted(set(_wallet_files(folder)))
-    disputed = {address for address, is_fraud in pairs if is_fraud}
-    disputed &= {address for address, is_fraud in pairs if not is_fraud}
-    if disputed:
-        note(f"{folder}: left out {len(disputed)} wallets that are in the folders of both classes")
-    return {address: is_fraud for address, is_fraud in pairs if address not in disputed}
+    pairs = set(_wallet_files(folder))
+    labels = _undisputed(pairs)
+    if disputed := len(dict(pairs)) - len(labels):
+        note(f"{folder}: left out {disputed} wallets that are in the folders of both classes")
+    return labels
 
 
 def _wallet_files(folder: Path) -> Iterator[tuple[bytes, bool]]:
-    """XBlock's layout: a folder for each class, with a file named after each of its wallets."""
+    """Yield the labels of XBlock's layout: a folder per class, with a file per wallet."""
     for inner in folder.glob("*/"):
         if named := _CLASS_FOLDER.fullmatch(inner.name):
             for file in inner.glob("*"):
@@ -200,7 +202,7 @@ def _wallet_files(folder: Path) -> Iterator[tuple[bytes, bool]]:
 
 
 def read_labels(path: Path) -> dict[bytes, bool]:
-    """From the columns `address` and `label`, which is `fraud` (True) or `benign`."""
+    """Read the columns `address` and `label`, which is `fraud` (True) or `benign`."""
     labels: dict[bytes, bool] = {}
     for row, address_text, label_text in _cells(path):
         try:

@@ -4,9 +4,10 @@ A folder can be replayed in several views, which imitate the histories that txho
 crawl: those that begin late, and those from a source with fewer columns.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +25,8 @@ from txhound.wallets.tensors import ModelInputs
 from txhound_training.datasets.examples import ABOUT, ExampleLabel, Examples
 from txhound_training.datasets.folders import PARTS, LabelledFolder, part_of
 
+_BATCH_ROWS = 50_000
+_TRANSFER_TABLES = ("transactions", "internal_transfers", "token_transfers")
 _SIDES = ("from_address", "to_address")
 _MISSED_SHARES = (0.2, 0.8)
 _OPTIONAL_COLUMNS = ("nonce", "gas", "gas_price", "gas_used", "selector", "succeeded")
@@ -38,56 +41,9 @@ class View(StrEnum):
 
     def of(self, records: ChainBatch, wallets: list[bytes]) -> ChainBatch:
         """Return the records as this view shows them for `wallets`."""
-        match self:
-            case View.WHOLE:
-                return records
-            case View.MIDWAY:
-                return _joined_midway(records, wallets)
-            case View.MASKED:
-                return _masked(records)
-
-
-def _masked(records: ChainBatch) -> ChainBatch:
-    """Keep only who paid whom how much, and when: no receipts, logs or traces."""
-    table = records.transactions
-    for name in _OPTIONAL_COLUMNS:
-        field = table.field(name)
-        table = table.set_column(
-            table.column_names.index(name), field, pa.nulls(len(table), field.type)
-        )
-    return ChainBatch(table)
-
-
-def _joined_midway(records: ChainBatch, wallets: list[bytes]) -> ChainBatch:
-    """Drop the first 20% to 80% of each wallet's transactions. Its address sets the share."""
-    wanted = pa.array(wallets, ADDRESS)
-    owners = np.concatenate([_owners(records.transactions, side, wanted) for side in _SIDES])
-    blocks = np.tile(records.transactions["block_number"].to_numpy(), len(_SIDES))
-    blocks = np.append(blocks[np.lexsort((blocks, owners))], 0)
-    counts = np.bincount(owners, minlength=len(wallets) + 1)[:-1]
-    missed = np.interp([address[-1] for address in wallets], (0, 255), _MISSED_SHARES)
-    firsts = counts.cumsum() - counts + (missed * counts).astype(np.intp)
-    first_blocks = np.append(np.where(counts > 0, blocks[firsts], 0), 0)
-
-    def seen(table: pa.Table) -> pa.Table:
-        starts = np.maximum(*(first_blocks[_owners(table, side, wanted)] for side in _SIDES))
-        return table.filter(table["block_number"].to_numpy() >= starts)
-
-    return replace(
-        records,
-        transactions=seen(records.transactions),
-        internal_transfers=seen(records.internal_transfers),
-        token_transfers=seen(records.token_transfers),
-    )
-
-
-def _owners(table: pa.Table, side: str, wallets: pa.Array) -> NDArray[np.intp]:
-    """Return each row's position in `wallets`, or the length of `wallets` for other addresses."""
-    positions = pc.fill_null(pc.index_in(table[side], wallets), len(wallets))
-    return np.asarray(positions.to_numpy(), np.intp)
-
-
-_BATCH_ROWS = 50_000
+        if self is View.MIDWAY:
+            return _joined_midway(records, wallets)
+        return _masked(records) if self is View.MASKED else records
 
 
 @dataclass(frozen=True)
@@ -114,57 +70,38 @@ def replay_folders(
     which neighbours have labels. Unlabelled wallets come from a replay of the whole folder,
     and only in the whole view.
     """
-    pieces, unlabelled_wallets = [], []
+    pieces: list[Examples] = []
+    unlabelled_wallets = np.zeros((len(folders), len(PARTS)), np.intp)
     labelled_anywhere = {a for folder in folders for a in (*folder.labels, *folder.disputed)}
+
+    def is_background(address: bytes) -> bool:
+        return address not in labelled_anywhere and part_of(address) in parts
+
     for number, folder in enumerate(progress.track(folders, description="Computing features")):
+        examples = partial(_examples, folder, number, feature_names)
+        room = 3 * folder.records.rows  # for every address, so that eviction cuts no history short
         for part in parts:
             wallets = {address for address in folder.labels if part_of(address) == part}
-            stage = _stage(folder.records)
+            stage = WalletStage(max_addresses=room)
             records = view.of(part_history(folder, wallets), sorted(wallets))
-            for milestones in _milestones(stage, records, chain, wallets.__contains__):
-                pieces.append(_examples(milestones, folder, number, feature_names, is_last=False))
-            last = _last_states(stage, sorted(wallets))
-            pieces.append(_examples(last, folder, number, feature_names, is_last=True))
-        if view is not View.WHOLE:
-            unlabelled_wallets.append([0] * len(PARTS))
-            continue
-
-        def is_background(address: bytes) -> bool:
-            return address not in labelled_anywhere and part_of(address) in parts
-
-        stage = _stage(folder.records)
-        for milestones in _milestones(stage, folder.records, chain, is_background):
-            pieces.append(_examples(milestones, folder, number, feature_names, is_last=False))
-        tracked = [part_of(a) for a in addresses_of(stage.records) if is_background(a)]
-        unlabelled_wallets.append([tracked.count(part) for part in PARTS])
-    return ReplayedWallets(Examples.joined(pieces), np.array(unlabelled_wallets))
+            pieces += map(examples, _milestones(stage, records, chain, wallets.__contains__))
+            pieces.append(examples(_last_states(stage, sorted(wallets)), is_last=True))
+        if view is View.WHOLE:
+            stage = WalletStage(max_addresses=room)
+            pieces += map(examples, _milestones(stage, folder.records, chain, is_background))
+            tracked = [part_of(a) for a in addresses_of(stage.records) if is_background(a)]
+            unlabelled_wallets[number] = [tracked.count(part) for part in PARTS]
+    return ReplayedWallets(Examples.joined(pieces), unlabelled_wallets)
 
 
-def _stage(records: ChainBatch) -> WalletStage:
-    """Make a stage with room for every address, so that eviction cuts no history short."""
-    return WalletStage(max_addresses=3 * records.rows)
-
-
-def part_history(folder: LabelledFolder, wallets: Set[bytes]) -> ChainBatch:
+def part_history(folder: LabelledFolder, wallets: Iterable[bytes]) -> ChainBatch:
     """Select the rows that involve one of `wallets`, or no labelled wallet at all."""
-    records, labelled = folder.records, folder.labels.keys()
+    own, labelled = pa.array(list(wallets), ADDRESS), pa.array(list(folder.labels), ADDRESS)
 
-    def kept(table: pa.Table) -> pa.Table:
-        return table.filter(
-            pc.or_(_involves(table, wallets), pc.invert(_involves(table, labelled)))
-        )
+    def involves(table: pa.Table, among: pa.Array) -> NDArray[np.bool_]:
+        return np.logical_or.reduce([_owners(table, side, among) < len(among) for side in _SIDES])
 
-    return replace(
-        records,
-        transactions=kept(records.transactions),
-        internal_transfers=kept(records.internal_transfers),
-        token_transfers=kept(records.token_transfers),
-    )
-
-
-def _involves(table: pa.Table, addresses: Iterable[bytes]) -> pa.ChunkedArray:
-    wanted = pa.array(list(addresses), ADDRESS)
-    return pc.or_(pc.is_in(table["from_address"], wanted), pc.is_in(table["to_address"], wanted))
+    return _filtered(folder.records, lambda t: involves(t, own) | ~involves(t, labelled))
 
 
 def _milestones(
@@ -186,7 +123,11 @@ def _last_states(stage: WalletStage, addresses: list[bytes]) -> Records:
 
 
 def _examples(
-    wallets: Records, folder: LabelledFolder, number: int, names: Sequence[str], *, is_last: bool
+    folder: LabelledFolder,
+    number: int,
+    names: Sequence[str],
+    wallets: Records,
+    is_last: bool = False,
 ) -> Examples:
     addresses = addresses_of(wallets)
     about = np.empty(len(wallets), ABOUT)
@@ -195,3 +136,42 @@ def _examples(
     about["label"] = [folder.labels.get(address, ExampleLabel.UNLABELLED) for address in addresses]
     about["activity"], about["received"] = wallets["activity"], wallets["incoming"]["total"]
     return Examples(ModelInputs.of(wallets, names), about)
+
+
+def _masked(records: ChainBatch) -> ChainBatch:
+    """Keep only who paid whom how much, and when: no receipts, logs or traces."""
+    table = records.transactions
+    for name in _OPTIONAL_COLUMNS:
+        nulls = pa.nulls(len(table), table.field(name).type)
+        table = table.set_column(table.column_names.index(name), table.field(name), nulls)
+    return ChainBatch(table)
+
+
+def _joined_midway(records: ChainBatch, wallets: list[bytes]) -> ChainBatch:
+    """Drop the first 20% to 80% of each wallet's transactions. Its address sets the share."""
+    wanted = pa.array(wallets, ADDRESS)
+    owners = np.concatenate([_owners(records.transactions, side, wanted) for side in _SIDES])
+    blocks = np.tile(records.transactions["block_number"].to_numpy(), len(_SIDES))
+    blocks = np.append(blocks[np.lexsort((blocks, owners))], 0)
+    counts = np.bincount(owners, minlength=len(wallets) + 1)[:-1]
+    missed = np.interp([address[-1] for address in wallets], (0, 255), _MISSED_SHARES)
+    firsts = counts.cumsum() - counts + (missed * counts).astype(np.intp)
+    first_blocks = np.append(np.where(counts > 0, blocks[firsts], 0), 0)
+
+    def is_seen(table: pa.Table) -> NDArray[np.bool_]:
+        starts = np.maximum(*(first_blocks[_owners(table, side, wanted)] for side in _SIDES))
+        return np.asarray(table["block_number"].to_numpy() >= starts)
+
+    return _filtered(records, is_seen)
+
+
+def _filtered(records: ChainBatch, is_kept: Callable[[pa.Table], NDArray[np.bool_]]) -> ChainBatch:
+    """Filter the tables whose rows have a sender and a recipient."""
+    tables = {name: getattr(records, name) for name in _TRANSFER_TABLES}
+    return replace(records, **{name: t.filter(is_kept(t)) for name, t in tables.items()})
+
+
+def _owners(table: pa.Table, side: str, wallets: pa.Array) -> NDArray[np.intp]:
+    """Return each row's position in `wallets`, or the length of `wallets` for other addresses."""
+    positions = pc.fill_null(pc.index_in(table[side], wallets), len(wallets))
+    return np.asarray(positions.to_numpy(), np.intp)

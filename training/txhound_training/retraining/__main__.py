@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def _limit_resources(niceness: int, cores: int) -> None:
-    """Lower the priority and limit the cores, before any library starts a thread to inherit them."""
+    """Lower the priority and limit the cores. Only threads that start later inherit these."""
     os.nice(niceness)
     # ONNX Runtime heeds no variable that caps its threads.
     if sys.platform == "linux":
@@ -23,30 +23,9 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-def _run_job(folder: Path) -> None:
-    import msgspec
-
-    from txhound.errors import InputError
-    from txhound.state.atomic import atomic_write
-    from txhound_training.retraining.job import (
-        JOB_FILE,
-        RESULT_FILE,
-        RetrainingJob,
-        RetrainingOutcome,
-        RetrainingResult,
-    )
-    from txhound_training.retraining.run import retrain
-
-    job = msgspec.json.decode((folder / JOB_FILE).read_bytes(), type=RetrainingJob)
-    try:
-        result = retrain(job, folder, note=print)
-    except InputError as error:
-        result = RetrainingResult(RetrainingOutcome.FAILED, str(error))
-    with atomic_write(folder / RESULT_FILE) as file:
-        file.write(msgspec.json.encode(result))
-
-
 if __name__ == "__main__":
     _limit_resources(int(sys.argv[2]), int(sys.argv[3]))
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    _run_job(Path(sys.argv[1]))
+    from txhound_training.retraining.run import run_job
+
+    run_job(Path(sys.argv[1]))

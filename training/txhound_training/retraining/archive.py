@@ -14,6 +14,7 @@ import msgspec
 import polars as pl
 import pyarrow as pa
 
+from txhound.chain.clock import DAY_SECONDS
 from txhound.chain.networks import NETWORKS, Chain
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
@@ -26,7 +27,11 @@ FORMAT_VERSION = 1
 _LAYOUT_FILE = ".layout.json"
 _DRAFT = ".draft"
 _SEGMENT = re.compile(r"(\d+)-(\d+)-(\d+)")
-_DAY_SECONDS = 86_400
+
+ERC20_TABLE, TOKEN_COLUMN = "erc20_transfers", "erc20"
+
+# A trace with no path would be read as a transaction's top level, and dropped.
+_UNKNOWN_PATH = "999999999,"
 
 
 class _ArchiveLayout(msgspec.Struct):
@@ -76,7 +81,7 @@ class Archive:
         if (last_block := records.last_block) is None:
             return
         last_time = max(t["block_timestamp"][-1].as_py() for t in records.tables if len(t))
-        write_records(records, self._chain, draft := self._cleared_draft())
+        _write_records(records, self._chain, draft := self._cleared_draft())
         draft.rename(self._folder / f"{records.first_block:010}-{last_block:010}-{last_time}")
         self.last_block = last_block
 
@@ -84,7 +89,7 @@ class Archive:
         """Delete old segments by chain time, so the newest stays and marks the archive's end."""
         segments = segments_in(self._folder)
         for segment in segments:
-            if segment.last_time < segments[-1].last_time - retention_days * _DAY_SECONDS:
+            if segment.last_time < segments[-1].last_time - retention_days * DAY_SECONDS:
                 shutil.rmtree(segment.folder.rename(self._cleared_draft()))
 
     def _cleared_draft(self) -> Path:
@@ -92,20 +97,13 @@ class Archive:
         return self._folder / _DRAFT
 
 
-ERC20_TABLE, TOKEN_COLUMN = "erc20_transfers", "erc20"
-
-# A trace with no path would be read as a transaction's top level, and dropped.
-_UNKNOWN_PATH = "999999999,"
-
-
-def write_records(records: ChainBatch, chain: Chain, folder: Path) -> None:
+def _write_records(records: ChainBatch, chain: Chain, folder: Path) -> None:
     """Write chain records as the files of one segment."""
-    transactions, calls, logs, tokens = map(_with_text_columns, records.tables)
+    frames = [_with_text_columns(table) for table in records.tables]
+    transactions, calls, logs, tokens = frames
     tokens = tokens.rename({"token_address": TOKEN_COLUMN})
     numbered = _UNKNOWN_PATH + pl.int_range(pl.len()).cast(pl.String)
-    dates = [
-        t.select("block_number", "block_timestamp") for t in (transactions, calls, logs, tokens)
-    ]
+    dates = pl.concat(frame.select("block_number", "block_timestamp") for frame in frames).unique()
     tables = {
         "transactions": transactions.rename({"selector": "input", "succeeded": "status"}),
         "traces": calls.with_columns(pl.col("trace_address").fill_null(numbered)),
@@ -113,10 +111,7 @@ def write_records(records: ChainBatch, chain: Chain, folder: Path) -> None:
         ERC20_TABLE: tokens.filter(~pl.col("is_nft")).drop("is_nft"),
         "erc721_transfers": tokens.filter("is_nft").drop("is_nft").rename({"value": "token_id"}),
         # Only cryo's layouts can name the chain.
-        "blocks": pl.concat(dates)
-        .unique()
-        .sort("block_number")
-        .with_columns(chain_id=NETWORKS[chain].chain_id),
+        "blocks": dates.sort("block_number").with_columns(chain_id=NETWORKS[chain].chain_id),
     }
     write_tables(tables, folder)
 

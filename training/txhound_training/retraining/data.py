@@ -38,15 +38,15 @@ from txhound_training.tokens.replay import ReplayedTokens, without
 
 ARCHIVE = "stream archive"
 
+_TOKEN = pl.col(TOKEN_COLUMN)
+
 
 class RetrainingData:
     """A job's data. Ask once for wallets and once for tokens, as each reads the archive."""
 
     def __init__(self, job: RetrainingJob, scratch: Path, note: Callable[[str], None]) -> None:
         self._job, self._scratch, self._note = job, scratch, note
-        self._stream_labels = {
-            parse_address(address): is_fraud for address, is_fraud in job.labels.items()
-        }
+        self._stream_labels = {parse_address(a): is_fraud for a, is_fraud in job.labels.items()}
         self._segments = segments_in(Path(job.archive))
         # Only a folder's contents tell its kind, so with two chains neither can be insisted on.
         only_chain = job.chain if job.contract_chain in (None, job.chain) else None
@@ -60,9 +60,8 @@ class RetrainingData:
         folders = [replace(folder, labels=self._overruled(folder.labels)) for folder in base]
         known = {a: y for folder in folders for a, y in folder.labels.items()} | self._stream_labels
         wallets = known.keys() - transfer_counts(self._segments, known).keys()
-        records = read_wallet_history(
-            self._segments, job.chain, wallets, job.most_rows, self._scratch / "wallets"
-        )
+        scratch = self._scratch / "wallets"
+        records = read_wallet_history(self._segments, job.chain, wallets, job.most_rows, scratch)
         seen = wallets & {
             address
             for table in (records.transactions, records.internal_transfers)
@@ -88,9 +87,7 @@ class RetrainingData:
 
     def _archived_tokens(self, base: Sequence[TokenFolder]) -> TokenFolder:
         job, scratch = self._job, self._scratch / "tokens"
-        known = {
-            token: y for folder in base for token, y in folder.labels.items()
-        } | self._stream_labels
+        known = {t: y for folder in base for t, y in folder.labels.items()} | self._stream_labels
         counts = transfer_counts(self._segments, known)
         transfers = read_token_transfers(self._segments, job.chain, counts, job.most_rows, scratch)
         latest = ReplayedTokens.of(transfers, counts).latest()
@@ -159,23 +156,6 @@ def read_wallet_history(
     return read_history([scratch], chain=chain).records if left < max_rows else ChainBatch()
 
 
-def _hex_series(addresses: Iterable[bytes]) -> pl.Series:
-    """Convert addresses to the archive's hexadecimal form, for `is_in`."""
-    return pl.Series([to_hex(address) for address in addresses], dtype=pl.String).implode()
-
-
-def _latest_rows(tables: Iterable[pl.LazyFrame], max_rows: int) -> tuple[int, int, bool]:
-    """Find the latest blocks that fit in `max_rows`: the first, their rows, and if that is all."""
-    blocks = pl.concat(t.select("block_number") for t in tables).collect().to_series()
-    if len(blocks) <= max_rows:
-        return 0, len(blocks), True
-    first_block = int(blocks.sort(descending=True)[max_rows]) + 1
-    return first_block, int((blocks >= first_block).sum()), False
-
-
-_TOKEN = pl.col(TOKEN_COLUMN)
-
-
 def transfer_counts(segments: Sequence[Segment], addresses: Iterable[bytes]) -> Counter[bytes]:
     """Count the ERC-20 transfers of each of the addresses that is a token."""
     is_wanted, counts = _TOKEN.is_in(_hex_series(addresses)), Counter[bytes]()
@@ -217,3 +197,17 @@ def _newest_first(segments: Sequence[Segment]) -> Iterator[tuple[Segment, pl.Laz
     for segment in reversed(segments):
         if (file := segment.folder / f"{ERC20_TABLE}.parquet").exists():
             yield segment, pl.scan_parquet(file, glob=False)
+
+
+def _hex_series(addresses: Iterable[bytes]) -> pl.Series:
+    """Convert addresses to the archive's hexadecimal form, for `is_in`."""
+    return pl.Series([to_hex(address) for address in addresses], dtype=pl.String).implode()
+
+
+def _latest_rows(tables: Iterable[pl.LazyFrame], max_rows: int) -> tuple[int, int, bool]:
+    """Find the latest blocks that fit in `max_rows`: the first, their rows, and if that is all."""
+    blocks = pl.concat(t.select("block_number") for t in tables).collect().to_series()
+    if len(blocks) <= max_rows:
+        return 0, len(blocks), True
+    first_block = int(blocks.sort(descending=True)[max_rows]) + 1
+    return first_block, int((blocks >= first_block).sum()), False

@@ -21,6 +21,25 @@ BENIGN = "benign flagged"
 UNLABELLED = "unlabelled flagged"
 THRESHOLD = "threshold"
 
+TOKEN_ROC_AUC = "token ROC-AUC"
+TOKEN_LOWER_BOUND = "token ROC-AUC, lower bound"
+TOKEN_FIRST_DAY = "token ROC-AUC, first day"
+TOKEN_CAUGHT = "fraud tokens flagged"
+TOKEN_BENIGN = "benign tokens flagged"
+TOKEN_UNLABELLED = "unlabelled tokens flagged"
+TOKEN_THRESHOLD = "token threshold"
+
+CHANCE = 0.5
+
+# The token figures that are computed as the wallet figures are.
+_AS_FOR_WALLETS = {
+    TOKEN_THRESHOLD: THRESHOLD,
+    TOKEN_ROC_AUC: ROC_AUC,
+    TOKEN_CAUGHT: CAUGHT,
+    TOKEN_BENIGN: BENIGN,
+    TOKEN_UNLABELLED: UNLABELLED,
+}
+
 
 @dataclass(frozen=True)
 class HoldoutScores:
@@ -40,6 +59,13 @@ class HoldoutScores:
 
     def caught(self, threshold: float) -> int:
         return _flagged(self.peaks[self.is_fraud], threshold)
+
+
+@dataclass(frozen=True)
+class TokenHoldoutScores(HoldoutScores):
+    """A token model's scores, with those that it gives after each token's first day."""
+
+    first_day_scores: NDArray[np.float64]
 
 
 def compare(current: HoldoutScores, candidate: HoldoutScores, budget: float) -> Figures:
@@ -78,50 +104,10 @@ def shortfalls(figures: Mapping[str, tuple[float, float]]) -> list[str]:
             is_judged = name != THRESHOLD and not (name == CAUGHT and CAUGHT_AT_PAR in figures)
             passes = new >= old or not is_judged
         if not passes:
-            found.append(against(name, old, new))
+            found.append(_against(name, old, new))
     if all(figures.get(name) == (1, 1) for name in (ROC_AUC, ATTACKED)):
         found.append("the current bundle is already perfect on this holdout")
     return found
-
-
-def against(name: str, old: float, new: float) -> str:
-    return f"{name} is {new:.6g}, against {old:.6g}"
-
-
-def _flagged(peaks: NDArray[np.float64], threshold: float) -> int:
-    return int((peaks >= threshold).sum())
-
-
-def _lowest_flagging(peaks: NDArray[np.float64], limit: int) -> float:
-    """Return the lowest threshold that flags at most `limit`. A peak of 0 is never flagged."""
-    highest_unflagged = float(np.sort(peaks)[::-1][limit]) if limit < len(peaks) else 0.0
-    return min(math.nextafter(highest_unflagged, 1), 1.0)
-
-
-TOKEN_ROC_AUC = "token ROC-AUC"
-TOKEN_LOWER_BOUND = "token ROC-AUC, lower bound"
-TOKEN_FIRST_DAY = "token ROC-AUC, first day"
-TOKEN_CAUGHT = "fraud tokens flagged"
-TOKEN_BENIGN = "benign tokens flagged"
-TOKEN_UNLABELLED = "unlabelled tokens flagged"
-TOKEN_THRESHOLD = "token threshold"
-
-CHANCE = 0.5
-
-_AS_FOR_WALLETS = {
-    TOKEN_THRESHOLD: THRESHOLD,
-    TOKEN_ROC_AUC: ROC_AUC,
-    TOKEN_CAUGHT: CAUGHT,
-    TOKEN_BENIGN: BENIGN,
-    TOKEN_UNLABELLED: UNLABELLED,
-}
-
-
-@dataclass(frozen=True)
-class TokenHoldoutScores(HoldoutScores):
-    """A token model's scores, with those that it gives after each token's first day."""
-
-    first_day_scores: NDArray[np.float64]
 
 
 def compare_tokens(current: TokenHoldoutScores | None, candidate: TokenHoldoutScores) -> Figures:
@@ -151,7 +137,7 @@ def token_shortfalls(figures: Figures) -> list[str]:
         passes |= {name: name not in higher for name in (TOKEN_BENIGN, TOKEN_UNLABELLED)}
         # Or a threshold that nothing reaches would turn the alerts off.
         passes[TOKEN_CAUGHT] = figures[TOKEN_CAUGHT][1] > 0 or TOKEN_CAUGHT not in lower
-    return [against(name, *figures[name]) for name in passes if not passes[name]]
+    return [_against(name, *figures[name]) for name in passes if not passes[name]]
 
 
 def lower_bound(is_fraud: NDArray[np.bool_], scores: NDArray[np.float64]) -> float:
@@ -161,3 +147,17 @@ def lower_bound(is_fraud: NDArray[np.bool_], scores: NDArray[np.float64]) -> flo
 
 def _first_day(scores: TokenHoldoutScores) -> float:
     return point_estimates(scores.is_fraud, scores.first_day_scores)["roc_auc"]
+
+
+def _against(name: str, old: float, new: float) -> str:
+    return f"{name} is {new:.6g}, against {old:.6g}"
+
+
+def _flagged(peaks: NDArray[np.float64], threshold: float) -> int:
+    return int((peaks >= threshold).sum())
+
+
+def _lowest_flagging(peaks: NDArray[np.float64], limit: int) -> float:
+    """Return the lowest threshold that flags at most `limit`. A peak of 0 is never flagged."""
+    highest_unflagged = float(np.sort(peaks)[::-1][limit]) if limit < len(peaks) else 0.0
+    return min(math.nextafter(highest_unflagged, 1), 1.0)

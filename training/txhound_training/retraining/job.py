@@ -11,7 +11,7 @@ from msgspec import Struct
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.models.manifest import Manifest, TokenModel
-from txhound_training.recipe import Recipe, TokenRecipe
+from txhound_training.recipe import Recipe, TokenRecipe, recipe_from
 
 JOB_FILE = "job.json"
 RESULT_FILE = "result.json"
@@ -68,29 +68,23 @@ def recipe_with(overrides: Mapping[str, Any]) -> Recipe:
         is_fraction = isinstance(known[name], int) and not isinstance(value, int)
         if is_fraction or not minimum <= value <= maximum:
             raise InputError(f"trainer_recipe: {name} cannot be {value}")
-    return Recipe(**_overrides_for(Recipe, overrides))
+    return recipe_from(Recipe, overrides)
 
 
 def token_recipe_with(overrides: Mapping[str, Any], current: TokenModel | None) -> TokenRecipe:
     """Return the token recipe of checked overrides. The precision defaults to `current`'s."""
-    recorded = current.provenance.get("recipe") if current else None
-    precision = recorded.get("precision") if isinstance(recorded, dict) else None
-    inherited = {} if precision is None else {"precision": float(precision)}
-    return TokenRecipe(**_overrides_for(TokenRecipe, {**inherited, **overrides}))
+    precision = _recorded(current, "precision", TokenRecipe.precision)
+    return recipe_from(TokenRecipe, {"precision": precision, **overrides})
 
 
 def within_budget_of(current: Manifest, recipe: Recipe) -> Recipe:
     """Return the recipe with the current bundle's alert budget."""
-    recorded = current.provenance.get("recipe")
-    budget = recorded.get("false_positive_budget") if isinstance(recorded, dict) else None
-    return replace(
-        recipe,
-        false_positive_budget=recipe.false_positive_budget if budget is None else float(budget),
-        least_received=current.least_received,
-    )
+    budget = _recorded(current, "false_positive_budget", recipe.false_positive_budget)
+    return replace(recipe, false_positive_budget=budget, least_received=current.least_received)
 
 
-def _overrides_for(
-    recipe: type[Recipe | TokenRecipe], overrides: Mapping[str, Any]
-) -> dict[str, Any]:
-    return {f.name: overrides[f.name] for f in fields(recipe) if f.name in overrides}
+def _recorded(model: Manifest | TokenModel | None, name: str, default: float) -> float:
+    """Look up a value of the recipe that a model was trained with."""
+    recipe = model.provenance.get("recipe") if model else None
+    value = recipe.get(name) if isinstance(recipe, dict) else None
+    return default if value is None else float(value)

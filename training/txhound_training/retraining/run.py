@@ -1,7 +1,13 @@
+"""Runs one retraining. The wallet models and the token model each compete separately.
+
+Those that beat the current bundle's make the candidate.
+"""
+
 import dataclasses
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -20,16 +26,25 @@ from txhound.models.bundle import (
 )
 from txhound.models.scorers import TokenScorer, WalletScorer
 from txhound.models.smoke_test import smoke_test
-from txhound_training.datasets.folders import HOLDOUT, PARTS, LabelledFolder, TokenFolder, part_of
+from txhound.state.atomic import atomic_write
+from txhound_training.datasets.folders import (
+    HOLDOUT,
+    PARTS,
+    LabelledFolder,
+    TokenFolder,
+    agreed_labels,
+    part_of,
+)
 from txhound_training.datasets.replay import replay_folders
 from txhound_training.evaluation.evasion import measure_evasion
 from txhound_training.recipe import ATTACK_STEPS
 from txhound_training.retraining import gate
 from txhound_training.retraining.data import RetrainingData, shortage
-from txhound_training.retraining.gate import Figures
 from txhound_training.retraining.job import (
     CANDIDATE_BUNDLE,
     CURRENT_BUNDLE,
+    JOB_FILE,
+    RESULT_FILE,
     RetrainingJob,
     RetrainingOutcome,
     RetrainingResult,
@@ -38,8 +53,16 @@ from txhound_training.retraining.job import (
     within_budget_of,
 )
 from txhound_training.tokens.replay import ReplayedTokens, first_day
-from txhound_training.tokens.train import MIN_TOKENS_PER_CLASS, agreed_labels, train_tokens
+from txhound_training.tokens.train import MIN_TOKENS_PER_CLASS, train_tokens
 from txhound_training.wallets.train import MIN_WALLETS_PER_CLASS, train
+
+# Waiting is last, or each new block would train again the kind that was just rejected.
+_PRECEDENCE = (
+    RetrainingOutcome.PUBLISHED,
+    RetrainingOutcome.FAILED,
+    RetrainingOutcome.REJECTED,
+    RetrainingOutcome.WAITING,
+)
 
 
 @dataclass(frozen=True)
@@ -50,20 +73,25 @@ class ModelResult:
     reason: str
     candidate: Bundle | None = None
     """The current bundle with this kind's new models, if any were trained."""
-    figures: Figures = field(default_factory=dict)
+    figures: gate.Figures = field(default_factory=dict)
 
     @property
     def winner(self) -> Bundle | None:
         return self.candidate if self.outcome is RetrainingOutcome.PUBLISHED else None
 
+    def __str__(self) -> str:
+        return f"({'new model' if self.winner else 'unchanged'}): {self.reason}"
 
-# Waiting is last, or each new block would train again the kind that was just rejected.
-_PRECEDENCE = (
-    RetrainingOutcome.PUBLISHED,
-    RetrainingOutcome.FAILED,
-    RetrainingOutcome.REJECTED,
-    RetrainingOutcome.WAITING,
-)
+
+def run_job(folder: Path) -> None:
+    """Read the job in `folder`, run it, and write its result there."""
+    job = msgspec.json.decode((folder / JOB_FILE).read_bytes(), type=RetrainingJob)
+    try:
+        result = retrain(job, folder, note=print)
+    except InputError as error:
+        result = RetrainingResult(RetrainingOutcome.FAILED, str(error))
+    with atomic_write(folder / RESULT_FILE) as file:
+        file.write(msgspec.json.encode(result))
 
 
 def retrain(job: RetrainingJob, folder: Path, note: Callable[[str], None]) -> RetrainingResult:
@@ -78,7 +106,7 @@ def retrain(job: RetrainingJob, folder: Path, note: Callable[[str], None]) -> Re
     candidate = winner or _joined(wallets.candidate, tokens.candidate)
     return RetrainingResult(
         outcome=min(wallets.outcome, tokens.outcome, key=_PRECEDENCE.index),
-        reason=f"{_describe('wallets', wallets)}. {_describe('Tokens', tokens)}",
+        reason=f"wallets {wallets}. Tokens {tokens}",
         candidate=candidate.manifest.version if candidate else None,
         figures=wallets.figures | tokens.figures,
     )
@@ -96,10 +124,6 @@ def _joined(wallets: Bundle | None, tokens: Bundle | None) -> Bundle | None:
     return with_token_model_of(tokens, wallets) if wallets and tokens else wallets or tokens
 
 
-def _describe(kind: str, result: ModelResult) -> str:
-    return f"{kind} ({'new model' if result.winner else 'unchanged'}): {result.reason}"
-
-
 def retrain_wallets(
     job: RetrainingJob,
     folders: Sequence[LabelledFolder],
@@ -108,9 +132,8 @@ def retrain_wallets(
 ) -> ModelResult:
     """Train wallet models, and compare them with the current ones, also under attack."""
     labels = (pair for folder in folders for pair in folder.labels.items())
-    if reason := shortage(
-        labels, min_training=MIN_WALLETS_PER_CLASS, min_holdout=job.least_holdout
-    ):
+    reason = shortage(labels, min_training=MIN_WALLETS_PER_CLASS, min_holdout=job.least_holdout)
+    if reason:
         return ModelResult(RetrainingOutcome.WAITING, reason)
     progress = Progress(disable=True)
     recipe = within_budget_of(current.manifest, recipe_with(job.recipe))
@@ -131,9 +154,8 @@ def retrain_wallets(
         figures[gate.ATTACKED] = recall_under_attack(current), recall_under_attack(candidate)
     if reasons := gate.shortfalls(figures):
         return ModelResult(RetrainingOutcome.REJECTED, "; ".join(reasons), candidate, figures)
-    return ModelResult(
-        RetrainingOutcome.PUBLISHED, "it wins on the holdout and under attack", candidate, figures
-    )
+    reason = "it wins on the holdout and under attack"
+    return ModelResult(RetrainingOutcome.PUBLISHED, reason, candidate, figures)
 
 
 def _wallet_scores(
@@ -144,9 +166,8 @@ def _wallet_scores(
     replayed = replay_folders(folders, chain, PARTS, manifest.feature_names, progress)
     examples = replayed.examples
     examples = examples.take((examples.about["part"] == HOLDOUT) | ~examples.is_labelled)
-    scores = (
-        WalletScorer(bundle).score_inputs(examples.inputs, examples.about["activity"] > 0).combined
-    )
+    is_active = examples.about["activity"] > 0
+    scores = WalletScorer(bundle).score_inputs(examples.inputs, is_active).combined
     peaks = examples.peaks(scores, manifest.least_received)
     last = examples.about["is_last"]
     one_each = examples.one_per_wallet()
@@ -173,15 +194,10 @@ def retrain_tokens(
     job: RetrainingJob, by_chain: Mapping[Chain | None, Sequence[TokenFolder]], current: Bundle
 ) -> ModelResult:
     """Train a token model, and compare it with the current one."""
-
-    def lacking(labels: Mapping[bytes, bool]) -> str | None:
-        return shortage(
-            labels.items(), min_training=MIN_TOKENS_PER_CLASS, min_holdout=job.least_holdout
-        )
-
+    lacking = partial(shortage, min_training=MIN_TOKENS_PER_CLASS, min_holdout=job.least_holdout)
     folders = [folder for group in by_chain.values() for folder in group]
     labels = agreed_labels(folders)
-    if reason := lacking(labels):
+    if reason := lacking(labels.items()):
         return ModelResult(RetrainingOutcome.WAITING, reason)
     recipe = token_recipe_with(job.recipe, current.manifest.contracts)
     labelled = [folder for folder in folders if folder.labels]
@@ -194,11 +210,9 @@ def retrain_tokens(
 
     def is_validated(group: Sequence[TokenFolder]) -> bool:
         own = {token: y for token, y in agreed_labels(group).items() if token in labels}
-        if lacking(own):
-            return False
         rows = np.array([token in own for token in holdout.tokens])
-        bound = gate.lower_bound(new.is_fraud[rows], new.last_scores[rows])
-        return bound > gate.CHANCE
+        is_fraud, scores = new.is_fraud[rows], new.last_scores[rows]
+        return not lacking(own.items()) and gate.lower_bound(is_fraud, scores) > gate.CHANCE
 
     chains = tuple(chain for chain in Chain if is_validated(by_chain.get(chain, [])))
     model = replace(
@@ -235,10 +249,8 @@ class _TokenHoldout:
         """Score the tokens with a bundle. Return None if it has no token model."""
         if bundle.manifest.contracts is None:
             return None
-        scorer = TokenScorer(bundle)
-        whole, early = (
-            scorer.score(r.captured).scores.combined for r in (self._whole, self._early)
-        )
+        score = TokenScorer(bundle).score
+        whole, early = (score(r.captured).scores.combined for r in (self._whole, self._early))
         # Captures are in block order, so each token's last one stands.
         lasts = dict(zip(self._whole.addresses, whole, strict=True))
         firsts = dict(zip(self._early.addresses, early, strict=True))

@@ -16,6 +16,11 @@ from txhound.settings import Settings
 from txhound.state.atomic import atomic_write, remove_stale_drafts
 from txhound_training.retraining.job import RetrainingOutcome
 
+FORMAT_VERSION = 1
+
+_MINUTE_MS, _HOUR_MS = 60_000, 3_600_000
+_MAX_DOUBLINGS = 5
+
 
 class Drift(Struct):
     """The population stability index (PSI) of a bundle's recent scores against its first ones."""
@@ -33,12 +38,6 @@ class Drift(Struct):
             self.reference = self.reference or self.window
             self.psi = psi(self.reference, self.window)
             self.window = [0] * len(self.window)
-
-
-FORMAT_VERSION = 1
-
-_MINUTE_MS, _HOUR_MS = 60_000, 3_600_000
-_MAX_DOUBLINGS = 5
 
 
 class Attempt(Struct):
@@ -126,9 +125,8 @@ def next_step(
         doublings = min(max(state.failures - 1, 0), _MAX_DOUBLINGS)
         rest_ms = settings.trainer_rest_minutes * _MINUTE_MS * 2**doublings
         if now_ms < (until := (last.ended_at_ms or last.started_at_ms) + rest_ms):
-            return RetrainingNotDue(
-                f"resting until {_time(until)}. Last time: {last.outcome}: {last.reason}"
-            )
+            last_time = f"{last.outcome}: {last.reason}"
+            return RetrainingNotDue(f"resting until {_time(until)}. Last time: {last_time}")
         if last.outcome is RetrainingOutcome.FAILED:
             return RetrainingDue("the last attempt failed")
         if last.outcome is RetrainingOutcome.WAITING and (changed or raw_offset != last.raw_offset):
@@ -149,9 +147,8 @@ def next_step(
         awaited.append(_time(due_ms))
     if last and last.outcome is RetrainingOutcome.WAITING:
         return RetrainingNotDue(last.reason)
-    return RetrainingNotDue(
-        f"waiting for {', or '.join(awaited)}" if awaited else "every trigger is off"
-    )
+    reason = f"waiting for {', or '.join(awaited)}" if awaited else "every trigger is off"
+    return RetrainingNotDue(reason)
 
 
 def _time(at_ms: float) -> str:

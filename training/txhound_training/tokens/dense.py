@@ -42,7 +42,7 @@ class DenseAttention(nn.Module):
         """
         layer = self.layer
         messages = torch.addmm(sent.flatten(0, 1), edges, layer.lin_edge.weight.T).view_as(sent)
-        # LeakyReLU(heard + r) is slope * heard + (1 - slope) * max(heard, -r) + r, and the last
+        # LeakyReLU(message + r) is slope * message + (1 - slope) * max(message, -r) + r. The last
         # term is the same in all of a node's places, so the softmax cancels it.
         scores = messages @ self.straight + messages.maximum(-layer.lin_r(own)) @ self.bent
         weights = (scores - scores.amax(dim=0)).exp() * is_filled
@@ -68,9 +68,8 @@ class DenseLevel1(nn.Module):
         states = encoder.node_scaling(nodes.double())
         itself = torch.arange(nodes.shape[0])[None]
         senders = torch.cat([itself, torch.where(peers.T >= 0, peers.T, itself)])
-        edges, is_filled = _with_loops(
-            encoder.edge_scaling(edges.double()), peers >= 0, self.model.relational.heads
-        )
+        edges = encoder.edge_scaling(edges.double())
+        edges, is_filled = _with_loops(edges, peers >= 0, self.model.relational.heads)
         layer: GATv2Conv
         for layer, attend in zip(encoder.layers, self.layers, strict=True):
             states, _ = attend(states, _gather(layer.lin_l(states), senders), edges, is_filled)
@@ -94,9 +93,8 @@ class DenseLevel2(nn.Module):
         self, own: Tensor, related: Tensor, links: Tensor, present: Tensor
     ) -> tuple[Tensor, Tensor]:
         layer = self.model.relational
-        links, is_filled = _with_loops(
-            self.model.link_scaling(links.double()), present, layer.heads
-        )
+        links = self.model.link_scaling(links.double())
+        links, is_filled = _with_loops(links, present, layer.heads)
         own = own.double()
         sent = layer.lin_l(torch.cat([own[None], related.transpose(0, 1).double()]))
         context, attention = self.attend(own, sent, links, is_filled)
@@ -110,31 +108,26 @@ def to_onnx(model: DlgGnn) -> tuple[bytes, bytes]:
     # The exporter takes a length of 0 or 1 in the sample to be fixed.
     nodes, places, graphs, members = 7, 5, 3, 4
     encoder, width = model.encoder, model.embedding_width
-    by_node, by_graph, by_contract = {0: "nodes"}, {0: "graphs"}, {0: "contracts"}
-    level1 = module_to_onnx(
-        DenseLevel1(model),
-        {
-            "nodes": torch.zeros(nodes, len(encoder.node_scaling)),
-            "peers": torch.zeros(nodes, places, dtype=torch.int64),
-            "edges": torch.zeros(nodes, places, len(encoder.edge_scaling)),
-            "members": torch.zeros(graphs, members, dtype=torch.int64),
-            "summaries": torch.zeros(graphs, len(model.summary_scaling)),
-        },
-        [by_node, *[by_node | {1: "places"}] * 2, by_graph | {1: "members"}, by_graph],
-        ["embedding"],
+    by_node, by_graph, by_token = {0: "nodes"}, {0: "graphs"}, {0: "contracts"}
+    level1 = {
+        "nodes": torch.zeros(nodes, len(encoder.node_scaling)),
+        "peers": torch.zeros(nodes, places, dtype=torch.int64),
+        "edges": torch.zeros(nodes, places, len(encoder.edge_scaling)),
+        "members": torch.zeros(graphs, members, dtype=torch.int64),
+        "summaries": torch.zeros(graphs, len(model.summary_scaling)),
+    }
+    level2 = {
+        "own": torch.zeros(graphs, width),
+        "related": torch.zeros(graphs, places, width),
+        "links": torch.zeros(graphs, places, len(model.link_scaling)),
+        "present": torch.ones(graphs, places, dtype=torch.bool),
+    }
+    axes1 = [by_node, *[by_node | {1: "places"}] * 2, by_graph | {1: "members"}, by_graph]
+    axes2 = [by_token, *[by_token | {1: "places"}] * 3]
+    return (
+        module_to_onnx(DenseLevel1(model), level1.values(), axes1, level1, ["embedding"]),
+        module_to_onnx(DenseLevel2(model), level2.values(), axes2, level2, ["logit", "attention"]),
     )
-    level2 = module_to_onnx(
-        DenseLevel2(model),
-        {
-            "own": torch.zeros(graphs, width),
-            "related": torch.zeros(graphs, places, width),
-            "links": torch.zeros(graphs, places, len(model.link_scaling)),
-            "present": torch.ones(graphs, places, dtype=torch.bool),
-        },
-        [by_contract, *[by_contract | {1: "places"}] * 3],
-        ["logit", "attention"],
-    )
-    return level1, level2
 
 
 def _with_loops(edges: Tensor, present: Tensor, heads: int) -> tuple[Tensor, Tensor]:

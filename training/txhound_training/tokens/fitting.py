@@ -32,6 +32,10 @@ from txhound_training.tokens.network import (
 
 FOCAL_GAMMA = 2
 
+_SAMPLED_EXAMPLES = 4096
+_SAMPLED_GRAPHS = 256
+_SAMPLED_ROWS_PER_GRAPH = 256
+
 
 class Loss(StrEnum):
     """The two losses that the paper offers for either level."""
@@ -46,11 +50,6 @@ class Loss(StrEnum):
             losses = losses * (targets - logits.sigmoid()) ** FOCAL_GAMMA
         class_share = targets * fraud_share + (1 - targets) * (1 - fraud_share)
         return (losses / (2 * class_share)).mean()
-
-
-_SAMPLED_EXAMPLES = 4096
-_SAMPLED_GRAPHS = 256
-_SAMPLED_ROWS_PER_GRAPH = 256
 
 
 @dataclass(frozen=True)
@@ -128,9 +127,8 @@ def fit(
     for step, rows in enumerate(batches):
         related = history.get(model.related_graphs(examples.take(rows)), step, plan.stale_steps)
         optimiser.zero_grad()
-        model.encoder.backpropagate(
-            graphs, np.unique(examples.own[rows]), partial(loss_of, step, rows, related)
-        )
+        numbers = np.unique(examples.own[rows])
+        model.encoder.backpropagate(graphs, numbers, partial(loss_of, step, rows, related))
         optimiser.step()
         schedule.step()
     optimiser.zero_grad()

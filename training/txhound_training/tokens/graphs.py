@@ -1,6 +1,7 @@
 """The graphs that DLG-GNN learns from, and how they are loaded within a memory budget.
 
-They may be whole histories, or the bounded graphs that the stream captures.
+They may be whole histories, or the bounded graphs that the stream captures. A graph that is too
+large is split into parts (equation 2 of the paper), and small parts are loaded together as a pack.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,17 +12,23 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csgraph, csr_array
 
+MEMORY_BYTES = 160_000_000
+HIDDEN = 32
+LAYERS = 2
+EDGES_PER_NODE = 8
+# A wallet with more counterparties than this is a pool, an exchange or an airdrop. It joins
+# strangers, so it is no step of a trail.
+HUB_PEERS = 32
+
 
 @dataclass(frozen=True)
 class TransferGraph:
     """One token's wallets and transfers, or a part of them. It has at least one node."""
 
-    nodes: NDArray[np.float32]
-    """[nodes, node features]"""
+    nodes: NDArray[np.float32]  # [nodes, node features]
     edge_index: NDArray[np.int64]
     """[2, edges]: a message goes from the node in row 0 to the node in row 1. May repeat."""
-    edges: NDArray[np.float32]
-    """[edges, edge features]"""
+    edges: NDArray[np.float32]  # [edges, edge features]
 
 
 class GraphSet(Protocol):
@@ -39,12 +46,10 @@ class GraphSet(Protocol):
 class Neighbourhoods:
     """Tokens to score, each with its strongest links in the meta-graph, by graph number."""
 
-    own: NDArray[np.int64]
-    """[tokens]"""
+    own: NDArray[np.int64]  # [tokens]
     related: NDArray[np.int64]
     """[tokens, places], with -1 in an empty place."""
-    links: NDArray[np.float32]
-    """[tokens, places, link features]"""
+    links: NDArray[np.float32]  # [tokens, places, link features]
 
     def __len__(self) -> int:
         return len(self.own)
@@ -89,15 +94,6 @@ def packs(graphs: GraphSet, numbers: NDArray[np.int64], most_nodes: int) -> Iter
             owners.append(owner)
     if parts:
         yield Pack.of(parts, owners, is_last=True)
-
-
-MEMORY_BYTES = 160_000_000
-HIDDEN = 32
-LAYERS = 2
-EDGES_PER_NODE = 8
-# A wallet with more counterparties than this is a pool, an exchange or an airdrop. It joins
-# strangers, so it is no step of a trail.
-HUB_PEERS = 32
 
 
 def most_nodes(memory_bytes: int = MEMORY_BYTES, hidden: int = HIDDEN, layers: int = LAYERS) -> int:

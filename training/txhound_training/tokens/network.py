@@ -6,6 +6,7 @@ never seen in training is scored like any other.
 
 from collections.abc import Callable, Iterator
 from enum import StrEnum
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -19,21 +20,18 @@ from txhound_training.tokens.graphs import GraphSet, Neighbourhoods, Pack, packs
 # In standard deviations. A token far busier than any in training must not extrapolate the logit.
 _MAX_DEVIATION = 5.0
 
+_TOKENS_PER_PASS = 256
+
 
 class Standardisation(nn.Module):
     """Scales columns to clipped standard scores, by the mean and deviation of a sample."""
-
-    mean: Tensor
-    deviation: Tensor
 
     def __init__(self, sample: NDArray[np.float32]) -> None:
         super().__init__()
         rows = sample if len(sample) else np.zeros((1, sample.shape[1]), np.float32)
         mean, deviation = rows.mean(axis=0, dtype=float), rows.std(axis=0, dtype=float)
-        self.register_buffer("mean", torch.tensor(mean).float())
-        self.register_buffer(
-            "deviation", torch.tensor(np.where(deviation > 1e-4, deviation, 1)).float()
-        )
+        self.mean = nn.Buffer(torch.tensor(mean).float())
+        self.deviation = nn.Buffer(torch.tensor(np.where(deviation > 1e-4, deviation, 1)).float())
 
     def __len__(self) -> int:
         return len(self.mean)
@@ -62,17 +60,9 @@ class Encoder(nn.Module):
         self.node_scaling, self.edge_scaling = nodes, edges
         self.hidden, self.most_nodes = hidden, most_nodes
         # PyG's own self-loops would replace the transfers that a wallet makes to itself.
-        self.layers = nn.ModuleList(
-            GATv2Conv(
-                width,
-                hidden // heads,
-                heads,
-                edge_dim=len(edges),
-                add_self_loops=False,
-                residual=True,
-            )
-            for width in [len(nodes), *[hidden] * (layers - 1)]
-        )
+        layer = partial(GATv2Conv, edge_dim=len(edges), add_self_loops=False, residual=True)
+        widths = [len(nodes), *[hidden] * (layers - 1)]
+        self.layers = nn.ModuleList(layer(width, hidden // heads, heads) for width in widths)
 
     @property
     def device(self) -> torch.device:
@@ -157,9 +147,6 @@ class EmbeddingHistory:
             some = stale[start : start + self._GRAPHS_PER_PASS]
             self.put(some, self._encoder.readouts(self._graphs, some), step)
         return self._encoder.tensor(self._readouts[numbers])
-
-
-_TOKENS_PER_PASS = 256
 
 
 class Variant(StrEnum):
@@ -249,12 +236,8 @@ class DlgGnn(nn.Module):
             return local, local
         present = examples.related >= 0
         related = self.embed(related_readouts, tensor(summaries[examples.related[present]]))
-        context, _ = self.relate(
-            own,
-            self.dropout(related),
-            tensor(examples.links[present]),
-            tensor(present.nonzero()[0]),
-        )
+        links, receivers = tensor(examples.links[present]), tensor(present.nonzero()[0])
+        context, _ = self.relate(own, self.dropout(related), links, receivers)
         return local, self.classify(own, context)
 
     @torch.no_grad()

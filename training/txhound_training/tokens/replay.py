@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from txhound.chain.clock import DAY_SECONDS
 from txhound.chain.decoded import DecodedBatch
 from txhound.chain.networks import Chain
 from txhound.chain.records import ADDRESS, ChainBatch
@@ -19,8 +20,6 @@ from txhound.tokens.captures import TokenCaptures
 from txhound.tokens.stage import TokenStage
 from txhound.tokens.tensors import GraphTensors, link_features
 from txhound_training.tokens.graphs import Neighbourhoods, TransferGraph
-
-DAY_SECONDS = 86_400
 
 
 @dataclass(frozen=True)
@@ -36,9 +35,8 @@ class ReplayedTokens:
         stage = TokenStage(max_contracts=Settings.model_fields["max_contracts"].default)
         stage.with_latest = True
         # Token records are computed alike on every chain.
-        captured = stage.process(
-            DecodedBatch(ChainBatch(token_transfers=transfers), Chain.ETHEREUM)
-        )
+        batch = DecodedBatch(ChainBatch(token_transfers=transfers), Chain.ETHEREUM)
+        captured = stage.process(batch)
         captured = captured.take(np.array([token in wanted for token in captured.addresses], bool))
         is_last = np.zeros(len(captured), np.bool_)
         is_last[list({token: row for row, token in enumerate(captured.addresses)}.values())] = True
@@ -62,11 +60,9 @@ class ReplayedTokens:
 
     def peaks(self, scores: NDArray[np.float64]) -> dict[bytes, float]:
         """Return each token's highest score at a moment when it could have alerted, or 0."""
-        could_alert = self.captured.can_alert()
+        alerting = np.where(self.captured.can_alert(), scores, 0).tolist()
         peaks = dict.fromkeys(self.addresses, 0.0)
-        for token, score in zip(
-            self.addresses, np.where(could_alert, scores, 0).tolist(), strict=True
-        ):
+        for token, score in zip(self.addresses, alerting, strict=True):
             peaks[token] = max(peaks[token], score)
         return peaks
 
@@ -99,6 +95,5 @@ def first_day(transfers: pa.Table) -> pa.Table:
 
 def without(transfers: pa.Table, tokens: Sequence[bytes]) -> pa.Table:
     """Drop the transfers of some tokens."""
-    return transfers.filter(
-        pc.invert(pc.is_in(transfers["token_address"], pa.array(tokens, ADDRESS)))
-    )
+    is_dropped = pc.is_in(transfers["token_address"], pa.array(tokens, ADDRESS))
+    return transfers.filter(pc.invert(is_dropped))

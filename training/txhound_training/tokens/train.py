@@ -1,4 +1,7 @@
-"""Trains the token model on labelled tokens, and puts it into a bundle."""
+"""Trains the token model on labelled tokens, and puts it into a bundle.
+
+The model is DLG-GNN and extremely randomised trees, stacked on their out-of-fold logits.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -21,8 +24,15 @@ from txhound.models.reasons import Forest
 from txhound.models.scorers import TokenScorer
 from txhound.tokens.features import DEFINITIONS_VERSION, TOKEN_FEATURES, Roles, token_values
 from txhound_training.calibration import Logistic, precise_threshold
-from txhound_training.datasets.folders import FOLDS, HOLDOUT, TokenFolder, part_of
-from txhound_training.export import MAX_LOGIT_ERROR, ExportError, exactly_summable, forest_to_onnx
+from txhound_training.datasets.folders import (
+    FOLDS,
+    HOLDOUT,
+    TokenFolder,
+    agreed_labels,
+    class_sizes,
+    part_of,
+)
+from txhound_training.export import exactly_summable, export_error, forest_to_onnx
 from txhound_training.metrics import point_estimates
 from txhound_training.recipe import TokenRecipe
 from txhound_training.tokens.dense import to_onnx
@@ -34,6 +44,128 @@ from txhound_training.tokens.replay import BoundedGraphs, ReplayedTokens, first_
 _TOKENS_PER_LEAF = 1.5
 _MAX_LEAVES = 256
 _FEATURE_SHARE = 0.3
+
+NAMES = list(TOKEN_FEATURES)
+
+# Of a token's weight, each for its whole history and its first day. Its milestones get the rest.
+_END_SHARE = 0.4
+
+MIN_TOKENS_PER_CLASS = 20
+
+_ENCODER_FILE, _ATTRIBUTIONS_FILE = "dlg_gnn_level1.onnx", "token_attributions.npz"
+_FILES = {"token_trees": "token_trees.onnx", "dlg_gnn": "dlg_gnn_level2.onnx"}
+
+
+def train_tokens(
+    base: Bundle,
+    folders: Sequence[TokenFolder],
+    chains: Sequence[Chain],
+    recipe: TokenRecipe,
+    progress: Progress,
+) -> Bundle:
+    """Return `base` with a new token model, validated on `chains`. The holdout is never seen."""
+    labels = training_labels(folders)
+    held = [token for folder in folders for token in folder.labels if part_of(token) == HOLDOUT]
+    bar = progress.add_task("Fitting the contract models", total=len(FOLDS) + 2)
+    examples = TokenExamples.of([without(folder.transfers, held) for folder in folders], labels)
+    ensemble = TokenEnsemble.of(examples, recipe, lambda: progress.advance(bar))
+    scores = ensemble.stack.probabilities(ensemble.out_of_fold)
+    peaks = examples.replayed.peaks(np.where(examples.is_early, 0, scores))
+    is_fraud, peak = np.array([labels[token] for token in peaks]), np.array([*peaks.values()])
+    threshold = precise_threshold(is_fraud, peak, recipe.precision)
+    last, early = examples.ends_history, examples.is_early
+    figures = {
+        "roc_auc": point_estimates(examples.is_fraud[last], scores[last])["roc_auc"],
+        "first_day_roc_auc": point_estimates(examples.is_fraud[early], scores[early])["roc_auc"],
+        "fraud_ever_flagged": float((peak >= threshold)[is_fraud].mean()),
+        "benign_ever_flagged": float((peak >= threshold)[~is_fraud].mean()),
+    }
+
+    forest = ensemble.final.trees.forest()
+    level1, level2 = to_onnx(ensemble.final.network)
+    files = {
+        _ENCODER_FILE: level1,
+        _ATTRIBUTIONS_FILE: forest.to_bytes(),
+        _FILES["token_trees"]: forest_to_onnx(forest, len(NAMES)),
+        _FILES["dlg_gnn"]: level2,
+    }
+    model = TokenModel(
+        feature_definitions=DEFINITIONS_VERSION,
+        features=_describe_features(examples),
+        encoder_file=_ENCODER_FILE,
+        attributions_file=_ATTRIBUTIONS_FILE,
+        models=ensemble.entries(examples, errors=[0, 0]),
+        intercept=ensemble.stack.intercept,
+        threshold=threshold,
+        validated_chains=tuple(chains),
+        metrics={"out_of_fold": {name: round(value, 4) for name, value in figures.items()}},
+        provenance=_provenance(folders, recipe),
+    )
+    served = TokenScorer(with_token_model(base, model, files)).outputs(examples.replayed.captured)
+    errors = list(map(export_error, _FILES, served[0], ensemble.final.logits(examples.graphs).T))
+    progress.advance(bar)
+    return with_token_model(base, replace(model, models=ensemble.entries(examples, errors)), files)
+
+
+def training_labels(folders: Sequence[TokenFolder]) -> dict[bytes, bool]:
+    """Return the labels outside the holdout. Raise InputError if they are too few."""
+    labels = {token: y for token, y in agreed_labels(folders).items() if part_of(token) != HOLDOUT}
+    if reason := shortage(labels):
+        raise InputError(reason)
+    return labels
+
+
+def shortage(labels: Mapping[bytes, bool]) -> str | None:
+    """Return why these labels are too few to learn from, or None if they are enough."""
+    for wanted, kind in ((True, "fraud"), (False, "benign")):
+        parts = [part_of(token) for token, is_fraud in labels.items() if is_fraud == wanted]
+        if len(parts) < MIN_TOKENS_PER_CLASS or len(set(parts)) < 2:
+            return (
+                f"only {len(parts)} {kind} tokens outside the holdout have transfers; training "
+                f"needs at least {MIN_TOKENS_PER_CLASS} of each class"
+            )
+    return None
+
+
+@dataclass(frozen=True)
+class TokenExamples:
+    """Captures of labelled tokens, with their graphs, labels, weights and folds."""
+
+    replayed: ReplayedTokens
+    graphs: BoundedGraphs
+    is_early: NDArray[np.bool_]
+    """Whether the capture ends a token's first day, in a replay of first days alone."""
+    is_fraud: NDArray[np.bool_]
+    weights: NDArray[np.float64]
+    parts: NDArray[np.int64]
+
+    @property
+    def ends_history(self) -> NDArray[np.bool_]:
+        return self.replayed.is_last & ~self.is_early
+
+    @classmethod
+    def of(cls, histories: Sequence[pa.Table], labels: Mapping[bytes, bool]) -> Self:
+        """Replay each history by itself, and weigh the captures so that the classes are equal."""
+        whole = ReplayedTokens.joined([ReplayedTokens.of(table, labels) for table in histories])
+        early = [ReplayedTokens.of(first_day(table), labels).latest() for table in histories]
+        replayed = ReplayedTokens.joined([whole, *early])
+        tokens, is_last = replayed.addresses, replayed.is_last
+        keys = list(zip(tokens, is_last.tolist(), strict=True))
+        counts = Counter(keys)
+        alike = np.array([counts[key] for key in keys])
+        weights = np.where(is_last, 2 * _END_SHARE, 1 - 2 * _END_SHARE) / alike
+        is_fraud = np.array([labels[token] for token in tokens])
+        total = weights.sum()
+        for side in (is_fraud, ~is_fraud):
+            weights[side] *= total / 2 / weights[side].sum()
+        return cls(
+            replayed=replayed,
+            graphs=BoundedGraphs(replayed.captured, NAMES),
+            is_early=np.arange(len(tokens)) >= len(whole.captured),
+            is_fraud=is_fraud,
+            weights=weights,
+            parts=np.array([part_of(token) for token in tokens]),
+        )
 
 
 @dataclass(frozen=True)
@@ -93,53 +225,6 @@ class TokenTrees:
         )
 
 
-NAMES = list(TOKEN_FEATURES)
-MODELS = ("token_trees", "dlg_gnn")
-
-# Of a token's weight, each for its whole history and its first day. Its milestones get the rest.
-_END_SHARE = 0.4
-
-
-@dataclass(frozen=True)
-class TokenExamples:
-    """Captures of labelled tokens, with their graphs, labels, weights and folds."""
-
-    replayed: ReplayedTokens
-    graphs: BoundedGraphs
-    is_early: NDArray[np.bool_]
-    """Whether the capture ends a token's first day, in a replay of first days alone."""
-    is_fraud: NDArray[np.bool_]
-    weights: NDArray[np.float64]
-    parts: NDArray[np.int64]
-
-    @property
-    def ends_history(self) -> NDArray[np.bool_]:
-        return self.replayed.is_last & ~self.is_early
-
-    @classmethod
-    def of(cls, histories: Sequence[pa.Table], labels: Mapping[bytes, bool]) -> Self:
-        """Replay each history by itself, and weigh the captures so that the classes are equal."""
-        whole = ReplayedTokens.joined([ReplayedTokens.of(table, labels) for table in histories])
-        early = [ReplayedTokens.of(first_day(table), labels).latest() for table in histories]
-        replayed = ReplayedTokens.joined([whole, *early])
-        tokens, is_last = replayed.addresses, replayed.is_last
-        counts = Counter(zip(tokens, is_last.tolist(), strict=True))
-        alike = np.array([counts[key] for key in zip(tokens, is_last.tolist(), strict=True)])
-        weights = np.where(is_last, 2 * _END_SHARE, 1 - 2 * _END_SHARE) / alike
-        is_fraud = np.array([labels[token] for token in tokens])
-        total = weights.sum()
-        for side in (is_fraud, ~is_fraud):
-            weights[side] *= total / 2 / weights[side].sum()
-        return cls(
-            replayed=replayed,
-            graphs=BoundedGraphs(replayed.captured, NAMES),
-            is_early=np.arange(len(tokens)) >= len(whole.captured),
-            is_fraud=is_fraud,
-            weights=weights,
-            parts=np.array([part_of(token) for token in tokens]),
-        )
-
-
 @dataclass(frozen=True)
 class TokenModels:
     """The trees and the network, fitted on the same examples."""
@@ -160,7 +245,7 @@ class TokenModels:
     def logits(
         self, graphs: BoundedGraphs, rows: NDArray[np.bool_] | slice = slice(None)
     ) -> NDArray[np.float64]:
-        """Return a column of logits for each of MODELS."""
+        """Return a column of logits for the trees, and one for the network."""
         chosen = graphs.neighbourhoods.take(rows)
         by_trees = self.trees.logits(graphs.summaries[chosen.own])
         return np.column_stack([by_trees, self.network.logits(graphs, chosen)])
@@ -183,7 +268,7 @@ class TokenEnsemble:
         after_fit: Callable[[], None] = lambda: None,
     ) -> Self:
         """Fit once for each fold and once on everything. `after_fit` is called after each fit."""
-        logits = np.empty((len(examples.parts), len(MODELS)))
+        logits = np.empty((len(examples.parts), len(_FILES)))
         for part in np.unique(examples.parts):
             tested = examples.parts == part
             logits[tested] = TokenModels.of(examples, ~tested, recipe).logits(
@@ -194,155 +279,32 @@ class TokenEnsemble:
         after_fit()
         return cls(final, Logistic.fit(logits, examples.is_fraud, examples.weights), logits)
 
+    def entries(self, examples: TokenExamples, errors: Sequence[float]) -> tuple[ModelEntry, ...]:
+        """Describe each model for a manifest, with its own scaling and its export error."""
+        entries = []
+        for column, (name, file) in enumerate(_FILES.items()):
+            own = Logistic.fit(self.out_of_fold[:, [column]], examples.is_fraud, examples.weights)
+            entries.append(own.entry(name, file, self.stack.slopes[column], errors[column]))
+        return tuple(entries)
+
 
 def plan_of(recipe: TokenRecipe) -> FitPlan:
     """Return the hyperparameters of the DLG-GNN that is served."""
     return FitPlan(hidden=16, dropout=0.4, eta=3e-3, steps=recipe.dlg_steps, seed=recipe.seed)
 
 
-MIN_TOKENS_PER_CLASS = 20
-
-_ENCODER_FILE, _ATTRIBUTIONS_FILE = "dlg_gnn_level1.onnx", "token_attributions.npz"
-_FILES = {"token_trees": "token_trees.onnx", "dlg_gnn": "dlg_gnn_level2.onnx"}
-
-
-def train_tokens(
-    base: Bundle,
-    folders: Sequence[TokenFolder],
-    chains: Sequence[Chain],
-    recipe: TokenRecipe,
-    progress: Progress,
-) -> Bundle:
-    """Return `base` with a new token model, validated on `chains`. The holdout is never seen."""
-    labels = training_labels(folders)
-    held = [token for folder in folders for token in folder.labels if part_of(token) == HOLDOUT]
-    bar = progress.add_task("Fitting the contract models", total=len(FOLDS) + 2)
-    examples = TokenExamples.of([without(folder.transfers, held) for folder in folders], labels)
-    ensemble = TokenEnsemble.of(examples, recipe, lambda: progress.advance(bar))
-    scores = ensemble.stack.probabilities(ensemble.out_of_fold)
-    peaks = examples.replayed.peaks(np.where(examples.is_early, 0, scores))
-    is_fraud, peak = np.array([labels[token] for token in peaks]), np.array([*peaks.values()])
-    threshold = precise_threshold(is_fraud, peak, recipe.precision)
-
-    forest = ensemble.final.trees.forest()
-    level1, level2 = to_onnx(ensemble.final.network)
-    files = {
-        _ENCODER_FILE: level1,
-        _ATTRIBUTIONS_FILE: forest.to_bytes(),
-        _FILES["token_trees"]: forest_to_onnx(forest, len(NAMES)),
-        _FILES["dlg_gnn"]: level2,
-    }
-    model = TokenModel(
-        feature_definitions=DEFINITIONS_VERSION,
-        features=_describe_features(examples),
-        encoder_file=_ENCODER_FILE,
-        attributions_file=_ATTRIBUTIONS_FILE,
-        models=tuple(_entry(column, examples, ensemble) for column in range(len(MODELS))),
-        intercept=ensemble.stack.intercept,
-        threshold=threshold,
-        validated_chains=tuple(chains),
-        metrics={"out_of_fold": _metrics(examples, scores, is_fraud, peak >= threshold)},
-        provenance=_provenance(folders, recipe),
-    )
-    errors = _export_errors(with_token_model(base, model, files), examples, ensemble)
-    entries = (
-        replace(e, export_error=error) for e, error in zip(model.models, errors, strict=True)
-    )
-    progress.advance(bar)
-    return with_token_model(base, replace(model, models=tuple(entries)), files)
-
-
-def training_labels(folders: Sequence[TokenFolder]) -> dict[bytes, bool]:
-    """Return the labels outside the holdout. Raise InputError if they are too few."""
-    labels = {token: y for token, y in agreed_labels(folders).items() if part_of(token) != HOLDOUT}
-    if reason := shortage(labels):
-        raise InputError(reason)
-    return labels
-
-
-def agreed_labels(folders: Sequence[TokenFolder]) -> dict[bytes, bool]:
-    """Merge the folders' labels, without tokens that are fraud in one and benign in another."""
-    pairs = {pair for folder in folders for pair in folder.labels.items()}
-    return {
-        token: is_fraud for token, is_fraud in sorted(pairs) if (token, not is_fraud) not in pairs
-    }
-
-
-def shortage(labels: Mapping[bytes, bool]) -> str | None:
-    """Return why these labels are too few to learn from, or None if they are enough."""
-    for wanted, kind in ((True, "fraud"), (False, "benign")):
-        parts = [part_of(token) for token, is_fraud in labels.items() if is_fraud == wanted]
-        if len(parts) < MIN_TOKENS_PER_CLASS or len(set(parts)) < 2:
-            return (
-                f"only {len(parts)} {kind} tokens outside the holdout have transfers; training "
-                f"needs at least {MIN_TOKENS_PER_CLASS} of each class"
-            )
-    return None
-
-
-def _entry(column: int, examples: TokenExamples, ensemble: TokenEnsemble) -> ModelEntry:
-    name = MODELS[column]
-    own = Logistic.fit(ensemble.out_of_fold[:, [column]], examples.is_fraud, examples.weights)
-    return ModelEntry(
-        name=name,
-        file=_FILES[name],
-        slope=own.slopes[0],
-        intercept=own.intercept,
-        weight=ensemble.stack.slopes[column],
-        export_error=0,
-    )
-
-
-def _export_errors(bundle: Bundle, examples: TokenExamples, ensemble: TokenEnsemble) -> list[float]:
-    served = TokenScorer(bundle).outputs(examples.replayed.captured)[0]
-    errors: list[float] = np.abs(served.T - ensemble.final.logits(examples.graphs)).max(0).tolist()
-    for name, error in zip(MODELS, errors, strict=True):
-        if not error <= MAX_LOGIT_ERROR:
-            raise ExportError(f"the exported {name} differs by {error:.3g} in logit")
-    return errors
-
-
 def _describe_features(examples: TokenExamples) -> tuple[FeatureEntry, ...]:
     benign = examples.replayed.captured.take(examples.ends_history & ~examples.is_fraud)
-    values = token_values(Roles(benign.tokens), NAMES)
+    cols = token_values(Roles(benign.tokens), NAMES).T
     # What most benign tokens lack has no typical value.
-    return tuple(
-        FeatureEntry(
-            name, None if np.isnan(column).mean() > 0.5 else float(f"{np.nanmedian(column):.4g}")
-        )
-        for name, column in zip(NAMES, values.T, strict=True)
-    )
-
-
-def _metrics(
-    examples: TokenExamples,
-    scores: NDArray[np.float64],
-    is_fraud: NDArray[np.bool_],
-    flagged: NDArray[np.bool_],
-) -> dict[str, float]:
-    figures = {}
-    for name, rows in (
-        ("roc_auc", examples.ends_history),
-        ("first_day_roc_auc", examples.is_early),
-    ):
-        figures[name] = point_estimates(examples.is_fraud[rows], scores[rows])["roc_auc"]
-    figures["fraud_ever_flagged"] = float(flagged[is_fraud].mean())
-    figures["benign_ever_flagged"] = float(flagged[~is_fraud].mean())
-    return {name: round(value, 4) for name, value in figures.items()}
+    typical = [None if np.isnan(c).mean() > 0.5 else float(f"{np.nanmedian(c):.4g}") for c in cols]
+    return tuple(map(FeatureEntry, NAMES, typical))
 
 
 def _provenance(folders: Sequence[TokenFolder], recipe: TokenRecipe) -> dict[str, object]:
     packages = ("txhound", "torch", "torch-geometric", "scikit-learn")
-    return {
-        "recipe": asdict(recipe),
-        "libraries": {name: version(name) for name in packages},
-        "folders": [
-            {
-                "name": folder.name,
-                "transfers": len(folder.transfers),
-                "fraud_tokens": sum(folder.labels.values()),
-                "benign_tokens": len(folder.labels) - sum(folder.labels.values()),
-            }
-            for folder in folders
-        ],
-    }
+    libraries = {name: version(name) for name in packages}
+    sizes = [
+        {"name": f.name, "transfers": len(f.transfers)} | class_sizes(f, "tokens") for f in folders
+    ]
+    return {"recipe": asdict(recipe), "libraries": libraries, "folders": sizes}

@@ -1,4 +1,4 @@
-"""A generative adversarial network on the rows of a matrix, and a check for mode collapse."""
+"""Generates synthetic frauds with a GAN, and checks its samples for mode collapse."""
 
 import copy
 from collections.abc import Sequence
@@ -22,13 +22,16 @@ FAIR_PART = 0.25
 """A cluster is covered when its share of the samples is this much of its share of real rows."""
 
 _BETAS = (0.5, 0.9)
-# Blur keeps the discriminator from winning on a column that takes
-# few values, and the penalty on its slope (R1, of Mescheder et al.) keeps modes from being dropped.
+# Blur keeps the discriminator from winning on a column that takes few values, and the penalty on
+# its slope (R1, of Mescheder et al.) keeps modes from being dropped.
 _INSTANCE_NOISE = 0.1
-_SLOPE_PENALTY_PER_COLUMN = 0.02
+_PENALTY_PER_COLUMN = 0.02
 # The generator circles its optimum. Its running average lies much closer to it.
 _AVERAGE_RATE = 0.02
 _MAX_CLUSTERED_ROWS = 20_000
+
+MIN_COVERAGE = 0.8
+_SAMPLES = 4096
 
 
 @dataclass(frozen=True)
@@ -76,18 +79,14 @@ class Gan:
                 fake = _blurred(generator(torch.randn(batch_rows, noise, device=device)))
                 on_real = discriminator(x.requires_grad_())
                 (slope,) = torch.autograd.grad(on_real.sum(), x, create_graph=True)
-                penalty = (
-                    _SLOPE_PENALTY_PER_COLUMN * width * slope.square().sum(dim=1, keepdim=True)
-                )
+                penalty = _PENALTY_PER_COLUMN * width * slope.square().sum(dim=1, keepdim=True)
                 # -log D(x) - log(1 - D(G(z))), from logits.
                 loss = softplus(-on_real) + softplus(discriminator(fake.detach()))
                 _descend(discriminating, loss + penalty)
                 # -log D(G(z)) has the min-max game's optimum, and a gradient while G is losing.
                 _descend(generating, softplus(-discriminator(fake)))
-                for mean_weight, weight in zip(
-                    average.parameters(), generator.parameters(), strict=True
-                ):
-                    mean_weight.lerp_(weight.detach(), _AVERAGE_RATE)
+                for slow, fast in zip(average.parameters(), generator.parameters(), strict=True):
+                    slow.lerp_(fast.detach(), _AVERAGE_RATE)
         return cls(average.cpu(), noise, mean, deviation)
 
     def sample(self, count: int, seed: int) -> NDArray[np.float32]:
@@ -95,6 +94,29 @@ class Gan:
         z = torch.randn(count, self.noise, generator=torch.Generator().manual_seed(seed))
         standard: NDArray[np.float32] = self.generator(z).numpy()
         return standard * self.deviation + self.mean
+
+
+def synthetic_frauds(
+    examples: Examples,
+    weights: NDArray[np.float64],
+    feature_names: Sequence[str],
+    *,
+    steps: int,
+    seed: int,
+) -> tuple[ModelInputs | None, float]:
+    """Generate frauds, each in a real fraud's neighbourhood, and return them with their `coverage`.
+
+    Samples that cover too little are withheld: they would teach a few kinds of fraud as if all.
+    """
+    chances = weights * examples.is_fraud
+    rows = np.random.default_rng(seed).choice(len(examples), _SAMPLES, p=chances / chances.sum())
+    real, resolution = examples.inputs.take(rows), resolutions(feature_names)
+    logarithms = np.log1p(np.nan_to_num(real.features) / resolution)
+    gan = Gan.fit(logarithms, steps=steps, seed=seed, noise=32, hidden=128)
+    generated = np.clip(gan.sample(_SAMPLES, seed), logarithms.min(axis=0), logarithms.max(axis=0))
+    inputs = replace(real, features=np.expm1(generated) * resolution)
+    covered = coverage(logarithms, generated, seed)
+    return (None if covered < MIN_COVERAGE else inputs), covered
 
 
 def coverage(real: NDArray[np.float32], generated: NDArray[np.float32], seed: int) -> float:
@@ -131,41 +153,3 @@ def _descend(optimiser: torch.optim.Optimizer, losses: Tensor) -> None:
     optimiser.zero_grad()
     torch.autograd.backward(losses.mean())
     optimiser.step()
-
-
-MIN_COVERAGE = 0.8
-_SAMPLES = 4096
-
-
-@dataclass(frozen=True)
-class Synthetic:
-    """Fraud wallets that a GAN generated, and how much of the real frauds they cover."""
-
-    inputs: ModelInputs
-    coverage: float
-
-    @property
-    def has_collapsed(self) -> bool:
-        """Whether the samples would teach a few kinds of fraud as if they were all."""
-        return self.coverage < MIN_COVERAGE
-
-
-def synthetic_frauds(
-    examples: Examples,
-    weights: NDArray[np.float64],
-    feature_names: Sequence[str],
-    *,
-    steps: int,
-    seed: int,
-) -> Synthetic:
-    """Generate frauds' features with a GAN, and set each in a real fraud's neighbourhood."""
-    chances = weights * examples.is_fraud
-    rows = np.random.default_rng(seed).choice(len(examples), _SAMPLES, p=chances / chances.sum())
-    real, resolution = examples.inputs.take(rows), resolutions(feature_names)
-    logarithms = np.log1p(np.nan_to_num(real.features) / resolution)
-    gan = Gan.fit(logarithms, steps=steps, seed=seed, noise=32, hidden=128)
-    generated = np.clip(gan.sample(_SAMPLES, seed), logarithms.min(axis=0), logarithms.max(axis=0))
-    return Synthetic(
-        replace(real, features=np.expm1(generated) * resolution),
-        coverage(logarithms, generated, seed),
-    )

@@ -12,8 +12,7 @@ in which an empty slot has weight zero.
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -38,23 +37,51 @@ _MAX_DEVIATION = 5.0
 _WALLETS_PER_PASS = 4096
 
 
+class WalletTensors(NamedTuple):
+    """The arrays of `ModelInputs`, for torch."""
+
+    features: Tensor
+    neighbour_weight: Tensor
+    neighbour_profile: Tensor
+    second_hop_weight: Tensor
+    second_hop_profile: Tensor
+
+    @classmethod
+    def of(cls, inputs: ModelInputs, device: torch.device | None = None) -> Self:
+        return cls(**{n: torch.as_tensor(a, device=device) for n, a in inputs.arrays().items()})
+
+
+class WalletNetwork(nn.Module):
+    """A network whose `forward` maps `WalletTensors` to a logit for each wallet."""
+
+    @torch.no_grad()
+    def logits(self, inputs: ModelInputs) -> NDArray[np.float64]:
+        """Run the network, on a bounded number of wallets at a time."""
+        logits = np.empty(len(inputs))
+        for start in range(0, len(inputs), _WALLETS_PER_PASS):
+            rows = slice(start, start + _WALLETS_PER_PASS)
+            logits[rows] = self(WalletTensors.of(inputs.take(rows))).numpy()
+        return logits
+
+    def to_onnx(self, sample: ModelInputs) -> bytes:
+        # The exporter takes a dimension of 0 or 1 in the sample to be fixed.
+        tensors = WalletTensors.of(sample.take(np.zeros(3, np.intp)))
+        axes = WalletTensors._make([{0: "wallets"}] * len(tensors))
+        return module_to_onnx(self, (tensors,), [axes], inputs=tensors._fields, outputs=["logit"])
+
+
 class Scaling(nn.Module):
     """Scales features by logarithm and then to standard scores. It is exported with the model."""
 
-    resolution: Tensor
-    mean: Tensor
-    deviation: Tensor
-    placement: Tensor
-
     def __init__(self, feature_names: Sequence[str], sample: Tensor) -> None:
         super().__init__()
-        self.register_buffer("resolution", torch.from_numpy(resolutions(feature_names)))
+        self.resolution = nn.Buffer(torch.from_numpy(resolutions(feature_names)))
         logarithms = self._logarithms(sample)
         deviation = logarithms.std(dim=0, correction=0)
-        self.register_buffer("mean", logarithms.mean(dim=0))
-        self.register_buffer("deviation", torch.where(deviation > 1e-4, deviation, 1.0))
+        self.mean = nn.Buffer(logarithms.mean(dim=0))
+        self.deviation = nn.Buffer(torch.where(deviation > 1e-4, deviation, 1.0))
         placement = [[float(shown == name) for name in feature_names] for shown in PROFILE]
-        self.register_buffer("placement", torch.tensor(placement))
+        self.placement = nn.Buffer(torch.tensor(placement))
 
     def root(self, features: Tensor) -> Tensor:
         standard = (self._logarithms(features) - self.mean) / self.deviation
@@ -69,7 +96,7 @@ class Scaling(nn.Module):
         return torch.log1p(torch.where(features.isnan(), 0.0, features) / self.resolution)
 
 
-class GcnNetwork(nn.Module):
+class Gcn(WalletNetwork):
     """The network as it is trained, on PyG's sparse layers."""
 
     def __init__(self, scaling: Scaling) -> None:
@@ -79,37 +106,25 @@ class GcnNetwork(nn.Module):
         self.second = GCNConv(HIDDEN, 1)
         self.dropout = nn.Dropout(DROPOUT)
 
-    def forward(
-        self,
-        features: Tensor,
-        neighbour_weight: Tensor,
-        neighbour_profile: Tensor,
-        second_hop_weight: Tensor,
-        second_hop_profile: Tensor,
-    ) -> Tensor:
-        wallets = len(features)
-        listed = neighbour_weight > 0
-        profiles = torch.cat([neighbour_profile[listed], second_hop_profile[listed]])
-        own = self.scaling.root(features)
+    def forward(self, wallets: WalletTensors) -> Tensor:
+        count, device = len(wallets.features), wallets.features.device
+        listed = wallets.neighbour_weight > 0
+        hops = [wallets.neighbour_profile[listed], wallets.second_hop_profile[listed]]
+        own = self.scaling.root(wallets.features)
         if self.training:
             own = own + NOISE * torch.randn_like(own)
-        nodes = torch.cat([own, self.scaling.profile(profiles) @ self.scaling.placement])
-        numbers = torch.arange(wallets, device=features.device)
-        roots = numbers[:, None].expand(wallets, FANOUT)[listed]
-        neighbours = wallets + torch.arange(len(roots), device=features.device)
+        nodes = torch.cat([own, self.scaling.profile(torch.cat(hops)) @ self.scaling.placement])
+        roots = torch.arange(count, device=device)[:, None].expand(count, FANOUT)[listed]
+        neighbours = count + torch.arange(len(roots), device=device)
         sources = torch.cat([neighbours, neighbours + len(neighbours)])
         edges = torch.stack([sources, torch.cat([roots, neighbours])])
-        weights = torch.cat([neighbour_weight[listed], second_hop_weight[listed]])
+        weights = torch.cat([wallets.neighbour_weight[listed], wallets.second_hop_weight[listed]])
         hidden = self.dropout(self.first(nodes, edges, weights).relu())
-        logits: Tensor = self.second(hidden, edges, weights)[:wallets, 0]
+        logits: Tensor = self.second(hidden, edges, weights)[:count, 0]
         return logits
 
-
-@dataclass(frozen=True)
-class Gcn:
-    """A fitted GCN."""
-
-    network: GcnNetwork
+    def to_onnx(self, sample: ModelInputs) -> bytes:
+        return DenseGcn(self).to_onnx(sample)
 
     @classmethod
     def fit(
@@ -131,64 +146,38 @@ class Gcn:
         )
         sample = torch.from_numpy(examples.inputs.features[batches[:100].ravel()])
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        network = GcnNetwork(Scaling(feature_names, sample)).to(device)
+        network = cls(Scaling(feature_names, sample)).to(device)
         optimiser = torch.optim.AdamW(network.parameters(), weight_decay=WEIGHT_DECAY)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, LEARNING_RATE, total_steps=steps)
         targets = torch.from_numpy(examples.is_fraud).float()
         for rows in batches:
-            logits = network(**tensors(examples.inputs.take(rows), device))
+            logits = network(WalletTensors.of(examples.inputs.take(rows), device))
             loss = nn.functional.binary_cross_entropy_with_logits(logits, targets[rows].to(device))
             optimiser.zero_grad()
             torch.autograd.backward(loss)
             optimiser.step()
             schedule.step()
-        return cls(network.cpu().eval())
-
-    def logits(self, inputs: ModelInputs) -> NDArray[np.float64]:
-        return in_passes(self.network, inputs)
+        return network.cpu().eval()
 
 
-def in_passes(network: nn.Module, inputs: ModelInputs) -> NDArray[np.float64]:
-    """Run a network on the inputs, a bounded number of wallets at a time."""
-    logits = np.empty(len(inputs))
-    with torch.no_grad():
-        for start in range(0, len(inputs), _WALLETS_PER_PASS):
-            rows = slice(start, start + _WALLETS_PER_PASS)
-            logits[rows] = network(**tensors(inputs.take(rows))).numpy()
-    return logits
-
-
-def tensors(inputs: ModelInputs, device: torch.device | None = None) -> dict[str, Tensor]:
-    return {name: torch.as_tensor(array, device=device) for name, array in inputs.arrays().items()}
-
-
-class DenseNetwork(nn.Module):
+class DenseGcn(WalletNetwork):
     """The GCN in the dense form that is exported.
 
     It computes in double precision and rounds once, at the end. Matrix kernels order their sums by
     the size of the batch, and in single precision that would show in a wallet's score.
     """
 
-    def __init__(self, network: GcnNetwork) -> None:
+    def __init__(self, network: Gcn) -> None:
         super().__init__()
         self.network = copy.deepcopy(network).double()
 
-    def forward(
-        self,
-        features: Tensor,
-        neighbour_weight: Tensor,
-        neighbour_profile: Tensor,
-        second_hop_weight: Tensor,
-        second_hop_profile: Tensor,
-    ) -> Tensor:
+    def forward(self, wallets: WalletTensors) -> Tensor:
         scaling, first, second = self.network.scaling, self.network.first, self.network.second
-        embedding, to_root, root_degree = self._root(
-            features, neighbour_weight, neighbour_profile, second_hop_weight
-        )
-        degree = 1 + second_hop_weight.double()
-        to_neighbour = second_hop_weight.double() / degree.sqrt()
-        profile = scaling.profile(neighbour_profile.double())
-        further = scaling.profile(second_hop_profile.double())
+        embedding, to_root, root_degree = self._root(wallets)
+        degree = 1 + wallets.second_hop_weight.double()
+        to_neighbour = wallets.second_hop_weight.double() / degree.sqrt()
+        profile = scaling.profile(wallets.neighbour_profile.double())
+        further = scaling.profile(wallets.second_hop_profile.double())
         gathered = profile / degree[..., None] + to_neighbour[..., None] * further
         neighbour_hidden = (gathered @ (scaling.placement @ first.lin.weight.T) + first.bias).relu()
 
@@ -197,40 +186,19 @@ class DenseNetwork(nn.Module):
         logits: Tensor = own[:, 0] + theirs + second.bias
         return logits.float()
 
-    def observation(
-        self,
-        features: Tensor,
-        neighbour_weight: Tensor,
-        neighbour_profile: Tensor,
-        second_hop_weight: Tensor,
-    ) -> Tensor:
+    def observation(self, wallets: WalletTensors) -> Tensor:
         """Return what the PPO detector observes: the hidden layer, then the scaled features."""
-        embedding = self._root(features, neighbour_weight, neighbour_profile, second_hop_weight)[0]
-        return torch.cat([embedding, self.network.scaling.root(features)], dim=1)
+        embedding = self._root(wallets)[0]
+        return torch.cat([embedding, self.network.scaling.root(wallets.features)], dim=1)
 
-    def _root(
-        self,
-        features: Tensor,
-        neighbour_weight: Tensor,
-        neighbour_profile: Tensor,
-        second_hop_weight: Tensor,
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        scaling, first = self.network.scaling, self.network.first
+    def _root(self, wallets: WalletTensors) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the root's hidden layer, the weights of the edges to it, and its degree."""
+        scaling, first, weight = self.network.scaling, self.network.first, wallets.neighbour_weight
         # Degrees count the self-loop. A second-hop node has nothing else, so its degree is 1.
-        root_degree = 1 + neighbour_weight.double().sum(dim=1, keepdim=True)
-        to_root = neighbour_weight / (root_degree * (1 + second_hop_weight.double())).sqrt()
-        gathered = (to_root[..., None] * scaling.profile(neighbour_profile.double())).sum(dim=1)
-        own = scaling.root(features) / root_degree
+        root_degree = 1 + weight.double().sum(dim=1, keepdim=True)
+        to_root = weight / (root_degree * (1 + wallets.second_hop_weight.double())).sqrt()
+        weighted = to_root[..., None] * scaling.profile(wallets.neighbour_profile.double())
+        gathered = weighted.sum(dim=1)
+        own = scaling.root(wallets.features) / root_degree
         hidden = first.lin(own + gathered @ scaling.placement) + first.bias
         return hidden.relu(), to_root, root_degree
-
-
-def gcn_to_onnx(gcn: Gcn, sample: ModelInputs) -> bytes:
-    return network_to_onnx(DenseNetwork(gcn.network), sample)
-
-
-def network_to_onnx(network: nn.Module, sample: ModelInputs) -> bytes:
-    """Export a network whose arguments are the arrays of `ModelInputs`."""
-    # The exporter takes a dimension of 0 or 1 in the sample to be fixed.
-    arguments = tensors(sample.take(np.zeros(3, np.intp)))
-    return module_to_onnx(network, arguments, [{0: "wallets"}] * len(arguments), ["logit"])

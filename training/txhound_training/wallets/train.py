@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
-from typing import Any, Self
+from typing import Self
 
 import msgspec
 import numpy as np
@@ -15,24 +15,17 @@ from rich.progress import Progress
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.models.bundle import Bundle
-from txhound.models.manifest import (
-    ATTRIBUTIONS_FILE,
-    FORMAT_VERSION,
-    FeatureEntry,
-    Manifest,
-    ModelEntry,
-)
+from txhound.models.manifest import ATTRIBUTIONS_FILE, FORMAT_VERSION, FeatureEntry, Manifest
 from txhound.models.scorers import NO_EVIDENCE
 from txhound.wallets.features import DEFINITIONS_VERSION, WALLET_FEATURES, OptionalData
 from txhound_training.calibration import Logistic, alert_threshold
 from txhound_training.datasets.examples import ExampleLabel, Examples, example_weights, focused
-from txhound_training.datasets.folders import FOLDS, LabelledFolder
+from txhound_training.datasets.folders import FOLDS, LabelledFolder, class_sizes
 from txhound_training.datasets.replay import View, replay_folders
 from txhound_training.export import checked_export
 from txhound_training.metrics import point_estimates
 from txhound_training.recipe import Recipe
 from txhound_training.wallets.gan import MIN_COVERAGE
-from txhound_training.wallets.gcn import gcn_to_onnx, network_to_onnx
 from txhound_training.wallets.self_play.histories import FraudHistories
 from txhound_training.wallets.self_play.rounds import SelfPlay
 from txhound_training.wallets.trees import Trees
@@ -42,92 +35,6 @@ VIEW_SHARES = {View.WHOLE: 0.65, View.MIDWAY: 0.25, View.MASKED: 0.1}
 
 # Too weak to learn wallets by heart: it only has to rank the milestones within each.
 _PILOT_ROUNDS, _PILOT_DEPTH = 150, 4
-
-
-@dataclass(frozen=True)
-class TrainingSet:
-    """What the wallet models learn from: weighted examples of each view, and attacks on them."""
-
-    self_play: SelfPlay
-    rows: Mapping[View, NDArray[np.intp]]
-    """The rows of each view among the clean examples, which come first in training."""
-    unlabelled_wallets: NDArray[np.intp]
-    """[folders, PARTS]: how many unlabelled wallets were tracked."""
-
-    @classmethod
-    def of(
-        cls,
-        folders: Sequence[LabelledFolder],
-        chain: Chain,
-        recipe: Recipe,
-        progress: Progress,
-        note: Callable[[str], None],
-    ) -> Self:
-        """Replay the folders and play the rounds of self-play. The holdout is left out."""
-        names = usable_features(folders, note)
-        replayed = {v: replay_folders(folders, chain, FOLDS, names, progress, v) for v in View}
-        unlabelled_wallets = replayed[View.WHOLE].unlabelled_wallets
-        views = {view: replayed.pop(view).examples for view in View}
-        _require_both_classes(views[View.WHOLE])
-        weights = _weights(views, newest_folder(folders), recipe)
-        ends = np.cumsum([len(examples) for examples in views.values()])
-        rows = dict(zip(views, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
-        clean = Examples.joined([views.pop(view) for view in View])
-
-        self_play = SelfPlay.begin(
-            clean, weights, FraudHistories.of(folders, chain, FOLDS), names, recipe
-        )
-        for _ in progress.track(range(recipe.self_play_rounds), description="Self-play"):
-            self_play = self_play.after_round(FOLDS)
-        return cls(self_play, rows, unlabelled_wallets)
-
-
-def usable_features(folders: Sequence[LabelledFolder], note: Callable[[str], None]) -> list[str]:
-    """Return the features that every folder can supply. Any other would give the folder away."""
-    shared = set(OptionalData).intersection(*(folder.extras for folder in folders))
-    for extra in OptionalData:
-        if extra not in shared:
-            note(f"features of {extra} are not used, as not every folder has that data")
-    return [name for name, f in WALLET_FEATURES.items() if f.needs is None or f.needs in shared]
-
-
-def newest_folder(folders: Sequence[LabelledFolder]) -> int:
-    """Return the number of the folder whose median transaction is the latest."""
-    times = [f.records.transactions["block_timestamp"].to_numpy() for f in folders]
-    return int(np.argmax([np.median(each) if len(each) else 0 for each in times]))
-
-
-def _weights(views: Mapping[View, Examples], newest: int, recipe: Recipe) -> NDArray[np.float64]:
-    even = {}
-    for view, examples in views.items():
-        known = examples.about["activity"] > 0
-        even[view] = np.zeros(len(examples))
-        even[view][known] = example_weights(examples.take(known), newest)
-    pilot = Trees.fit(
-        views[View.WHOLE],
-        even[View.WHOLE],
-        rounds=_PILOT_ROUNDS,
-        seed=recipe.seed,
-        depth=_PILOT_DEPTH,
-    )
-    weights = []
-    for view, examples in views.items():
-        logits = pilot.logits(examples.inputs)
-        weights.append(
-            VIEW_SHARES[view] * focused(examples, even[view], logits, recipe.least_received)
-        )
-    return np.concatenate(weights)
-
-
-def _require_both_classes(examples: Examples) -> None:
-    about = examples.about[examples.about["activity"] > 0]
-    for label in (ExampleLabel.FRAUD, ExampleLabel.BENIGN):
-        wallets = np.unique(about[["address", "part"]][about["label"] == label])
-        if len(wallets) < MIN_WALLETS_PER_CLASS or len(np.unique(wallets["part"])) < 2:
-            raise InputError(
-                f"only {len(wallets)} {label.name.lower()} wallets outside the holdout have any "
-                f"activity; training needs at least {MIN_WALLETS_PER_CLASS} of each class"
-            )
 
 
 def train(
@@ -157,23 +64,14 @@ def train(
     files, models = {ATTRIBUTIONS_FILE: final.trees.forest().to_bytes()}, []
     exports = [
         ("xgboost", final.trees.logits, final.trees.to_onnx()),
-        ("gcn", final.gcn.logits, gcn_to_onnx(final.gcn, examples.inputs)),
-        ("ppo", final.ppo.logits, network_to_onnx(final.ppo.actor, examples.inputs)),
+        ("gcn", final.gcn.logits, final.gcn.to_onnx(examples.inputs)),
+        ("ppo", final.ppo.logits, final.ppo.to_onnx(examples.inputs)),
     ]
     for column, (name, original, exported) in enumerate(exports):
         own = Logistic.fit(logits[:, [column]], training.is_fraud, weights)
         error = checked_export(name, exported, original, examples.inputs)
         files[f"{name}.onnx"] = exported
-        models.append(
-            ModelEntry(
-                name=name,
-                file=f"{name}.onnx",
-                slope=own.slopes[0],
-                intercept=own.intercept,
-                weight=stack.slopes[column],
-                export_error=error,
-            )
-        )
+        models.append(own.entry(name, f"{name}.onnx", stack.slopes[column], error))
     progress.advance(bar)
 
     checksums = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
@@ -197,6 +95,82 @@ def train(
         sha256=checksums,
     )
     return Bundle(manifest, files)
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """What the wallet models learn from: weighted examples of each view, and attacks on them."""
+
+    self_play: SelfPlay
+    rows: Mapping[View, NDArray[np.intp]]
+    """The rows of each view among the clean examples, which come first in training."""
+    unlabelled_wallets: NDArray[np.intp]
+    """[folders, PARTS]: how many unlabelled wallets were tracked."""
+
+    @classmethod
+    def of(
+        cls,
+        folders: Sequence[LabelledFolder],
+        chain: Chain,
+        recipe: Recipe,
+        progress: Progress,
+        note: Callable[[str], None],
+    ) -> Self:
+        """Replay the folders and play the rounds of self-play. The holdout is left out."""
+        names = usable_features(folders, note)
+        replayed = {v: replay_folders(folders, chain, FOLDS, names, progress, v) for v in View}
+        unlabelled_wallets = replayed[View.WHOLE].unlabelled_wallets
+        views = {view: replayed.pop(view).examples for view in View}
+        _require_both_classes(views[View.WHOLE])
+        weights = _weights(views, folders, recipe)
+        ends = np.cumsum([len(examples) for examples in views.values()])
+        rows = dict(zip(views, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
+        clean = Examples.joined([views.pop(view) for view in View])
+
+        histories = FraudHistories.of(folders, chain, FOLDS)
+        self_play = SelfPlay.begin(clean, weights, histories, names, recipe)
+        for _ in progress.track(range(recipe.self_play_rounds), description="Self-play"):
+            self_play = self_play.after_round(FOLDS)
+        return cls(self_play, rows, unlabelled_wallets)
+
+
+def usable_features(folders: Sequence[LabelledFolder], note: Callable[[str], None]) -> list[str]:
+    """Return the features that every folder can supply. Any other would give the folder away."""
+    shared = set(OptionalData).intersection(*(folder.extras for folder in folders))
+    for extra in OptionalData:
+        if extra not in shared:
+            note(f"features of {extra} are not used, as not every folder has that data")
+    return [name for name, f in WALLET_FEATURES.items() if f.needs is None or f.needs in shared]
+
+
+def _weights(
+    views: Mapping[View, Examples], folders: Sequence[LabelledFolder], recipe: Recipe
+) -> NDArray[np.float64]:
+    """Weigh the examples of all views, focused on the milestones that a pilot model ranks top."""
+    times = [f.records.transactions["block_timestamp"].to_numpy() for f in folders]
+    newest = int(np.argmax([np.median(each) if len(each) else 0 for each in times]))
+    even = {view: np.zeros(len(examples)) for view, examples in views.items()}
+    for view, examples in views.items():
+        known = examples.about["activity"] > 0
+        even[view][known] = example_weights(examples.take(known), newest)
+    whole, seed = views[View.WHOLE], recipe.seed
+    pilot = Trees.fit(whole, even[View.WHOLE], rounds=_PILOT_ROUNDS, seed=seed, depth=_PILOT_DEPTH)
+    weights = []
+    for view, examples in views.items():
+        moved = focused(examples, even[view], pilot.logits(examples.inputs), recipe.least_received)
+        weights.append(VIEW_SHARES[view] * moved)
+    return np.concatenate(weights)
+
+
+def _require_both_classes(examples: Examples) -> None:
+    about = examples.about[examples.about["activity"] > 0]
+    for label in (ExampleLabel.FRAUD, ExampleLabel.BENIGN):
+        wallets = np.unique(about[["address", "part"]][about["label"] == label])
+        if len(wallets) < MIN_WALLETS_PER_CLASS or len(np.unique(wallets["part"])) < 2:
+            raise InputError(
+                f"only {len(wallets)} {label.name.lower()} wallets outside the holdout have any "
+                f"activity; training needs at least {MIN_WALLETS_PER_CLASS} of each class"
+            )
 
 
 def _describe_features(examples: Examples, names: Sequence[str]) -> tuple[FeatureEntry, ...]:
@@ -228,19 +202,11 @@ def _metrics(
     return results
 
 
-def _provenance(folders: Sequence[LabelledFolder], recipe: Recipe) -> dict[str, Any]:
+def _provenance(folders: Sequence[LabelledFolder], recipe: Recipe) -> dict[str, object]:
     packages = ("txhound", "torch", "torch-geometric", "stable-baselines3")
-    libraries = {name: version(name) for name in packages}
-    return {
-        "recipe": asdict(recipe),
-        "libraries": libraries | {"xgboost": xgboost.__version__},
-        "folders": [
-            {
-                "name": folder.name,
-                "transactions": len(folder.records.transactions),
-                "fraud_wallets": sum(folder.labels.values()),
-                "benign_wallets": len(folder.labels) - sum(folder.labels.values()),
-            }
-            for folder in folders
-        ],
-    }
+    libraries = {name: version(name) for name in packages} | {"xgboost": xgboost.__version__}
+    sizes = [
+        {"name": f.name, "transactions": len(f.records.transactions)} | class_sizes(f, "wallets")
+        for f in folders
+    ]
+    return {"recipe": asdict(recipe), "libraries": libraries, "folders": sizes}

@@ -102,12 +102,12 @@ def test_a_round_of_self_play_raises_each_models_score_of_attacks_on_unseen_wall
 
 def test_a_gan_is_used_only_once_it_covers_the_frauds(self_play):
     untrained, trained = (
-        synthetic_frauds(self_play.clean, self_play.clean_weights, NAMES, steps=steps, seed=0)
+        synthetic_frauds(self_play.clean, self_play.clean_weights, NAMES, steps=steps, seed=0)[0]
         for steps in (1, 300)
     )
 
-    assert (untrained.has_collapsed, trained.has_collapsed) == (True, False)
-    assert (trained.inputs.features >= 0).all()
+    assert (untrained is None, trained is None) == (True, False)
+    assert (trained.features >= 0).all()
 
 
 def test_an_attack_takes_recall_from_a_bundle_and_needs_both_classes(fixed_bundle, folders):

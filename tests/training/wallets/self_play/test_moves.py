@@ -17,12 +17,7 @@ from txhound.wallets.tensors import ModelInputs
 from txhound_training.datasets.folders import PARTS, LabelledFolder
 from txhound_training.datasets.replay import replay_folders
 from txhound_training.wallets.self_play.env import BUDGET, EPISODE_STEPS, HOLD, Episodes
-from txhound_training.wallets.self_play.histories import (
-    EventRole,
-    FraudHistories,
-    last_states,
-    milestones,
-)
+from txhound_training.wallets.self_play.histories import EventRole, FraudHistories
 from txhound_training.wallets.self_play.moves import TOP_LEVEL, EvasionMove, rewrite
 
 PLANS = st.lists(st.integers(0, TOP_LEVEL), min_size=len(EvasionMove), max_size=len(EvasionMove))
@@ -59,9 +54,12 @@ def test_with_no_moves_the_game_sees_just_what_the_feature_stage_does(chain):
     events, costs = rewritten(histories, [0] * len(EvasionMove))
 
     is_last = examples.about["is_last"]
-    states = last_states(histories, wallets, events)
+    states = histories.replay(wallets, events)[0]
     assert_same(ModelInputs.of(states, NAMES), examples.take(examples.is_fraud & is_last).inputs)
-    assert len(milestones(histories, wallets, events)[0]) == (examples.is_fraud & ~is_last).sum()
+    assert (
+        len(histories.replay(wallets, events, with_milestones=True)[1])
+        == (examples.is_fraud & ~is_last).sum()
+    )
     assert not costs.any()
 
 
@@ -81,7 +79,7 @@ def test_sent_as_real_transactions_a_rewritten_history_gives_the_same_features(p
         chain.pay(*parties, event["amount"], gas_used=int(event["gas_used"]), selector=selector)
 
     real = ModelInputs.of(after(chain).lookup(address("thief")), NAMES)
-    assert_same(ModelInputs.of(last_states(histories, FIRST, events), NAMES), real)
+    assert_same(ModelInputs.of(histories.replay(FIRST, events)[0], NAMES), real)
 
 
 @given(PLANS, st.integers(0, 99))
@@ -125,7 +123,7 @@ def test_each_move_changes_what_the_models_see_and_costs_more_at_a_higher_level(
         plan = np.zeros(len(EvasionMove), int)
         plan[EvasionMove.DECOYS], plan[move] = move is EvasionMove.STAKE, level
         events, costs = rewritten(histories, plan)
-        features = ModelInputs.of(last_states(histories, wallets, events), NAMES).features
+        features = ModelInputs.of(histories.replay(wallets, events)[0], NAMES).features
         outcomes.append((np.nan_to_num(features), costs.sum()))
 
     (plain, free), (changed, cost) = outcomes

@@ -1,12 +1,12 @@
-"""The fraudster, a PPO policy that learns which moves hide which wallets from a detector.
+"""The two PPO agents of self-play: the fraudster and the detector.
 
-Its attacks become training examples: one of each fraud wallet, as the policy has rewritten it.
+The fraudster learns which moves hide which wallets. The detector observes the GCN's embedding and
+the wallet's features, and trains against past fraudsters, among real wallets and synthetic frauds.
 """
 
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from txhound.models.scorers import sigmoid
 from txhound.wallets.tensors import ModelInputs
 from txhound_training.datasets.examples import Examples
-from txhound_training.wallets.gcn import DenseNetwork, Gcn, in_passes, tensors
+from txhound_training.wallets.gcn import DenseGcn, Gcn, WalletNetwork, WalletTensors
 from txhound_training.wallets.self_play.env import (
     ACTIONS,
     DETECTOR,
@@ -40,6 +40,13 @@ ActionChooser: TypeAlias = Callable[[Episodes, np.random.Generator], NDArray[np.
 PARALLEL_EPISODES = 128
 # A detector that is unsure over this many logits rewards every step towards its threshold.
 _SOFTNESS = 2.0
+
+FLAG, PASS = 1, 0
+
+_EPISODES, _REAL, _SYNTHETIC = 64, 432, 16
+# Keeps the log-odds of flagging in proportion to the reward at stake, so that they rank wallets
+# and do not just saturate on either side of the decision.
+_ENTROPY = 0.1
 
 
 def random_moves(episodes: Episodes, rng: np.random.Generator) -> NDArray[np.intp]:
@@ -80,59 +87,21 @@ class Fraudster:
         return np.asarray(np.argmax(logits + rng.gumbel(size=logits.shape), axis=1))
 
 
-FLAG, PASS = 1, 0
-
-
-def observe(encoder: DenseNetwork, inputs: ModelInputs) -> NDArray[np.float32]:
-    """Return the detector's observation of each wallet."""
-    arguments = tensors(inputs)
-    del arguments["second_hop_profile"]
-    with torch.no_grad():
-        return encoder.observation(**arguments).float().numpy()
-
-
-class Actor(nn.Module):
-    """The policy as a model. It gives the log-odds of flagging, which can be calibrated.
+class PpoDetector(WalletNetwork):
+    """The detector's policy as a model. It gives the log-odds of flagging, which can be calibrated.
 
     In double precision, for the same reason as the exported GCN.
     """
 
     def __init__(self, gcn: Gcn, policy: ActorCriticPolicy) -> None:
         super().__init__()
-        self.encoder = DenseNetwork(gcn.network)
+        self.encoder = DenseGcn(gcn)
         layers = nn.Sequential(policy.mlp_extractor.policy_net, policy.action_net)
         self.layers = copy.deepcopy(layers).cpu().double()
 
-    def forward(
-        self,
-        features: Tensor,
-        neighbour_weight: Tensor,
-        neighbour_profile: Tensor,
-        second_hop_weight: Tensor,
-        second_hop_profile: Tensor,
-    ) -> Tensor:
-        logits: Tensor = self.layers(
-            self.encoder.observation(
-                features, neighbour_weight, neighbour_profile, second_hop_weight
-            )
-        )
+    def forward(self, wallets: WalletTensors) -> Tensor:
+        logits: Tensor = self.layers(self.encoder.observation(wallets))
         return (logits[:, FLAG] - logits[:, PASS]).float()
-
-
-@dataclass(frozen=True)
-class PpoDetector:
-    """A trained detector policy, which scores wallets as the other models do."""
-
-    actor: Actor
-
-    def logits(self, inputs: ModelInputs) -> NDArray[np.float64]:
-        return in_passes(self.actor, inputs)
-
-
-_EPISODES, _REAL, _SYNTHETIC = 64, 432, 16
-# Keeps the log-odds of flagging in proportion to the reward at stake, so that they rank wallets
-# and do not just saturate on either side of the decision.
-_ENTROPY = 0.1
 
 
 def fit_detector(
@@ -167,9 +136,11 @@ def fit_detector(
             actions[own] = fraudster.actions(env.episodes, pool_rng)[own]
         return actions
 
-    env = SelfPlayEnv(
-        population, _EPISODES, partial(observe, DenseNetwork(gcn.network)), background
-    )
+    def observe(inputs: ModelInputs) -> NDArray[np.float32]:
+        return encoder.observation(WalletTensors.of(inputs)).float().numpy()
+
+    encoder = DenseGcn(gcn).requires_grad_(False)
+    env = SelfPlayEnv(population, _EPISODES, observe, background)
     ppo = PPO(
         "MlpPolicy",
         SingleAgentEnv(env, DETECTOR, opponent, seed),
@@ -182,4 +153,4 @@ def fit_detector(
         policy_kwargs={"net_arch": {"pi": [64, 64], "vf": [32]}},
         seed=seed,
     )
-    return PpoDetector(Actor(gcn, ppo.learn(steps).policy).eval())
+    return PpoDetector(gcn, ppo.learn(steps).policy).eval()

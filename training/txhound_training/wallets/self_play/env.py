@@ -18,12 +18,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvStepRetu
 from txhound.chain.columns import Records, concatenate_records
 from txhound.wallets.layout import WALLET
 from txhound.wallets.tensors import ModelInputs, resolutions
-from txhound_training.wallets.self_play.histories import (
-    HISTORY_EVENT,
-    FraudHistories,
-    last_states,
-    milestones,
-)
+from txhound_training.wallets.self_play.histories import HISTORY_EVENT, FraudHistories
 from txhound_training.wallets.self_play.moves import TOP_LEVEL, EvasionMove, rewrite
 
 TP, FN, FP, TN = 1.0, -2.0, -0.5, 0.1
@@ -31,6 +26,22 @@ TP, FN, FP, TN = 1.0, -2.0, -0.5, 0.1
 
 BEST_CUT = (TN - FP) / (TN - FP + TP - FN)
 """The probability of fraud, 1/6, above which flagging earns more than passing."""
+
+BUDGET = 0.05
+"""The share of its proceeds that a fraudster may spend on hiding."""
+EPISODE_STEPS = 6
+HOLD = len(EvasionMove)
+"""The action that changes nothing. Each lower action raises the move of that number."""
+ACTIONS = HOLD + 1
+
+FRAUDSTER, DETECTOR = "fraudster", "detector"
+
+_PRICE_OF_WHOLE_BUDGET = 0.05
+"""What spending the whole budget costs the fraudster, where passing unflagged earns 1."""
+
+Observations: TypeAlias = dict[str, NDArray[np.float32]]
+Sampler: TypeAlias = Callable[[np.random.Generator], tuple[ModelInputs, NDArray[np.bool_]]]
+"""Draws a fixed number of other wallets for the detector to judge, and says which are fraud."""
 
 
 def detector_reward(is_fraud: bool, flagged: bool) -> float:
@@ -50,14 +61,6 @@ def mean_reward(is_fraud: NDArray[np.bool_], flagged: NDArray[np.bool_]) -> floa
     return float(np.mean(list(map(detector_reward, is_fraud.tolist(), flagged.tolist()))))
 
 
-BUDGET = 0.05
-"""The share of its takings that a fraudster may spend on hiding."""
-EPISODE_STEPS = 6
-HOLD = len(EvasionMove)
-"""The action that changes nothing. Each lower action raises the move of that number."""
-ACTIONS = HOLD + 1
-
-
 class Episodes:
     """A batch of episodes: fraud wallets, each with its plan, its cost and its rewritten state."""
 
@@ -73,7 +76,7 @@ class Episodes:
         self.plans = np.zeros((len(wallets), len(EvasionMove)), np.intp)
         self.costs = np.zeros(len(wallets))
         self.events = histories.events_of(wallets)
-        self.states = last_states(histories, wallets, self.events)
+        self.states = histories.replay(wallets, self.events)[0]
         self.inputs = ModelInputs.of(self.states, feature_names)
 
     def step(self, actions: NDArray[np.integer]) -> None:
@@ -91,14 +94,14 @@ class Episodes:
         return tried
 
     def _adopt(self, plans: NDArray[np.intp]) -> None:
-        """Rewrite the wallets whose plans changed. One that cannot afford its plan keeps the old."""
+        """Rewrite the wallets whose plans changed. A plan that costs too much is not adopted."""
         changed = np.flatnonzero((plans != self.plans).any(axis=1))
         if not len(changed):
             return
         events, costs = rewrite(self._histories, self.wallets[changed], plans[changed], self._rng)
         is_affordable = costs <= BUDGET
         events = events.compress(is_affordable[events["wallet"]])
-        states = last_states(self._histories, self.wallets[changed], events)
+        states = self._histories.replay(self.wallets[changed], events)[0]
         adopted = changed[is_affordable]
         self.plans[adopted], self.costs[adopted] = plans[adopted], costs[is_affordable]
         self.states.put(adopted, states.compress(is_affordable))
@@ -109,7 +112,7 @@ class Episodes:
 
     def milestones(self) -> tuple[Records, NDArray[np.int64]]:
         """Return the wallets whenever production would score them, and the episode of each."""
-        return milestones(self._histories, self.wallets, self.events)
+        return self._histories.replay(self.wallets, self.events, with_milestones=True)[1:]
 
     def observe(self) -> NDArray[np.float32]:
         """Return the fraudster's observation: its own wallet and plan, but no model's score."""
@@ -117,18 +120,6 @@ class Episodes:
         progress = [self.costs / BUDGET, np.full(len(self.costs), self.steps_taken / EPISODE_STEPS)]
         columns = [logarithms / 5 - 1, self.plans / 1.5 - 1, np.column_stack(progress)]
         return np.hstack(columns, dtype=np.float32)
-
-
-FRAUDSTER, DETECTOR = "fraudster", "detector"
-
-_PRICE_OF_WHOLE_BUDGET = 0.05
-"""What spending the whole budget costs the fraudster, where passing unflagged earns 1."""
-
-Observations: TypeAlias = dict[str, NDArray[np.float32]]
-BackgroundSampler: TypeAlias = Callable[
-    [np.random.Generator], tuple[ModelInputs, NDArray[np.bool_]]
-]
-"""Draws a fixed number of other wallets for the detector to judge, and says which are fraud."""
 
 
 @dataclass(frozen=True)
@@ -155,20 +146,15 @@ class SelfPlayEnv(ParallelEnv):  # type: ignore[misc]
         self,
         population: FraudPopulation,
         episodes: int,
-        observe: Callable[[ModelInputs], NDArray[np.float32]] = lambda inputs: (
-            inputs.neighbour_weight
-        ),
-        background: BackgroundSampler | None = None,
+        observe: Callable[[ModelInputs], NDArray[np.float32]] = lambda each: each.neighbour_weight,
+        background: Sampler | None = None,
     ) -> None:
         """`observe` makes the detector's observation. One that reads `inputs` needs none."""
         self.possible_agents = [FRAUDSTER, DETECTOR]
         self._population, self._count = population, episodes
         self._observe, self._background = observe, background
         first, _ = self.reset(seed=0)
-        self._observation_spaces = {
-            agent: spaces.Box(-np.inf, np.inf, observation.shape)
-            for agent, observation in first.items()
-        }
+        self._observation_spaces = {a: spaces.Box(-np.inf, np.inf, first[a].shape) for a in first}
         self._action_spaces = {
             FRAUDSTER: spaces.MultiDiscrete([ACTIONS] * episodes),
             DETECTOR: spaces.Box(0, 1, (len(self.inputs),)),
@@ -255,18 +241,12 @@ class SingleAgentEnv(VecEnv):
     def step_wait(self) -> VecEnvStepReturn:
         env, agent = self._env, self._agent
         other = DETECTOR if agent == FRAUDSTER else FRAUDSTER
-        observations, _, terminated, _, infos = env.step(
-            {agent: self._actions, other: self._opponent(env)}
-        )
+        actions = {agent: self._actions, other: self._opponent(env)}
+        observations, _, terminated, _, infos = env.step(actions)
         if terminated[agent]:
             observations, _ = env.reset()
-        dones = np.full(self.num_envs, terminated[agent])
-        return (
-            observations[agent],
-            infos[agent]["rewards"].astype(np.float32),
-            dones,
-            [{}] * self.num_envs,
-        )
+        rewards, count = infos[agent]["rewards"].astype(np.float32), self.num_envs
+        return observations[agent], rewards, np.full(count, terminated[agent]), [{}] * count
 
     def close(self) -> None:
         pass

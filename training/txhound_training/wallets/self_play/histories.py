@@ -104,6 +104,21 @@ class FraudHistories:
         events["wallet"] = np.repeat(np.arange(len(wallets)), lengths)
         return events
 
+    def replay(
+        self, wallets: NDArray[np.intp], events: Records, *, with_milestones: bool = False
+    ) -> tuple[Records, Records, NDArray[np.int64]]:
+        """Apply events, which are ordered by `wallet` and then by time, to blank wallets.
+
+        Returns the last states, then any milestones and the position in `wallets` of each.
+        """
+        states, room = np.zeros(len(wallets), WALLET), len(events) if with_milestones else 0
+        states["address"] = address_words(self.about["address"][wallets].tolist())
+        captures, owners = np.zeros(room, WALLET), np.empty(room, np.int64)
+        blank, scratch = np.zeros(1, WALLET), np.zeros(1, WALLET_EVENT)
+        slots = np.empty(events["slot"].max(initial=0) + 1, WALLET)
+        count = _apply_events(events, self.peers, states, slots, blank, scratch, captures, owners)
+        return states, captures[:count], owners[:count]
+
 
 @allocating
 def _starts(ordered: NDArray[np.int32], wanted: NDArray[np.intp]) -> NDArray[np.intp]:
@@ -139,7 +154,7 @@ def _of_part(folder: LabelledFolder, number: int, part: int, chain: Chain) -> Fr
 def _fraud_events(
     chain_events: Records, payments: NDArray[np.bool_], frauds: list[bytes]
 ) -> tuple[Records, NDArray[np.intp], NDArray[np.intp]]:
-    """Select the frauds' events, with the source row of each and a number for its wallet and peer."""
+    """Select the frauds' events, each with its source row and a number for its wallet and peer."""
     payees = np.where(payments, _positions(chain_events["target"], frauds), -1)
     parties = np.column_stack([_positions(chain_events["actor"], frauds), payees])
     sources, roles = np.nonzero(parties >= 0)
@@ -195,49 +210,13 @@ def _copy_peers(
         for i in range(first, last):
             event, activity = events[i], before[i - first].activity
             own = chain_event.actor if event.role == EventRole.ACTOR.value else chain_event.target
+            wallet = storage[find_or_add(storage, index, salt, own)]
             is_stale = activity != known_activity[pairs[i]]
-            if (
-                is_stale
-                and place_of(storage[find_or_add(storage, index, salt, own)], event.peer) >= 0
-            ):
+            if is_stale and place_of(wallet, event.peer) >= 0:
                 copies[copied] = before[i - first]
                 event.copy, copied, is_stale = copied, copied + 1, False
             known_activity[pairs[i]] = -1 if is_stale else activity + 1
     return copied
-
-
-def last_states(histories: FraudHistories, wallets: NDArray[np.intp], events: Records) -> Records:
-    """Return each wallet after its events, which are ordered by `wallet` and then by time."""
-    return _replay(histories, wallets, events, max_captures=0)[0]
-
-
-def milestones(
-    histories: FraudHistories, wallets: NDArray[np.intp], events: Records
-) -> tuple[Records, NDArray[np.int64]]:
-    """Return the wallets whenever production would score them, and their places in `wallets`."""
-    return _replay(histories, wallets, events, max_captures=len(events))[1:]
-
-
-def _replay(
-    histories: FraudHistories, wallets: NDArray[np.intp], events: Records, max_captures: int
-) -> tuple[Records, Records, NDArray[np.int64]]:
-    states, captures = np.zeros(len(wallets), WALLET), np.zeros(max_captures, WALLET)
-    states["address"] = address_words(histories.about["address"][wallets].tolist())
-    slots, owners = (
-        np.empty(events["slot"].max(initial=0) + 1, WALLET),
-        np.empty(max_captures, np.int64),
-    )
-    captured = _apply_events(
-        events,
-        histories.peers,
-        states,
-        slots,
-        np.zeros(1, WALLET),
-        np.zeros(1, WALLET_EVENT),
-        captures,
-        owners,
-    )
-    return states, captures[:captured], owners[:captured]
 
 
 @allocating
@@ -252,23 +231,15 @@ def _apply_events(
     owners: NDArray[np.int64],
 ) -> int:
     """Apply the events to `states`, and return the number of milestones captured."""
-    chain_event, holders, captured = scratch[0], np.full(len(slots), -1), 0
+    applied, holders, captured = scratch[0], np.full(len(slots), -1), 0
     for i in range(len(events)):
         event = events[i]
         wallet, is_actor = states[event.wallet], event.role == EventRole.ACTOR.value
-        chain_event.block, chain_event.time, chain_event.amount = (
-            event.block,
-            event.time,
-            event.amount,
-        )
-        chain_event.gas_used, chain_event.kind, chain_event.is_call = (
-            event.gas_used,
-            event.kind,
-            event.is_call,
-        )
+        applied.block, applied.time, applied.amount = event.block, event.time, event.amount
+        applied.gas_used, applied.kind, applied.is_call = event.gas_used, event.kind, event.is_call
         if event.role == EventRole.BYSTANDER.value:
             pass
-        elif is_payment(chain_event):
+        elif is_payment(applied):
             if event.copy >= 0:
                 slots[event.slot] = peers[event.copy]
             elif holders[event.slot] != event.wallet:
@@ -277,19 +248,13 @@ def _apply_events(
             payer, payee = (wallet, peer) if is_actor else (peer, wallet)
             for word in range(len(event.peer)):
                 peer.address[word] = event.peer[word]
-                chain_event.actor[word], chain_event.target[word] = (
-                    payer.address[word],
-                    payee.address[word],
-                )
-            apply_event(chain_event, payer, payee)
+                applied.actor[word], applied.target[word] = payer.address[word], payee.address[word]
+            apply_event(applied, payer, payee)
         else:
-            apply_event(chain_event, wallet, wallet)
+            apply_event(applied, wallet, wallet)
         is_last = i + 1 == len(events) or events[i + 1].wallet != event.wallet
-        if (
-            len(captures)
-            and (is_last or events[i + 1].block != event.block)
-            and reach_milestone(wallet)
-        ):
+        ends_block = is_last or events[i + 1].block != event.block
+        if len(captures) and ends_block and reach_milestone(wallet):
             captures[captured], owners[captured] = wallet, event.wallet
             captured += 1
     return captured

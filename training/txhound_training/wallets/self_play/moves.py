@@ -140,10 +140,7 @@ class _Rewriter:
 
     def route(self) -> None:
         events = self.events
-        is_chosen = (
-            self._rng.random(len(events)) < self._setting[EvasionMove.ROUTE][events["wallet"]]
-        )
-        rows = np.flatnonzero(self._payouts() & is_chosen)
+        rows = np.flatnonzero(self._payouts() & self._drawn(EvasionMove.ROUTE))
         rows = rows[np.argsort(events["wallet"][rows], kind="stable")]
         onward = events.take(rows)
         onward["role"], onward["time"] = EventRole.BYSTANDER, onward["time"] + _PART_GAP_SECONDS
@@ -154,7 +151,7 @@ class _Rewriter:
         self._add(onward, TRANSFER_GAS)
 
     def add_decoys(self) -> None:
-        """Add decoy payments and calls. None follows the last real event, when the fraud is over."""
+        """Add decoy payments and calls. None follows the fraud's last real event."""
         events, rng = self.events, self._rng
         own = events["role"] != EventRole.BYSTANDER
         last = self._max(events, events["time"] * own)
@@ -198,10 +195,8 @@ class _Rewriter:
 
     def pad_gas(self) -> None:
         events, benign = self.events, self._histories.benign_gas
-        is_chosen = self._rng.random(len(events)) < self._setting[EvasionMove.GAS][events["wallet"]]
-        rows = np.flatnonzero(
-            is_chosen & (events["role"] == EventRole.ACTOR) & (events["gas_used"] > 0)
-        )
+        pays_gas = (events["role"] == EventRole.ACTOR) & (events["gas_used"] > 0)
+        rows = np.flatnonzero(pays_gas & self._drawn(EvasionMove.GAS))
         if len(benign):
             extra = np.maximum(self._rng.choice(benign, len(rows)) - events["gas_used"][rows], 0)
             events["gas_used"][rows] += extra
@@ -216,11 +211,13 @@ class _Rewriter:
         drawn = benign[np.minimum(self._rng.uniform(low, high).astype(np.intp), len(benign) - 1)]
         return np.asarray(np.where(high > low, drawn, stake), np.float64)
 
+    def _drawn(self, move: EvasionMove) -> NDArray[np.bool_]:
+        """Choose events at random, in the share that each wallet's level of `move` sets."""
+        return self._rng.random(len(self.events)) < self._setting[move][self.events["wallet"]]
+
     def _payouts(self) -> NDArray[np.bool_]:
-        return np.asarray(
-            (self.events["role"] == EventRole.ACTOR)
-            & (self.events["kind"] == WalletEventKind.PAYMENT)
-        )
+        is_payment = self.events["kind"] == WalletEventKind.PAYMENT
+        return np.asarray(is_payment & (self.events["role"] == EventRole.ACTOR))
 
     def _delay(self, rows: NDArray[np.intp], seconds: NDArray[np.floating]) -> None:
         events = self.events

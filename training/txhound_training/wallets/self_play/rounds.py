@@ -37,6 +37,10 @@ ATTACKED_SHARE = 0.2
 # The detectors of a round are thrown away, and weaker ones have much the same blind spots.
 _ROUND_EFFORT = 0.4
 
+_TRIES = 2
+# Earlier milestones of an aged wallet can be all decoys, with no fraud yet to be seen.
+_LATE_SHARE = 1 / 3
+
 
 @dataclass(frozen=True)
 class Detectors:
@@ -100,19 +104,19 @@ class SelfPlay:
             examples, weights, rounds=recipe.tree_rounds, seed=seed, feature_names=names
         )
         gcn = Gcn.fit(examples, weights, names, steps=recipe.gcn_steps, seed=seed)
-        synthetic = synthetic_frauds(examples, weights, names, steps=recipe.gan_steps, seed=seed)
+        fakes, share = synthetic_frauds(examples, weights, names, steps=recipe.gan_steps, seed=seed)
         is_eligible = np.isin(self.population.histories.about["part"], parts)
         ppo = fit_detector(
             gcn,
             self.clean,
             self.clean_weights * np.isin(self.clean.about["part"], parts),
-            None if synthetic.has_collapsed else synthetic.inputs,
+            fakes,
             replace(self.population, chances=self.population.chances * is_eligible),
             self.pool,
             steps=recipe.detector_steps,
             seed=seed,
         )
-        return Detectors(trees, gcn, ppo, synthetic.coverage)
+        return Detectors(trees, gcn, ppo, gan_coverage=share)
 
     def out_of_fold(self, progress: Progress) -> NDArray[np.float64]:
         """Return each training example's logits from detectors that never saw its wallet."""
@@ -138,16 +142,16 @@ class SelfPlay:
         seed = self.recipe.seed + len(self.pool)
         margins, rng = self._margins(detectors), np.random.default_rng(seed)
         fraudster = Fraudster.fit(self.population, margins, steps=recipe.fraudster_steps, seed=seed)
-        hardest = hardest_found(self.population, fraudster.actions, margins, rng)
-        midway = at_a_late_milestone(self.population, fraudster.actions, rng)
+        hardest = self._hardest_found(fraudster.actions, margins, rng)
+        midway = self._at_a_late_milestone(fraudster.actions, rng)
         # Random moves keep the detectors from unlearning what no fraudster plays any more.
-        random = at_the_end(self.population, random_moves, rng)
+        *_, played = self._rollout(random_moves, rng)
         passed = margins(hardest.inputs, np.arange(len(hardest))) < 0
         figures = {"evaded": round(float(np.average(passed, weights=self.population.chances)), 4)}
         return replace(
             self,
             pool=(*self.pool, fraudster),
-            attacks=(*self.attacks, hardest, midway, random),
+            attacks=(*self.attacks, hardest, midway, self._examples(played.states)),
             rounds=(*self.rounds, figures),
         )
 
@@ -162,60 +166,38 @@ class SelfPlay:
         threshold = np.quantile(benign, 1 - FALSE_POSITIVE_RATE)
         return lambda inputs, _: detectors.logits(inputs) @ shares - threshold
 
+    def _rollout(self, policy: ActionChooser, rng: np.random.Generator) -> Iterator[Episodes]:
+        """Play an episode for each wallet, and yield the same `Episodes` after each step."""
+        histories, names = self.population.histories, self.population.feature_names
+        episodes = Episodes(histories, np.arange(len(histories)), names, rng)
+        for _ in range(EPISODE_STEPS):
+            episodes.step(policy(episodes, rng))
+            yield episodes
 
-_TRIES = 2
-# Earlier milestones of an aged wallet can be all decoys, with no fraud yet to be seen.
-_LATE_SHARE = 1 / 3
+    def _hardest_found(
+        self, policy: ActionChooser, margins: Margins, rng: np.random.Generator
+    ) -> Examples:
+        """Make an example of each wallet's lowest-scoring state over a few episodes."""
+        count = len(self.population.histories)
+        hardest, lowest = np.zeros(count, WALLET), np.full(count, np.inf)
+        for _ in range(_TRIES):
+            for episodes in self._rollout(policy, rng):
+                margin = margins(episodes.inputs, episodes.wallets)
+                rows = np.flatnonzero(margin < lowest)
+                lowest[rows] = margin[rows]
+                hardest.put(rows, episodes.states.take(rows))
+        return self._examples(hardest)
 
+    def _at_a_late_milestone(self, policy: ActionChooser, rng: np.random.Generator) -> Examples:
+        """Make an example of each attacked wallet at a late milestone, where alerts are raised."""
+        *_, episodes = self._rollout(policy, rng)
+        milestones, owners = episodes.milestones()
+        wallets, firsts, counts = np.unique(owners, return_index=True, return_counts=True)
+        back = (rng.random(len(counts)) * counts * _LATE_SHARE).astype(np.intp)
+        episodes.states.put(wallets, milestones.take(firsts + counts - 1 - back))
+        return self._examples(episodes.states)
 
-def _rollout(
-    population: FraudPopulation, policy: ActionChooser, rng: np.random.Generator
-) -> Iterator[Episodes]:
-    """Play an episode for each wallet, and yield the same `Episodes` after each step."""
-    episodes = Episodes(
-        population.histories, np.arange(len(population.histories)), population.feature_names, rng
-    )
-    for _ in range(EPISODE_STEPS):
-        episodes.step(policy(episodes, rng))
-        yield episodes
-
-
-def at_the_end(
-    population: FraudPopulation, policy: ActionChooser, rng: np.random.Generator
-) -> Examples:
-    """Make an example of each wallet as it is at the end of an episode."""
-    *_, episodes = _rollout(population, policy, rng)
-    return _examples(population, episodes.states)
-
-
-def hardest_found(
-    population: FraudPopulation, policy: ActionChooser, margins: Margins, rng: np.random.Generator
-) -> Examples:
-    """Make an example of each wallet's lowest-scoring state over a few episodes."""
-    count = len(population.histories)
-    hardest, lowest = np.zeros(count, WALLET), np.full(count, np.inf)
-    for _ in range(_TRIES):
-        for episodes in _rollout(population, policy, rng):
-            margin = margins(episodes.inputs, episodes.wallets)
-            rows = np.flatnonzero(margin < lowest)
-            lowest[rows] = margin[rows]
-            hardest.put(rows, episodes.states.take(rows))
-    return _examples(population, hardest)
-
-
-def at_a_late_milestone(
-    population: FraudPopulation, policy: ActionChooser, rng: np.random.Generator
-) -> Examples:
-    """Make an example of each attacked wallet at a late milestone, where alerts are raised."""
-    *_, episodes = _rollout(population, policy, rng)
-    milestones, owners = episodes.milestones()
-    wallets, firsts, counts = np.unique(owners, return_index=True, return_counts=True)
-    back = (rng.random(len(counts)) * counts * _LATE_SHARE).astype(np.intp)
-    episodes.states.put(wallets, milestones.take(firsts + counts - 1 - back))
-    return _examples(population, episodes.states)
-
-
-def _examples(population: FraudPopulation, states: Records) -> Examples:
-    about = population.histories.about.copy()
-    about["activity"], about["received"] = states["activity"], states["incoming"]["total"]
-    return Examples(ModelInputs.of(states, population.feature_names), about)
+    def _examples(self, states: Records) -> Examples:
+        about = self.population.histories.about.copy()
+        about["activity"], about["received"] = states["activity"], states["incoming"]["total"]
+        return Examples(ModelInputs.of(states, self.population.feature_names), about)
