@@ -14,8 +14,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from tests.training.tokens.toys import a_graph, neighbourhoods, noise
-from txhound_training.tokens.fitting import FitPlan, fit
 from txhound_training.tokens.graphs import EDGES_PER_NODE, partition
+from txhound_training.tokens.network import FitPlan, fit
 
 MAX_MEGABYTES = 200
 PLAN = FitPlan(steps=10)

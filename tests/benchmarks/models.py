@@ -23,8 +23,8 @@ from txhound.wallets.stage import WalletStage
 from txhound.wallets.tensors import ModelInputs
 from txhound_training.recipe import TokenRecipe
 from txhound_training.tokens.dense import to_onnx
-from txhound_training.tokens.fitting import untrained
 from txhound_training.tokens.graphs import packs
+from txhound_training.tokens.network import untrained
 from txhound_training.tokens.replay import BoundedGraphs
 from txhound_training.tokens.train import plan_of
 from txhound_training.wallets.gcn import Gcn, Scaling, WalletTensors

@@ -1,8 +1,10 @@
-"""Exports networks and trees to ONNX, and checks that the serving runtime agrees with them."""
+"""Exports models to ONNX, checks that serving agrees with them, and describes their training."""
 
 import logging
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,14 @@ import torch
 from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
+from txhound.models.manifest import FeatureEntry
 from txhound.models.reasons import Forest
 from txhound.models.runtime import open_sessions
 from txhound.models.scorers import run_model
 from txhound.settings import Device
 from txhound.wallets.tensors import ModelInputs
+from txhound_training.datasets.folders import LabelledFolder, TokenFolder
+from txhound_training.recipe import Recipe, TokenRecipe
 
 MAX_LOGIT_ERROR = 1e-3
 _SAMPLE_SIZE = 10_000
@@ -116,3 +121,27 @@ def export_error(name: str, served: NDArray[np.floating], original: NDArray[np.f
     if not error <= MAX_LOGIT_ERROR:
         raise ExportError(f"the exported {name} differs from its original by {error:.3g} in logit")
     return error
+
+
+def feature_entry(name: str, benign: NDArray[np.float32], *, min_share: float) -> FeatureEntry:
+    """Record a feature's median as typical, if at least `min_share` of benign rows have it."""
+    defined = benign[~np.isnan(benign)]
+    is_usual = len(defined) >= max(1, min_share * len(benign))
+    return FeatureEntry(name, float(f"{np.median(defined):.4g}") if is_usual else None)
+
+
+def provenance(
+    folders: Sequence[LabelledFolder | TokenFolder], recipe: Recipe | TokenRecipe, package: str
+) -> dict[str, Any]:
+    """Record the recipe, the sizes of the folders, and the versions of torch and `package`."""
+    sizes = []
+    for folder in folders:
+        if isinstance(folder, TokenFolder):
+            unit, rows = "tokens", {"transfers": len(folder.transfers)}
+        else:
+            unit, rows = "wallets", {"transactions": len(folder.records.transactions)}
+        frauds = sum(folder.labels.values())
+        classes = {f"fraud_{unit}": frauds, f"benign_{unit}": len(folder.labels) - frauds}
+        sizes.append({"name": folder.name, **rows, **classes})
+    libraries = {name: version(name) for name in ("txhound", "torch", "torch-geometric", package)}
+    return {"recipe": asdict(recipe), "libraries": libraries, "folders": sizes}

@@ -68,7 +68,7 @@ def train(
     ] = None,
     skip_bad_rows: options.SkipBadRows = False,
 ) -> None:
-    """Train the wallet models by self-play and the contract models, and write a bundle."""
+    """Train the wallet models by self-play and the token model, and write a bundle."""
     require_train_extra()
     from txhound.models.bundle import check_vacant, load_bundle, save_bundle, with_token_model_of
     from txhound_training.datasets.folders import each_folder, token_folders, wallet_folders
@@ -105,9 +105,8 @@ def train(
     if tokens and of_tokens:
         _show(f"{tokens.validated_chains[0]} tokens", tokens.metrics["out_of_fold"])
         if tokens.threshold == 1:
-            note(
-                f"no threshold reaches a precision of {precision}, so no token will raise an alert"
-            )
+            reason = f"no threshold reaches a precision of {precision}"
+            note(f"{reason}, so no token will raise an alert")
     elif tokens:
         note(f"no folder is of tokens, so their models are those of {kept.manifest.version}")
     say(f"Wrote bundle {manifest.version}, with threshold {manifest.threshold:.4f}, to {out}")

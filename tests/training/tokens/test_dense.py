@@ -11,8 +11,7 @@ from tests.training.tokens.toys import EDGE_FEATURES, a_graph, neighbourhoods, n
 from txhound.models.runtime import open_sessions
 from txhound.settings import Device
 from txhound_training.tokens.dense import to_onnx
-from txhound_training.tokens.fitting import FitPlan, untrained
-from txhound_training.tokens.network import Variant
+from txhound_training.tokens.network import FitPlan, Variant, untrained
 
 SUMMARY_FEATURES = 4
 # Few nodes and many edges give duplicates and transfers to oneself.

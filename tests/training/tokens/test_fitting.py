@@ -8,8 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from tests.benchmarks.contract_memory import peak_megabytes
 from tests.training.tokens.toys import a_graph, neighbourhoods, whole
-from txhound_training.tokens.fitting import FitPlan, Loss, fit
-from txhound_training.tokens.network import Variant
+from txhound_training.tokens.network import FitPlan, Loss, Variant, fit
 
 CONTRACTS = 600
 SEEN, UNSEEN = slice(400), slice(400, None)

@@ -5,9 +5,8 @@ import pytest
 import torch
 
 from tests.training.tokens.toys import a_graph, neighbourhoods, whole
-from txhound_training.tokens.fitting import FitPlan, untrained
 from txhound_training.tokens.graphs import TransferGraph, packs
-from txhound_training.tokens.network import Variant
+from txhound_training.tokens.network import FitPlan, Variant, untrained
 
 CONTRACTS = 12
 

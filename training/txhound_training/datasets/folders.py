@@ -28,6 +28,7 @@ from txhound.wallets.features import OptionalData
 HOLDOUT = 0
 FOLDS = (1, 2, 3, 4)
 PARTS = (HOLDOUT, *FOLDS)
+MIN_PER_CLASS = 20
 
 LABELS_FILE = "labels.csv"
 
@@ -123,12 +124,9 @@ def wallet_folders(
     disputed = frozenset(a for f in folders for a in f.labels).difference(agreed_labels(folders))
     if disputed:
         note(f"left out {len(disputed)} wallets that are fraud in one folder and benign in another")
-    return [
-        replace(
-            f, labels={a: y for a, y in f.labels.items() if a not in disputed}, disputed=disputed
-        )
-        for f in sorted(folders, key=lambda folder: folder.name)
-    ]
+    folders.sort(key=lambda folder: folder.name)
+    agreed = [{a: y for a, y in f.labels.items() if a not in disputed} for f in folders]
+    return [replace(f, labels=a, disputed=disputed) for f, a in zip(folders, agreed, strict=True)]
 
 
 def token_folders(
@@ -158,10 +156,15 @@ def agreed_labels(folders: Iterable[LabelledFolder | TokenFolder]) -> dict[bytes
     return _undisputed({pair for folder in folders for pair in folder.labels.items()})
 
 
-def class_sizes(folder: LabelledFolder | TokenFolder, unit: str) -> dict[str, int]:
-    """Count a folder's labels of each class, under the keys of a bundle's provenance."""
-    frauds = sum(folder.labels.values())
-    return {f"fraud_{unit}": frauds, f"benign_{unit}": len(folder.labels) - frauds}
+def class_shortage(labels: Iterable[tuple[bytes, bool]], what: str) -> str | None:
+    """Return why labels are too few to train on, or None. `what` describes the addresses."""
+    pairs = set(labels)
+    for wanted, kind in ((True, "fraud"), (False, "benign")):
+        parts = [part_of(address) for address, is_fraud in pairs if is_fraud == wanted]
+        if len(parts) < MIN_PER_CLASS or len(set(parts)) < 2:
+            needed = f"training needs at least {MIN_PER_CLASS} of each class"
+            return f"only {len(parts)} {kind} {what}; {needed}"
+    return None
 
 
 def _undisputed(pairs: set[tuple[bytes, bool]]) -> dict[bytes, bool]:

@@ -19,6 +19,7 @@ from txhound.chain.records import ChainBatch
 from txhound.sources.history import read_history
 from txhound_training.datasets.folders import (
     HOLDOUT,
+    MIN_PER_CLASS,
     LabelledFolder,
     TokenFolder,
     each_folder,
@@ -106,7 +107,7 @@ class RetrainingData:
 
 
 def shortage(
-    labels: Iterable[tuple[bytes, bool]], *, min_training: int, min_holdout: int
+    labels: Iterable[tuple[bytes, bool]], *, min_holdout: int, min_training: int = MIN_PER_CLASS
 ) -> str | None:
     """Return why there are too few labels to train and test on, or None if there are enough."""
     counts = Counter((is_fraud, part_of(address) == HOLDOUT) for address, is_fraud in set(labels))

@@ -3,11 +3,9 @@
 Those that beat the current bundle's make the candidate.
 """
 
-import dataclasses
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from hashlib import sha256
 from pathlib import Path
 
 import msgspec
@@ -53,8 +51,8 @@ from txhound_training.retraining.job import (
     within_budget_of,
 )
 from txhound_training.tokens.replay import ReplayedTokens, first_day
-from txhound_training.tokens.train import MIN_TOKENS_PER_CLASS, train_tokens
-from txhound_training.wallets.train import MIN_WALLETS_PER_CLASS, train
+from txhound_training.tokens.train import train_tokens
+from txhound_training.wallets.train import train
 
 # Waiting is last, or each new block would train again the kind that was just rejected.
 _PRECEDENCE = (
@@ -132,16 +130,18 @@ def retrain_wallets(
 ) -> ModelResult:
     """Train wallet models, and compare them with the current ones, also under attack."""
     labels = (pair for folder in folders for pair in folder.labels.items())
-    reason = shortage(labels, min_training=MIN_WALLETS_PER_CLASS, min_holdout=job.least_holdout)
-    if reason:
+    if reason := shortage(labels, min_holdout=job.least_holdout):
         return ModelResult(RetrainingOutcome.WAITING, reason)
     progress = Progress(disable=True)
     recipe = within_budget_of(current.manifest, recipe_with(job.recipe))
     trained = train(folders, job.chain, recipe, progress, note)
     old, new = (_wallet_scores(bundle, folders, job.chain) for bundle in (current, trained))
     figures = gate.compare(old, new, recipe.false_positive_budget)
-    trained = _with_threshold(trained, figures[gate.THRESHOLD][1], current)
-    candidate = with_token_model_of(current, trained)
+    provenance = {**trained.manifest.provenance, "retrained_from": current.manifest.version}
+    _, threshold = figures[gate.THRESHOLD]
+    manifest = replace(trained.manifest, threshold=threshold, provenance=provenance)
+    manifest = replace(manifest, version=sha256(msgspec.json.encode(manifest)).hexdigest()[:12])
+    candidate = with_token_model_of(current, Bundle(manifest, trained.files))
 
     def recall_under_attack(bundle: Bundle) -> float:
         steps = job.attack_steps or ATTACK_STEPS
@@ -183,21 +183,13 @@ def _wallet_scores(
     )
 
 
-def _with_threshold(trained: Bundle, threshold: float, current: Bundle) -> Bundle:
-    provenance = {**trained.manifest.provenance, "retrained_from": current.manifest.version}
-    manifest = replace(trained.manifest, threshold=threshold, provenance=provenance)
-    version = hashlib.sha256(msgspec.json.encode(manifest)).hexdigest()[:12]
-    return dataclasses.replace(trained, manifest=replace(manifest, version=version))
-
-
 def retrain_tokens(
     job: RetrainingJob, by_chain: Mapping[Chain | None, Sequence[TokenFolder]], current: Bundle
 ) -> ModelResult:
     """Train a token model, and compare it with the current one."""
-    lacking = partial(shortage, min_training=MIN_TOKENS_PER_CLASS, min_holdout=job.least_holdout)
     folders = [folder for group in by_chain.values() for folder in group]
     labels = agreed_labels(folders)
-    if reason := lacking(labels.items()):
+    if reason := shortage(labels.items(), min_holdout=job.least_holdout):
         return ModelResult(RetrainingOutcome.WAITING, reason)
     recipe = token_recipe_with(job.recipe, current.manifest.contracts)
     labelled = [folder for folder in folders if folder.labels]
@@ -210,9 +202,10 @@ def retrain_tokens(
 
     def is_validated(group: Sequence[TokenFolder]) -> bool:
         own = {token: y for token, y in agreed_labels(group).items() if token in labels}
+        if shortage(own.items(), min_holdout=job.least_holdout):
+            return False
         rows = np.array([token in own for token in holdout.tokens])
-        is_fraud, scores = new.is_fraud[rows], new.last_scores[rows]
-        return not lacking(own.items()) and gate.lower_bound(is_fraud, scores) > gate.CHANCE
+        return gate.lower_bound(new.is_fraud[rows], new.last_scores[rows]) > gate.CHANCE
 
     chains = tuple(chain for chain in Chain if is_validated(by_chain.get(chain, [])))
     model = replace(

@@ -1,10 +1,16 @@
-"""DLG-GNN: a token's own embedding, its context among related tokens, and their fusion.
+"""DLG-GNN and its training: a token's own embedding, its context, and their fusion.
 
 Level 2 (equation 8 of the paper) is one hop on each token's own neighbourhood, so a token that was
 never seen in training is scored like any other.
+
+Training loads, processes and purges: a step sees a few tokens, a pack at a time. A related token
+enters by its latest readout, which takes no gradient and may be some steps old (historical
+embeddings). Encoding every neighbour at every step would cost several times more. So level 1's
+attention layers learn only from what a token's own graph says of its label.
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
 from itertools import chain
@@ -15,12 +21,90 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch_geometric.nn import GATv2Conv
 
-from txhound_training.tokens.graphs import GraphSet, Neighbourhoods, Pack, packs
+from txhound_training.tokens.graphs import (
+    HIDDEN,
+    LAYERS,
+    MEMORY_BYTES,
+    GraphSet,
+    Neighbourhoods,
+    Pack,
+    most_nodes,
+    packs,
+)
 
 # In standard deviations. A token far busier than any in training must not extrapolate the logit.
 _MAX_DEVIATION = 5.0
 
 _TOKENS_PER_PASS = 256
+
+FOCAL_GAMMA = 2
+
+_SAMPLED_EXAMPLES = 4096
+_SAMPLED_GRAPHS = 256
+_SAMPLED_ROWS_PER_GRAPH = 256
+
+
+class Variant(StrEnum):
+    """The three variants of the paper's ablation."""
+
+    L1 = "L1"
+    """A classifier on the level-1 embedding."""
+    L1_L2 = "L1+L2"
+    """A classifier on the level-2 embedding."""
+    FULL = "Full"
+    """The fusion head on both (equation 9), trained by the joint loss."""
+
+
+class Loss(StrEnum):
+    """The two losses that the paper offers for either level."""
+
+    WEIGHTED_BCE = "bce"
+    FOCAL = "focal"
+
+    def of(self, logits: Tensor, targets: Tensor, fraud_share: float) -> Tensor:
+        """Return the mean loss, with the classes weighed equally."""
+        losses = nn.functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+        if self is Loss.FOCAL:
+            losses = losses * (targets - logits.sigmoid()) ** FOCAL_GAMMA
+        class_share = targets * fraud_share + (1 - targets) * (1 - fraud_share)
+        return (losses / (2 * class_share)).mean()
+
+
+@dataclass(frozen=True)
+class FitPlan:
+    """The hyperparameters of DLG-GNN and of its training."""
+
+    variant: Variant = Variant.FULL
+    hidden: int = HIDDEN
+    """The width of a layer, over all its heads."""
+    heads: int = 4
+    layers: int = LAYERS
+    """The number of layers in level 1."""
+    dropout: float = 0.2
+    steps: int = 300
+    contracts_per_step: int = 64
+    learning_rate: float = 0.01
+    """The peak of the one-cycle schedule."""
+    loss: Loss = Loss.WEIGHTED_BCE
+    lambda1: float = 0.5
+    """With `lambda2` and `eta`, the weights of equation 10. Only Full has two losses to weigh."""
+    lambda2: float = 1.0
+    eta: float = 1e-4
+    stale_steps: int = 100
+    """How many steps old a related token's readout may be."""
+    memory_bytes: int = MEMORY_BYTES
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if min(self.hidden, self.heads, self.layers, self.steps, self.contracts_per_step) < 1:
+            raise ValueError("hidden, heads, layers, steps and contracts_per_step must be positive")
+        if self.hidden % self.heads:
+            raise ValueError(f"{self.heads} heads cannot share a hidden size of {self.hidden}")
+
+    @property
+    def most_nodes(self) -> int:
+        """The paper's K: how many nodes a part may have within the memory budget."""
+        return most_nodes(self.memory_bytes, self.hidden, self.layers)
 
 
 class Standardisation(nn.Module):
@@ -46,23 +130,14 @@ class Encoder(nn.Module):
     It has no dropout, so a part that is run again gives the same result.
     """
 
-    def __init__(
-        self,
-        nodes: Standardisation,
-        edges: Standardisation,
-        *,
-        hidden: int,
-        heads: int,
-        layers: int,
-        most_nodes: int,
-    ) -> None:
+    def __init__(self, nodes: Standardisation, edges: Standardisation, plan: FitPlan) -> None:
         super().__init__()
         self.node_scaling, self.edge_scaling = nodes, edges
-        self.hidden, self.most_nodes = hidden, most_nodes
+        self.hidden, self.most_nodes, heads = plan.hidden, plan.most_nodes, plan.heads
         # PyG's own self-loops would replace the transfers that a wallet makes to itself.
         layer = partial(GATv2Conv, edge_dim=len(edges), add_self_loops=False, residual=True)
-        widths = [len(nodes), *[hidden] * (layers - 1)]
-        self.layers = nn.ModuleList(layer(width, hidden // heads, heads) for width in widths)
+        widths = [len(nodes), *[self.hidden] * (plan.layers - 1)]
+        self.layers = nn.ModuleList(layer(width, self.hidden // heads, heads) for width in widths)
 
     @property
     def device(self) -> torch.device:
@@ -149,35 +224,17 @@ class EmbeddingHistory:
         return self._encoder.tensor(self._readouts[numbers])
 
 
-class Variant(StrEnum):
-    """The three variants of the paper's ablation."""
-
-    L1 = "L1"
-    """A classifier on the level-1 embedding."""
-    L1_L2 = "L1+L2"
-    """A classifier on the level-2 embedding."""
-    FULL = "Full"
-    """The fusion head on both (equation 9), trained by the joint loss."""
-
-
 class DlgGnn(nn.Module):
     """The whole network: the encoder of level 1, the attention of level 2, and the heads."""
 
     def __init__(
-        self,
-        variant: Variant,
-        encoder: Encoder,
-        summaries: Standardisation,
-        links: Standardisation,
-        *,
-        heads: int,
-        dropout: float,
+        self, encoder: Encoder, summaries: Standardisation, links: Standardisation, plan: FitPlan
     ) -> None:
         super().__init__()
-        hidden = encoder.hidden
-        self.variant, self.encoder = variant, encoder
+        hidden, heads = plan.hidden, plan.heads
+        self.variant, self.encoder = plan.variant, encoder
         self.summary_scaling, self.link_scaling = summaries, links
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = nn.Dropout(plan.dropout)
         self.from_readout = nn.Linear(2 * hidden, hidden)
         self.from_summary = nn.Linear(len(summaries), hidden) if len(summaries) else None
         self.embedding_width = width = 2 * hidden if len(summaries) else hidden
@@ -187,7 +244,7 @@ class DlgGnn(nn.Module):
         )
         self.head: nn.Module = (
             nn.Sequential(nn.Linear(width + hidden, hidden), nn.ReLU(), nn.Linear(hidden, 1))
-            if variant is Variant.FULL
+            if plan.variant is Variant.FULL
             else nn.Linear(hidden, 1)
         )
 
@@ -251,3 +308,64 @@ class DlgGnn(nn.Module):
             readouts = history.get(some.own), history.get(self.related_graphs(some))
             logits[rows] = self(some, summaries, *readouts)[1].numpy(force=True)
         return logits
+
+
+def fit(
+    graphs: GraphSet,
+    examples: Neighbourhoods,
+    is_fraud: NDArray[np.bool_],
+    weights: NDArray[np.float64],
+    plan: FitPlan,
+    device: str | torch.device = "cpu",
+) -> DlgGnn:
+    """Train on examples drawn in proportion to `weights`. The model stays on `device`.
+
+    On a CPU one seed gives one result. CUDA adds up a node's messages in no fixed order.
+    """
+    torch.manual_seed(plan.seed)
+    random = np.random.default_rng(plan.seed)
+    chances = np.divide(weights, weights.sum(dtype=float), dtype=float)
+    sample = examples.take(random.choice(len(examples), _SAMPLED_EXAMPLES, p=chances))
+    model = untrained(graphs, sample, plan).to(device)
+    history, summaries = EmbeddingHistory(model.encoder, graphs), graphs.summaries
+    targets, fraud_share = is_fraud.astype(np.float32), float(chances @ is_fraud)
+
+    def loss_of(step: int, rows: NDArray[np.int64], related: Tensor, readouts: Tensor) -> Tensor:
+        batch, wanted = examples.take(rows), model.encoder.tensor(targets[rows])
+        numbers, places = np.unique(batch.own, return_inverse=True)
+        history.put(numbers, readouts, step)
+        own = readouts.index_select(0, model.encoder.tensor(places))
+        local, final = model(batch, summaries, own, related)
+        loss = plan.loss.of(final, wanted, fraud_share)
+        if plan.variant is Variant.FULL:
+            return plan.lambda1 * plan.loss.of(local, wanted, fraud_share) + plan.lambda2 * loss
+        return loss
+
+    # Adam's weight decay adds the gradient of eta times the squared norm.
+    optimiser = torch.optim.Adam(model.parameters(), weight_decay=2 * plan.eta, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, plan.learning_rate, plan.steps)
+    batches = random.choice(len(examples), (plan.steps, plan.contracts_per_step), p=chances)
+    for step, rows in enumerate(batches):
+        related = history.get(model.related_graphs(examples.take(rows)), step, plan.stale_steps)
+        optimiser.zero_grad()
+        numbers = np.unique(examples.own[rows])
+        model.encoder.backpropagate(graphs, numbers, partial(loss_of, step, rows, related))
+        optimiser.step()
+        schedule.step()
+    optimiser.zero_grad()
+    return model.eval()
+
+
+def untrained(graphs: GraphSet, sample: Neighbourhoods, plan: FitPlan) -> DlgGnn:
+    """Make a network with random weights, which standardises its features by `sample`."""
+    random = np.random.default_rng(plan.seed)
+
+    def some(rows: NDArray[np.float32]) -> NDArray[np.float32]:
+        return rows[random.permutation(len(rows))[:_SAMPLED_ROWS_PER_GRAPH]]
+
+    parts = (next(graphs.parts(n)) for n in np.unique(sample.own[:_SAMPLED_GRAPHS]).tolist())
+    nodes, edges = zip(*[(some(part.nodes), some(part.edges)) for part in parts], strict=True)
+    node_scaling, edge_scaling = (Standardisation(np.concatenate(rows)) for rows in (nodes, edges))
+    summaries = Standardisation(graphs.summaries[sample.own])
+    links = Standardisation(sample.links[sample.related >= 0])
+    return DlgGnn(Encoder(node_scaling, edge_scaling, plan), summaries, links, plan)

@@ -5,8 +5,7 @@ The model is DLG-GNN and extremely randomised trees, stacked on their out-of-fol
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
-from importlib.metadata import version
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +18,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.models.bundle import Bundle, with_token_model
-from txhound.models.manifest import FeatureEntry, ModelEntry, TokenModel
+from txhound.models.manifest import ModelEntry, TokenModel
 from txhound.models.reasons import Forest
 from txhound.models.scorers import TokenScorer
 from txhound.tokens.features import DEFINITIONS_VERSION, TOKEN_FEATURES, Roles, token_values
@@ -29,28 +28,33 @@ from txhound_training.datasets.folders import (
     HOLDOUT,
     TokenFolder,
     agreed_labels,
-    class_sizes,
+    class_shortage,
     part_of,
 )
-from txhound_training.export import exactly_summable, export_error, forest_to_onnx
+from txhound_training.export import (
+    exactly_summable,
+    export_error,
+    feature_entry,
+    forest_to_onnx,
+    provenance,
+)
 from txhound_training.metrics import point_estimates
 from txhound_training.recipe import TokenRecipe
 from txhound_training.tokens.dense import to_onnx
-from txhound_training.tokens.fitting import FitPlan, fit
-from txhound_training.tokens.network import DlgGnn
+from txhound_training.tokens.network import DlgGnn, FitPlan, fit
 from txhound_training.tokens.replay import BoundedGraphs, ReplayedTokens, first_day, without
+
+NAMES = list(TOKEN_FEATURES)
 
 # A token's captures are alike, so a leaf's size is set by weight: this many tokens' worth.
 _TOKENS_PER_LEAF = 1.5
 _MAX_LEAVES = 256
 _FEATURE_SHARE = 0.3
 
-NAMES = list(TOKEN_FEATURES)
 
 # Of a token's weight, each for its whole history and its first day. Its milestones get the rest.
 _END_SHARE = 0.4
 
-MIN_TOKENS_PER_CLASS = 20
 
 _ENCODER_FILE, _ATTRIBUTIONS_FILE = "dlg_gnn_level1.onnx", "token_attributions.npz"
 _FILES = {"token_trees": "token_trees.onnx", "dlg_gnn": "dlg_gnn_level2.onnx"}
@@ -66,14 +70,14 @@ def train_tokens(
     """Return `base` with a new token model, validated on `chains`. The holdout is never seen."""
     labels = training_labels(folders)
     held = [token for folder in folders for token in folder.labels if part_of(token) == HOLDOUT]
-    bar = progress.add_task("Fitting the contract models", total=len(FOLDS) + 2)
+    bar = progress.add_task("Fitting the token model", total=len(FOLDS) + 2)
     examples = TokenExamples.of([without(folder.transfers, held) for folder in folders], labels)
     ensemble = TokenEnsemble.of(examples, recipe, lambda: progress.advance(bar))
     scores = ensemble.stack.probabilities(ensemble.out_of_fold)
     peaks = examples.replayed.peaks(np.where(examples.is_early, 0, scores))
     is_fraud, peak = np.array([labels[token] for token in peaks]), np.array([*peaks.values()])
     threshold = precise_threshold(is_fraud, peak, recipe.precision)
-    last, early = examples.ends_history, examples.is_early
+    last, early = examples.replayed.is_last & ~examples.is_early, examples.is_early
     figures = {
         "roc_auc": point_estimates(examples.is_fraud[last], scores[last])["roc_auc"],
         "first_day_roc_auc": point_estimates(examples.is_fraud[early], scores[early])["roc_auc"],
@@ -89,9 +93,11 @@ def train_tokens(
         _FILES["token_trees"]: forest_to_onnx(forest, len(NAMES)),
         _FILES["dlg_gnn"]: level2,
     }
+    benign = Roles(examples.replayed.captured.take(last & ~examples.is_fraud).tokens)
+    columns = zip(NAMES, token_values(benign, NAMES).T, strict=True)
     model = TokenModel(
         feature_definitions=DEFINITIONS_VERSION,
-        features=_describe_features(examples),
+        features=tuple(feature_entry(name, column, min_share=0.5) for name, column in columns),
         encoder_file=_ENCODER_FILE,
         attributions_file=_ATTRIBUTIONS_FILE,
         models=ensemble.entries(examples, errors=[0, 0]),
@@ -99,7 +105,7 @@ def train_tokens(
         threshold=threshold,
         validated_chains=tuple(chains),
         metrics={"out_of_fold": {name: round(value, 4) for name, value in figures.items()}},
-        provenance=_provenance(folders, recipe),
+        provenance=provenance(folders, recipe, "scikit-learn"),
     )
     served = TokenScorer(with_token_model(base, model, files)).outputs(examples.replayed.captured)
     errors = list(map(export_error, _FILES, served[0], ensemble.final.logits(examples.graphs).T))
@@ -110,21 +116,9 @@ def train_tokens(
 def training_labels(folders: Sequence[TokenFolder]) -> dict[bytes, bool]:
     """Return the labels outside the holdout. Raise InputError if they are too few."""
     labels = {token: y for token, y in agreed_labels(folders).items() if part_of(token) != HOLDOUT}
-    if reason := shortage(labels):
+    if reason := class_shortage(labels.items(), "tokens outside the holdout have transfers"):
         raise InputError(reason)
     return labels
-
-
-def shortage(labels: Mapping[bytes, bool]) -> str | None:
-    """Return why these labels are too few to learn from, or None if they are enough."""
-    for wanted, kind in ((True, "fraud"), (False, "benign")):
-        parts = [part_of(token) for token, is_fraud in labels.items() if is_fraud == wanted]
-        if len(parts) < MIN_TOKENS_PER_CLASS or len(set(parts)) < 2:
-            return (
-                f"only {len(parts)} {kind} tokens outside the holdout have transfers; training "
-                f"needs at least {MIN_TOKENS_PER_CLASS} of each class"
-            )
-    return None
 
 
 @dataclass(frozen=True)
@@ -138,10 +132,6 @@ class TokenExamples:
     is_fraud: NDArray[np.bool_]
     weights: NDArray[np.float64]
     parts: NDArray[np.int64]
-
-    @property
-    def ends_history(self) -> NDArray[np.bool_]:
-        return self.replayed.is_last & ~self.is_early
 
     @classmethod
     def of(cls, histories: Sequence[pa.Table], labels: Mapping[bytes, bool]) -> Self:
@@ -271,9 +261,8 @@ class TokenEnsemble:
         logits = np.empty((len(examples.parts), len(_FILES)))
         for part in np.unique(examples.parts):
             tested = examples.parts == part
-            logits[tested] = TokenModels.of(examples, ~tested, recipe).logits(
-                examples.graphs, tested
-            )
+            models = TokenModels.of(examples, ~tested, recipe)
+            logits[tested] = models.logits(examples.graphs, tested)
             after_fit()
         final = TokenModels.of(examples, np.ones(len(logits), np.bool_), recipe)
         after_fit()
@@ -291,20 +280,3 @@ class TokenEnsemble:
 def plan_of(recipe: TokenRecipe) -> FitPlan:
     """Return the hyperparameters of the DLG-GNN that is served."""
     return FitPlan(hidden=16, dropout=0.4, eta=3e-3, steps=recipe.dlg_steps, seed=recipe.seed)
-
-
-def _describe_features(examples: TokenExamples) -> tuple[FeatureEntry, ...]:
-    benign = examples.replayed.captured.take(examples.ends_history & ~examples.is_fraud)
-    cols = token_values(Roles(benign.tokens), NAMES).T
-    # What most benign tokens lack has no typical value.
-    typical = [None if np.isnan(c).mean() > 0.5 else float(f"{np.nanmedian(c):.4g}") for c in cols]
-    return tuple(map(FeatureEntry, NAMES, typical))
-
-
-def _provenance(folders: Sequence[TokenFolder], recipe: TokenRecipe) -> dict[str, object]:
-    packages = ("txhound", "torch", "torch-geometric", "scikit-learn")
-    libraries = {name: version(name) for name in packages}
-    sizes = [
-        {"name": f.name, "transfers": len(f.transfers)} | class_sizes(f, "tokens") for f in folders
-    ]
-    return {"recipe": asdict(recipe), "libraries": libraries, "folders": sizes}

@@ -2,8 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
-from importlib.metadata import version
+from dataclasses import dataclass
 from typing import Self
 
 import msgspec
@@ -15,14 +14,14 @@ from rich.progress import Progress
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.models.bundle import Bundle
-from txhound.models.manifest import ATTRIBUTIONS_FILE, FORMAT_VERSION, FeatureEntry, Manifest
+from txhound.models.manifest import ATTRIBUTIONS_FILE, FORMAT_VERSION, Manifest
 from txhound.models.scorers import NO_EVIDENCE
 from txhound.wallets.features import DEFINITIONS_VERSION, WALLET_FEATURES, OptionalData
 from txhound_training.calibration import Logistic, alert_threshold
 from txhound_training.datasets.examples import ExampleLabel, Examples, example_weights, focused
-from txhound_training.datasets.folders import FOLDS, LabelledFolder, class_sizes
+from txhound_training.datasets.folders import FOLDS, LabelledFolder, class_shortage
 from txhound_training.datasets.replay import View, replay_folders
-from txhound_training.export import checked_export
+from txhound_training.export import checked_export, feature_entry, provenance
 from txhound_training.metrics import point_estimates
 from txhound_training.recipe import Recipe
 from txhound_training.wallets.gan import MIN_COVERAGE
@@ -30,7 +29,6 @@ from txhound_training.wallets.self_play.histories import FraudHistories
 from txhound_training.wallets.self_play.rounds import SelfPlay
 from txhound_training.wallets.trees import Trees
 
-MIN_WALLETS_PER_CLASS = 20
 VIEW_SHARES = {View.WHOLE: 0.65, View.MIDWAY: 0.25, View.MASKED: 0.1}
 
 # Too weak to learn wallets by heart: it only has to rank the milestones within each.
@@ -76,11 +74,16 @@ def train(
 
     checksums = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
     identity = msgspec.json.encode([checksums, models, stack.intercept, threshold, chain, recipe])
+    about = examples.about
+    benign = (about["label"] == ExampleLabel.BENIGN) & about["is_last"] & (about["activity"] > 0)
+    columns = zip(names, examples.inputs.features[benign].T, strict=True)
+    made_by = provenance(folders, recipe, "stable-baselines3")
+    made_by["libraries"]["xgboost"] = xgboost.__version__
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         version=hashlib.sha256(identity).hexdigest()[:12],
         feature_definitions=DEFINITIONS_VERSION,
-        features=_describe_features(examples, names),
+        features=tuple(feature_entry(name, column, min_share=0) for name, column in columns),
         models=tuple(models),
         intercept=stack.intercept,
         threshold=threshold,
@@ -91,7 +94,7 @@ def train(
             "self_play": self_play.rounds,
             "gan_coverage": round(final.gan_coverage, 4),
         },
-        provenance=_provenance(folders, recipe),
+        provenance=made_by,
         sha256=checksums,
     )
     return Bundle(manifest, files)
@@ -121,7 +124,10 @@ class TrainingSet:
         replayed = {v: replay_folders(folders, chain, FOLDS, names, progress, v) for v in View}
         unlabelled_wallets = replayed[View.WHOLE].unlabelled_wallets
         views = {view: replayed.pop(view).examples for view in View}
-        _require_both_classes(views[View.WHOLE])
+        about = views[View.WHOLE].about[views[View.WHOLE].is_labelled]
+        labels = about[about["activity"] > 0][["address", "label"]].tolist()
+        if reason := class_shortage(labels, "wallets outside the holdout have any activity"):
+            raise InputError(reason)
         weights = _weights(views, folders, recipe)
         ends = np.cumsum([len(examples) for examples in views.values()])
         rows = dict(zip(views, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
@@ -162,28 +168,6 @@ def _weights(
     return np.concatenate(weights)
 
 
-def _require_both_classes(examples: Examples) -> None:
-    about = examples.about[examples.about["activity"] > 0]
-    for label in (ExampleLabel.FRAUD, ExampleLabel.BENIGN):
-        wallets = np.unique(about[["address", "part"]][about["label"] == label])
-        if len(wallets) < MIN_WALLETS_PER_CLASS or len(np.unique(wallets["part"])) < 2:
-            raise InputError(
-                f"only {len(wallets)} {label.name.lower()} wallets outside the holdout have any "
-                f"activity; training needs at least {MIN_WALLETS_PER_CLASS} of each class"
-            )
-
-
-def _describe_features(examples: Examples, names: Sequence[str]) -> tuple[FeatureEntry, ...]:
-    about = examples.about
-    benign = (about["label"] == ExampleLabel.BENIGN) & about["is_last"] & (about["activity"] > 0)
-    entries = []
-    for name, column in zip(names, examples.inputs.features[benign].T, strict=True):
-        defined = column[~np.isnan(column)]
-        typical = float(f"{np.median(defined):.4g}") if len(defined) else None
-        entries.append(FeatureEntry(name, typical))
-    return tuple(entries)
-
-
 def _metrics(
     examples: Examples,
     scores: NDArray[np.float64],
@@ -200,13 +184,3 @@ def _metrics(
                 figures[f"{label}_ever_flagged"] = float(flagged[rows][among].mean())
         results[folder.name] = {name: round(value, 4) for name, value in figures.items()}
     return results
-
-
-def _provenance(folders: Sequence[LabelledFolder], recipe: Recipe) -> dict[str, object]:
-    packages = ("txhound", "torch", "torch-geometric", "stable-baselines3")
-    libraries = {name: version(name) for name in packages} | {"xgboost": xgboost.__version__}
-    sizes = [
-        {"name": f.name, "transactions": len(f.records.transactions)} | class_sizes(f, "wallets")
-        for f in folders
-    ]
-    return {"recipe": asdict(recipe), "libraries": libraries, "folders": sizes}

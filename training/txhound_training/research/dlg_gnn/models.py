@@ -4,6 +4,7 @@ Each trains and scores in `scores(trial)`. It may keep what its trials share, if
 that. It may leave a row out, and a row that only the holdout has gets a table of its own.
 """
 
+from txhound_training.datasets.folders import class_shortage
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -37,11 +38,10 @@ from txhound_training.research.dlg_gnn.trials import (
     Window,
     windows_of,
 )
-from txhound_training.tokens.fitting import FitPlan, Loss, fit
 from txhound_training.tokens.graphs import Neighbourhoods, TransferGraph, partition
-from txhound_training.tokens.network import Variant
+from txhound_training.tokens.network import FitPlan, Loss, Variant, fit
 from txhound_training.tokens.replay import BoundedGraphs, ReplayedTokens, first_day, without
-from txhound_training.tokens.train import NAMES, TokenEnsemble, TokenExamples, shortage
+from txhound_training.tokens.train import NAMES, TokenEnsemble, TokenExamples
 
 TREES = "XGBoost"
 DOMINANT = "DOMINANT (PyGOD)"
@@ -294,7 +294,7 @@ class ServedEnsemble:
         self._ensembles: dict[tuple[int | None, int | None], TokenEnsemble] = {}
 
     def scores(self, trial: Trial) -> Scores:
-        if self._folder is None or shortage(trial.training):
+        if self._folder is None or class_shortage(trial.training.items(), "tokens"):
             return {}
         transfers = self._folder.transfers
         ensemble = self._fit(transfers, trial)
