@@ -7,11 +7,10 @@ from sklearn import metrics
 from tests.chains import DAY, a_chain, address
 from txhound.analysis.estimates import proportion
 from txhound.models.scorers import sigmoid
-from txhound_training.calibration import Logistic, alert_threshold
 from txhound_training.datasets.examples import ABOUT, Examples
 from txhound_training.datasets.folders import LabelledFolder
 from txhound_training.evaluation.bias import date_scores
-from txhound_training.metrics import measure
+from txhound_training.metrics import Logistic, alert_threshold, measure
 
 
 @given(st.integers(0, 1000), st.integers(2, 600), st.sampled_from([1, 3]))

@@ -18,9 +18,9 @@ from txhound.simulator.chain import simulate
 from txhound.simulator.folder import write_token_folder
 from txhound.tokens.captures import TokenCaptures
 from txhound.tokens.stage import TokenStage
-from txhound_training.calibration import precise_threshold
 from txhound_training.datasets.folders import HOLDOUT, each_folder, part_of, token_folders
 from txhound_training.export import forest_to_onnx
+from txhound_training.metrics import precise_threshold
 from txhound_training.tokens import train
 from txhound_training.tokens.replay import BoundedGraphs, ReplayedTokens, first_day
 from txhound_training.tokens.train import NAMES, TokenTrees

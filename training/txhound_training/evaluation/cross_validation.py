@@ -18,12 +18,12 @@ from txhound.analysis.estimates import Estimate
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.models.scorers import NO_EVIDENCE
-from txhound_training.calibration import Logistic, alert_threshold
 from txhound_training.datasets.examples import Examples
 from txhound_training.datasets.folders import FOLDS, read_folders
 from txhound_training.datasets.replay import View
 from txhound_training.evaluation.evaluate import KeyMetrics, key_metrics, key_metrics_table
 from txhound_training.evaluation.report import EvaluationReport, Section, to_markdown
+from txhound_training.metrics import Logistic, alert_threshold
 from txhound_training.recipe import Recipe
 from txhound_training.wallets.self_play.rounds import SelfPlay
 from txhound_training.wallets.train import TrainingSet

@@ -27,19 +27,14 @@ from txhound_training.datasets.folders import (
     token_folders,
     wallet_folders,
 )
-from txhound_training.retraining.archive import (
-    ERC20_TABLE,
-    TOKEN_COLUMN,
-    Segment,
-    segments_in,
-    write_tables,
-)
+from txhound_training.retraining import archive
+from txhound_training.retraining.archive import Segment
 from txhound_training.retraining.job import RetrainingJob
 from txhound_training.tokens.replay import ReplayedTokens, without
 
 ARCHIVE = "stream archive"
 
-_TOKEN = pl.col(TOKEN_COLUMN)
+_TOKEN = pl.col(archive.TOKEN_COLUMN)
 
 
 class RetrainingData:
@@ -48,7 +43,7 @@ class RetrainingData:
     def __init__(self, job: RetrainingJob, scratch: Path, note: Callable[[str], None]) -> None:
         self._job, self._scratch, self._note = job, scratch, note
         self._stream_labels = {parse_address(a): is_fraud for a, is_fraud in job.labels.items()}
-        self._segments = segments_in(Path(job.archive))
+        self._segments = archive.segments_in(Path(job.archive))
         # Only a folder's contents tell its kind, so with two chains neither can be insisted on.
         only_chain = job.chain if job.contract_chain in (None, job.chain) else None
         paths = [Path(path) for path in job.base_data]
@@ -151,7 +146,7 @@ def read_wallet_history(
         if rows:
             fits = pl.col("block_number") >= first_block
             kept = {name: table.filter(fits).collect() for name, table in tables.items()}
-            write_tables(kept, scratch / segment.folder.name)
+            archive.write_tables(kept, scratch / segment.folder.name)
         if not is_all:
             break
     return read_history([scratch], chain=chain).records if left < max_rows else ChainBatch()
@@ -189,14 +184,14 @@ def read_token_transfers(
         left = left - rows if is_all else 0
         kept = table.filter(is_whole | (is_other & (pl.col("block_number") >= first_block)))
         if len(transfers := kept.collect()):
-            write_tables({ERC20_TABLE: transfers}, scratch / segment.folder.name)
+            archive.write_tables({archive.ERC20_TABLE: transfers}, scratch / segment.folder.name)
     records = read_history([scratch], chain=chain).records if scratch.exists() else ChainBatch()
     return records.token_transfers
 
 
 def _newest_first(segments: Sequence[Segment]) -> Iterator[tuple[Segment, pl.LazyFrame]]:
     for segment in reversed(segments):
-        if (file := segment.folder / f"{ERC20_TABLE}.parquet").exists():
+        if (file := segment.folder / f"{archive.ERC20_TABLE}.parquet").exists():
             yield segment, pl.scan_parquet(file, glob=False)
 
 

@@ -31,15 +31,6 @@ TOKEN_THRESHOLD = "token threshold"
 
 CHANCE = 0.5
 
-# The token figures that are computed as the wallet figures are.
-_AS_FOR_WALLETS = {
-    TOKEN_THRESHOLD: THRESHOLD,
-    TOKEN_ROC_AUC: ROC_AUC,
-    TOKEN_CAUGHT: CAUGHT,
-    TOKEN_BENIGN: BENIGN,
-    TOKEN_UNLABELLED: UNLABELLED,
-}
-
 
 @dataclass(frozen=True)
 class HoldoutScores:
@@ -113,8 +104,14 @@ def shortfalls(figures: Mapping[str, tuple[float, float]]) -> list[str]:
 def compare_tokens(current: TokenHoldoutScores | None, candidate: TokenHoldoutScores) -> Figures:
     """Compare two token models. With no current one, the candidate is compared with chance."""
     shared = compare(current or candidate, candidate, budget=1)
-    figures = {name: shared[old] for name, old in _AS_FOR_WALLETS.items()}
-    figures[TOKEN_FIRST_DAY] = _first_day(current or candidate), _first_day(candidate)
+    figures = {
+        TOKEN_THRESHOLD: shared[THRESHOLD],
+        TOKEN_ROC_AUC: shared[ROC_AUC],
+        TOKEN_CAUGHT: shared[CAUGHT],
+        TOKEN_BENIGN: shared[BENIGN],
+        TOKEN_UNLABELLED: shared[UNLABELLED],
+        TOKEN_FIRST_DAY: (_first_day(current or candidate), _first_day(candidate)),
+    }
     if current:
         return figures
     figures[TOKEN_LOWER_BOUND] = CHANCE, lower_bound(candidate.is_fraud, candidate.last_scores)

@@ -47,12 +47,9 @@ class ReplayedTokens:
         captured = TokenCaptures.joined(part.captured for part in parts)
         return cls(captured, np.concatenate([part.is_last for part in parts]))
 
-    def take(self, rows: NDArray[np.bool_]) -> Self:
-        return type(self)(self.captured.take(rows), self.is_last[rows])
-
     def latest(self) -> Self:
         """Select each token's last capture."""
-        return self.take(self.is_last)
+        return type(self)(self.captured.take(self.is_last), self.is_last[self.is_last])
 
     @cached_property
     def addresses(self) -> list[bytes]:

@@ -22,7 +22,6 @@ from txhound.models.manifest import ModelEntry, TokenModel
 from txhound.models.reasons import Forest
 from txhound.models.scorers import TokenScorer
 from txhound.tokens.features import DEFINITIONS_VERSION, TOKEN_FEATURES, Roles, token_values
-from txhound_training.calibration import Logistic, precise_threshold
 from txhound_training.datasets.folders import (
     FOLDS,
     HOLDOUT,
@@ -38,7 +37,7 @@ from txhound_training.export import (
     forest_to_onnx,
     provenance,
 )
-from txhound_training.metrics import point_estimates
+from txhound_training.metrics import Logistic, point_estimates, precise_threshold
 from txhound_training.recipe import TokenRecipe
 from txhound_training.tokens.dense import to_onnx
 from txhound_training.tokens.network import DlgGnn, FitPlan, fit

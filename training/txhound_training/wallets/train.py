@@ -17,12 +17,11 @@ from txhound.models.bundle import Bundle
 from txhound.models.manifest import ATTRIBUTIONS_FILE, FORMAT_VERSION, Manifest
 from txhound.models.scorers import NO_EVIDENCE
 from txhound.wallets.features import DEFINITIONS_VERSION, WALLET_FEATURES, OptionalData
-from txhound_training.calibration import Logistic, alert_threshold
 from txhound_training.datasets.examples import ExampleLabel, Examples, example_weights, focused
 from txhound_training.datasets.folders import FOLDS, LabelledFolder, class_shortage
 from txhound_training.datasets.replay import View, replay_folders
 from txhound_training.export import checked_export, feature_entry, provenance
-from txhound_training.metrics import point_estimates
+from txhound_training.metrics import Logistic, alert_threshold, point_estimates
 from txhound_training.recipe import Recipe
 from txhound_training.wallets.gan import MIN_COVERAGE
 from txhound_training.wallets.self_play.histories import FraudHistories

@@ -4,7 +4,6 @@ Each trains and scores in `scores(trial)`. It may keep what its trials share, if
 that. It may leave a row out, and a row that only the holdout has gets a table of its own.
 """
 
-from txhound_training.datasets.folders import class_shortage
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -26,7 +25,7 @@ from txhound.models.bundle import load_bundle
 from txhound.models.scorers import TokenScorer, sigmoid
 from txhound.sources.merging.spill_file import SpillFile
 from txhound.tokens.captures import TokenCaptures
-from txhound_training.datasets.folders import HOLDOUT
+from txhound_training.datasets.folders import HOLDOUT, class_shortage
 from txhound_training.recipe import TokenRecipe
 from txhound_training.research.dlg_gnn.dataset import RESERVED_IDS, TokenDataset, TokenHistory
 from txhound_training.research.dlg_gnn.options import PASSES, StudyOptions

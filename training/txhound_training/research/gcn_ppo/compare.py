@@ -18,7 +18,7 @@ from txhound_training.metrics import DECISION_SCORE, point_estimates
 from txhound_training.research.gcn_ppo.graph import GraphSample, TransactionGraph
 from txhound_training.research.gcn_ppo.pipelines import PaperPipeline, PipelineRun, run_pipelines
 from txhound_training.research.gcn_ppo.preset import Preset
-from txhound_training.wallets.self_play.env import mean_reward
+from txhound_training.wallets.self_play.env import detector_rewards
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ def _spreads(
 ) -> dict[str, Spread]:
     by_seed = [
         point_estimates(is_fraud, scores)
-        | {"mean_reward": mean_reward(is_fraud, scores > DECISION_SCORE)}
+        | {"mean_reward": float(detector_rewards(is_fraud, scores > DECISION_SCORE).mean())}
         for scores in scores_by_seed
     ]
     return {name: Spread.of([figures[name] for figures in by_seed]) for name in by_seed[0]}

@@ -13,7 +13,7 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from txhound_training.research.gcn_ppo.preset import Preset
-from txhound_training.wallets.self_play.env import detector_reward, fraudster_reward
+from txhound_training.wallets.self_play.env import detector_rewards
 
 DETECTOR, FRAUDSTER = AGENTS = ("detector", "fraudster")
 PASS, ACT = 0, 1
@@ -60,9 +60,11 @@ class PaperGame(ParallelEnv):  # type: ignore[misc]
         self, actions: dict[str, int]
     ) -> tuple[dict[str, Observation], dict[str, float], dict[str, bool], dict[str, bool], Infos]:
         is_fraud, flagged = bool(self._is_fraud[self.wallet]), actions[DETECTOR] == ACT
+        payoff = -1.0 if flagged else 1.0
         rewards = {
-            DETECTOR: detector_reward(is_fraud, flagged),
-            FRAUDSTER: fraudster_reward(is_fraud, flagged, struck=actions[FRAUDSTER] == ACT),
+            DETECTOR: float(detector_rewards(is_fraud, flagged)),
+            # The paper has no such reward: it pays a bet on a fraud that the detector will miss.
+            FRAUDSTER: payoff if is_fraud and actions[FRAUDSTER] == ACT else 0.0,
         }
         self._played += 1
         is_over = self._played == EPISODE_WALLETS

@@ -12,7 +12,7 @@ from scipy.special import expit, logit
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import MinMaxScaler
 
-from txhound_training.calibration import Logistic
+from txhound_training.metrics import Logistic
 from txhound_training.research.gcn_ppo.game import train_alone, train_together
 from txhound_training.research.gcn_ppo.graph import (
     TRANSACTION_VALUES,

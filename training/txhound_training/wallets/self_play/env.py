@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pettingzoo import ParallelEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvStepReturn
 
@@ -44,21 +44,10 @@ Sampler: TypeAlias = Callable[[np.random.Generator], tuple[ModelInputs, NDArray[
 """Draws a fixed number of other wallets for the detector to judge, and says which are fraud."""
 
 
-def detector_reward(is_fraud: bool, flagged: bool) -> float:
-    if is_fraud:
-        return TP if flagged else FN
-    return FP if flagged else TN
-
-
-def fraudster_reward(is_fraud: bool, flagged: bool, struck: bool) -> float:
-    """Reward a bet that a wallet is a fraud which the detector will miss. The paper has none."""
-    if not (struck and is_fraud):
-        return 0.0
-    return -1.0 if flagged else 1.0
-
-
-def mean_reward(is_fraud: NDArray[np.bool_], flagged: NDArray[np.bool_]) -> float:
-    return float(np.mean(list(map(detector_reward, is_fraud.tolist(), flagged.tolist()))))
+def detector_rewards(is_fraud: ArrayLike, flagged: ArrayLike) -> NDArray[np.float64]:
+    """Return the reward for each wallet. `flagged` is a decision, or the probability of one."""
+    chance = np.asarray(flagged, np.float64)
+    return chance * np.where(is_fraud, TP, FP) + (1 - chance) * np.where(is_fraud, FN, TN)
 
 
 class Episodes:
@@ -80,21 +69,10 @@ class Episodes:
         self.inputs = ModelInputs.of(self.states, feature_names)
 
     def step(self, actions: NDArray[np.integer]) -> None:
-        """Apply an action to each episode. It raises one move by a level, or holds."""
-        raised = self.plans + (actions[:, None] == np.arange(len(EvasionMove)))
-        self._adopt(np.minimum(raised, TOP_LEVEL))
+        """Raise one move by a level in each episode, unless it holds or cannot afford that."""
         self.steps_taken += 1
-
-    def after_action(self, action: int) -> Self:
-        """Return a copy in which every episode has taken `action`."""
-        tried = copy.copy(self)
-        tried.plans, tried.costs = self.plans.copy(), self.costs.copy()
-        tried.states = concatenate_records([self.states], WALLET)
-        tried.step(np.full(len(self.wallets), action))
-        return tried
-
-    def _adopt(self, plans: NDArray[np.intp]) -> None:
-        """Rewrite the wallets whose plans changed. A plan that costs too much is not adopted."""
+        raised = self.plans + (actions[:, None] == np.arange(len(EvasionMove)))
+        plans = np.minimum(raised, TOP_LEVEL)
         changed = np.flatnonzero((plans != self.plans).any(axis=1))
         if not len(changed):
             return
@@ -109,6 +87,14 @@ class Episodes:
         kept = self.events.compress(~np.isin(self.events["wallet"], adopted, kind="table"))
         self.events = concatenate_records([kept, events], HISTORY_EVENT)
         self.inputs = ModelInputs.of(self.states, self._names)
+
+    def after_action(self, action: int) -> Self:
+        """Return a copy in which every episode has taken `action`."""
+        tried = copy.copy(self)
+        tried.plans, tried.costs = self.plans.copy(), self.costs.copy()
+        tried.states = concatenate_records([self.states], WALLET)
+        tried.step(np.full(len(self.wallets), action))
+        return tried
 
     def milestones(self) -> tuple[Records, NDArray[np.int64]]:
         """Return the wallets whenever production would score them, and the episode of each."""
@@ -183,13 +169,11 @@ class SelfPlayEnv(ParallelEnv):  # type: ignore[misc]
         self, actions: dict[str, NDArray[Any]]
     ) -> tuple[Observations, dict[str, float], dict[str, bool], dict[str, bool], dict[str, Any]]:
         flagged = np.asarray(actions[DETECTOR], np.float64)
-        if_flagged = np.where(self._is_fraud, TP, FP)
-        if_passed = np.where(self._is_fraud, FN, TN)
         # The fraudster is paid for what it has gained since the last step.
         worth = 1 - flagged[: self._count] - _PRICE_OF_WHOLE_BUDGET * self.episodes.costs / BUDGET
         rewards = {
             FRAUDSTER: worth - (worth if self._worth is None else self._worth),
-            DETECTOR: flagged * if_flagged + (1 - flagged) * if_passed,
+            DETECTOR: detector_rewards(self._is_fraud, flagged),
         }
         self._worth = worth
         is_over = self.episodes.steps_taken == EPISODE_STEPS

@@ -12,10 +12,9 @@ from rich.progress import Progress
 from txhound.chain.columns import Records
 from txhound.wallets.layout import WALLET
 from txhound.wallets.tensors import ModelInputs
-from txhound_training.calibration import Logistic
 from txhound_training.datasets.examples import ExampleLabel, Examples
 from txhound_training.datasets.folders import FOLDS
-from txhound_training.metrics import FALSE_POSITIVE_RATE
+from txhound_training.metrics import FALSE_POSITIVE_RATE, Logistic
 from txhound_training.recipe import Recipe
 from txhound_training.wallets.gan import synthetic_frauds
 from txhound_training.wallets.gcn import Gcn
