@@ -11,9 +11,13 @@ install: .venv/.full
 test: .venv/.full
 	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
+# These load torch, which is slow even if all their tests are then deselected.
+TORCH_TESTS := evaluation research tokens wallets test_export.py test_metrics.py retraining/test_retraining.py
+
 test-fast: .venv/.full
 	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder \
-		--ignore tests/training -m "not (server or browser or real_data or training or slow)"
+		$(addprefix --ignore=tests/training/,$(TORCH_TESTS)) \
+		-m "not (server or browser or real_data or training or slow)"
 
 lint: .venv/.full
 	$(BIN)/ruff check .

@@ -6,7 +6,6 @@ from txhound.simulator.chain import simulate
 from txhound.simulator.folder import write_folder
 from txhound_training.datasets.folders import read_folders
 from txhound_training.recipe import Recipe
-from txhound_training.wallets.train import train
 
 QUICK = Recipe(
     tree_rounds=25,
@@ -19,6 +18,9 @@ QUICK = Recipe(
 
 
 def quick_bundle(folders, recipe=QUICK):
+    # Imported here, so that the tests which train nothing do not load torch.
+    from txhound_training.wallets.train import train
+
     return train(folders, Chain.ETHEREUM, recipe, Progress(disable=True), note=print)
 
 

@@ -43,14 +43,7 @@ from txhound_training.retraining.job import (
     RetrainingOutcome,
     RetrainingResult,
 )
-from txhound_training.retraining.schedule import (
-    Attempt,
-    Drift,
-    RetrainingNotDue,
-    next_step,
-    read_state,
-    write_state,
-)
+from txhound_training.retraining.schedule import Attempt, Drift, next_step, read_state, write_state
 
 _INTERRUPTED = "the trainer was stopped while it ran"
 _LOG_FILE = "training.log"
@@ -116,12 +109,12 @@ class Retrainer:
             self._finish(last)
         end = self._broker.end_offsets([self._raw])[self._raw]
         step = next_step(self._state, labels, end, now_ms(), self._settings)
-        if isinstance(step, RetrainingNotDue):
+        if not step.is_due:
             self._catch_up_to = None
             self.report_status(step.reason)
         elif self._has_archived(end):
             self._catch_up_to = None
-            self._start(step.trigger, labels, end)
+            self._start(step.reason, labels, end)
 
     def report_status(self, status: str) -> None:
         """Log and announce what the trainer is doing, if that has changed."""

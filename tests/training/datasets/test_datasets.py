@@ -119,6 +119,7 @@ def test_the_split_is_even_and_never_changes():
     ]
 
 
+@pytest.mark.slow
 def test_examples_are_the_very_features_that_production_scores(folders):
     folder, names = folders[0], list(WALLET_FEATURES)
     milestones = a_stage(max_addresses=10**5).process(decoded(folder.records)).milestones

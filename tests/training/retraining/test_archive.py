@@ -32,6 +32,7 @@ def an_archive(folder, records, rows):
     return archive
 
 
+@pytest.mark.slow
 def test_scan_reads_back_the_same_records_and_their_chain(tmp_path, simulation, bundle):
     an_archive(tmp_path, simulation.records, 1500)
 

@@ -12,13 +12,7 @@ from txhound_training.retraining import gate
 from txhound_training.retraining.archive import Archive
 from txhound_training.retraining.data import RetrainingData, shortage
 from txhound_training.retraining.job import RetrainingOutcome, recipe_with, within_budget_of
-from txhound_training.retraining.schedule import (
-    Attempt,
-    Drift,
-    RetrainingDue,
-    TrainerState,
-    next_step,
-)
+from txhound_training.retraining.schedule import Attempt, Drift, TrainerState, next_step
 
 HOUR = 3_600_000
 LABELS = {str(number): number % 2 == 0 for number in range(60)}
@@ -30,7 +24,7 @@ def step(hours, outcome=None, labels=LABELS, failures=0, psi=0, raw_offset=0, **
         since_ms=0, last=last, failures=failures, labels=LABELS, drift=Drift(psi=psi)
     )
     found = next_step(state, labels, raw_offset, hours * HOUR, Settings(**settings))
-    return f"due: {found.trigger}" if isinstance(found, RetrainingDue) else found.reason
+    return f"due: {found.reason}" if found.is_due else found.reason
 
 
 def test_each_trigger_fires_at_its_limit_and_can_be_turned_off():

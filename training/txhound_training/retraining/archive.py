@@ -34,7 +34,9 @@ ERC20_TABLE, TOKEN_COLUMN = "erc20_transfers", "erc20"
 _UNKNOWN_PATH = "999999999,"
 
 
-class _ArchiveLayout(msgspec.Struct):
+class FileVersion(msgspec.Struct):
+    """The field that is read first from a JSON file of the trainer's."""
+
     format_version: int
 
 
@@ -54,7 +56,7 @@ def segments_in(folder: Path) -> list[Segment]:
     if not path.exists():
         return []
     try:
-        version = msgspec.json.decode(path.read_bytes(), type=_ArchiveLayout).format_version
+        version = msgspec.json.decode(path.read_bytes(), type=FileVersion).format_version
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InputError(f"is damaged: {error}", path) from error
     if version != FORMAT_VERSION:
@@ -72,7 +74,7 @@ class Archive:
         if not (folder / _LAYOUT_FILE).exists():
             folder.mkdir(parents=True, exist_ok=True)
             with atomic_write(folder / _LAYOUT_FILE) as file:
-                file.write(msgspec.json.encode(_ArchiveLayout(FORMAT_VERSION)))
+                file.write(msgspec.json.encode(FileVersion(FORMAT_VERSION)))
         self.last_block = max((s.last_block for s in segments_in(folder)), default=BEFORE_GENESIS)
 
     def add(self, records: ChainBatch) -> None:
@@ -81,7 +83,7 @@ class Archive:
         if (last_block := records.last_block) is None:
             return
         last_time = max(t["block_timestamp"][-1].as_py() for t in records.tables if len(t))
-        _write_records(records, self._chain, draft := self._cleared_draft())
+        write_records(records, self._chain, draft := self._cleared_draft())
         draft.rename(self._folder / f"{records.first_block:010}-{last_block:010}-{last_time}")
         self.last_block = last_block
 
@@ -97,7 +99,7 @@ class Archive:
         return self._folder / _DRAFT
 
 
-def _write_records(records: ChainBatch, chain: Chain, folder: Path) -> None:
+def write_records(records: ChainBatch, chain: Chain, folder: Path) -> None:
     """Write chain records as the files of one segment."""
     frames = [_with_text_columns(table) for table in records.tables]
     transactions, calls, logs, tokens = frames

@@ -1,9 +1,9 @@
 """Decides when to retrain, from the state that the trainer keeps across restarts."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -14,6 +14,7 @@ from txhound.errors import InputError
 from txhound.models.drift import SCORE_EDGES, binned, psi
 from txhound.settings import Settings
 from txhound.state.atomic import atomic_write, remove_stale_drafts
+from txhound_training.retraining.archive import FileVersion
 from txhound_training.retraining.job import RetrainingOutcome
 
 FORMAT_VERSION = 1
@@ -66,17 +67,13 @@ class TrainerState(Struct, kw_only=True):
     drift: Drift = field(default_factory=Drift)
 
 
-class _StateVersion(Struct):
-    format_version: int
-
-
 def read_state(path: Path, now_ms: int) -> TrainerState:
     """Read the state file, or start afresh if there is none."""
     if not path.exists():
         return TrainerState(since_ms=now_ms)
     content = path.read_bytes()
     try:
-        version = msgspec.json.decode(content, type=_StateVersion).format_version
+        version = msgspec.json.decode(content, type=FileVersion).format_version
         if version != FORMAT_VERSION:
             cause = f"format {version} is not one that this txhound reads: upgrade txhound"
             raise InputError(cause, path)
@@ -91,18 +88,11 @@ def write_state(state: TrainerState, path: Path) -> None:
         file.write(msgspec.json.encode(state))
 
 
-@dataclass(frozen=True)
-class RetrainingDue:
-    """A retraining should start now, because of `trigger`."""
-
-    trigger: str
-
-
-@dataclass(frozen=True)
-class RetrainingNotDue:
-    """No retraining should start yet, for `reason`."""
+class RetrainingDecision(NamedTuple):
+    """Whether a retraining should start now. `reason` is its trigger, or else why it waits."""
 
     reason: str
+    is_due: bool = False
 
 
 def next_step(
@@ -111,12 +101,12 @@ def next_step(
     raw_offset: int,
     now_ms: int,
     settings: Settings,
-) -> RetrainingDue | RetrainingNotDue:
+) -> RetrainingDecision:
     """Decide whether a retraining is due: after a failure, new labels, drift or time."""
     fraud = sum(labels.values())
     benign, needed = len(labels) - fraud, settings.trainer_least_holdout
     if not settings.trainer_data and min(fraud, benign) < needed:
-        return RetrainingNotDue(
+        return RetrainingDecision(
             f"too few labels: {fraud} fraud and {benign} benign, and no trainer_data. The holdout, "
             f"a fifth of them, needs {needed} of each"
         )
@@ -126,29 +116,29 @@ def next_step(
         rest_ms = settings.trainer_rest_minutes * _MINUTE_MS * 2**doublings
         if now_ms < (until := (last.ended_at_ms or last.started_at_ms) + rest_ms):
             last_time = f"{last.outcome}: {last.reason}"
-            return RetrainingNotDue(f"resting until {_time(until)}. Last time: {last_time}")
+            return RetrainingDecision(f"resting until {_time(until)}. Last time: {last_time}")
         if last.outcome is RetrainingOutcome.FAILED:
-            return RetrainingDue("the last attempt failed")
+            return RetrainingDecision("the last attempt failed", is_due=True)
         if last.outcome is RetrainingOutcome.WAITING and (changed or raw_offset != last.raw_offset):
-            return RetrainingDue("more data")
+            return RetrainingDecision("more data", is_due=True)
     awaited = []
     if wanted := settings.trainer_new_labels:
         if changed >= wanted:
-            return RetrainingDue(f"{changed} new labels")
+            return RetrainingDecision(f"{changed} new labels", is_due=True)
         awaited.append(f"{wanted} new labels (has {changed})")
     if limit := settings.trainer_drift_psi:
         if state.drift.psi >= limit:
-            return RetrainingDue(f"drift, with a PSI of {state.drift.psi:.2f}")
+            return RetrainingDecision(f"drift, with a PSI of {state.drift.psi:.2f}", is_due=True)
         awaited.append(f"a PSI of {limit:g}")
     if hours := settings.trainer_schedule_hours:
         due_ms = (last.started_at_ms if last else state.since_ms) + hours * _HOUR_MS
         if now_ms >= due_ms:
-            return RetrainingDue("the schedule")
+            return RetrainingDecision("the schedule", is_due=True)
         awaited.append(_time(due_ms))
     if last and last.outcome is RetrainingOutcome.WAITING:
-        return RetrainingNotDue(last.reason)
+        return RetrainingDecision(last.reason)
     reason = f"waiting for {', or '.join(awaited)}" if awaited else "every trigger is off"
-    return RetrainingNotDue(reason)
+    return RetrainingDecision(reason)
 
 
 def _time(at_ms: float) -> str:

@@ -139,17 +139,13 @@ class Encoder(nn.Module):
         widths = [len(nodes), *[self.hidden] * (plan.layers - 1)]
         self.layers = nn.ModuleList(layer(width, self.hidden // heads, heads) for width in widths)
 
-    @property
-    def device(self) -> torch.device:
-        return self.node_scaling.mean.device
-
     def tensor(self, array: NDArray[np.generic]) -> Tensor:
-        return torch.as_tensor(array, device=self.device)
+        return torch.as_tensor(array, device=self.node_scaling.mean.device)
 
     def forward(self, pack: Pack, count: int) -> tuple[Tensor, Tensor, Tensor]:
         """Return each of `count` graphs' nodes in this pack, and their states' sum and maximum."""
         states = self.node_scaling(self.tensor(pack.graph.nodes))
-        loops = torch.arange(len(states), device=self.device).expand(2, -1)
+        loops = torch.arange(len(states), device=states.device).expand(2, -1)
         edge_index = torch.cat([self.tensor(pack.graph.edge_index), loops], dim=1)
         edges = self.edge_scaling(self.tensor(pack.graph.edges))
         edges = nn.functional.pad(edges, (0, 0, 0, len(states)))
@@ -191,8 +187,8 @@ class Encoder(nn.Module):
             torch.autograd.backward(self(pack, count)[1:], gradients)
 
     def _pack_by_pack(self, loader: Iterator[Pack], count: int) -> tuple[Tensor, Tensor, Tensor]:
-        sizes = torch.zeros(count, 1, dtype=torch.int64, device=self.device)
-        sums, maxima = torch.zeros(2, count, self.hidden, device=self.device)
+        sums, maxima = self.node_scaling.mean.new_zeros(2, count, self.hidden)
+        sizes = sums.new_zeros(count, 1, dtype=torch.int64)
         pack_of_maximum = torch.zeros_like(maxima, dtype=torch.int64)
         for index, pack in enumerate(loader):
             pack_sizes, pack_sums, pack_maxima = self(pack, count)

@@ -106,7 +106,7 @@ def synthetic_frauds(
 ) -> tuple[ModelInputs | None, float]:
     """Generate frauds, each in a real fraud's neighbourhood, and return them with their `coverage`.
 
-    Samples that cover too little are withheld: they would teach a few kinds of fraud as if all.
+    Samples that cover too little are withheld: they would pass a few kinds of fraud off as all.
     """
     chances = weights * examples.is_fraud
     rows = np.random.default_rng(seed).choice(len(examples), _SAMPLES, p=chances / chances.sum())
