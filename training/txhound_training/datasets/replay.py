@@ -99,7 +99,7 @@ def part_history(folder: LabelledFolder, wallets: Iterable[bytes]) -> ChainBatch
     own, labelled = pa.array(list(wallets), ADDRESS), pa.array(list(folder.labels), ADDRESS)
 
     def involves(table: pa.Table, among: pa.Array) -> NDArray[np.bool_]:
-        return np.logical_or.reduce([_owners(table, side, among) < len(among) for side in _SIDES])
+        return np.asarray(np.any([_owners(table, side, among) < len(among) for side in _SIDES], 0))
 
     return _filtered(folder.records, lambda t: involves(t, own) | ~involves(t, labelled))
 

@@ -213,7 +213,8 @@ class _Rewriter:
 
     def _drawn(self, move: EvasionMove) -> NDArray[np.bool_]:
         """Choose events at random, in the share that each wallet's level of `move` sets."""
-        return self._rng.random(len(self.events)) < self._setting[move][self.events["wallet"]]
+        shares = self._setting[move][self.events["wallet"]]
+        return np.asarray(self._rng.random(len(shares)) < shares)
 
     def _payouts(self) -> NDArray[np.bool_]:
         is_payment = self.events["kind"] == WalletEventKind.PAYMENT
