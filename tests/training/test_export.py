@@ -48,7 +48,7 @@ def sessions(trees, gcn, examples):
 def test_exports_agree_with_their_originals_on_empty_to_full_neighbourhoods(
     trees, gcn, sessions, chain, count
 ):
-    wallets = np.concatenate([after(chain).wallets[:count], np.zeros(1, WALLET)], dtype=WALLET)
+    wallets = np.concatenate([after(chain).records[:count], np.zeros(1, WALLET)], dtype=WALLET)
     inputs = ModelInputs.of(wallets, NAMES)
 
     for original, session in zip((trees, gcn), sessions, strict=True):

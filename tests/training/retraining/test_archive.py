@@ -144,7 +144,7 @@ def test_a_later_layout_is_refused_by_name(tmp_path):
 
 
 @pytest.mark.parametrize(("most_rows", "labelled", "others"), [(0, 0, 0), (12, 9, 3), (28, 20, 7)])
-def test_an_excerpt_keeps_the_latest_blocks_and_labelled_histories_within_its_rows(
+def test_reading_wallets_keeps_the_latest_blocks_and_labelled_histories_within_its_rows(
     tmp_path, most_rows, labelled, others
 ):
     chain = a_chain()

@@ -95,7 +95,7 @@ def run_job(folder: Path) -> None:
 def retrain(job: RetrainingJob, folder: Path, note: Callable[[str], None]) -> RetrainingResult:
     """Run a job, and leave a winning candidate in `folder` for the service to publish."""
     current = load_bundle(folder / CURRENT_BUNDLE)
-    data = RetrainingData(job, folder / "excerpt", note)
+    data = RetrainingData(job, folder / "scratch", note)
     wallets = _attempt(lambda: retrain_wallets(job, data.wallets(), current, note))
     tokens = _attempt(lambda: retrain_tokens(job, data.tokens(), current))
     if winner := _joined(wallets.winner, tokens.winner):
