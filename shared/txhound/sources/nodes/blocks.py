@@ -294,7 +294,7 @@ class _CallFrame(msgspec.Struct):
     calls: list[Any] | None = None
 
 
-class _TraceResult(msgspec.Struct, rename="camel"):
+class _TracerEntry(msgspec.Struct, rename="camel"):
     tx_hash: str | None = None
     result: Any = None
 
@@ -339,7 +339,7 @@ def _from_call_tracer(
     endpoint: RpcEndpoint, header: BlockHeader, transactions: Sequence[_BlockTransaction]
 ) -> list[Any]:
     reply = endpoint.call("debug_traceBlockByHash", header.hash, {"tracer": "callTracer"})
-    entries = endpoint.parse(f"trace in block {header.number}", reply, list[_TraceResult])
+    entries = endpoint.parse(f"trace in block {header.number}", reply, list[_TracerEntry])
     traces = []
     # Older nodes name no transaction, and go by position.
     for position, (transaction, entry) in enumerate(zip(transactions, entries, strict=False)):
