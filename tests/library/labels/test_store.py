@@ -20,12 +20,12 @@ def a_store(stack):
     return stack.enter_context(open_store(Path("in-memory"), create=False))
 
 
-def take_in(store, addresses, name=""):
+def import_claims(store, addresses, name=""):
     claims = [
         Claim(address=a, chain=None, source="x", kind=LabelKind.FRAUD, name=name) for a in addresses
     ]
     with store.transaction():
-        changes.take_in(store, store.find(source="x"), claims, prunes=lambda _: True)
+        changes.apply_claims(store, store.find(source="x"), claims, should_prune=lambda _: True)
 
 
 def withdraw(store, address):
@@ -44,7 +44,7 @@ def sync(store, log):
 
 def act(store, log, action, address):
     if action == "import":
-        take_in(store, [address], name=str(len(log)))
+        import_claims(store, [address], name=str(len(log)))
     elif action == "withdraw":
         with suppress(InputError):
             withdraw(store, address)
@@ -93,7 +93,7 @@ def test_machines_agree_with_each_other_and_with_the_compacted_log_whatever_thei
 def test_a_new_topic_is_sent_everything_again():
     with ExitStack() as stack:
         store = a_store(stack)
-        take_in(store, [A, B])
+        import_claims(store, [A, B])
         sync(store, [])
         assert (store.place_in("topic"), store.count_unpublished()) == (2, 0)
 

@@ -57,21 +57,21 @@ class TokenHistories:
         self.temp_dir = temp_dir
         self.first_seconds: list[int] = []
         self.last_seconds: list[int] = []
-        self._shelves = SpillFile(_SCHEMA, temp_dir)
+        self._spill = SpillFile(_SCHEMA, temp_dir)
 
     @property
     def transfers(self) -> int:
-        return self._shelves.rows
+        return self._spill.rows
 
     def add(self, compact: pa.Table) -> None:
         """Add a token's rows from `compacted`. There must be at least one, in any order."""
         ordered = compact.sort_by([(name, "ascending") for name in _SCHEMA.names])
-        self._shelves.put(len(self.first_seconds), ordered)
+        self._spill.put(len(self.first_seconds), ordered)
         self.first_seconds.append(ordered["seconds"][0].as_py())
         self.last_seconds.append(ordered["seconds"][-1].as_py())
 
     def __getitem__(self, token: int) -> TokenHistory:
-        rows = self._shelves[token]
+        rows = self._spill[token]
         return TokenHistory(**{name: rows[name].to_numpy() for name in _SCHEMA.names})
 
 

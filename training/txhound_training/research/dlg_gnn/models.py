@@ -241,15 +241,15 @@ class PartStore:
 
     def __init__(self, dataset: TokenDataset, most_nodes: int) -> None:
         self._dataset, self._most_nodes = dataset, most_nodes
-        self._shelves = SpillFile(_PARTS, dataset.histories.temp_dir)
-        self._shelves_of: dict[Window, range] = {}
+        self._spill = SpillFile(_PARTS, dataset.histories.temp_dir)
+        self._keys_of: dict[Window, range] = {}
 
     def parts(self, window: Window) -> Iterator[TransferGraph]:
-        if window not in self._shelves_of:
+        if window not in self._keys_of:
             self._store(window)
-        for shelf in self._shelves_of[window]:
+        for key in self._keys_of[window]:
             nodes, edge_index, edges = (
-                column.chunk(0).values.to_numpy() for column in self._shelves[shelf].columns
+                column.chunk(0).values.to_numpy() for column in self._spill[key].columns
             )
             yield TransferGraph(
                 nodes.reshape(-1, _NODE_FEATURES),
@@ -258,12 +258,12 @@ class PartStore:
             )
 
     def _store(self, window: Window) -> None:
-        first = self._shelves.rows
+        first = self._spill.rows
         for part in partition(transfer_graph(window.of(self._dataset)), self._most_nodes):
             arrays = part.nodes, part.edge_index.astype(np.int32), part.edges
             columns = [[array.ravel()] for array in arrays]
-            self._shelves.put(self._shelves.rows, pa.table(columns, schema=_PARTS))
-        self._shelves_of[window] = range(first, self._shelves.rows)
+            self._spill.put(self._spill.rows, pa.table(columns, schema=_PARTS))
+        self._keys_of[window] = range(first, self._spill.rows)
 
 
 @dataclass(frozen=True)

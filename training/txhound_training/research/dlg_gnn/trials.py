@@ -125,7 +125,7 @@ class Neighbours:
     def __init__(self, dataset: TokenDataset) -> None:
         self._dataset = dataset
         self._wallets = SpillFile(_WALLETS, dataset.histories.temp_dir)
-        self._shelf_of: dict[Window, int] = {}
+        self._key_of: dict[Window, int] = {}
 
     def in_training(self, trial: Trial) -> Neighbourhoods:
         """Link the training tokens as if the test tokens did not exist, even to make a hub."""
@@ -145,10 +145,10 @@ class Neighbours:
         return strongest(shared_wallet_links(lambda n: self._wallets_in(windows[n]), moments))
 
     def _wallets_in(self, window: Window) -> NDArray[np.uint64]:
-        if window not in self._shelf_of:
-            shelf = self._shelf_of[window] = len(self._shelf_of)
-            self._wallets.put(shelf, pa.table([window.of(self._dataset).wallets()], _WALLETS.names))
-        return np.asarray(self._wallets[self._shelf_of[window]]["wallet"])
+        if window not in self._key_of:
+            key = self._key_of[window] = len(self._key_of)
+            self._wallets.put(key, pa.table([window.of(self._dataset).wallets()], _WALLETS.names))
+        return np.asarray(self._wallets[self._key_of[window]]["wallet"])
 
 
 def shared_wallet_links(
