@@ -48,6 +48,7 @@ def test_it_counts_the_alerts_of_a_scan(backtest, txhound, simulation, simulated
     assert "<td>all together</td>" in (tmp_path / "page.html").read_text()
 
 
+@pytest.mark.slow
 def test_labels_change_no_alert_even_when_they_are_in_the_store(
     backtest, txhound, simulation, tmp_path
 ):
@@ -96,6 +97,7 @@ def test_lists_add_up_and_a_disputed_address_is_unlabelled(backtest, simulation,
     assert "both fraud and benign count as unlabelled: 1" in ending.err
 
 
+@pytest.mark.slow
 def test_the_holdout_is_that_of_training(backtest, simulation, tmp_path):
     known = a_list(tmp_path / "known.txt", list(simulation.labels)[:50])
     result = figures(backtest("--json", "--holdout", "--known", known, "--as", "service"))

@@ -68,6 +68,7 @@ def alerts_of(bundle, records, **settings):
     return list(map(replay_alert, findings_of(a_pipeline(bundle, **settings), records)))
 
 
+@pytest.mark.slow
 def test_a_scan_with_the_new_bundle_gets_the_budget(calibrate, txhound, history, tmp_path):
     result = json.loads(calibrate("--alerts-per-day", 1.5, "--json").out)
 
@@ -142,6 +143,7 @@ def test_the_new_bundle_says_where_it_is_from_and_claims_no_more(
     assert store.get(Pin.of(manifest)).manifest == manifest
 
 
+@pytest.mark.slow
 def test_calibrating_again_prints_the_drift_and_remembers_the_trained_threshold(
     calibrate, fixed_bundle, tmp_path
 ):
@@ -155,11 +157,13 @@ def test_calibrating_again_prints_the_drift_and_remembers_the_trained_threshold(
     assert stored["trained_threshold"] == fixed_bundle.manifest.threshold
 
 
+@pytest.mark.slow
 def test_batch_size_changes_nothing(fixed_bundle, busy):
     whole, cut = (calibrated(fixed_bundle, busy.records, n, alerts_per_day=2) for n in (10**6, 700))
     assert whole == cut
 
 
+@pytest.mark.slow
 def test_allowed_addresses_spend_none_of_the_budget(fixed_bundle, busy):
     first, result = calibrated(fixed_bundle, busy.records, alerts_per_day=1.5)
     start = result.first_counted_block
@@ -183,6 +187,7 @@ def test_a_generous_budget_stops_at_the_floor(calibrate, fixed_bundle, tmp_path)
     assert "under the 0.9900 that training chose" in ending.err
 
 
+@pytest.mark.slow
 def test_a_gap_earns_no_alerts(fixed_bundle, busy):
     records = busy.records
     first, fifth = records.first_block, (records.last_block - records.first_block) // 5
