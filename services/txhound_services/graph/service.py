@@ -52,8 +52,10 @@ class GraphService(Service):
         if not self._is_prepared:
             context.outage_retry.retry(self._store.prepare, GraphUnavailableError)
             self._is_prepared = True
-        writers = {Topic.RAW: _BlockWriter, Topic.SCORES: _ScoreWriter, Topic.ALERTS: _AlertWriter}
-        return writers[topic](context, self._store, CHAIN_OF[partition])
+        if topic is Topic.RAW:
+            return _BlockWriter(context, self._store, CHAIN_OF[partition])
+        writer = _ScoreWriter if topic is Topic.SCORES else _AlertWriter
+        return writer(context, self._store, CHAIN_OF[partition])
 
 
 class _GraphWriter(Handler):
