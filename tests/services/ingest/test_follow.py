@@ -209,6 +209,7 @@ def test_hashes_come_back_from_far_up_the_topic_and_expired_ones_are_not_guessed
     assert "have expired" in follow(*config).err
 
 
+@pytest.mark.slow
 def test_it_waits_out_an_outage_unhealthy_and_leaves_a_node_that_stands_still(
     node, spare, kafka, tmp_path, monkeypatch
 ):
