@@ -91,7 +91,7 @@ def _key_of(salt: Addresses, address: Addresses) -> tuple[np.int64, ...]:
 
 @allocating
 def add_holding(meta_graph: MetaGraph, wallet: Addresses, holding: int) -> None:
-    """Put a holding link the front of the wallet's list."""
+    """Put a holding at the front of the wallet's list."""
     nodes, key = meta_graph.nodes, _key_of(meta_graph.salt, wallet)
     head = int(meta_graph.heads.get(key, _NONE))
     nodes[holding]["next"], nodes[holding]["previous"] = head, _NONE

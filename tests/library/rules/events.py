@@ -55,10 +55,10 @@ class EventChain(ChainBuilder):
         self.rows["token_transfers"][-1] |= {"log_index": self._log_index, "is_nft": is_nft}
         return self
 
-    def log(self, contract, signature, indexed=(), data=()):
+    def log(self, contract, event, indexed=(), data=()):
         """Within the latest transaction. The data is words, or bytes as they are."""
         self._log_index += 1
-        topics = {f"topic{n}": it for n, it in enumerate([signature, *map(word, indexed)])}
+        topics = {f"topic{n}": it for n, it in enumerate([event.topic, *map(word, indexed)])}
         content = data if isinstance(data, bytes) else b"".join(map(word, data))
         own = {"address": address(contract), "log_index": self._log_index, "data": content}
         self._logs.append(self.rows["transactions"][-1] | own | topics)

@@ -1,6 +1,4 @@
 import pytest
-from txhound.chain.signatures import APPROVAL, APPROVAL_FOR_ALL, PERMIT2_PERMIT
-from txhound.rules.approval_drain.allowances import PERMIT2
 
 from tests.chains import DAY
 from tests.library.labels.addresses import a_label
@@ -8,6 +6,8 @@ from tests.library.rules.events import USDT, WETH, EventChain, hexes, with_role
 from tests.library.rules.running import a_quiet_pipeline, assert_invariant, findings_of, signals_of
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import Role
+from txhound.chain.events import APPROVAL, APPROVAL_FOR_ALL, PERMIT2_PERMIT
+from txhound.rules.approval_drain import PERMIT2
 
 UNLIMITED, SUM = 2**256 - 1, 5000 * 10**6
 TRANSFER_FROM = "23b872dd"

@@ -4,7 +4,7 @@ from tests.library.rules.events import NOBODY, EventChain, hexes, with_role
 from tests.library.rules.running import assert_invariant, findings_of, signals_of
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import Role
-from txhound.chain import signatures
+from txhound.chain import events
 
 WATCH = {"watch": [*hexes("vault")]}
 
@@ -16,19 +16,19 @@ def a_change(*log, contract="vault", sender="owner"):
 @pytest.mark.parametrize(
     ("log", "kind", "suspects", "victims"),
     [
-        ((signatures.OWNERSHIP_TRANSFERRED, ["owner", "new"]), "ownership", ["new"], ["owner"]),
-        ((signatures.OWNERSHIP_TRANSFERRED, ["owner", NOBODY]), "ownership", [], ["owner"]),
-        ((signatures.OWNERSHIP_OFFERED, ["owner", "new"]), "ownership", ["new"], ["owner"]),
-        ((signatures.ADMIN_CHANGED, [], ["owner", "new"]), "admin", ["new"], ["owner"]),
-        ((signatures.UPGRADED, ["new"]), "upgrade", ["new"], []),
-        ((signatures.BEACON_UPGRADED, ["new"]), "upgrade", ["new"], []),
-        ((signatures.ROLE_GRANTED, [0, "new", "owner"]), "role", ["new"], []),
-        ((signatures.ROLE_REVOKED, [7, "old", "owner"]), "role", [], ["old"]),
-        ((signatures.SAFE_OWNER_ADDED, ["new"]), "signers", ["new"], []),
-        ((signatures.SAFE_OWNER_ADDED, [], ["new"]), "signers", ["new"], []),
-        ((signatures.SAFE_OWNER_REMOVED, ["old"]), "signers", [], ["old"]),
-        ((signatures.SAFE_THRESHOLD_CHANGED, [], [1]), "signers", [], []),
-        ((signatures.SAFE_MODULE_ENABLED, ["new"]), "module", ["new"], []),
+        ((events.OWNERSHIP_TRANSFERRED, ["owner", "new"]), "ownership", ["new"], ["owner"]),
+        ((events.OWNERSHIP_TRANSFERRED, ["owner", NOBODY]), "ownership", [], ["owner"]),
+        ((events.OWNERSHIP_OFFERED, ["owner", "new"]), "ownership", ["new"], ["owner"]),
+        ((events.ADMIN_CHANGED, [], ["owner", "new"]), "admin", ["new"], ["owner"]),
+        ((events.UPGRADED, ["new"]), "upgrade", ["new"], []),
+        ((events.BEACON_UPGRADED, ["new"]), "upgrade", ["new"], []),
+        ((events.ROLE_GRANTED, [0, "new", "owner"]), "role", ["new"], []),
+        ((events.ROLE_REVOKED, [7, "old", "owner"]), "role", [], ["old"]),
+        ((events.SAFE_OWNER_ADDED, ["new"]), "signers", ["new"], []),
+        ((events.SAFE_OWNER_ADDED, [], ["new"]), "signers", ["new"], []),
+        ((events.SAFE_OWNER_REMOVED, ["old"]), "signers", [], ["old"]),
+        ((events.SAFE_THRESHOLD_CHANGED, [], [1]), "signers", [], []),
+        ((events.SAFE_MODULE_ENABLED, ["new"]), "module", ["new"], []),
     ],
 )
 def test_a_change_is_told_of_a_watched_contract_alone(log, kind, suspects, victims):
@@ -39,16 +39,16 @@ def test_a_change_is_told_of_a_watched_contract_alone(log, kind, suspects, victi
 
 
 def test_allowing_the_new_holder_silences_a_change_and_allowing_the_sender_does_not():
-    records = a_change(signatures.OWNERSHIP_TRANSFERRED, ["owner", "new"])
+    records = a_change(events.OWNERSHIP_TRANSFERRED, ["owner", "new"])
     assert findings_of(records, allow=[*hexes("new")], **WATCH) == []
     (finding,) = findings_of(records, allow=[*hexes("owner")], **WATCH)
     assert finding.severity is Severity.HIGH
 
 
 def test_a_newcomer_who_installs_its_own_code_is_a_suspect_and_the_deployment_is_no_change():
-    chain = EventChain().create("team", "vault").log("vault", signatures.UPGRADED, ["first"])
-    chain.create("thief", "code").call("thief", "vault").log("vault", signatures.UPGRADED, ["code"])
-    chain.log("vault", signatures.ROLE_REVOKED, [0, "team", "thief"])
+    chain = EventChain().create("team", "vault").log("vault", events.UPGRADED, ["first"])
+    chain.create("thief", "code").call("thief", "vault").log("vault", events.UPGRADED, ["code"])
+    chain.log("vault", events.ROLE_REVOKED, [0, "team", "thief"])
     (signal,) = assert_invariant(chain.records(), **WATCH)
     assert with_role(signal, Role.SUSPECT) == hexes("code", "thief")
     assert len(signal.evidence) == 2

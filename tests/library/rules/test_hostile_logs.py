@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from tests.chains import decoded
 from tests.library.rules.events import NOBODY, EventChain, hexes
 from tests.library.rules.running import a_stage, run
-from txhound.chain import mixers, signatures
+from txhound.chain import events
 from txhound.chain.decoded import DecodedBatch
 from txhound.chain.records import LOGS, ChainBatch
 
-TOPICS = [it for name, it in vars(signatures).items() if name.isupper()] + [mixers.WITHDRAWAL_TOPIC]
-MARKET = signatures.SYNC, signatures.SWAP, signatures.MINT, signatures.BURN
+EVENTS = [it for it in events.EVENTS.values() if it is not events.UNDECLARED]
+MARKET = events.SYNC, events.SWAP, events.MINT, events.BURN
 LOG_RULES = "mixer-funding", "approval-drain", "flash-loan-exploit", "rug-pull"
 SIGNERS, CONTRACTS = ["ann", "ben"], ["one", "two", "three"]
 
@@ -22,7 +22,7 @@ amounts = st.sampled_from([0, 1, 1000, 2**256 - 1])
 contents = st.lists(amounts, max_size=4) | st.lists(parties, max_size=1) | st.binary(max_size=70)
 logs = st.tuples(
     contracts,
-    st.sampled_from(TOPICS) | st.sampled_from(MARKET),
+    st.sampled_from(EVENTS) | st.sampled_from(MARKET),
     st.lists(parties, max_size=3),
     contents,
 )
@@ -52,14 +52,14 @@ def test_hostile_logs_stop_nothing_and_name_only_signers(records):
 
 
 def test_a_thiefs_transaction_of_many_transfers_is_not_searched_for_each(monkeypatch):
-    searched, moves_beside = [], DecodedBatch.moves_beside
+    searched, transaction_flows = [], DecodedBatch.transaction_flows
 
     def counted(blocks, event):
-        searched.append(len(moves := moves_beside(blocks, event)))
-        return moves
+        searched.append(len(flows := transaction_flows(blocks, event)))
+        return flows
 
-    monkeypatch.setattr(DecodedBatch, "moves_beside", counted)
-    chain = EventChain().call("ann", "one").log("one", signatures.APPROVAL, ["ann", "ben"], [9])
+    monkeypatch.setattr(DecodedBatch, "transaction_flows", counted)
+    chain = EventChain().call("ann", "one").log("one", events.APPROVAL, ["ann", "ben"], [9])
     chain.call("ben", "one", "23b872dd").token("ann", "ben", 9, "one").call("ben", "one")
     for payee in range(300):
         chain.token("ben", f"payee {payee}", 1, "one")
@@ -78,7 +78,7 @@ def test_the_log_table_gives_what_arrow_does_for_any_slice_or_chunks(records, st
         signers = {
             it["transaction_hash"]: it["from_address"] for it in records.transactions.to_pylist()
         }
-        assert [(it.signer, it.topics[0], it.data) for it in table.at(table.rows(*TOPICS))] == [
+        assert [(it.signer, it.topics[0], it.data) for it in table.at(table.rows(*EVENTS))] == [
             (signers[row["transaction_hash"]], row["topic0"], row["data"])
             for row in logs.to_pylist()
             if row["topic0"]

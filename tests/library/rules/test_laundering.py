@@ -2,7 +2,6 @@ from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
-from txhound.chain.mixers import POOLS, ROUTERS
 
 from tests.chains import DAY, HOUR, a_chain, address, chains
 from tests.library.labels.addresses import a_label
@@ -10,11 +9,11 @@ from tests.library.rules.running import assert_invariant, findings_of, signals_o
 from tests.library.rules.test_poisoning import FAKE, PAYEE, USDT, VICTIM
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import AttackPhase
-from txhound.chain.addresses import to_hex
+from txhound.chain.addresses import MIXER_POOLS, MIXER_ROUTERS, to_hex
 from txhound.chain.networks import Chain
 
 NAME = "laundering"
-POOL, ROUTER = min(POOLS[Chain.ETHEREUM]), min(ROUTERS[Chain.ETHEREUM])
+POOL, ROUTER = min(MIXER_POOLS[Chain.ETHEREUM]), min(MIXER_ROUTERS[Chain.ETHEREUM])
 
 
 def hex_of(name):

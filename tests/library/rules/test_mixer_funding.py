@@ -1,17 +1,17 @@
 import pytest
-from txhound.chain.mixers import WITHDRAWAL_TOPIC
 
 from tests.chains import DAY, wei
 from tests.library.rules.events import EventChain, hexes, with_role
 from tests.library.rules.running import assert_invariant, findings_of, signals_of
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import AttackPhase, Role
+from txhound.chain.events import MIXER_WITHDRAWAL
 
 TEN_ETHER_POOL = bytes.fromhex("910cbd523d972eb0a6f4cae4618ad62622b39dbf")
 
 
 def withdraw(chain, account="account", pool="pool", sender="relayer"):
-    return chain.call(sender, pool).log(pool, WITHDRAWAL_TOPIC, [sender], [account, 1, 0])
+    return chain.call(sender, pool).log(pool, MIXER_WITHDRAWAL, [sender], [account, 1, 0])
 
 
 def signals(chain):

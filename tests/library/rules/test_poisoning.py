@@ -3,7 +3,6 @@ import os
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from txhound.rules.poisoning.likeness import shared_digits
 
 from tests.chains import DAY, a_chain, address
 from tests.library.rules.running import (
@@ -18,6 +17,7 @@ from txhound.alerts.severity import Severity
 from txhound.alerts.signal import Role
 from txhound.chain.addresses import parse_address, to_hex
 from txhound.chain.columns import address_words
+from txhound.rules.address_poisoning_search import shared_digits
 
 NAME = "address-poisoning"
 USDT = parse_address("0xdac17f958d2ee523a2206206994597c13d831ec7")

@@ -1,5 +1,4 @@
 import pytest
-from txhound.chain.signatures import BURN, MINT, PAIR_CREATED, SWAP, SYNC
 
 from tests.chains import DAY, address, wei
 from tests.library.rules.events import WETH, EventChain, hexes, with_role
@@ -14,6 +13,7 @@ from tests.ocsf_schema import validate_ocsf
 from txhound.alerts.ocsf import replay_alert
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import AttackPhase, Role
+from txhound.chain.events import BURN, MINT, PAIR_CREATED, SWAP, SYNC
 
 
 class Pool:

@@ -26,7 +26,9 @@ def wallets(rng, addresses):
 
 
 def contents(records):
-    return dict(zip(addresses_of(records), map(bytes, records.view("V1408")), strict=True))
+    return dict(
+        zip(addresses_of(records), map(bytes, records.view(f"V{WALLET.itemsize}")), strict=True)
+    )
 
 
 @pytest.mark.parametrize(
