@@ -13,9 +13,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from txhound.alerts.alerter import Alerter
-from txhound.alerts.coverage import coverage_gap_alert
 from txhound.alerts.inputs import ScoredBatch
-from txhound.alerts.ocsf import now_ms, to_ocsf
+from txhound.alerts.ocsf import coverage_gap_alert, now_ms, to_ocsf
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.models.bundle import load_bundle

@@ -14,9 +14,8 @@ from typing import Any, BinaryIO
 import msgspec
 import numpy as np
 
-from txhound.alerts.coverage import coverage_gap_alert
 from txhound.alerts.finding import Finding
-from txhound.alerts.ocsf import now_ms, to_ocsf
+from txhound.alerts.ocsf import coverage_gap_alert, now_ms, to_ocsf
 from txhound.errors import InputError
 from txhound.labels.store import store_path, stored_labels
 from txhound.pipeline import Pipeline

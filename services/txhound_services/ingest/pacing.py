@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
+from txhound.chain.clock import block_times
 from txhound.chain.records import ChainBatch
 
 
@@ -18,7 +18,9 @@ def paced(batches: Iterable[ChainBatch], speed: float | None) -> Iterator[ChainB
     for batch in batches:
         if not batch.rows:
             continue
-        blocks, seconds = _block_times(batch)
+        blocks, seconds = block_times(batch)
+        # A block that is dated before its predecessor is due with that one.
+        seconds = np.maximum.accumulate(seconds)
         started = started or (time.monotonic(), int(seconds[0]))
         clock, chain_time = started
         due_at = clock + (seconds - chain_time) / speed
@@ -28,13 +30,3 @@ def paced(batches: Iterable[ChainBatch], speed: float | None) -> Iterator[ChainB
             due = max(int(np.searchsorted(due_at, time.monotonic(), side="right")), sent + 1)
             yield batch.between(int(blocks[sent]), int(blocks[due - 1]))
             sent = due
-
-
-def _block_times(batch: ChainBatch) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Return the blocks and their times. One dated before its predecessor gets that one's time."""
-    blocks, seconds = (
-        np.concatenate([table[name].to_numpy() for table in batch.tables])
-        for name in ("block_number", "block_timestamp")
-    )
-    blocks, first_rows = np.unique(blocks, return_index=True)
-    return blocks, np.maximum.accumulate(seconds[first_rows])

@@ -11,7 +11,7 @@ from typing import Any
 
 import pynvml
 
-from txhound.alerts import coverage
+from txhound.alerts.ocsf import GAP_DETECTOR
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import TOKEN_DETECTOR, WALLET_DETECTOR
 from txhound.chain.networks import Chain
@@ -23,7 +23,7 @@ from txhound_services.kafka import metrics
 from txhound_services.kafka.batches import BatchHeader
 from txhound_services.kafka.raw import BlocksHeader
 
-_DETECTORS = (WALLET_DETECTOR, TOKEN_DETECTOR, coverage.DETECTOR, *(it.name for it in RULES))
+_DETECTORS = (WALLET_DETECTOR, TOKEN_DETECTOR, GAP_DETECTOR, *(it.name for it in RULES))
 _KNOWN_MODELS = {"xgboost", "gcn", "ppo", "token_trees", "dlg_gnn_level1", "dlg_gnn"}
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from txhound import __version__
 from txhound.alerts import wording
-from txhound.alerts.finding import Finding, RevisionCause
+from txhound.alerts.finding import Finding, RevisionCause, finding_uid
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import Activity, Evidence, ModelSignal
 from txhound.chain.amounts import decimal_coins, exact_coins
@@ -216,4 +216,37 @@ def _activity(signal: ModelSignal | None, network: Network) -> dict[str, Any]:
         "payments_out": activity.payments_out,
         "distinct_senders": activity.distinct_senders,
         "distinct_recipients": activity.distinct_recipients,
+    }
+
+
+GAP_DETECTOR = "coverage-gap"
+
+
+def coverage_gap_alert(
+    chain: Chain,
+    first_block: int,
+    last_block: int,
+    cause: str,
+    *,
+    detected_at_ms: int,
+    replay: bool,
+) -> dict[str, Any]:
+    """Return the alert for a gap. Its `time` is that of detection, as the blocks' own are lost."""
+    uid = finding_uid(chain, GAP_DETECTOR, f"{first_block}-{last_block}")
+    title = (
+        f"Blocks {first_block} to {last_block} of {NETWORKS[chain].title} were not fully examined"
+    )
+    reason = f"They were not read: {cause}."
+    return {
+        **envelope(uid, 1, Severity.MEDIUM, detected_at_ms),
+        "time": detected_at_ms,
+        "message": f"{title}. {reason}",
+        "finding_info": {"uid": uid, "title": title, "desc": reason, "types": [GAP_DETECTOR]},
+        "resources": [],
+        "evidences": [],
+        "unmapped": {
+            **common_unmapped(chain, last_block, 1, replay=replay),
+            "reasons": [reason],
+            "caveats": [],
+        },
     }

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from txhound.alerts.evidence import neighbours_of, token_case
 from txhound.alerts.finding import Finding
+from txhound.alerts.model_signals import neighbours_of, token_evidence
 from txhound.alerts.signal import TOKEN_DETECTOR, WALLET_DETECTOR, Neighbour, RelatedToken
 from txhound.alerts.wording import text_of
 from txhound.chain.addresses import to_hex
@@ -219,7 +219,7 @@ def _explain_token(pipeline: Pipeline, address: bytes) -> TokenExplanation | Non
         model_scores={name: float(row[0]) for name, row in scored.scores.by_model.items()},
         reasons=TokenExplainer(pipeline.bundle).reasons(token)[0],
         features=_by_name(names, values),
-        related=token_case(scored, 0).related,
+        related=token_evidence(scored, 0).related,
     )
 
 

@@ -31,7 +31,7 @@ RULES: list[type[Rule[Any]]] = [
 def configured(
     tables: Mapping[str, Mapping[str, Any]],
 ) -> list[tuple[type[Rule[Any]], RuleOptions]]:
-    """Return the rules that the `rules` setting leaves on and their options, or raise InputError."""
+    """Return the enabled rules with their options, or raise InputError."""
     names = [rule.name for rule in RULES]
     given = {name.lower().replace("_", "-"): table for name, table in tables.items()}
     if unknown := sorted(given.keys() - set(names)):

@@ -21,7 +21,7 @@ class _QuotaDay(Struct, frozen=True):
 
 
 class SignalQuota:
-    """Allows so many signals a day for each key, and then only sums over twice the day's largest."""
+    """Allows so many signals a day for each key, then only sums over twice the largest so far."""
 
     def __init__(self, rule: Rule[Any], name: str, per_day: int) -> None:
         self._days, self._per_day = rule.add_map(name, str, _QuotaDay), per_day

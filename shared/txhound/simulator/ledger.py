@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from txhound.chain.clock import DAY_SECONDS
+from txhound.chain.events import TRANSFER
 from txhound.chain.records import (
     INTERNAL_TRANSFERS,
     LOGS,
@@ -17,7 +18,6 @@ from txhound.chain.records import (
     TRANSACTIONS,
     ChainBatch,
 )
-from txhound.chain.transfer_logs import TRANSFER_TOPIC
 
 BLOCK_SECONDS = 12
 MINUTE_SECONDS = 60
@@ -176,7 +176,7 @@ class RecordBuilder:
         word = value.to_bytes(32)
         origin = (*self._position, self._next_log, token)
         self._next_log += 1
-        topics = (TRANSFER_TOPIC, _TOPIC_PADDING + sender, _TOPIC_PADDING + recipient)
+        topics = (TRANSFER.topic, _TOPIC_PADDING + sender, _TOPIC_PADDING + recipient)
         self._logs.add(origin + topics + ((word, b"") if is_nft else (None, word)))
         self._token_transfers.add((*origin, sender, recipient, word, is_nft))
 

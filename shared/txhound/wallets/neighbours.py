@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 
 from txhound.chain.columns import Record
 from txhound.state.compiled import compiled
-from txhound.state.table import copy_words as copy_words
-from txhound.state.table import same_address
+from txhound.state.table import copy_words, same_address
 from txhound.wallets.layout import FANOUT, PROFILE
 
 COIN_RESOLUTION = 1e-3

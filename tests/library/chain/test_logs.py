@@ -1,8 +1,9 @@
 import pyarrow as pa
 import pytest
 
+from txhound.chain.events import TRANSFER
+from txhound.chain.logs import decode_transfers
 from txhound.chain.records import LOGS, TOKEN_TRANSFERS
-from txhound.chain.transfer_logs import TRANSFER_TOPIC, decode_transfers
 
 TOKEN, SENDER, RECIPIENT = (bytes([byte]) * 20 for byte in (1, 2, 3))
 PARTIES = [bytes(12) + SENDER, bytes(12) + RECIPIENT]
@@ -19,7 +20,7 @@ def decode(topics, data):
 
 @pytest.mark.parametrize(("more", "data", "is_nft"), [([], NUMBER, False), ([NUMBER], b"", True)])
 def test_the_count_of_topics_tells_a_token_from_an_nft(more, data, is_nft):
-    (transfer,) = decode([TRANSFER_TOPIC, *PARTIES, *more], data).to_pylist()
+    (transfer,) = decode([TRANSFER.topic, *PARTIES, *more], data).to_pylist()
     assert list(transfer.values()) == [TOKEN, SENDER, RECIPIENT, NUMBER, is_nft]
 
 
@@ -28,10 +29,10 @@ def test_the_count_of_topics_tells_a_token_from_an_nft(more, data, is_nft):
     [
         ([], b""),
         ([bytes(32), *PARTIES], NUMBER),
-        ([TRANSFER_TOPIC], b"".join(PARTIES) + NUMBER),
-        ([TRANSFER_TOPIC, PARTIES[0]], NUMBER),
-        ([TRANSFER_TOPIC, *PARTIES], b""),
-        ([TRANSFER_TOPIC, *PARTIES], NUMBER + NUMBER),
+        ([TRANSFER.topic], b"".join(PARTIES) + NUMBER),
+        ([TRANSFER.topic, PARTIES[0]], NUMBER),
+        ([TRANSFER.topic, *PARTIES], b""),
+        ([TRANSFER.topic, *PARTIES], NUMBER + NUMBER),
     ],
     ids=["anonymous", "another event", "unindexed", "one party", "no amount", "two amounts"],
 )

@@ -2,8 +2,8 @@ from collections import Counter, defaultdict
 
 import pytest
 
+from txhound.chain.logs import decode_transfers
 from txhound.chain.records import INTERNAL_TRANSFERS, LOGS, TOKEN_TRANSFERS, TRANSACTIONS
-from txhound.chain.transfer_logs import decode_transfers
 from txhound.errors import InputError
 from txhound.simulator.chain import simulate
 from txhound.simulator.world import ActorRole

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from txhound.chain.transfer_logs import TRANSFER_TOPIC
+from txhound.chain import events
 from txhound.errors import InputError
 from txhound.sources.history import read_history
 
-TRANSFER = "0x" + TRANSFER_TOPIC.hex()
+TRANSFER = "0x" + events.TRANSFER.topic.hex()
 TIME = 1_700_000_000
 SUFFIXES = [".csv", ".json", ".parquet", ".csv.gz", ".json.gz"]
 

@@ -10,14 +10,14 @@ from tests.library.sources.exports import (
     without,
 )
 from tests.library.sources.rewriting import cryo_file
+from txhound.chain.events import TRANSFER
 from txhound.chain.networks import Chain
-from txhound.chain.transfer_logs import TRANSFER_TOPIC
 
 A, B, C = (number.to_bytes(20) for number in (0xA, 0xB, 0xC))
 PLACE = {"block_number": 100, "transaction_hash": (1).to_bytes(32), "chain_id": 56}
 BLOCKS = cryo_file([{"block_number": 100, "timestamp": TIME + 1200, "author": A, "chain_id": 56}])
 LOG = PLACE | {
-    **{"log_index": 0, "address": C, "topic0": TRANSFER_TOPIC, "topic1": bytes(12) + A},
+    **{"log_index": 0, "address": C, "topic0": TRANSFER.topic, "topic1": bytes(12) + A},
     **{"topic2": bytes(12) + B, "topic3": None, "data": (5000).to_bytes(32), "n_data_bytes": 32},
 }
 PAYMENT = PLACE | {"from_address": A, "to_address": B}

@@ -21,7 +21,7 @@ from tests.services.forwarder.receivers import (
     WebhookReceiver,
     an_alert,
 )
-from txhound.alerts.coverage import coverage_gap_alert
+from txhound.alerts.ocsf import coverage_gap_alert
 from txhound.alerts.severity import Severity
 from txhound.chain.networks import Chain
 from txhound.settings import DestinationSettings

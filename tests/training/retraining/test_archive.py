@@ -4,9 +4,10 @@ import pytest
 
 from tests.chains import DAY, a_chain, a_phishing_chain, address, blocks_of
 from tests.pipelines import a_pipeline, findings_of
+from txhound.chain.events import TRANSFER
+from txhound.chain.logs import decode_transfers
 from txhound.chain.networks import Chain
 from txhound.chain.records import LOGS, ChainBatch
-from txhound.chain.transfer_logs import TRANSFER_TOPIC, decode_transfers
 from txhound.errors import InputError
 from txhound.settings import Settings
 from txhound.sources.history import read_history
@@ -50,7 +51,7 @@ def test_logs_nfts_and_calls_with_no_path_are_kept_once_each(tmp_path):
     base = chain.internal("c", "a", 1).internal("c", "a", 1).records()
     place = {name: base.transactions[name][0].as_py() for name in LOGS.names[:4]}
     word, one = bytes(12) + address("a"), (1).to_bytes(32)
-    transfer = place | {"address": address("t"), "topic0": TRANSFER_TOPIC}
+    transfer = place | {"address": address("t"), "topic0": TRANSFER.topic}
     transfer |= {"topic1": word, "topic2": word}
     rows = [
         transfer | {"log_index": 0, "data": b"\xff" * 32},

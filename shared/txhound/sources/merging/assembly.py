@@ -12,9 +12,9 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from txhound.chain.logs import decode_transfers
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
-from txhound.chain.transfer_logs import decode_transfers
 from txhound.errors import InputError
 from txhound.sources.fragments import (
     RECEIPT_COLUMNS,
