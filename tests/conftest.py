@@ -6,9 +6,9 @@ from typing import NamedTuple
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.simulated_folders import write_folder
 from txhound.models.bundle import load_bundle
 from txhound.simulator.chain import simulate
-from txhound.simulator.folder import write_folder
 from txhound_services.cli.app import main
 
 pytest_plugins = ["tests.servers", "tests.browser", "tests.library.sources.nodes.anvil"]

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
+from tests.simulated_folders import write_folder
 from txhound.chain.networks import Chain
 from txhound.models.bundle import load_bundle
 from txhound.models.scorers import WalletScorer
 from txhound.simulator.chain import simulate
-from txhound.simulator.folder import write_folder
 from txhound_training.datasets.folders import FOLDS, read_folders
 from txhound_training.wallets.self_play.agents import PARALLEL_EPISODES, random_moves
 from txhound_training.wallets.self_play.env import DETECTOR, FRAUDSTER, FraudPopulation, SelfPlayEnv

@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from tests.benchmarks.table import TXHOUND, Row, in_turns, run
+from tests.simulated_folders import write_folder
 from txhound.simulator.chain import simulate
-from txhound.simulator.folder import write_folder
 
 LOAD_ONLY = "import sys, polars; [polars.read_parquet(path) for path in sys.argv[1:]]"
 

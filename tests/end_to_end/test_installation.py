@@ -6,6 +6,8 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from tests import ROOT
 
 
@@ -54,6 +56,7 @@ def installed(source, tmp_path):
     return python, txhound
 
 
+@pytest.mark.slow
 def test_a_git_url_installs_the_files_of_the_package(tmp_path):
     _, txhound = installed(git_url, tmp_path)
 
@@ -69,6 +72,7 @@ def files_in(folder):
     return {path.relative_to(folder) for path in files if path.is_file()}
 
 
+@pytest.mark.slow
 def test_demo_and_scan_run_from_a_wheel_without_torch(tmp_path, simulated_folder):
     python, txhound = installed(wheel, tmp_path)
 

@@ -30,6 +30,7 @@ def expected(bundle, simulation):
     return findings, scores_of(pipeline)
 
 
+@pytest.mark.slow
 @few
 @given(chains(), st.integers(1, 30), LIMITS)
 def test_any_batch_size_gives_the_same_alerts_and_scores(bundle, chain, rows, limits):
@@ -39,6 +40,7 @@ def test_any_batch_size_gives_the_same_alerts_and_scores(bundle, chain, rows, li
     assert scores_of(pieces) == scores_of(whole)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [13, 1000])
 def test_batch_size_changes_nothing_on_a_simulated_chain(bundle, simulation, expected, rows):
     pipeline = a_pipeline(bundle)
@@ -46,6 +48,7 @@ def test_batch_size_changes_nothing_on_a_simulated_chain(bundle, simulation, exp
     assert (findings_of(pipeline, simulation.records, rows), scores_of(pipeline)) == expected
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(
     st.integers(0, 2**32),
@@ -76,6 +79,7 @@ def as_raised(findings):
     return [replace(finding, revision=0, cause=RevisionCause.RAISED) for finding in raised]
 
 
+@pytest.mark.slow
 @few
 @given(chains(), chains(), st.data(), LIMITS)
 def test_a_fork_then_a_restart_then_a_rollback_leave_no_trace(
@@ -99,6 +103,7 @@ def test_a_fork_then_a_restart_then_a_rollback_leave_no_trace(
     assert scores_of(restarted) == scores_of(straight)
 
 
+@pytest.mark.slow
 def test_rollback_across_evictions_repeats_the_same_alerts(bundle, simulation):
     records = simulation.records
     middle = blocks_of(records)[len(blocks_of(records)) // 2]
@@ -125,6 +130,7 @@ def shifted(records, blocks, seconds):
     return ChainBatch(*tables)
 
 
+@pytest.mark.slow
 @few
 @given(chains(), st.integers(-3, 40))
 def test_shifting_dates_and_blocks_by_years_changes_no_score(bundle, chain, years):

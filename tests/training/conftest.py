@@ -1,9 +1,9 @@
 import pytest
 from rich.progress import Progress
 
+from tests.simulated_folders import write_folder
 from txhound.chain.networks import Chain
 from txhound.simulator.chain import simulate
-from txhound.simulator.folder import write_folder
 from txhound_training.datasets.folders import read_folders
 from txhound_training.recipe import Recipe
 

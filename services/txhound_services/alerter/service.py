@@ -14,7 +14,8 @@ from msgspec.structs import replace
 
 from txhound.alerts.alerter import Alerter
 from txhound.alerts.inputs import ScoredBatch
-from txhound.alerts.ocsf import coverage_gap_alert, now_ms, to_ocsf
+from txhound.alerts.ocsf import coverage_gap_alert, to_ocsf
+from txhound.chain.clock import now_ms
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.models.bundle import load_bundle

@@ -14,9 +14,10 @@ import msgspec
 import typer
 
 from txhound.chain.addresses import parse_address, to_hex
+from txhound.chain.clock import now_ms
 from txhound.chain.networks import Chain
 from txhound.errors import InputError, printable
-from txhound.labels.label import VERDICT, Claim, Label, LabelKind, now_ms, standing_now
+from txhound.labels.label import VERDICT, Claim, Label, LabelKind, standing_now
 from txhound.settings import Settings, load_settings
 from txhound_services.cli import options
 from txhound_services.cli.outputs import output_files, refuse_overlap, say

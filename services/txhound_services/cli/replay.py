@@ -57,7 +57,7 @@ def replay_source(
     speed: float | None,
 ) -> None:
     """Send a range of blocks to the raw topic, skipping those that the topic already has."""
-    from txhound.alerts.ocsf import now_ms
+    from txhound.chain.clock import now_ms
     from txhound.sources.nodes.cursor import ChainCursor
     from txhound.sources.source import Totals, totals_in_range
     from txhound_services.ingest.pacing import paced

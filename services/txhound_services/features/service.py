@@ -9,7 +9,7 @@ import numpy as np
 import structlog
 
 from txhound.alerts.inputs import ANCESTORS, RuleOutput
-from txhound.alerts.ocsf import now_ms
+from txhound.chain.clock import now_ms
 from txhound.chain.columns import Records, addresses_of
 from txhound.chain.networks import Chain
 from txhound.errors import InputError

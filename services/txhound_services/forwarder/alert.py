@@ -12,8 +12,9 @@ from typing import Annotated, Any, Self
 import msgspec
 from msgspec import Meta, Struct
 
-from txhound.alerts.ocsf import FORMAT_VERSION, envelope, now_ms
+from txhound.alerts.ocsf import FORMAT_VERSION, envelope
 from txhound.alerts.severity import Severity
+from txhound.chain.clock import now_ms
 from txhound.errors import short_error
 from txhound_services.kafka.messages import BadMessageError
 

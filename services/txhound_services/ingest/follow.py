@@ -13,7 +13,7 @@ from typing import Protocol
 import structlog
 from filelock import FileLock, Timeout
 
-from txhound.alerts.ocsf import now_ms
+from txhound.chain.clock import now_ms
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.settings import Settings

@@ -15,7 +15,8 @@ import msgspec
 import numpy as np
 
 from txhound.alerts.finding import Finding
-from txhound.alerts.ocsf import coverage_gap_alert, now_ms, to_ocsf
+from txhound.alerts.ocsf import coverage_gap_alert, to_ocsf
+from txhound.chain.clock import now_ms
 from txhound.errors import InputError
 from txhound.labels.store import store_path, stored_labels
 from txhound.pipeline import Pipeline

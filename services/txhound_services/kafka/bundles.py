@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import structlog
 
-from txhound.alerts.ocsf import now_ms
+from txhound.chain.clock import now_ms
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.models.bundle import Bundle

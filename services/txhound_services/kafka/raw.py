@@ -1,6 +1,5 @@
 """The raw topic: whole blocks as Arrow IPC, in parts if they are large, and control messages."""
 
-import time
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
@@ -12,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Meta
 
+from txhound.chain.clock import now_ms
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError, short_error
@@ -111,7 +111,7 @@ class UseBundle(MessageHeader, frozen=True, tag="use-bundle"):
             digest=pin.digest,
             cause=cause,
             request=request,
-            sent_at_ms=time.time_ns() // 1_000_000,
+            sent_at_ms=now_ms(),
             chain=chain,
             format_version=FOLLOWED_VERSION,
         )

@@ -14,7 +14,7 @@ import structlog
 from msgspec.structs import asdict, replace
 from numpy.typing import NDArray
 
-from txhound.alerts.ocsf import now_ms
+from txhound.chain.clock import now_ms
 from txhound.errors import InputError, short_error
 from txhound.models.bundle import Bundle, load_bundle, save_bundle
 from txhound.models.store import BundleStore, StoreUnavailableError

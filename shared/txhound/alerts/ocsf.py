@@ -1,6 +1,5 @@
 """A finding as an OCSF Detection Finding. The format is public: see docs/alert-format.md."""
 
-import time
 from collections import defaultdict
 from typing import Any
 
@@ -10,6 +9,7 @@ from txhound.alerts.finding import Finding, RevisionCause, finding_uid
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import Activity, Evidence, ModelSignal
 from txhound.chain.amounts import decimal_coins, exact_coins
+from txhound.chain.clock import now_ms
 from txhound.chain.networks import NETWORKS, Chain, Network
 
 OCSF_VERSION = "1.8.0"
@@ -27,10 +27,6 @@ _SCORE_PLACES = 4
 _TOTAL_DIGITS = 7
 _MAX_EVIDENCE = 300
 _NO_ACTIVITY = Activity(0, 0, 0, 0, 0, 0, 0)
-
-
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 def replay_alert(finding: Finding) -> dict[str, Any]:

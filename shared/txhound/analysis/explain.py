@@ -11,9 +11,9 @@ from txhound.alerts.signal import TOKEN_DETECTOR, WALLET_DETECTOR, Neighbour, Re
 from txhound.alerts.wording import text_of
 from txhound.chain.addresses import to_hex
 from txhound.chain.amounts import format_coins
+from txhound.chain.clock import now_ms
 from txhound.chain.columns import Records
 from txhound.chain.networks import NETWORKS, Chain
-from txhound.labels.label import now_ms
 from txhound.models.reasons import TokenExplainer, WalletExplainer
 from txhound.models.scorers import ScoredTokens
 from txhound.pipeline import Pipeline

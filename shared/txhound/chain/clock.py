@@ -1,5 +1,6 @@
 """Reads the times of blocks, and formats times and durations."""
 
+import time
 from datetime import UTC, datetime
 
 import numpy as np
@@ -18,6 +19,10 @@ def block_times(batch: ChainBatch) -> tuple[NDArray[np.int64], NDArray[np.int64]
     )
     blocks, rows = np.unique(numbers, return_index=True)
     return blocks, times[rows]
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
 
 
 def format_time(timestamp: int) -> str:

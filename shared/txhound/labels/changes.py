@@ -8,9 +8,10 @@ from datetime import UTC, datetime
 
 from msgspec.structs import asdict, replace
 
+from txhound.chain.clock import now_ms
 from txhound.chain.networks import Chain
 from txhound.errors import InputError, printable
-from txhound.labels.label import MAX_TEXT, Claim, Label, Withdrawal, now_ms
+from txhound.labels.label import MAX_TEXT, Claim, Label, Withdrawal
 from txhound.labels.store import LabelStore
 
 _UNIT_SECONDS = {"minute": 60, "hour": 3600, "day": 86_400, "week": 7 * 86_400}

@@ -1,6 +1,5 @@
 """A label is what one source states about one address. This is how it is stored and sent."""
 
-import time
 from collections.abc import Iterable
 from enum import StrEnum
 from typing import Annotated
@@ -8,6 +7,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
+from txhound.chain.clock import now_ms
 from txhound.chain.networks import Chain
 
 VERDICT = "verdict"
@@ -118,7 +118,3 @@ def lasting(labels: Iterable[Label]) -> list[Label]:
 def standing_now(labels: Iterable[Label], chain: Chain) -> LabelKind | None:
     """Return what an address counts as, by the labels that have not expired yet."""
     return standing((label for label in labels if label.holds_at(now_ms())), chain)
-
-
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000

@@ -14,9 +14,10 @@ import msgspec
 from msgspec import Struct
 
 from txhound.chain.amounts import format_count
+from txhound.chain.clock import now_ms
 from txhound.errors import InputError, without_secrets
 from txhound.labels.changes import apply_claims
-from txhound.labels.label import CHAINABUSE, MAX_TEXT, Claim, LabelKind, now_ms
+from txhound.labels.label import CHAINABUSE, MAX_TEXT, Claim, LabelKind
 from txhound.labels.store import DatabaseSchema, LabelStore, open_database, transaction
 from txhound.settings import Settings
 from txhound.sources import http

@@ -236,6 +236,7 @@ def contents(findings):
     return {f.uid: replace(f, revision=0, cause=RevisionCause.RAISED) for f in still_open(findings)}
 
 
+@pytest.mark.slow
 @given(histories(), histories(), st.integers(BLOCK - 1, BLOCK + 9))
 def test_after_a_reorg_and_a_restart_the_open_findings_are_those_of_the_final_chain(
     an_alerter, first, second, fork

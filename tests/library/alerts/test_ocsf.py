@@ -62,6 +62,7 @@ def fields(value, path=""):
     return {(path, type(value))}
 
 
+@pytest.mark.slow
 @given(findings, st.booleans())
 def test_any_finding_is_valid_json_and_ocsf_with_the_usual_keys_and_types(finding, replay):
     alert = to_ocsf(finding, detected_at_ms=1, replay=replay)

@@ -83,6 +83,7 @@ def test_a_closed_finding_that_is_raised_later_is_new_again_with_a_later_revisio
     assert [(f.revision, alert_of(f)["activity_id"]) for f in findings] == [(4, 1), (5, 2)]
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(st.lists(chains(most_blocks=12), min_size=2, max_size=4), st.data())
 def test_after_any_reorgs_and_restarts_the_open_findings_are_those_of_the_final_chain(

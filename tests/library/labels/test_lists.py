@@ -265,6 +265,7 @@ def test_bad_rows_can_be_skipped_and_are_then_reported():
     assert result.notes[0].startswith("skipped row 2: 'nobody.eth' is not an address")
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.sampled_from(sorted(PUBLISHED)), st.data())
 def test_a_damaged_list_is_refused_or_has_every_entry_accounted_for(name, data):

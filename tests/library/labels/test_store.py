@@ -4,6 +4,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from unittest.mock import patch
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -59,6 +60,7 @@ def act(store, log, action, address):
         changes.record_verdict(store, verdict)
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(
     st.lists(

@@ -138,6 +138,7 @@ def test_without_a_label_there_is_no_exposure():
     assert exposures(a_trail("payer", "thief", "a"), labels=[]) == []
 
 
+@pytest.mark.slow
 @settings(max_examples=8, deadline=None)
 @given(chains(most_blocks=12))
 def test_batches_restarts_and_reorgs_change_nothing(chain):

@@ -167,6 +167,7 @@ def test_what_a_suspect_sent_before_the_theft_is_not_its_proceeds():
     assert found_in(chain.later().pay(FAKE, "earlier", 5).pay(VICTIM, FAKE, 50)) == []
 
 
+@pytest.mark.slow
 @settings(max_examples=8, deadline=None)
 @given(chains(wallets=12, most_blocks=10))
 def test_batches_restarts_and_reorgs_change_nothing(chain):

@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -20,6 +21,7 @@ def test_an_address_has_the_funder_or_creator_that_was_first_seen():
     assert stage.origins.at(address("made"), chain.block - 1) is None
 
 
+@pytest.mark.slow
 @given(chains(), st.sampled_from([2, 5, 100]))
 def test_what_was_known_at_a_block_does_not_depend_on_the_batch(chain, capacity):
     records = chain.records()

@@ -240,6 +240,7 @@ def test_a_campaign_is_one_finding_that_shows_every_bait_and_a_loss_is_another()
     assert len(findings) == 9
 
 
+@pytest.mark.slow
 @settings(max_examples=8, deadline=None)
 @given(
     st.lists(

@@ -163,6 +163,7 @@ def test_a_chain_without_attacks_has_no_attackers():
     }
 
 
+@pytest.mark.slow
 def test_many_users_in_a_short_time_fill_blocks():
     records = simulate(users=1000, days=0.01).records
     assert records.transactions.num_rows > 100 * (records.last_block - records.first_block)

@@ -3,11 +3,11 @@ import csv
 import pyarrow.parquet as pq
 import pytest
 
+from tests.simulated_folders import write_folder, write_token_folder
 from txhound.chain.addresses import to_hex
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.simulator.chain import simulate
-from txhound.simulator.folder import write_folder, write_token_folder
 
 
 @pytest.fixture(scope="module")

@@ -164,6 +164,7 @@ def test_a_reorg_after_a_restart_closes_the_alert_that_it_orphans(eager_bundle, 
     )
 
 
+@pytest.mark.slow
 def test_scores_has_a_row_for_each_token_as_of_its_last_transfer(txhound, bundle, tmp_path):
     save_bundle(eager_for_tokens(bundle, 0.7), tmp_path / "bundle")
 

@@ -16,6 +16,7 @@ from txhound.wallets.layout import FANOUT, SKETCH_SIZE
 from txhound.wallets.sketch import fingerprint
 
 
+@pytest.mark.slow
 @settings(max_examples=80)
 @given(chains())
 def test_every_feature_equals_its_plain_python_twin(chain):
@@ -29,6 +30,7 @@ def test_every_feature_equals_its_plain_python_twin(chain):
         assert actual == pytest.approx(wanted, rel=2e-3, abs=1e-3, nan_ok=True)
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(chains(most_blocks=60))
 def test_neighbour_lists_equal_their_plain_python_twin(chain):
@@ -44,6 +46,7 @@ def test_neighbour_lists_equal_their_plain_python_twin(chain):
                 assert actual[field] == pytest.approx(getattr(wanted, field), rel=1e-4, abs=1e-5)
 
 
+@pytest.mark.slow
 @given(chains(wallets=4, most_blocks=60))
 def test_milestones_equal_their_plain_python_twin(chain):
     stage, due, captured, scored = a_stage(), set(), set(), {}

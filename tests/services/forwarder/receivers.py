@@ -8,8 +8,9 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
-from txhound.alerts.ocsf import envelope, now_ms
+from txhound.alerts.ocsf import envelope
 from txhound.alerts.severity import Severity
+from txhound.chain.clock import now_ms
 
 KEY = b"twenty-four bytes or more of key"
 SECRET = base64.b64encode(KEY).decode()

@@ -15,7 +15,7 @@ from confluent_kafka import KafkaException, TopicPartition
 
 from tests.services.kafka.memory_kafka import MemoryKafka
 from tests.services.kafka.service_thread import ServiceThread
-from txhound.alerts.ocsf import now_ms
+from txhound.chain.clock import now_ms
 from txhound.chain.networks import Chain
 from txhound.settings import load_settings
 from txhound_services.cli.serve import SERVICE_CLASSES

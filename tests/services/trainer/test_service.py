@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from tests.pipelines import a_pipeline, changed, findings_of
 from tests.services.kafka.models.test_switching import catalog_of, version_of
 from tests.services.kafka.stack import Stack
+from tests.simulated_folders import write_folder
 from tests.training.conftest import QUICK
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
@@ -21,7 +22,6 @@ from txhound.models.store import BundleStore
 from txhound.pipeline import Scorer
 from txhound.settings import Settings
 from txhound.simulator.chain import simulate
-from txhound.simulator.folder import write_folder
 from txhound.sources.history import read_history
 from txhound_services.kafka.notices import RetrainingNotice
 from txhound_services.kafka.topics import Topic

@@ -4,12 +4,12 @@ import pytest
 from msgspec.structs import replace
 
 from tests.pipelines import changed
+from tests.simulated_folders import write_token_folder
 from tests.training.retraining.jobs import a_job
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.models.bundle import load_bundle, save_bundle, with_token_model, with_token_model_of
 from txhound.simulator.chain import simulate
-from txhound.simulator.folder import write_token_folder
 from txhound_training.retraining import gate
 from txhound_training.retraining import run as retraining
 from txhound_training.retraining.archive import Archive

@@ -5,10 +5,10 @@ from collections import Counter
 import pytest
 
 from tests.chains import a_chain, address
+from tests.simulated_folders import write_token_folder
 from tests.training.retraining.jobs import a_job
 from txhound.chain.networks import Chain
 from txhound.simulator.chain import Simulation
-from txhound.simulator.folder import write_token_folder
 from txhound_training.retraining.archive import Archive, segments_in
 from txhound_training.retraining.data import RetrainingData, read_token_transfers, transfer_counts
 

@@ -7,6 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 from tests.chains import decoded
 from tests.library.tokens.tokens import contents_of
+from tests.simulated_folders import write_token_folder
 from txhound.chain.addresses import to_hex
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
@@ -15,7 +16,6 @@ from txhound.models.reasons import Forest
 from txhound.models.runtime import open_sessions
 from txhound.settings import Device
 from txhound.simulator.chain import simulate
-from txhound.simulator.folder import write_token_folder
 from txhound.tokens.captures import TokenCaptures
 from txhound.tokens.stage import TokenStage
 from txhound_training.datasets.folders import HOLDOUT, each_folder, part_of, token_folders

@@ -9,6 +9,7 @@ from tests.library.analysis.backtests.listed_payee import only_listed_payee
 from tests.library.sources.nodes.fake_node import FakeNode
 from tests.library.tokens.tokens import eager_for_tokens
 from tests.pipelines import a_pipeline, changed, findings_of
+from tests.simulated_folders import write_folder
 from txhound.alerts.ocsf import replay_alert
 from txhound.analysis.backtest import accusations
 from txhound.analysis.calibration.calibrator import Calibrator
@@ -22,7 +23,6 @@ from txhound.models.smoke_test import smoke_test
 from txhound.models.store import BundleStore
 from txhound.settings import Settings
 from txhound.simulator.chain import simulate
-from txhound.simulator.folder import write_folder
 from txhound_training.recipe import Recipe
 from txhound_training.retraining.job import within_budget_of
 
@@ -81,6 +81,7 @@ def test_a_scan_with_the_new_bundle_gets_the_budget(calibrate, txhound, history,
     assert wallet["old_findings"] > wallet["findings"]
 
 
+@pytest.mark.slow
 def test_rules_are_counted_apart_and_stored_labels_apply(
     calibrate, txhound, history, fixed_bundle, busy, tmp_path, monkeypatch
 ):
@@ -202,6 +203,7 @@ def test_a_gap_earns_no_alerts(fixed_bundle, busy):
     assert any("gaps in the blocks" in caveat for caveat in caveats(gapped))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

@@ -26,6 +26,7 @@ ALERTS = [rule for rule in rules() if "alert" in rule]
 
 
 @pytest.mark.parametrize("job", ["check config local.yml compose.yml", "test rules rules.test.yml"])
+@pytest.mark.server
 def test_promtool_passes(job):
     command = [require_program("promtool"), *job.split()]
 
