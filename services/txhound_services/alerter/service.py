@@ -2,12 +2,10 @@
 
 import dataclasses
 import math
-import sqlite3
 import time
-from typing import Any
+from collections.abc import Iterator
 
 import msgspec
-import numpy as np
 import structlog
 from msgspec import Struct
 from msgspec.structs import replace
@@ -22,6 +20,8 @@ from txhound.models.bundle import load_bundle
 from txhound.models.manifest import Pin
 from txhound.settings import Settings
 from txhound.state.store import ALERTER_PREFIX, State, pack, prefixed, unprefixed
+from txhound_services.alerter.ordering import ReorderBuffer
+from txhound_services.alerter.revisions import Alert, PublishedRevisions
 from txhound_services.kafka import metrics
 from txhound_services.kafka.batches import (
     BatchHeader,
@@ -33,6 +33,7 @@ from txhound_services.kafka.batches import (
     read_batch_header,
 )
 from txhound_services.kafka.bodies import decode_scores
+from txhound_services.kafka.broker import Broker
 from txhound_services.kafka.bundles import BundleFaultReporter, BundleResolver
 from txhound_services.kafka.messages import BadMessageError, Message, read_labels
 from txhound_services.kafka.meters import AlertMeter, StateMeter
@@ -50,45 +51,6 @@ _ANNOUNCE_SECONDS = 5
 log = structlog.get_logger()
 
 
-class ReorderBuffer:
-    """Holds scored batches that arrived before their turn.
-
-    While one scorer is down the others run ahead without limit, so this spills to disk.
-    """
-
-    def __init__(self) -> None:
-        # An empty name is a private database that lives in a small cache and a temporary file.
-        self._database = sqlite3.connect("", isolation_level=None)
-        self._database.executescript(
-            "PRAGMA journal_mode = OFF;"
-            "CREATE TABLE batches (sequence INTEGER PRIMARY KEY, position INTEGER, header, body);"
-            "CREATE INDEX by_position ON batches (position);"
-        )
-        self._size = 0
-
-    def __len__(self) -> int:
-        return self._size
-
-    def add(self, sequence: int, message: Message) -> None:
-        """Hold a batch, unless one with its number is already held."""
-        row = sequence, message.offset, message.header, message.body
-        added = self._database.execute("INSERT OR IGNORE INTO batches VALUES (?, ?, ?, ?)", row)
-        self._size += added.rowcount
-
-    def take(self, sequence: int) -> Message | None:
-        query = "SELECT position, header, body FROM batches WHERE sequence = ?"
-        row = self._database.execute(query, (sequence,)).fetchone()
-        if row is None:
-            return None
-        self._database.execute("DELETE FROM batches WHERE sequence = ?", (sequence,))
-        self._size -= 1
-        return Message(*row)
-
-    def oldest_offset(self) -> int | None:
-        (offset,) = self._database.execute("SELECT min(position) FROM batches").fetchone()
-        return None if offset is None else int(offset)
-
-
 class AlerterService(Service):
     """Runs an alerter for each chain whose scores partition it is assigned."""
 
@@ -104,7 +66,7 @@ class AlerterService(Service):
 
 
 class ChainAlerts(StatefulHandler):
-    """Handles one chain's scores partition, by sequence number."""
+    """Handles one chain's scores partition, in the order of the raw topic."""
 
     def __init__(self, context: ServiceContext, chain: Chain, bundles: BundleResolver) -> None:
         settings = context.settings
@@ -115,18 +77,24 @@ class ChainAlerts(StatefulHandler):
         self._last_usable = bundles.configured
         self._faults, self._shadow = BundleFaultReporter(context), ShadowComparer(context, chain)
         self._alert_meter, self._state_meter = AlertMeter(chain), StateMeter(chain)
-        self._waiting = ReorderBuffer()
-        self._next_sequence = 0
+        self._waiting = ReorderBuffer(self._read_scores)
+        self._revisions = PublishedRevisions()
+        self._next_offset = self._redo_until = 0
         self._advanced_at = time.monotonic()
 
+    def start(self) -> None:
+        """Read the alerts that were sent since the state was saved, so as not to repeat them."""
+        # This process may have had the partition before, and still hold some of its alerts.
+        self._context.publisher.flush()
+        self._context.outage_retry.retry(self._read_alerts)
+
     def handle(self, message: Message) -> None:
-        header = read_batch_header(message, self._chain)
-        if header.sequence > self._next_sequence:
-            self._waiting.add(header.sequence, message)
-        elif header.sequence == self._next_sequence:
-            self._apply(header, message)
-            while due := self._waiting.take(self._next_sequence):
-                self._apply(read_batch_header(due), due)
+        self._next_offset = message.offset
+        self._reconcile_if_caught_up()
+        self._next_offset += 1
+        self._waiting.add(read_batch_header(message, self._chain), message)
+        for header, due in self._waiting.take_due(self._context.outage_retry):
+            self._apply(header, due)
         metrics.WAITING_BATCHES.labels(self._chain).set(len(self._waiting))
 
     def oldest_needed(self) -> int | None:
@@ -134,23 +102,47 @@ class ChainAlerts(StatefulHandler):
 
     def trouble(self) -> str | None:
         if len(self._waiting) and time.monotonic() - self._advanced_at > _USUAL_WAIT_SECONDS:
-            return f"batch {self._next_sequence} of {self._chain} has not come from a scorer"
+            return (
+                f"batch {self._waiting.next_sequence} of {self._chain} has not come from a scorer"
+            )
         return None
 
     def tick(self) -> None:
+        self._reconcile_if_caught_up()
         self._shadow.tick()
         self._state_meter.count(prefixed(ALERTER_PREFIX, self._alerter.usage()))
 
     def checkpoint(self) -> State:
         state = self._state_meter.weighed(prefixed(ALERTER_PREFIX, self._alerter.checkpoint()))
         trial = pack(self._shadow.trial)
-        return {**state, "next_sequence": np.array(self._next_sequence), "trial": trial}
+        return {
+            **state,
+            **self._waiting.checkpoint(),
+            **self._revisions.checkpoint(),
+            "trial": trial,
+        }
 
     def restore(self, state: State) -> None:
         self._alerter.restore(unprefixed(ALERTER_PREFIX, state))
-        self._next_sequence = int(state["next_sequence"])
+        self._waiting.restore(state)
+        self._revisions.restore(state)
         trial = state["trial"].tobytes()
         self._shadow.trial = msgspec.msgpack.decode(trial, type=ShadowTrial | None)
+
+    def _read_alerts(self) -> None:
+        broker, partition = Broker(self._context.settings), PARTITION_OF[self._chain]
+        ends = broker.end_offsets([(Topic.SCORES, partition), (Topic.ALERTS, partition)])
+        self._redo_until, end = ends[Topic.SCORES, partition], ends[Topic.ALERTS, partition]
+        start = self._revisions.unread_offset(self._context.topics[Topic.ALERTS].identity, end)
+        self._revisions.read(broker.read(Topic.ALERTS, {partition: start}) if start < end else ())
+
+    def _read_scores(self) -> Iterator[Message]:
+        broker, partition = Broker(self._context.settings), PARTITION_OF[self._chain]
+        return broker.read(Topic.SCORES, {partition: broker.first_offset(Topic.SCORES, partition)})
+
+    def _reconcile_if_caught_up(self) -> None:
+        if self._next_offset >= self._redo_until:
+            self._publish(self._revisions.caught_up())
 
     def _apply(self, header: SequencedHeader, message: Message) -> None:
         try:
@@ -169,7 +161,6 @@ class ChainAlerts(StatefulHandler):
             self._context.reject(Topic.SCORES, PARTITION_OF[self._chain], message, str(error))
             if isinstance(header, BatchHeader):
                 self._send_gap(GapHeader.in_place_of(header, str(error)))
-        self._next_sequence += 1
         self._advanced_at = time.monotonic()
 
     def _alert(self, header: BatchHeader, scored: ScoredBatch) -> None:
@@ -210,11 +201,14 @@ class ChainAlerts(StatefulHandler):
         )
         self._send(alert)
 
-    def _send(self, alert: dict[str, Any]) -> None:
-        finding, partition = alert["finding_info"], PARTITION_OF[self._chain]
-        body = msgspec.json.encode(alert)
-        self._context.publisher.send(Topic.ALERTS, partition, None, body, key=finding["uid"])
-        self._alert_meter.sent(alert)
+    def _send(self, alert: Alert) -> None:
+        self._publish(self._revisions.to_send(alert))
+
+    def _publish(self, alerts: list[Alert]) -> None:
+        for alert in alerts:
+            key, body = alert["finding_info"]["uid"], msgspec.json.encode(alert)
+            self._context.publisher.send(Topic.ALERTS, PARTITION_OF[self._chain], None, body, key)
+            self._alert_meter.sent(alert)
 
 
 class ShadowTrial(Struct, frozen=True):

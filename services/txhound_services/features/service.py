@@ -1,5 +1,6 @@
 """The feature service: raw blocks in, numbered batches of signals, wallets and tokens out."""
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -26,6 +27,7 @@ from txhound.wallets.layout import WALLET
 from txhound_services.kafka import metrics
 from txhound_services.kafka.batches import (
     BatchHeader,
+    BatchSource,
     GapHeader,
     LabelsHeader,
     RevertHeader,
@@ -34,12 +36,7 @@ from txhound_services.kafka.batches import (
 from txhound_services.kafka.bodies import WALLETS_PER_BATCH, encode_features
 from txhound_services.kafka.broker import Broker
 from txhound_services.kafka.labels import LabelFeed, relay
-from txhound_services.kafka.messages import (
-    FORMAT_VERSION,
-    SIGNALS_VERSION,
-    BadMessageError,
-    Message,
-)
+from txhound_services.kafka.messages import SOURCE_VERSION, BadMessageError, Message
 from txhound_services.kafka.meters import StateMeter
 from txhound_services.kafka.notices import DecisionNotice, ModelCatalog, ScheduleNotice, announce
 from txhound_services.kafka.raw import (
@@ -59,6 +56,7 @@ from txhound_services.kafka.service import Handler, Service, ServiceContext, Sta
 from txhound_services.kafka.topics import CHAIN_OF, PARTITION_OF, Topic
 
 _MAX_BYTES = WALLETS_PER_BATCH * (WALLET.itemsize + ANCESTORS.itemsize)
+_NO_OFFSET = -1
 
 log = structlog.get_logger()
 
@@ -106,7 +104,7 @@ class ChainFeatures(StatefulHandler):
         self._switcher = BundleSwitcher(context, chain, bundles, configured)
         self._feed, self._labels_relayed = feed, 0
         self._meter = StateMeter(chain)
-        self._next_sequence = 0
+        self._sender = BatchSender(context)
         for counter in (metrics.TRANSACTIONS, metrics.EVICTIONS, metrics.REPEATED_RECORDS):
             counter.labels(chain)
 
@@ -128,6 +126,7 @@ class ChainFeatures(StatefulHandler):
                     self._relabel(labels)
                 case Rejected():
                     self._reject(entry)
+        self._sender.send_set(message.offset)
 
     def tick(self) -> None:
         fresh = self._feed.labels[self._labels_relayed :]
@@ -141,14 +140,14 @@ class ChainFeatures(StatefulHandler):
     def checkpoint(self) -> State:
         state = {
             **self._stage.checkpoint(),
-            "next_sequence": np.array(self._next_sequence),
+            **self._sender.checkpoint(),
             "lineup": pack(self._switcher.schedule),
         }
         return self._meter.weighed(state)
 
     def restore(self, state: State) -> None:
         self._stage.restore(state)
-        self._next_sequence = int(state["next_sequence"])
+        self._sender.restore(state)
         self._switcher.schedule = unpack(state["lineup"], BundleSchedule)
 
     def _apply(self, blocks: RawBlocks) -> None:
@@ -161,9 +160,9 @@ class ChainFeatures(StatefulHandler):
             due = replace(run.due, rules=run.rule_output(run.due.wallets, run.due.tokens))
         schedule = self._switcher.schedule
         parts = list(batches(due, schedule))
-        # Followed blocks always make a batch: the alerter waits for it before it closes a finding.
-        if source.hashes and not parts:
-            parts = [(schedule.at(source.last_block), due)]
+        # Blocks always make a batch. The alerter waits for it before it closes a finding, and it
+        # replaces any set of these blocks that a crash left unfinished.
+        parts = parts or [(schedule.at(source.last_block), due)]
         for number, (switch, part) in enumerate(parts, start=1):
             header = BatchHeader(
                 bundle=switch.bundle.version,
@@ -177,10 +176,9 @@ class ChainFeatures(StatefulHandler):
                 shadow=schedule.candidate,
                 times=() if number < len(parts) else source.times,
                 chain=chain,
-                sequence=self._take_sequence(),
-                format_version=SIGNALS_VERSION if part.rules.signals else FORMAT_VERSION,
+                sequence=self._sender.next_sequence,
             )
-            self._send(header, encode_features(part))
+            self._sender.add(header, encode_features(part))
         self._switcher.reached(max(self._stage.last_block, source.last_block) + 1)
         metrics.TRANSACTIONS.labels(chain).inc(len(records.transactions))
         metrics.EVICTIONS.labels(chain).inc(len(run.evicted_wallets))
@@ -190,15 +188,17 @@ class ChainFeatures(StatefulHandler):
 
     def _revert(self, block: int) -> None:
         self._stage.rollback(block)
-        self._send(RevertHeader(block, chain=self._chain, sequence=self._take_sequence()))
+        self._sender.add(
+            RevertHeader(block, chain=self._chain, sequence=self._sender.next_sequence)
+        )
         log.info("reverted", chain=self._chain, block=block)
 
     def _relabel(self, labels: list[Label]) -> None:
         # One that lies amid the parts of a large block is read again after a restart.
         if news := self._label_index.news_among(labels):
             self._label_index.update(news)
-            header = LabelsHeader(chain=self._chain, sequence=self._take_sequence())
-            self._send(header, msgspec.json.encode(news))
+            header = LabelsHeader(chain=self._chain, sequence=self._sender.next_sequence)
+            self._sender.add(header, msgspec.json.encode(news))
 
     def _reject(self, rejected: Rejected) -> None:
         partition, lost = PARTITION_OF[self._chain], rejected.lost
@@ -213,17 +213,57 @@ class ChainFeatures(StatefulHandler):
             replay=replay,
             reason=reason,
             chain=self._chain,
-            sequence=self._take_sequence(),
+            sequence=self._sender.next_sequence,
         )
-        self._send(gap)
+        self._sender.add(gap)
 
-    def _take_sequence(self) -> int:
-        self._next_sequence += 1
-        return self._next_sequence - 1
 
-    def _send(self, header: SequencedHeader, body: bytes = b"") -> None:
-        partition = header.sequence % self._context.topics[Topic.FEATURES].partitions
-        self._context.publisher.send(Topic.FEATURES, partition, header, body)
+class BatchSender:
+    """Sends all the batches of one raw message as a set, which the alerter applies as a whole."""
+
+    def __init__(self, context: ServiceContext) -> None:
+        self._context = context
+        self.next_sequence = 0
+        self._last_offset = _NO_OFFSET
+        self._unsent: list[tuple[SequencedHeader, bytes]] = []
+
+    def add(self, header: SequencedHeader, body: bytes = b"") -> None:
+        """Add a batch, numbered `next_sequence`, to the set of the message being handled."""
+        self._unsent.append((header, body))
+        self.next_sequence += 1
+
+    def send_set(self, raw_offset: int) -> None:
+        """Send the batches that were added, if there are any."""
+        unsent, self._unsent = self._unsent, []
+        if not unsent:
+            return
+        digest = hashlib.sha256()
+        for header, body in unsent:
+            digest.update(msgspec.json.encode(header))
+            digest.update(body)
+        for part, (header, body) in enumerate(unsent):
+            source = BatchSource(
+                offset=raw_offset,
+                after=None if self._last_offset == _NO_OFFSET else self._last_offset,
+                digest=digest.hexdigest()[:16],
+                part=part,
+                parts=len(unsent),
+            )
+            placed = msgspec.structs.replace(header, source=source, format_version=SOURCE_VERSION)
+            partition = header.sequence % self._context.topics[Topic.FEATURES].partitions
+            self._context.publisher.send(Topic.FEATURES, partition, placed, body)
+        # A message amid the parts of a large block is read again after a restart.
+        self._last_offset = max(self._last_offset, raw_offset)
+
+    def checkpoint(self) -> State:
+        return {
+            "next_sequence": np.array(self.next_sequence),
+            "last_set_offset": np.array(self._last_offset),
+        }
+
+    def restore(self, state: State) -> None:
+        self.next_sequence = int(state["next_sequence"])
+        self._last_offset = int(state["last_set_offset"])
 
 
 def batches(

@@ -16,9 +16,9 @@ from txhound.alerts.ocsf import FORMAT_VERSION, envelope
 from txhound.alerts.severity import Severity
 from txhound.chain.clock import now_ms
 from txhound.errors import short_error
-from txhound_services.kafka.messages import BadMessageError
+from txhound_services.kafka.messages import BadMessageError, Natural
 
-_CLOSE = 3
+_UPDATE, _CLOSE = 2, 3
 _MAX_IDS_SHOWN = 10
 _YEAR_9999_MS = 253_370_764_800_000
 
@@ -40,6 +40,7 @@ class _FindingInfo(Struct, frozen=True):
 
 
 class _Unmapped(Struct, frozen=True):
+    revision: Natural = 0
     replay: bool = False
     closure_reason: str = ""
     stages: tuple[str, ...] = ()
@@ -76,6 +77,10 @@ class AlertFields(Struct, frozen=True):
     @property
     def is_closure(self) -> bool:
         return self.activity_id == _CLOSE
+
+    @property
+    def is_update(self) -> bool:
+        return self.activity_id == _UPDATE
 
     @property
     def raised_ms(self) -> int:

@@ -266,7 +266,6 @@ _SLACK_HEADER_CHARACTERS = 150
 _SLACK_TEXT_CHARACTERS = 3000
 _SLACK_MAX_ADDRESSES = 8
 _SLACK_MAX_EVIDENCES = 5
-_UPDATE = 2
 _SAFE_LINK = re.compile(r"https://[A-Za-z0-9./-]{1,150}")
 _SAFE_WORD = re.compile(r"[A-Za-z0-9-]{1,66}")
 _SEVERITIES = {severity.value: severity.name.title() for severity in Severity}
@@ -324,7 +323,7 @@ def _slack_status(alert: AlertFields) -> str:
     if alert.is_closure:
         reason = alert.unmapped.closure_reason
         status = f"Closed ({reason})" if reason else "Closed"
-    elif alert.activity_id == _UPDATE:
+    elif alert.is_update:
         status = f"Updated, {status}"
     return f"[Replay] {status}" if alert.unmapped.replay else status
 

@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from prometheus_client import Gauge
 
@@ -23,17 +24,19 @@ from txhound_services.kafka.topics import CHAIN_OF, Topic
 # Whoever owns this partition sends the heartbeat, so several forwarders send only one.
 _HEARTBEAT_PARTITION = 0
 
-FORMAT_VERSION = 1
-_SCHEMA = f"""
-CREATE TABLE IF NOT EXISTS sent (uid TEXT PRIMARY KEY, first_offset INTEGER NOT NULL, gist BLOB);
-PRAGMA user_version = {FORMAT_VERSION};
-"""
-# Replacing a row gives it the highest rowid, which so orders findings by their latest alert.
+FORMAT_VERSION = 2
+# Each brings a file from the version that is its index to the next.
+_MIGRATIONS = (
+    "CREATE TABLE IF NOT EXISTS sent "
+    "(uid TEXT PRIMARY KEY, first_offset INTEGER NOT NULL, gist BLOB)",
+    "ALTER TABLE sent ADD COLUMN revision INTEGER NOT NULL DEFAULT 0;"
+    "UPDATE sent SET revision = 1 WHERE gist IS NOT NULL",
+)
 _ADD = """
-INSERT OR REPLACE INTO sent (uid, first_offset)
-VALUES (:uid, min(:offset, coalesce((SELECT first_offset FROM sent WHERE uid = :uid), :offset)))
+INSERT INTO sent (uid, first_offset) VALUES (?, ?)
+ON CONFLICT (uid) DO UPDATE SET first_offset = min(first_offset, excluded.first_offset), gist = NULL
 """
-_TRIM = "DELETE FROM sent WHERE rowid <= (SELECT max(rowid) FROM sent) - ?"
+_CONFIRM = "UPDATE sent SET revision = max(revision, ?), gist = ? WHERE uid = ?"
 
 
 class ForwarderService(Service):
@@ -75,10 +78,10 @@ class _AlertForwarder(Handler):
         self._client, self._sender = client, sender
         settings = context.settings
         folder = settings.state_dir / settings.stream / CHAIN_OF[partition]
-        self._sent = SentFindings(folder / f"{context.service}.sqlite", settings.max_findings)
+        self._sent = SentFindings(folder / f"{context.service}.sqlite")
         self._unsent: list[tuple[Message, ForwardedAlert]] = []
         self._first_offsets: dict[str, int] = {}
-        self._digests: dict[str, bytes] = {}
+        self._latest: dict[str, SentRevision] = {}
         self._delivered, self._skipped, self._refused = (
             metrics.FORWARDED.labels(client.name, outcome)
             for outcome in ("delivered", "skipped", "refused")
@@ -87,13 +90,12 @@ class _AlertForwarder(Handler):
     def handle(self, message: Message) -> None:
         alert = ForwardedAlert.decode(message.body)
         is_due = self._is_wanted(alert) or self._was_sent_before(alert, message.offset)
-        if not (is_due and self._is_notable(alert)):
+        if not (is_due and self._is_news(alert)):
             self._skipped.inc()
             return
         self._unsent.append((message, alert))
         self._first_offsets.setdefault(alert.finding_uid, message.offset)
-        if not self._client.settings.wants_every_update:
-            self._digests[alert.finding_uid] = alert.fields.digest
+        self._latest[alert.finding_uid] = SentRevision.of(alert)
         if len(self._unsent) >= self._client.max_alerts:
             self._flush()
 
@@ -117,13 +119,17 @@ class _AlertForwarder(Handler):
         uid = alert.finding_uid
         return uid in self._first_offsets or self._sent.was_sent_before(uid, offset)
 
-    def _is_notable(self, alert: ForwardedAlert) -> bool:
-        if self._client.settings.wants_every_update:
-            return True
-        uid, digest = alert.finding_uid, alert.fields.digest
-        if uid in self._digests:
-            return self._digests[uid] != digest
-        return not self._sent.was_delivered(uid, digest)
+    def _is_news(self, alert: ForwardedAlert) -> bool:
+        uid, this = alert.finding_uid, SentRevision.of(alert)
+        last = self._latest.get(uid) or self._sent.last_delivered(uid)
+        if 0 < this.revision <= last.revision:
+            return False
+        # A file from a backup has old digests, which must not hide a closure or a reopening.
+        return (
+            self._client.settings.wants_every_update
+            or not alert.fields.is_update
+            or this.digest != last.digest
+        )
 
     def _flush(self) -> None:
         if not self._unsent:
@@ -132,14 +138,25 @@ class _AlertForwarder(Handler):
         self._sent.add(self._first_offsets)
         refusals = self._sender.deliver([alert for _, alert in self._unsent])
         for position, cause in refusals.items():
-            message, alert = self._unsent[position]
+            message, _ = self._unsent[position]
             reason = f"{self._client.name} refuses it: {cause}"
             self._context.reject(Topic.ALERTS, self._partition, message, reason)
-            self._digests.pop(alert.finding_uid, None)
-        self._sent.confirm(self._digests)
+        delivered = (alert for n, (_, alert) in enumerate(self._unsent) if n not in refusals)
+        self._sent.confirm({alert.finding_uid: SentRevision.of(alert) for alert in delivered})
         self._refused.inc(len(refusals))
         self._delivered.inc(len(self._unsent) - len(refusals))
-        self._unsent, self._first_offsets, self._digests = [], {}, {}
+        self._unsent, self._first_offsets, self._latest = [], {}, {}
+
+
+class SentRevision(NamedTuple):
+    """A revision's number, which is 0 if it has none, and the digest of what makes it notable."""
+
+    revision: int = 0
+    digest: bytes | None = None
+
+    @classmethod
+    def of(cls, alert: ForwardedAlert) -> "SentRevision":
+        return cls(alert.fields.unmapped.revision, alert.fields.digest)
 
 
 class SentFindings:
@@ -148,15 +165,18 @@ class SentFindings:
     This is not a snapshot, because losing it must not page anybody a second time.
     """
 
-    def __init__(self, path: Path, max_findings: int) -> None:
-        self._path, self._max_findings = path, max_findings
+    def __init__(self, path: Path) -> None:
+        self._path = path
         with self._as_input_errors():
             path.parent.mkdir(parents=True, exist_ok=True)
             self._database = sqlite3.connect(path)
             (version,) = self._database.execute("PRAGMA user_version").fetchone()
             if version > FORMAT_VERSION:
                 raise InputError(f"has format version {version}: upgrade txhound", path)
-            self._database.executescript(_SCHEMA)
+            for reached, migration in enumerate(_MIGRATIONS[version:], start=version + 1):
+                self._database.executescript(
+                    f"BEGIN; {migration}; PRAGMA user_version = {reached}; COMMIT"
+                )
 
     def was_sent_before(self, uid: str, offset: int) -> bool:
         """Return whether it was first sent at or before `offset`, so a crash repeats each skip."""
@@ -164,24 +184,23 @@ class SentFindings:
         with self._as_input_errors():
             return bool(self._database.execute(query, (uid, offset)).fetchall())
 
-    def was_delivered(self, uid: str, digest: bytes) -> bool:
-        """Return whether the last revision sent is known to have arrived, and had this digest."""
-        query = "SELECT 1 FROM sent WHERE uid = ? AND gist = ?"
+    def last_delivered(self, uid: str) -> SentRevision:
+        """Return the last confirmed revision. It has no digest if a later one may have arrived."""
+        query = "SELECT revision, gist FROM sent WHERE uid = ?"
         with self._as_input_errors():
-            return bool(self._database.execute(query, (uid, digest)).fetchall())
+            rows = self._database.execute(query, (uid,)).fetchall()
+        return SentRevision(*rows[0]) if rows else SentRevision()
 
     def add(self, offsets: Mapping[str, int]) -> None:
         """Record findings on disk before they are sent, and clear their digests."""
-        rows = [{"uid": uid, "offset": offset} for uid, offset in offsets.items()]
         with self._as_input_errors(), self._database:
-            self._database.executemany(_ADD, rows)
-            self._database.execute(_TRIM, (self._max_findings,))
+            self._database.executemany(_ADD, offsets.items())
 
-    def confirm(self, digests: Mapping[str, bytes]) -> None:
-        """Record the digests of revisions that have been delivered."""
-        rows = [(digest, uid) for uid, digest in digests.items()]
+    def confirm(self, revisions: Mapping[str, SentRevision]) -> None:
+        """Record the revisions that have been delivered."""
+        rows = [(*revision, uid) for uid, revision in revisions.items()]
         with self._as_input_errors(), self._database:
-            self._database.executemany("UPDATE sent SET gist = ? WHERE uid = ?", rows)
+            self._database.executemany(_CONFIRM, rows)
 
     @contextmanager
     def _as_input_errors(self) -> Iterator[None]:

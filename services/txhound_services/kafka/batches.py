@@ -1,12 +1,13 @@
 """The features and scores topics: the headers of their numbered batches."""
 
-from typing import Self, TypeAlias
+from typing import Annotated, Self, TypeAlias
 
 import msgspec
 
 from txhound.chain.networks import Chain
 from txhound.models.manifest import Digest, Pin, Version
 from txhound_services.kafka.messages import (
+    FORMAT_VERSION,
     SIGNALS_VERSION,
     BadMessageError,
     Message,
@@ -16,11 +17,30 @@ from txhound_services.kafka.messages import (
 )
 
 
+class BatchSource(msgspec.Struct, frozen=True, kw_only=True):
+    """A batch's place in the set of all that were made of one raw message."""
+
+    offset: Natural
+    """Of the raw message, or of its last part."""
+    after: Natural | None
+    """The offset of the set before this one, or None if this is the first."""
+    digest: Annotated[str, msgspec.Meta(max_length=64)]
+    """Of the whole set. It tells apart the sets that other settings make of the same message."""
+    part: Natural
+    parts: Natural
+
+    def __post_init__(self) -> None:
+        if self.part >= self.parts:
+            raise ValueError("its part is not one of its set")
+
+
 class _NumberedHeader(MessageHeader, frozen=True, kw_only=True):
     """The header of a message that has a place in its chain's sequence."""
 
     sequence: Natural
-    """Counts from 0 for each chain, with no gaps. A repeated number is a repeated batch."""
+    """Counts from 0 for each chain. Rebuilt state counts again, perhaps to other numbers."""
+    source: BatchSource | None = None
+    """What identifies the batch. Before format 4 there is none, and `sequence` does."""
 
 
 class ShadowCounts(msgspec.Struct, frozen=True):
@@ -85,7 +105,7 @@ class GapHeader(_NumberedHeader, frozen=True, tag="gap"):
 
     @classmethod
     def in_place_of(cls, lost: BatchHeader, reason: str) -> Self:
-        """Return the gap that takes the sequence number of a batch that could not be used."""
+        """Return the gap that takes the place of a batch that could not be used."""
         return cls(
             first_block=lost.first_block,
             last_block=lost.last_block,
@@ -93,6 +113,8 @@ class GapHeader(_NumberedHeader, frozen=True, tag="gap"):
             reason=reason,
             chain=lost.chain,
             sequence=lost.sequence,
+            source=lost.source,
+            format_version=lost.format_version if lost.source else FORMAT_VERSION,
         )
 
 

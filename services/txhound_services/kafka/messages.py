@@ -16,6 +16,8 @@ FOLLOWED_VERSION = 2
 """Of the messages about followed blocks and switches, which a version 1 reader would get wrong."""
 SIGNALS_VERSION = 3
 """Of the messages with labels or signals, which an earlier reader would silently drop."""
+SOURCE_VERSION = 4
+"""Of the batches that name their raw message, which an earlier scorer would not pass on."""
 HEADER_NAME = "txhound"
 
 Natural = Annotated[int, Meta(ge=0, le=2**62)]
@@ -75,7 +77,7 @@ def read_header(message: Message, decoder: Decoder[_Decoded]) -> _Decoded:
     if message.header is None:
         raise BadMessageError(f"it has no {HEADER_NAME} header")
     version = decode_json(message.header, _VERSION, "its header is invalid").format_version
-    check_version(version, FORMAT_VERSION, FOLLOWED_VERSION, SIGNALS_VERSION)
+    check_version(version, FORMAT_VERSION, FOLLOWED_VERSION, SIGNALS_VERSION, SOURCE_VERSION)
     return decode_json(message.header, decoder, "its header is invalid")
 
 

@@ -124,7 +124,7 @@ class _Scoring:
     def _give_up(
         self, partition: int, message: Message, header: BatchHeader, error: BadMessageError
     ) -> None:
-        # The alerter waits for every number, so something must go on in its place.
+        # The alerter waits for every batch, so something must go on in its place.
         self._send(GapHeader.in_place_of(header, str(error)))
         self._context.reject(Topic.FEATURES, partition, message, str(error))
 

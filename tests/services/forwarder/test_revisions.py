@@ -1,6 +1,7 @@
 """Which revisions of the alerter's own findings reach a destination, with no Kafka."""
 
 import json
+import shutil
 import sqlite3
 from dataclasses import replace
 from types import SimpleNamespace
@@ -11,7 +12,13 @@ from hypothesis import strategies as st
 from msgspec import structs
 
 from tests.findings import BLOCK, a_flag, a_signal, an_incident
-from tests.services.forwarder.receivers import KINDS, SlackReceiver, SplunkReceiver
+from tests.services.forwarder.receivers import (
+    KINDS,
+    SlackReceiver,
+    SplunkReceiver,
+    WebhookReceiver,
+    an_alert,
+)
 from txhound.alerts.finding import RevisionCause
 from txhound.alerts.ocsf import to_ocsf
 from txhound.alerts.severity import Severity
@@ -29,7 +36,8 @@ BAITS = [
 
 
 def a_forwarder(receiver, folder, **changes):
-    own = Settings(state_dir=folder, destinations={"soc": receiver.settings(**changes)})
+    destinations = {"soc": receiver.settings(**changes)}
+    own = Settings(state_dir=folder, destinations=destinations, max_findings=2)
     (service,) = ForwarderService.instances(own)
     context = SimpleNamespace(service=service.name, settings=own, outage_retry=OutageRetry())
     service.begin(context)
@@ -114,31 +122,60 @@ def test_a_stop_at_any_request_loses_no_change_of_a_finding(start, tmp_path_fact
 
 
 def test_a_finding_is_owed_from_the_offset_at_which_it_was_first_sent(tmp_path):
-    SentFindings(tmp_path / "sent", 10).add({"a": 5})
-    sent = SentFindings(tmp_path / "sent", 10)
+    SentFindings(tmp_path / "sent").add({"a": 5})
+    sent = SentFindings(tmp_path / "sent")
     sent.add({"a": 9})
 
     assert [sent.was_sent_before("a", offset) for offset in (4, 5, 6)] == [False, True, True]
 
 
-def test_the_findings_with_the_oldest_last_alert_are_evicted(tmp_path):
-    sent = SentFindings(tmp_path / "sent", 2)
+def test_no_delivered_revision_is_sent_again_however_many_findings_came_since(start, tmp_path):
+    receiver = start(WebhookReceiver)
+    alerts = [an_alert("a"), an_alert("a", revision=2), *map(an_alert, "bcd")]
 
-    for offset, uid in enumerate("abac"):
-        sent.add({uid: offset})
+    for run in (alerts, [*alerts, an_alert("a", revision=3)]):
+        forwarder, _ = a_forwarder(receiver, tmp_path)
+        for offset, alert in enumerate(run):
+            forwarder.handle(Message.of(offset, [], json.dumps(alert).encode()))
+        forwarder.tick()
 
-    assert [uid for uid in "abc" if sent.was_sent_before(uid, 9)] == ["a", "c"]
+    assert receiver.uids == ["a:1", "a:2", "b:1", "c:1", "d:1", "a:3"]
+
+
+def test_a_file_from_a_backup_does_not_hide_that_a_finding_was_reopened(start, tmp_path):
+    receiver, causes = start(SlackReceiver), ("raised", "reorg", "reopened")
+    history = [an_incident(cause=RevisionCause(cause)) for cause in causes]
+    forward(a_forwarder(receiver, tmp_path / "live")[0], history[:1])
+    shutil.copytree(tmp_path / "live", tmp_path / "backup")
+    forward(a_forwarder(receiver, tmp_path / "live")[0], history[:2], start=1)
+
+    forward(a_forwarder(receiver, tmp_path / "backup")[0], history, start=2)
+
+    assert revisions(receiver) == [1, 2, 3]
+
+
+def test_a_file_of_version_1_keeps_its_findings(tmp_path):
+    sqlite3.connect(tmp_path / "sent").executescript(
+        "CREATE TABLE sent (uid TEXT PRIMARY KEY, first_offset INTEGER NOT NULL, gist BLOB);"
+        "INSERT INTO sent VALUES ('confirmed', 3, x'07'), ('unsure', 4, NULL);"
+        "PRAGMA user_version = 1;"
+    )
+
+    for sent in (SentFindings(tmp_path / "sent"), SentFindings(tmp_path / "sent")):
+        assert sent.last_delivered("confirmed") == (1, b"\x07")
+        assert sent.last_delivered("unsure") == (0, None)
+        assert [sent.was_sent_before("unsure", offset) for offset in (3, 4)] == [False, True]
 
 
 def test_a_file_of_a_later_version_is_refused(tmp_path):
-    sqlite3.connect(tmp_path / "sent").execute("PRAGMA user_version = 2")
+    sqlite3.connect(tmp_path / "sent").execute("PRAGMA user_version = 3")
 
-    with pytest.raises(InputError, match="format version 2"):
-        SentFindings(tmp_path / "sent", 2)
+    with pytest.raises(InputError, match="format version 3"):
+        SentFindings(tmp_path / "sent")
 
 
 def test_a_damaged_file_is_named(tmp_path):
     (tmp_path / "sent").write_text("not a database" * 99)
 
     with pytest.raises(InputError, match="sent: cannot be used"):
-        SentFindings(tmp_path / "sent", 2)
+        SentFindings(tmp_path / "sent")

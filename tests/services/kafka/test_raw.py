@@ -116,7 +116,7 @@ THREE = (
         ((None, b'{"hash": "0x1"}'), "no txhound header"),
         ((b"\xff\xfe", b""), "header is invalid"),
         ((b"[" * 100_000, b""), "header is invalid"),
-        ((b'{"format_version": 4, "kind": "new"}', b""), "its format, 4,"),
+        ((b'{"format_version": 5, "kind": "new"}', b""), "its format, 5,"),
         ((Revert(-5, chain=Chain.ETHEREUM), b""), "header is invalid"),
         ((Revert(5, chain=Chain.BSC), b""), "of bsc, in the partition of ethereum"),
         ((HEADER, BODY[:-1]), "checksum"),
