@@ -6,8 +6,9 @@ that it drops during a rebalance, even under `noack()`; either would commit past
 
 import asyncio
 import ssl
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import faust
@@ -19,9 +20,13 @@ from txhound.settings import Settings
 from txhound_services.kafka.messages import Message
 from txhound_services.kafka.topics import PartitionKey, Topic, group_of
 
+_Receiver = Callable[[PartitionKey, Message, int], Awaitable[None]]
+
 # With messages of a megabyte at most, this is the backpressure: fetching stops when it is full.
 _BUFFERED_MESSAGES = 16
-_COMMIT_SECONDS = 5
+_CALL_SECONDS = 5
+_WATCH_SECONDS = 0.5
+_REJOIN_SECONDS = 2
 
 log = structlog.get_logger()
 
@@ -29,7 +34,8 @@ log = structlog.get_logger()
 class GroupConsumer:
     """Calls `receive` with each message, its partition and the generation of the group.
 
-    Around a rebalance it may repeat or drop messages, so the receiver must check their offsets.
+    Around a rebalance or an outage it may repeat or drop messages, so the receiver must check
+    their offsets.
     """
 
     def __init__(
@@ -38,12 +44,18 @@ class GroupConsumer:
         *,
         service: str,
         topics: Sequence[Topic],
-        receive: Callable[[PartitionKey, Message, int], Awaitable[None]],
+        receive: _Receiver,
         tls: ssl.SSLContext | None,
     ) -> None:
         self._stream = settings.stream
         self._topics = {topic.of(settings.stream): topic for topic in topics}
-        self._app = faust.App(
+        self._new_app = partial(self._build_app, settings, service, receive, tls)
+        self._app = self._new_app()
+
+    def _build_app(
+        self, settings: Settings, service: str, receive: _Receiver, tls: ssl.SSLContext | None
+    ) -> Any:
+        app = faust.App(
             group_of(settings.stream, service),
             broker=[f"kafka://{server.strip()}" for server in settings.kafka_servers.split(",")],
             broker_credentials=_credentials(settings, tls),
@@ -65,8 +77,8 @@ class GroupConsumer:
             web_enabled=False,
         )
         # Faust's directories are for tables, and a scorer may have nowhere to write.
-        self._app._create_directories = lambda: None
-        source = self._app.topic(
+        app._create_directories = lambda: None
+        source = app.topic(
             *self._topics,
             key_serializer="raw",
             value_serializer="raw",
@@ -82,23 +94,31 @@ class GroupConsumer:
                 is_latest = record.offset + 1 >= self._known_end(key)
                 await receive(key, replace(message, is_latest=is_latest), record.generation_id)
 
-        self._app.agent(source, name=service)(forward)
-
-    async def start(self) -> None:
-        self._app.finalize()
+        app.agent(source, name=service)(forward)
+        app.finalize()
         # A full buffer already blocks the fetcher. Faust would also pause the partition, and then
         # idle for a second, so that a backlog drained at one bufferful a second.
-        self._app.consumer.on_buffer_full = lambda _partition: None
-        await self._app.start()
+        app.consumer.on_buffer_full = lambda _partition: None
+        return app
+
+    async def run(self) -> None:
+        """Join the group and consume, until cancelled. It raises any failure but an outage.
+
+        Faust waits out an outage only once it has joined, and cannot be started a second time.
+        So an app that loses Kafka while it joins is replaced.
+        """
+        while True:
+            failure = await _run_until_failure(self._app)
+            if not _is_outage(failure):
+                raise failure
+            log.warning("joining the group again", cause=repr(failure))
+            failed, self._app = self._app, self._new_app()
+            await asyncio.wait([asyncio.create_task(failed.stop())], timeout=_CALL_SECONDS)
+            await asyncio.sleep(_REJOIN_SECONDS)
 
     async def stop(self) -> None:
         """Leave the group, so that the others need not wait for the session to time out."""
         await self._app.stop()
-
-    @property
-    def crash(self) -> BaseException | None:
-        reason: BaseException | None = self._app.crash_reason
-        return reason
 
     @property
     def assignment(self) -> set[PartitionKey] | None:
@@ -125,7 +145,7 @@ class GroupConsumer:
         wanted = {self._partition(key): offset for key, offset in offsets.items()}
 
         async def commit() -> None:
-            await asyncio.wait_for(self._client.commit(wanted), _COMMIT_SECONDS)
+            await self._client.commit(wanted)
 
         return await self._on_client_thread("commit", commit)
 
@@ -143,17 +163,41 @@ class GroupConsumer:
     def _partition(self, key: PartitionKey) -> TopicPartition:
         return TopicPartition(key[0].of(self._stream), key[1])
 
-    async def _on_client_thread(self, action: str, call: Callable[[], Awaitable[None]]) -> bool:
-        async def guarded() -> bool:
-            try:
-                await call()
-            except (KafkaError, TimeoutError) as error:
-                log.info(f"could not {action} for now", cause=repr(error))
-                return False
-            return True
-
+    async def _on_client_thread(
+        self, action: str, call: Callable[[], Coroutine[Any, Any, None]]
+    ) -> bool:
         loop = self._app.consumer._thread.thread_loop
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(guarded(), loop))
+        if self._client is None or not loop.is_running():
+            return False
+        called = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call(), loop))
+        await asyncio.wait([called], timeout=_CALL_SECONDS)
+        try:
+            # The thread of an app that is being replaced cancels the call, or never runs it.
+            if called.cancel() or called.cancelled():
+                raise TimeoutError
+            called.result()
+        except (KafkaError, TimeoutError) as error:
+            log.info(f"could not {action} for now", cause=repr(error))
+            return False
+        return True
+
+
+async def _run_until_failure(app: Any) -> BaseException:
+    starting = asyncio.create_task(app.start())
+    try:
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            failure: BaseException | None = app.crash_reason
+            if failure := failure or (starting.exception() if starting.done() else None):
+                return failure
+    finally:
+        starting.cancel()
+
+
+def _is_outage(error: BaseException) -> bool:
+    if isinstance(error, KafkaError):
+        return bool(error.retriable)
+    return isinstance(error, ConnectionError | TimeoutError)
 
 
 def _credentials(settings: Settings, tls: ssl.SSLContext | None) -> Any:

@@ -114,18 +114,19 @@ class _Runner:
         self._consumer = clients_for(settings).group_consumer(
             settings, service=service.name, topics=service.reads, receive=self._receive
         )
-        starting = asyncio.create_task(self._consumer.start())
+        consuming = asyncio.create_task(self._consumer.run())
         watching = asyncio.create_task(self._watch())
         while not self._process.stopping.is_set():
             await asyncio.sleep(_TICK_SECONDS)
-            failures = [task.exception() for task in (starting, watching) if task.done()]
-            for failure in filter(None, [self._consumer.crash, *failures]):
-                self._process.exit(failure)
+            for task in (consuming, watching):
+                if task.done():
+                    self._process.exit(task.exception())
             if (assigned := self._consumer.assignment) is not None:
                 await self._in_thread(self._assign, assigned)
             await self._checkpoint(final=False)
         watching.cancel()
         await self._checkpoint(final=True)
+        consuming.cancel()
         await asyncio.wait([asyncio.create_task(self._consumer.stop())], timeout=_LEAVE_SECONDS)
         await self._in_thread(self._process.all_stopped.wait)
 
@@ -133,8 +134,10 @@ class _Runner:
         if self._process.stopping.is_set():
             return
         self._is_handling = True
-        accepted = await self._in_thread(lambda: self._worker(key).offer(message, generation))
-        self._is_handling, self._active_at = False, time.monotonic()
+        try:
+            accepted = await self._in_thread(lambda: self._worker(key).offer(message, generation))
+        finally:  # A consumer that joins again cancels this call.
+            self._is_handling, self._active_at = False, time.monotonic()
         if not accepted:
             await self._rewind(key)
 

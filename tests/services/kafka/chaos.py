@@ -59,9 +59,6 @@ def run(folder, kafka, neo4j, records, *, kills, seed=0, say=print):
             if step in SERVICES:
                 # It must be at work when it dies. Half the time, others may still be down.
                 stack.wait_until_healthy(*rng.choice([[step], SERVICES]))
-            elif step == "kafka":
-                # One that loses Kafka while it starts exits, and here nothing would restart it.
-                stack.wait_until_healthy(*SERVICES)
             batches = list(piece.split(max(piece.rows // 20, 1)))
             strike = rng.randrange(len(batches))
             for number, batch in enumerate(batches):

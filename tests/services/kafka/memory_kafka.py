@@ -254,20 +254,16 @@ class _GroupConsumer:
         self._group, self._topics = kafka.groups[group_of(settings.stream, service)], topics
         self._generation, self._positions, self._fetching = None, {}, None
 
-    async def start(self):
+    async def run(self):
         with self._kafka.lock:
             self._group.members.append(self)
             self._group.generation += 1
         self._fetching = asyncio.create_task(self._fetch())
         self._fetching.add_done_callback(self._leave)
+        await self._fetching
 
     async def stop(self):
         self._fetching.cancel()
-
-    @property
-    def crash(self):
-        task = self._fetching
-        return task.exception() if task and task.done() and not task.cancelled() else None
 
     @property
     def assignment(self):
