@@ -1,5 +1,6 @@
 """`txhound serve`, `up` and `send-test`: the streaming services, and a test alert."""
 
+import os
 import pkgutil
 import signal
 import subprocess
@@ -20,6 +21,7 @@ from txhound_services.cli.outputs import say
 _MISCONFIGURED = 2
 _RESTART_SECONDS = 2
 _STOP_SECONDS = 55
+_LAST_PORT = 65_535
 
 
 class ServiceName(StrEnum):
@@ -39,6 +41,15 @@ SERVICE_CLASSES = {
     ServiceName.FORWARDER: "txhound_services.forwarder.service:ForwarderService",
     ServiceName.TRAINER: "txhound_services.trainer.service:TrainerService",
 }
+# How far each usual port is above the first. `up` need not import the services to know that.
+_PORT_OFFSETS = {
+    ServiceName.FEATURES: 0,
+    ServiceName.SCORER: 1,
+    ServiceName.ALERTER: 2,
+    ServiceName.GRAPH: 3,
+    ServiceName.TRAINER: 5,
+    ServiceName.FORWARDER: 6,
+}
 
 
 def serve(
@@ -48,8 +59,11 @@ def serve(
     device: options.DeviceOption = None,
     metrics_port: options.MetricsPort = None,
     config: options.ConfigOption = None,
+    supervised: Annotated[bool, typer.Option("--supervised", hidden=True)] = False,
 ) -> None:
     """Run one streaming service, until SIGTERM or Ctrl-C."""
+    if supervised:
+        threading.Thread(target=_stop_with_supervisor, daemon=True).start()
     from txhound.settings import load_settings
     from txhound_services.kafka.monitoring import configure_logs
     from txhound_services.kafka.runner import run_service
@@ -73,6 +87,10 @@ def up(
     stream: options.StreamOption = None,
     model: options.ModelOption = None,
     device: options.DeviceOption = None,
+    metrics_port: Annotated[
+        int | None,
+        typer.Option(metavar="PORT", help="The first of the services' ports. 0 picks free ones."),
+    ] = None,
     config: options.ConfigOption = None,
 ) -> None:
     """Run all services on this machine, against the configured Kafka and Neo4j."""
@@ -81,9 +99,9 @@ def up(
     from txhound.settings import load_settings
     from txhound_services.kafka.monitoring import configure_logs
 
-    settings = load_settings(config, stream=stream, model=model, device=device)
-    if settings.metrics_port:
-        raise InputError("metrics_port is one service's port: leave it unset, or 0, for `up`")
+    settings = load_settings(
+        config, stream=stream, model=model, device=device, metrics_port=metrics_port
+    )
     configure_logs(settings.log_level, service="up", stream=settings.stream)
     names = [ServiceName.FEATURES, *[ServiceName.SCORER] * scorers, ServiceName.ALERTER]
     if graph or (graph is None and settings.neo4j_password):
@@ -97,8 +115,27 @@ def up(
     given = {"stream": stream, "model": model, "device": device, "config": config}
     flags = [f"--{flag}={value}" for flag, value in given.items() if value is not None]
     # -P keeps files in the working directory from being imported.
-    command = [sys.executable, "-P", "-m", "txhound_services", "serve"]
-    raise typer.Exit(supervise([[*command, name.value, *flags] for name in names]))
+    command = [sys.executable, "-P", "-m", "txhound_services", "serve", "--supervised"]
+    commands = [[*command, name.value, *flags] for name in names]
+    if settings.metrics_port is not None:
+        for arguments, port in zip(commands, _ports(names, settings.metrics_port), strict=True):
+            arguments.append(f"--metrics-port={port}")
+    raise typer.Exit(supervise(commands))
+
+
+def _ports(names: Sequence[ServiceName], base: int) -> list[int]:
+    """Lay the services' ports out from `base`, as the usual ones are from 9470."""
+    from txhound_services.kafka.monitoring import PORT_STEP
+
+    if base == 0:
+        return [0] * len(names)
+    ports = [
+        base + _PORT_OFFSETS[name] + PORT_STEP * names[:i].count(name)
+        for i, name in enumerate(names)
+    ]
+    if max(ports) > _LAST_PORT:
+        raise InputError(f"metrics_port is too high: these services need ports up to {max(ports)}")
+    return ports
 
 
 def send_test(
@@ -128,14 +165,17 @@ def send_test(
 
 
 def supervise(commands: Sequence[Sequence[str]]) -> int:
-    """Run the commands, and restart any that dies. Stop them all if one needs the operator."""
+    """Run the commands, and restart any that dies. Stop them all if one needs the operator.
+
+    Each child's standard input is a pipe that closes when this process ends, however it ends.
+    """
     import structlog
 
     log = structlog.get_logger()
     stopping = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: stopping.set())
-    children = [subprocess.Popen(command) for command in commands]
+    children = [subprocess.Popen(command, stdin=subprocess.PIPE) for command in commands]
     try:
         while not stopping.wait(_RESTART_SECONDS):
             for i, child in enumerate(children):
@@ -143,7 +183,8 @@ def supervise(commands: Sequence[Sequence[str]]) -> int:
                     return _MISCONFIGURED
                 if child.returncode is not None:
                     log.warning("restarting", command=commands[i], status=child.returncode)
-                    children[i] = subprocess.Popen(commands[i])
+                    child.communicate()  # Closes its pipe.
+                    children[i] = subprocess.Popen(commands[i], stdin=subprocess.PIPE)
         return 0
     finally:
         for child in children:
@@ -154,3 +195,11 @@ def supervise(commands: Sequence[Sequence[str]]) -> int:
                 child.wait(max(deadline - time.monotonic(), 0))
             except subprocess.TimeoutExpired:
                 child.kill()
+
+
+def _stop_with_supervisor() -> None:
+    """Wait until `supervise` is gone, then stop this process as it would have."""
+    os.read(sys.stdin.fileno(), 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(_STOP_SECONDS)
+    os._exit(1)

@@ -16,7 +16,7 @@ from txhound.errors import InputError
 from txhound.settings import Settings
 from txhound_services.kafka import metrics
 
-_PORT_STEP, _USUAL_PORTS = 10, 6
+PORT_STEP, _USUAL_PORTS = 10, 6
 _QUIET_SECONDS = 10
 
 log = structlog.get_logger()
@@ -45,7 +45,7 @@ class Health:
 
 def usual_ports(first: int) -> range:
     """Return the ports that Prometheus scrapes. A process takes the first that is free."""
-    return range(first, first + _PORT_STEP * _USUAL_PORTS, _PORT_STEP)
+    return range(first, first + PORT_STEP * _USUAL_PORTS, PORT_STEP)
 
 
 def serve_http(loops: Sequence[Health], settings: Settings, usual_port: int) -> None:

@@ -2,9 +2,11 @@
 
 import json
 import subprocess
+from contextlib import suppress
 
 import msgspec
 import numpy as np
+import psutil
 import pytest
 
 import txhound as api
@@ -153,6 +155,24 @@ def test_a_scorer_without_the_named_bundle_is_unhealthy_until_it_appears(kafka, 
         stack.wait_until_healthy("scorer")
         stack.drain(["scorer"])
         assert msgspec.json.decode(stack.messages(Topic.SCORES)[0].header)["bundle"] == "next"
+
+
+def test_the_services_of_a_killed_up_make_a_checkpoint_and_stop(stack):
+    children = psutil.Process(stack.launch("up", "up").pid).children
+    stack.send(a_phishing_chain().records())
+    stack.wait(stack.alerts, "an alert")
+    services = children()
+
+    try:
+        stack.kill("up")
+
+        stack.wait(lambda: len(stack.events("up", "stopped")) == 3, "the services to stop")
+    finally:
+        for service in services:
+            with suppress(psutil.NoSuchProcess):
+                service.kill()
+    assert [line["drained"] for line in stack.events("up", "stopped")] == [True] * 3
+    assert [stack.uncommitted(name) for name in PIPELINE] == [0] * 3
 
 
 def test_up_stops_everything_when_a_service_is_misconfigured(stack):
