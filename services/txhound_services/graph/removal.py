@@ -84,7 +84,7 @@ SCORES = (
 
 REVERT_PROGRESS = """
 MATCH (p:Progress {stream: $stream, chain: $chain}) WHERE p.newest_block > $block
-REMOVE p.newest_block, p.newest_time
+REMOVE p.newest_block, p.newest_time, p.previous_block, p.previous_time
 WITH p WHERE p.pruned_block > $block
 SET p.pruned_block = $block
 """
@@ -109,15 +109,17 @@ REVERT_BLOCKS = (_REVERT_TRANSFERS, _REVERT_DEPLOYMENTS, _REVERT_CONTRACTS)
 # Scores arrive out of order, so a revert is stored, to reject late scores of the old fork.
 NOTE_REVERT = "MERGE (:Revert {stream: $stream, chain: $chain, sequence: $sequence, block: $block})"
 
-OLDEST_TRANSFER = f"{_TRANSFERS} {_OLDEST_FIRST} RETURN t.time.epochSeconds AS timestamp"
+OLDEST_BLOCKS = f"""
+{_TRANSFERS} {_OLDEST_FIRST}
+RETURN DISTINCT t.block AS block, t.time.epochSeconds AS timestamp ORDER BY block
+"""
 # A score has a block but no time, so `pruned_block` is kept to tell which scores are too old.
+NOTE_PRUNED = """
+MATCH (p:Progress {stream: $stream, chain: $chain}) WHERE $block > coalesce(p.pruned_block, -1)
+SET p.pruned_block = $block
+"""
 PRUNE_TRANSFERS = f"""
 {_TRANSFERS} {_OLDEST_FIRST}
-WITH t WHERE t.time.epochSeconds < $cutoff
-WITH collect(t) AS expired, max(t.block) AS last
-MATCH (p:Progress {{stream: $stream, chain: $chain}})
-SET p.pruned_block = CASE WHEN p.pruned_block > last THEN p.pruned_block
-                          ELSE coalesce(last, p.pruned_block) END
-WITH expired UNWIND expired AS t
+WITH t WHERE t.block <= $last_block
 {_DELETE_RELATIONSHIPS}
 """

@@ -3,11 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 from txhound.chain.addresses import to_hex
+from txhound.chain.clock import DAY_SECONDS, block_times
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
 from txhound.settings import Settings
+from txhound.sources.odd_times import last_expired_block
 from txhound.state.store import BEFORE_GENESIS
 from txhound_services.graph import removal
 from txhound_services.graph.alerts import latest_by_chain, write_alerts
@@ -26,20 +30,28 @@ _T = TypeVar("_T")
 
 ROWS_PER_TRANSACTION = 2000
 _RECORDS_IN_MEMORY = 20_000
-_DAY_SECONDS = 86_400
 
 # Neo4j's reads take no locks, so two writers could each find a transfer missing, or one could
 # delete an address that the other is linking. Writing to this node first acts as a lock.
 _LOCK = Statement(
     "MERGE (p:Progress {stream: $stream, chain: $chain}) SET p.turn = true REMOVE p.turn"
 )
+# Keeps the two highest blocks that were written, in whichever order they come.
 _ADVANCE = """
-MATCH (p:Progress {stream: $stream, chain: $chain}) WHERE $block > coalesce(p.newest_block, -1)
-SET p.newest_block = $block, p.newest_time = datetime({epochSeconds: $timestamp})
+MATCH (p:Progress {stream: $stream, chain: $chain})
+WITH p, [[p.newest_block, p.newest_time], [p.previous_block, p.previous_time]]
+        + [pair IN $blocks | [pair[0], datetime({epochSeconds: pair[1]})]] AS pairs
+UNWIND pairs AS pair
+WITH p, pair[0] AS block, min(pair[1]) AS time WHERE block IS NOT NULL
+WITH p, block, time ORDER BY block DESC
+WITH p, collect(block) AS blocks, collect(time) AS times
+SET p.newest_block = blocks[0], p.newest_time = times[0],
+    p.previous_block = blocks[1], p.previous_time = times[1]
 """
 _PROGRESS = """
-MATCH (p:Progress {stream: $stream, chain: $chain}) WHERE p.newest_time IS NOT NULL
-RETURN p.newest_time.epochSeconds AS newest_timestamp, p.pruned_block AS pruned_block
+MATCH (p:Progress {stream: $stream, chain: $chain}) WHERE p.previous_time IS NOT NULL
+RETURN [p.previous_time.epochSeconds, p.newest_time.epochSeconds] AS timestamps,
+       p.pruned_block AS pruned_block
 """
 _COUNTED = {
     "addresses": ("(x:Address)", "x.address IS NOT NULL"),
@@ -150,15 +162,18 @@ class GraphStore:
             self._remove(chain, scores.revert, sequence=sequence, block=block)
 
     def prune(self, chain: Chain) -> int:
-        """Apply the retention, by chain time, and return how many transfers it removed."""
+        """Apply the retention, and return how many transfers it removed.
+
+        Age counts from the time that the last two blocks have both reached, as one may be wrong.
+        """
         if self._retention_days is None or not (progress := self._read(chain, _PROGRESS)):
             return 0
-        cutoff = progress[0]["newest_timestamp"] - self._retention_days * _DAY_SECONDS
-        oldest = self._read(chain, removal.OLDEST_TRANSFER, block=BEFORE_GENESIS, limit=1)
+        cutoff = min(progress[0]["timestamps"]) - self._retention_days * DAY_SECONDS
         removed = 0
-        if oldest and oldest[0]["timestamp"] < cutoff:
+        if (last_block := last_expired_block(self._oldest_blocks(chain), cutoff)) is not None:
+            self._write(chain, Statement(removal.NOTE_PRUNED, {"block": last_block}))
             cypher = removal.PRUNE_TRANSFERS
-            removed = self._remove(chain, cypher, block=BEFORE_GENESIS, cutoff=cutoff)
+            removed = self._remove(chain, cypher, block=BEFORE_GENESIS, last_block=last_block)
             progress = self._read(chain, _PROGRESS)
         pruned = progress[0]["pruned_block"] if progress else None
         for scores in removal.SCORES:
@@ -177,10 +192,6 @@ class GraphStore:
 
     def _write_blocks(self, chain: Chain, batch: ChainBatch) -> int:
         deployments = deployments_in(batch)
-        block = batch.last_block
-        timestamp = max(
-            table["block_timestamp"][-1].as_py() for table in batch.tables if len(table)
-        )
         # Contracts go first, so that none is ever seen as a wallet.
         for contracts in _chunks(contracts_in(batch, deployments)):
             self._write(chain, write_contracts(contracts))
@@ -190,8 +201,16 @@ class GraphStore:
             self._write(chain, write_transfers(chain, transfers))[0]["written"]
             for transfers in _chunks(transfers_in(batch))
         )
-        self._write(chain, Statement(_ADVANCE, {"block": block, "timestamp": timestamp}))
+        last_two = np.column_stack(block_times(batch))[-2:].tolist()
+        self._write(chain, Statement(_ADVANCE, {"blocks": last_two}))
         return written
+
+    def _oldest_blocks(self, chain: Chain) -> Iterator[tuple[int, int]]:
+        """Yield the number and time of each block that has transfers, oldest first."""
+        after, limit = BEFORE_GENESIS, ROWS_PER_TRANSACTION
+        while rows := self._read(chain, removal.OLDEST_BLOCKS, block=after, limit=limit):
+            yield from ((row["block"], row["timestamp"]) for row in rows)
+            after = rows[-1]["block"]
 
     def _remove(self, chain: Chain, cypher: str, **parameters: float) -> int:
         statement = Statement(cypher, {**parameters, "limit": ROWS_PER_TRANSACTION})

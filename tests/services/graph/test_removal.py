@@ -62,6 +62,7 @@ def test_retention_removes_old_transfers_and_scores_and_keeps_alerts_and_contrac
     chain = a_phishing_chain(victims=10).token("mule", "bob", 5)
     graph.score("mule", 0.7, block=chain.block)
     chain.later(DAY).pay("alice", "bob", 1).later(30 * DAY).pay("bob", "carol", 1)
+    chain.later().pay("bob", "carol", 0)
     graph.write(chain)
     graph.score("carol", 0.1, block=chain.block)
     graph.store.write_alerts([alert_of(a_finding(suspect=hex_of("thief")))])
@@ -76,7 +77,7 @@ def test_retention_removes_old_transfers_and_scores_and_keeps_alerts_and_contrac
 def test_old_blocks_and_scores_that_come_again_are_pruned_again(new_graph):
     graph = new_graph(graph_retention_days=1)
     chain = a_chain().pay("alice", "bob", 1).later(2 * DAY).pay("carol", "dave", 1)
-    graph.write(chain)
+    graph.write(chain.later().pay("carol", "dave", 1))
     graph.store.prune(ETHEREUM)
     pruned = graph.contents()
 
@@ -91,18 +92,40 @@ def test_old_blocks_and_scores_that_come_again_are_pruned_again(new_graph):
 def test_retention_counts_from_the_newest_block_of_each_chain_not_from_today(new_graph):
     graph = new_graph(graph_retention_days=1)
     assert graph.store.prune(ETHEREUM) == 0
-    graph.write(a_chain(time=1_550_000_000).pay("alice", "bob", 1))
-    graph.write(a_chain(time=1_750_000_000).pay("alice", "bob", 1), Chain.BSC)
+    for chain, time in ((ETHEREUM, 1_550_000_000), (Chain.BSC, 1_750_000_000)):
+        graph.write(a_chain(time=time).pay("alice", "bob", 1).later().pay("bob", "carol", 1), chain)
 
     assert [graph.store.prune(chain) for chain in Chain] == [0, 0, 0]
 
 
 def test_a_reverted_block_does_not_age_what_came_before_it(new_graph):
     graph = new_graph(graph_retention_days=1)
-    graph.write(a_chain().pay("alice", "bob", 1).later(2 * DAY).pay("carol", "dave", 1))
+    chain = a_chain().pay("alice", "bob", 1).later(2 * DAY).pay("carol", "dave", 1)
+    graph.write(chain.later().pay("carol", "dave", 1))
     graph.store.revert(ETHEREUM, 1000)
 
     assert graph.store.prune(ETHEREUM) == 0
+
+
+@pytest.mark.parametrize(
+    ("days", "kept"),
+    [
+        ([0, 1, 2, 30_000], [0, 1, 2, 3]),
+        ([0, 1, -15_000, 2, 3], [0, 1, 2, 3, 4]),
+        ([30_000, 0, 1, 20, 21], [3, 4]),
+        ([0, 20, -15_000, 21, 22], [1, 2, 3, 4]),
+    ],
+    ids=["late and last", "early", "late and first", "early, beside expired blocks"],
+)
+def test_one_absurd_time_neither_wipes_the_graph_nor_stops_its_retention(new_graph, days, kept):
+    graph = new_graph(graph_retention_days=10)
+    for block, day in enumerate(days):
+        graph.write(a_chain(block=block, time=1_700_000_000 + day * DAY).pay(block, "bob", 1))
+        graph.score(block, 0.5, block=block)
+        graph.store.prune(ETHEREUM)
+
+    assert [transfer["block"] for transfer in graph.transfers()] == kept
+    assert graph.store.counts()["scored"] == len(kept)
 
 
 def test_without_a_retention_nothing_is_pruned(graph):
@@ -113,7 +136,7 @@ def test_without_a_retention_nothing_is_pruned(graph):
 
 
 @pytest.mark.parametrize(
-    "cypher", [removal.OLDEST_TRANSFER, removal.PRUNE_TRANSFERS], ids=["check", "removal"]
+    "cypher", [removal.OLDEST_BLOCKS, removal.PRUNE_TRANSFERS], ids=["check", "removal"]
 )
 def test_pruning_reads_only_the_oldest_transfers(graph, cypher):
     chain = a_chain()
@@ -121,4 +144,4 @@ def test_pruning_reads_only_the_oldest_transfers(graph, cypher):
         chain.later().pay("alice", "bob", 1)
     graph.write(chain)
 
-    assert graph.database_hits(cypher, block=-1, limit=2, cutoff=0) < 50
+    assert graph.database_hits(cypher, block=-1, limit=2, last_block=0) < 50

@@ -117,7 +117,7 @@ def test_a_late_revert_of_blocks_or_scores_spares_the_tokens_of_the_new_fork(gra
 def test_retention_removes_old_scores_with_their_links(new_graph, small_transactions):
     graph = new_graph(graph_retention_days=1)
     chain = a_chain().token("alice", "bob", 5, "old").later(2 * DAY).pay("carol", "dave", 1)
-    graph.write(chain)
+    graph.write(chain.later().pay("carol", "dave", 1))
     for name in ("old", *range(4)):
         graph.score_token(name, 0.9, "twin", "new")
     graph.score_token("new", 0.1, "old", block=chain.block)

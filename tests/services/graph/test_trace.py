@@ -145,7 +145,7 @@ def test_the_tree_shows_amounts_times_hashes_scores_alerts_and_stops(graph, run_
 
 
 def test_a_trace_says_what_retention_has_removed(graph, new_graph, run_trace):
-    graph.write(paying("a b 5").later(2 * DAY).pay("c", "a", 1))
+    graph.write(paying("a b 5").later(2 * DAY).pay("c", "a", 1).later().pay("c", "a", 1))
     new_graph(stream=graph.settings.stream, graph_retention_days=1).store.prune(ETHEREUM)
 
     tree = run_trace("a").out

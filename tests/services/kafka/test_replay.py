@@ -7,6 +7,7 @@ from tests.chains import a_chain
 from tests.library.sources.unknown_source import UnknownSource
 from tests.services.kafka.stack import Stack
 from txhound.chain.networks import Chain
+from txhound.chain.records import ChainBatch
 from txhound.sources.history import read_history
 from txhound_services.cli.replay import replay_source
 from txhound_services.ingest import pacing
@@ -76,6 +77,31 @@ def test_a_revert_moves_the_point_to_resume_from(stack):
     assert RawTopic(stack.settings, Chain.BSC, OutageRetry()).trail().last_block == -1
 
 
+@pytest.fixture
+def now(monkeypatch):
+    """Give a list with the time of a clock that only sleeping advances."""
+    now = [100.0]
+    monkeypatch.setattr(pacing.time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(pacing.time, "sleep", lambda seconds: now.__setitem__(0, now[0] + seconds))
+    return now
+
+
+@pytest.mark.parametrize("rows", [1, 99])
+@pytest.mark.parametrize("odd_time", [1, 4_102_444_800], ids=["1970", "2100"])
+@pytest.mark.parametrize(("count", "odd_block"), [(n, i) for n in (1, 2, 3, 6) for i in range(n)])
+def test_one_absurd_time_does_not_hold_up_a_paced_replay(now, count, odd_block, odd_time, rows):
+    times = [odd_time if i == odd_block else 1_700_000_000 + 12 * i for i in range(count)]
+    blocks = [
+        a_chain(block=i, time=time).pay("a", "b", 1).records() for i, time in enumerate(times)
+    ]
+    records = ChainBatch.joined(blocks)
+
+    sent = list(pacing.paced(records.split(rows), 1))
+
+    assert ChainBatch.joined(sent) == records
+    assert 12 * (count - 3) <= now[0] - 100 <= 12 * (count - 1)
+
+
 @pytest.mark.parametrize(
     ("rows", "expected"),
     [
@@ -83,10 +109,7 @@ def test_a_revert_moves_the_point_to_resume_from(stack):
         (2, [(100, 1, 1), (103, 2, 2), (103, 3, 3), (118, 4, 4)]),
     ],
 )
-def test_blocks_are_sent_when_they_are_due_at_a_multiple_of_chain_time(monkeypatch, rows, expected):
-    now = [100.0]
-    monkeypatch.setattr(pacing.time, "monotonic", lambda: now[0])
-    monkeypatch.setattr(pacing.time, "sleep", lambda seconds: now.__setitem__(0, now[0] + seconds))
+def test_blocks_are_sent_when_they_are_due_at_a_multiple_of_chain_time(now, rows, expected):
     chain = a_chain(block=1).pay("a", "b", 1)
     for pause in (12, 0, 60):
         chain.later(pause).pay("a", "b", 1)

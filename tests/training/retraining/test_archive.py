@@ -127,14 +127,28 @@ def test_a_write_that_breaks_off_leaves_nothing_to_read(tmp_path, monkeypatch):
     assert archived(tmp_path).rows == 4
 
 
-def test_retention_goes_by_chain_time(tmp_path):
+def test_retention_counts_from_the_time_that_the_last_two_segments_reach(tmp_path):
     chain = a_chain()
     for _ in range(5):
         chain.later(DAY).pay("a", "b", 1)
 
     an_archive(tmp_path, records := chain.records(), 1).prune(retention_days=2)
 
-    assert blocks_of(archived(tmp_path)) == blocks_of(records)[-3:]
+    assert blocks_of(archived(tmp_path)) == blocks_of(records)[-4:]
+
+
+@pytest.mark.parametrize(
+    ("days", "kept"),
+    [([0, 1, 2, 30_000], 4), ([0, 1, -15_000, 2, 3], 5), ([30_000, 0, 1, 20, 21], 2)],
+    ids=["late and last", "early", "late and first"],
+)
+def test_one_absurd_time_neither_wipes_the_archive_nor_stops_its_retention(tmp_path, days, kept):
+    archive = Archive(tmp_path, CHAIN)
+    for block, day in enumerate(days):
+        archive.add(a_chain(block=block, time=1_700_000_000 + day * DAY).pay("a", "b", 1).records())
+        archive.prune(retention_days=10)
+
+    assert [s.last_block for s in segments_in(tmp_path)] == list(range(len(days)))[-kept:]
 
 
 def test_a_later_layout_is_refused_by_name(tmp_path):

@@ -18,6 +18,7 @@ from txhound.chain.clock import DAY_SECONDS
 from txhound.chain.networks import NETWORKS, Chain
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
+from txhound.sources.odd_times import last_expired_block
 from txhound.state.atomic import atomic_write
 from txhound.state.store import BEFORE_GENESIS
 
@@ -88,10 +89,16 @@ class Archive:
         self.last_block = last_block
 
     def prune(self, retention_days: float) -> None:
-        """Delete old segments by chain time, so the newest stays and marks the archive's end."""
+        """Delete old segments by chain time, so the newest stays and marks the archive's end.
+
+        Age counts from the time that the last two segments have both reached, as one may be wrong.
+        """
         segments = segments_in(self._folder)
+        reached = min((segment.last_time for segment in segments[-2:]), default=0)
+        ends = ((segment.last_block, segment.last_time) for segment in segments)
+        last_expired = last_expired_block(ends, reached - retention_days * DAY_SECONDS)
         for segment in segments:
-            if segment.last_time < segments[-1].last_time - retention_days * DAY_SECONDS:
+            if last_expired is not None and segment.last_block <= last_expired:
                 shutil.rmtree(segment.folder.rename(self._cleared_draft()))
 
     def _cleared_draft(self) -> Path:

@@ -30,7 +30,7 @@ from txhound.sources.merging.block_times import (
     agreed_times,
     drop_undated,
     find_day_first_files,
-    warn_of_backward_times,
+    warn_of_odd_times,
     with_times,
 )
 from txhound.sources.merging.duplicates import best_known, merge_duplicates
@@ -83,7 +83,7 @@ class _MergeSteps:
         agree = partial(agreed_times, day_first_files=day_first_files, report=self._report)
         parts = map(blocks.pop, self._ranges.numbers)
         agreed = _check_each(agree, parts, "block_number", self._report)
-        for number, times in enumerate(warn_of_backward_times(agreed, self._report)):
+        for number, times in enumerate(warn_of_odd_times(agreed, self._report)):
             self._times[number] = times
 
     def drop_undated_rows(self) -> None:

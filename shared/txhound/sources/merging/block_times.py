@@ -16,12 +16,17 @@ import pyarrow.compute as pc
 from txhound.chain.addresses import to_hex
 from txhound.chain.networks import Chain
 from txhound.sources.fragments import first_origin, origin_of
+from txhound.sources.odd_times import find_odd_times
 from txhound.sources.report import ReadReport
 
 TIMES = pa.schema({"block_number": pa.int64(), "block_timestamp": pa.int64()})
 _NO_TIME = (
     "the block has no time, as the row has no block_timestamp and no other file gives one "
     "(add that column, or the file of blocks)"
+)
+_ODD_TIME = (
+    "warning: a block is dated too {} for the blocks beside it: "
+    "its time is wrong, or chains are mixed"
 )
 _READINGS = {"month_first": "month/day/year", "day_first": "day/month/year"}
 _IS_AMBIGUOUS = pl.col("month_first").ne_missing(pl.col("day_first"))
@@ -79,17 +84,22 @@ def agreed_times(fragments: pa.Table, day_first_files: list[int], report: ReadRe
     return _agreed_values(blocks, "block_timestamp", "times", _show_time, report)
 
 
-def warn_of_backward_times(agreed: Iterable[pa.Table], report: ReadReport) -> Iterator[pa.Table]:
-    """Yield the `agreed_times` of consecutive ranges, and warn where time runs backwards."""
-    latest = 0
+def warn_of_odd_times(agreed: Iterable[pa.Table], report: ReadReport) -> Iterator[pa.Table]:
+    """Yield the `agreed_times` of consecutive ranges, then warn of blocks with an odd time."""
+    kept = []
     for times in agreed:
-        seconds = times["block_timestamp"].to_numpy()
-        if (is_backwards := np.diff(seconds, prepend=latest) < 0).any():
-            backwards = pl.DataFrame(times.filter(is_backwards))
-            warning = "warning: a block is dated before the one it follows, as if chains were mixed"
-            report.remark(warning, first_origin(backwards), len(backwards))
-        latest = seconds[-1] if len(seconds) else latest
+        # Only the blocks near a range's ends or a step backwards can be odd, or show that one is.
+        is_backwards = np.diff(times["block_timestamp"].to_numpy()) < 0
+        steps = np.array([0, *np.flatnonzero(is_backwards), len(times) - 2])
+        near = np.unique(steps[:, None] + np.arange(-1, 3))
+        kept.append(times.take(near[(near >= 0) & (near < len(times))]))
         yield pa.table([times[name] for name in TIMES.names], schema=TIMES)
+    blocks = pa.concat_tables(kept)
+    odd = find_odd_times(blocks["block_number"].to_numpy(), blocks["block_timestamp"].to_numpy())
+    for how, positions in zip(("late", "early"), odd, strict=True):
+        if positions:
+            first = first_origin(pl.DataFrame(blocks.take(positions)))
+            report.remark(_ODD_TIME.format(how), first, len(positions))
 
 
 def _agreed_values(
