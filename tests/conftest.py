@@ -1,3 +1,4 @@
+import logging
 import os
 import sys
 from pathlib import Path
@@ -56,6 +57,17 @@ def _no_settings_from_the_developers_shell(monkeypatch):
     for name in list(os.environ):
         if name.startswith("TXHOUND_") and name != "TXHOUND_TEST_DATA":
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def rule_failures():
+    """The stage survives a rule that raises, but a test must not, unless it empties this list."""
+    failures, handler = [], logging.Handler()
+    handler.emit = lambda record: failures.append(handler.format(record))
+    logging.getLogger("txhound.rules.stage").addHandler(handler)
+    yield failures
+    logging.getLogger("txhound.rules.stage").removeHandler(handler)
+    assert not failures, failures[0]
 
 
 @pytest.fixture(scope="session")

@@ -25,8 +25,10 @@ from txhound.models.bundle import Bundle
 from txhound.models.scorers import ScoredTokens, Scores, Timer, TokenScorer, WalletScorer, can_alert
 from txhound.rules.stage import RuleStage
 from txhound.settings import Settings
+from txhound.state.storage import Storage
 from txhound.state.store import (
     ALERTER_PREFIX,
+    OWN,
     RULES_PREFIX,
     TOKENS_PREFIX,
     WALLETS_PREFIX,
@@ -55,7 +57,6 @@ class FeatureRun:
     """A batch whose wallets and tokens are done, while the rules may still be running."""
 
     due: FeatureBatch
-    evicted_wallets: Records
     rule_output: Callable[[Records, TokenCaptures], RuleOutput]
     """Waits for the rules, and adds the ancestors of the wallets and tokens that it is given."""
 
@@ -65,12 +66,22 @@ class FeatureStage(StoreGroup):
 
     def __init__(self, chain: Chain, settings: Settings, *, undo_blocks: int = 0) -> None:
         self.timer: Timer = nullcontext
-        self.wallets = WalletStage(max_addresses=settings.max_addresses, undo_blocks=undo_blocks)
-        self.tokens = TokenStage(max_contracts=settings.max_contracts, undo_blocks=undo_blocks)
-        self.rules = RuleStage(chain, settings, undo_blocks=undo_blocks)
-        super().__init__(
-            {WALLETS_PREFIX: self.wallets, TOKENS_PREFIX: self.tokens, RULES_PREFIX: self.rules}
-        )
+        self.storage = Storage.of(settings, undo_blocks=undo_blocks)
+        self.storages = {WALLETS_PREFIX: self.storage}
+        self.wallets = WalletStage(self.storage, settings.max_addresses)
+        self.tokens = TokenStage(self.storage, settings.max_contracts)
+        self.rules = RuleStage(chain, settings, self.storage)
+        stores = {
+            WALLETS_PREFIX: self.wallets,
+            TOKENS_PREFIX: self.tokens,
+            RULES_PREFIX: self.rules,
+        }
+        super().__init__({"storage": self.storage, **stores})
+
+    def rollback(self, block: int) -> None:
+        # A snapshot from before there was a clock has its limit only in the tables.
+        self.wallets.rollback(block)
+        super().rollback(block)
 
     @staticmethod
     def warm_up(settings: Settings) -> None:
@@ -102,11 +113,13 @@ class FeatureStage(StoreGroup):
 
             def rule_output(wallets: Records, tokens: TokenCaptures) -> RuleOutput:
                 signals = running.result() if running else self._run_rules(batch)
-                return RuleOutput(
-                    signals, self.rules.origins.ancestors_of([wallets, tokens.tokens])
-                )
+                ancestors = self.rules.origins.ancestors_of([wallets, tokens.tokens])
+                ticks = self.storage.clock.ticks[: None if records.rows else 0]
+                return RuleOutput(signals, ancestors, ticks)
 
-            yield FeatureRun(FeatureBatch(wallets.milestones, tokens), wallets.evicted, rule_output)
+            yield FeatureRun(FeatureBatch(wallets, tokens), rule_output)
+        with self.timer("storage"):
+            self.storage.tidy()
 
     def _run_rules(self, batch: DecodedBatch) -> list[tuple[RuleSignal, ...]]:
         with self.timer("rules"):
@@ -161,7 +174,6 @@ class BatchResult:
     findings: list[Finding]
     due: FeatureBatch = field(default_factory=FeatureBatch)
     """All wallets and tokens that were due a score, whether or not they could alert."""
-    evicted_wallets: Records = field(default_factory=lambda: np.empty(0, WALLET))
 
 
 class Pipeline(StoreGroup):
@@ -174,7 +186,8 @@ class Pipeline(StoreGroup):
         self.scorer = Scorer(bundle, settings)
         self.features = FeatureStage(chain, settings, undo_blocks=undo_blocks)
         self.alerter = Alerter(chain, bundle, settings, undo_blocks=undo_blocks)
-        super().__init__({**self.features.stores, ALERTER_PREFIX: self.alerter})
+        self.storages = self.features.storages | self.alerter.storages
+        super().__init__({OWN: self.features, ALERTER_PREFIX: self.alerter})
 
     def process(self, records: ChainBatch, *, final: bool = False) -> BatchResult:
         """Run whole blocks through every stage.
@@ -191,7 +204,7 @@ class Pipeline(StoreGroup):
             rules = run.rule_output(scored.suspects, scored.flagged_tokens.captured)
         last_block = self.features.last_block
         findings = self.alerter.process(replace(scored, rules=rules), last_block, final=final)
-        return BatchResult(findings + self.alerter.settle(), run.due, run.evicted_wallets)
+        return BatchResult(findings + self.alerter.settle(), run.due)
 
     def relabel(self, labels: Sequence[Label]) -> list[Finding]:
         """Apply labels from the next batch on, and return the findings that they change at once."""

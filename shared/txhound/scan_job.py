@@ -19,7 +19,10 @@ from txhound.state.store import BEFORE_GENESIS
 
 
 class ScanJob:
-    """A source and a pipeline. The source is opened at once, so bad files stop it early."""
+    """A source and a pipeline. The source is opened at once, so bad files stop it early.
+
+    With `will_resume`, growth that the alerter has gathered stays in the state for the next scan.
+    """
 
     def __init__(
         self,
@@ -31,6 +34,7 @@ class ScanJob:
         first_block: int = 0,
         last_block: int | None = None,
         labels: Sequence[Label] = (),
+        will_resume: bool = False,
     ) -> None:
         bundle = load_bundle(settings.model)
         snapshot = read_snapshot(state) if state else None
@@ -38,7 +42,7 @@ class ScanJob:
             if chain not in (None, snapshot.chain):
                 raise InputError(f"this state is of {snapshot.chain}, not {chain}", state)
             chain = snapshot.chain
-        self._batch_size = settings.batch_size
+        self._batch_size, self._will_resume = settings.batch_size, will_resume
         self.source = open_source(chain)
         self.pipeline = Pipeline(chain or self.source.chain or Chain.ETHEREUM, bundle, settings)
         if snapshot:
@@ -68,6 +72,8 @@ class ScanJob:
         for batch in self.source.batches(self._batch_size, self._first_block, self._last_block):
             self.scanned += Totals.of(batch)
             yield batch, self.pipeline.process(batch)
+        if not self._will_resume and (gathered := self.pipeline.alerter.flush()):
+            yield ChainBatch(), BatchResult(gathered)
 
     def _note_on_resuming(self) -> Iterator[str]:
         reason = f"the saved state already reaches block {self._reached}"

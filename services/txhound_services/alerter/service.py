@@ -74,9 +74,10 @@ class ChainAlerts(StatefulHandler):
         self._alerter = Alerter(
             chain, bundles.configured, settings, undo_blocks=settings.undo_blocks
         )
+        self.storages = self._alerter.storages
         self._last_usable = bundles.configured
         self._faults, self._shadow = BundleFaultReporter(context), ShadowComparer(context, chain)
-        self._alert_meter, self._state_meter = AlertMeter(chain), StateMeter(chain)
+        self._alert_meter, self._state_meter = AlertMeter(chain), StateMeter(chain, self.storages)
         self._waiting = ReorderBuffer(self._read_scores)
         self._revisions = PublishedRevisions()
         self._next_offset = self._redo_until = 0
@@ -113,7 +114,7 @@ class ChainAlerts(StatefulHandler):
         self._state_meter.count(prefixed(ALERTER_PREFIX, self._alerter.usage()))
 
     def checkpoint(self) -> State:
-        state = self._state_meter.weighed(prefixed(ALERTER_PREFIX, self._alerter.checkpoint()))
+        state = prefixed(ALERTER_PREFIX, self._alerter.checkpoint())
         trial = pack(self._shadow.trial)
         return {
             **state,
@@ -170,6 +171,8 @@ class ChainAlerts(StatefulHandler):
         findings = self._alerter.process(scored, header.last_block, final=header.replay)
         if not header.more:
             findings += self._alerter.settle()
+        if header.ends_input:
+            findings += self._alerter.flush()
         for finding in findings:
             self._send(to_ocsf(finding, detected_at_ms=now_ms(), replay=header.replay))
         self._alert_meter.examined(header)

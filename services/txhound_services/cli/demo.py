@@ -35,7 +35,9 @@ def demo(
         simulation = simulate(seed=seed, rugs=_RUGS, honest_tokens=_HONEST_TOKENS, mistakes=1)
         token_model = bundle.manifest.contracts if settings.max_contracts else None
         pipeline = Pipeline(Chain.ETHEREUM, bundle, settings)
-        findings = ReportFindings(pipeline.process(simulation.records).findings)
+        findings = ReportFindings(
+            pipeline.process(simulation.records).findings + pipeline.alerter.flush()
+        )
         summary = ScanSummary(
             volume=VolumeCounter([simulation.records]),
             chain=Chain.ETHEREUM,

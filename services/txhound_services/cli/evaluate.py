@@ -335,7 +335,8 @@ class BacktestOptions:
         chain = chain or source.chain or Chain.ETHEREUM
         with saying_notes(lambda: source.notes):
             result = backtest.backtest(
-                Pipeline(chain, bundle, settings),
+                # A suspect counts from the block that accused it, so no revision may wait.
+                Pipeline(chain, bundle, settings.model_copy(update={"gather_seconds": 0})),
                 _with_progress(source, settings.batch_size, self.to_block),
                 backtest.labels_on(chain, lists, note),
                 period,

@@ -1,5 +1,8 @@
 """`txhound replay`: files, or a node's past blocks, into the raw topic."""
 
+from collections.abc import Iterable, Iterator
+from itertools import chain as concatenated
+from itertools import pairwise
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,6 +14,7 @@ from txhound_services.cli import options
 from txhound_services.cli.outputs import progress_bars, say, saying_notes
 
 if TYPE_CHECKING:
+    from txhound.chain.records import ChainBatch
     from txhound.sources.source import Source
 
 
@@ -83,8 +87,14 @@ def replay_source(
         with progress_bars() as progress:
             total = wanted.rows if wanted else None
             bar = progress.add_task("Replaying", total=total, completed=passed_over)
-            for batch in paced(source.batches(RECORDS_PER_MESSAGE, start, last_block), speed):
-                topic.send(encode_blocks(chain, batch, replay=True, sent_at_ms=now_ms()))
+            batches = _Lookahead(source.batches(RECORDS_PER_MESSAGE, start, last_block))
+            for batch in paced(batches, speed):
+                is_last = batch.last_block == batches.final_block
+                topic.send(
+                    encode_blocks(
+                        chain, batch, replay=True, sent_at_ms=now_ms(), ends_input=is_last
+                    )
+                )
                 sent += Totals.of(batch)
                 progress.advance(bar, batch.rows)
             topic.flush()
@@ -93,3 +103,17 @@ def replay_source(
         f"Sent {sent.transactions:,} transactions and {sent.token_transfers:,} "
         f"token transfers of {chain}{blocks} to {topic.name}; skipped {source.skipped:,} rows."
     )
+
+
+class _Lookahead:
+    """Iterates over batches, and knows the last block of all once it has given the last batch."""
+
+    def __init__(self, batches: Iterable["ChainBatch"]) -> None:
+        self._batches = batches
+        self.final_block: int | None = None
+
+    def __iter__(self) -> Iterator["ChainBatch"]:
+        for batch, following in pairwise(concatenated(self._batches, [None])):
+            if batch is not None:
+                self.final_block = batch.last_block if following is None else None
+                yield batch

@@ -79,13 +79,16 @@ def scan(
             first_block=from_block or 0,
             last_block=to_block,
             labels=stored_labels(settings) if labels else (),
+            will_resume=save_state is not None,
         )
         refuse_overlap(alerts, scores, report, save_state, inputs=job.source.files)
         refuse_overlap(alerts, scores, report, inputs=filter(None, [state, config]))
         results = ScanResults(job, alerts=alerts_file, scores=scores_file, report=report_file)
         results.run(sources=[str(path) for path in paths] if paths else ["a node"])
         if state_file:
-            write_snapshot(state_file, job.pipeline.chain, job.pipeline.checkpoint())
+            write_snapshot(state_file, job.pipeline.chain, job.pipeline)
+    for line in results.memory_lines():
+        say(line)
     say(results.totals_line(time.perf_counter() - started))
 
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
 import msgspec
@@ -14,10 +14,19 @@ from txhound.analysis.report.summary import ScanSummary, VolumeCounter
 from txhound.analysis.score_sheet import TOKEN_KIND, WALLET_KIND, ScoreSheet
 from txhound.chain.addresses import parse_address
 from txhound.chain.amounts import format_count
+from txhound.chain.clock import format_span
 from txhound.chain.records import ChainBatch
 from txhound.pipeline import BatchResult
 from txhound.scan_job import ScanJob
+from txhound.state.store import TOKENS_PREFIX, WALLETS_PREFIX
 from txhound_services.cli.outputs import progress_bars, say, saying_notes
+
+_MEMORIES = {
+    WALLETS_PREFIX: "wallets",
+    TOKENS_PREFIX: "tokens",
+    "rules.address-poisoning.ledger": "payees",
+    "rules.approval-drain.grants": "approvals",
+}
 
 
 class ScanResults:
@@ -41,11 +50,11 @@ class ScanResults:
         self._open: dict[str, Severity] = {}
         alerter = job.pipeline.alerter
         self._flagged = {
-            WALLET_KIND: set(alerter.wallets.keys),
-            TOKEN_KIND: set(alerter.tokens.keys),
+            WALLET_KIND: {address for address, _ in alerter.wallets.items()},
+            TOKEN_KIND: {address for address, _ in alerter.tokens.items()},
         }
         """The addresses that a model has alerted on, those of a resumed state included."""
-        self._alerts = self._evicted = 0
+        self._alerts = 0
 
     def run(self, sources: Sequence[str]) -> None:
         """Run the scan and write its outputs. The report lists `sources` as what was scanned."""
@@ -66,10 +75,33 @@ class ScanResults:
                 self._add(batch, outcome)
                 progress.advance(bar, batch.rows)
         if self._scores_file:
-            self._sheet.add_wallets(pipeline.features.wallets.records)
+            for wallets in pipeline.features.wallets.all_records():
+                self._sheet.add_wallets(wallets)
             self._sheet.write(self._scores_file, self._flagged)
         if self._report_file:
             self._report_file.write(self._page(sources).encode(errors="replace"))
+
+    def memory_lines(self) -> Iterator[str]:
+        """Yield how far back the state reaches, and what is left in it for the next scan."""
+        pipeline = self._job.pipeline
+        usage, storages = pipeline.usage(), pipeline.storages.values()
+        shown = {name: usage[part] for part, name in _MEMORIES.items() if part in usage}
+        spans = ", ".join(f"{name} {format_span(own.reach_seconds)}" for name, own in shown.items())
+        size = sum(storage.database.size_bytes for storage in storages)
+        if any(own.reach_seconds for own in shown.values()):
+            yield f"Memory reaches back: {spans}." + (
+                f" {size / 1e9:.2f} GB is on disk." if size else ""
+            )
+        if any(own.is_cut_short for own in usage.values()):
+            yield (
+                "WARNING: the disk limit cut the memory short, so attacks that build on older "
+                "blocks were missed. Raise state_gigabytes."
+            )
+        if waiting := len(pipeline.alerter.gathering):
+            yield (
+                f"The saved state holds updates to {format_count(waiting, 'finding')}, which a "
+                "scan that resumes from it will send."
+            )
 
     def totals_line(self, seconds: float) -> str:
         """Return the line of totals that ends a scan."""
@@ -81,7 +113,7 @@ class ScanResults:
             f"in {seconds:.1f} s; skipped {job.source.skipped:,} rows. "
             f"Tracking {job.pipeline.features.wallets.tracked:,} addresses and "
             f"{job.pipeline.features.tokens.tracked:,} tokens; "
-            f"evicted {self._evicted:,}. "
+            f"evicted {job.pipeline.usage()[WALLETS_PREFIX].evictions:,} to disk. "
             f"Raised {format_count(self._alerts, 'alert')} "
             f"on {format_count(len(self._open), 'finding')}"
             + (f": {severities}." if severities else ".")
@@ -93,7 +125,6 @@ class ScanResults:
         )
         self._alerts_file.flush()
         self._alerts += len(outcome.findings)
-        self._evicted += len(outcome.evicted_wallets)
         for finding in outcome.findings:
             if finding.cause.closes:
                 self._open.pop(finding.uid, None)
@@ -104,7 +135,6 @@ class ScanResults:
                 self._flagged[kind].add(parse_address(signal.suspect))
         if self._scores_file:
             self._sheet.add_parties(batch)
-            self._sheet.add_wallets(outcome.evicted_wallets)
             self._sheet.add_tokens(outcome.due.tokens)
         if self._report_file:
             self._volume.add(batch)

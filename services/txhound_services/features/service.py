@@ -99,13 +99,14 @@ class ChainFeatures(StatefulHandler):
         self._context, self._chain = context, chain
         self._reader = RawReader(chain)
         self._stage = FeatureStage(chain, settings, undo_blocks=settings.undo_blocks)
+        self.storages = self._stage.storages
         self._stage.timer = lambda part: metrics.STAGE.labels(part).time()
         self._label_index = self._stage.rules.label_index
         self._switcher = BundleSwitcher(context, chain, bundles, configured)
         self._feed, self._labels_relayed = feed, 0
-        self._meter = StateMeter(chain)
+        self._meter = StateMeter(chain, self.storages)
         self._sender = BatchSender(context)
-        for counter in (metrics.TRANSACTIONS, metrics.EVICTIONS, metrics.REPEATED_RECORDS):
+        for counter in (metrics.TRANSACTIONS, metrics.REPEATED_RECORDS):
             counter.labels(chain)
 
     def start(self) -> None:
@@ -138,12 +139,11 @@ class ChainFeatures(StatefulHandler):
         return self._reader.oldest_needed
 
     def checkpoint(self) -> State:
-        state = {
+        return {
             **self._stage.checkpoint(),
             **self._sender.checkpoint(),
             "lineup": pack(self._switcher.schedule),
         }
-        return self._meter.weighed(state)
 
     def restore(self, state: State) -> None:
         self._stage.restore(state)
@@ -162,7 +162,12 @@ class ChainFeatures(StatefulHandler):
         parts = list(batches(due, schedule))
         # Blocks always make a batch. The alerter waits for it before it closes a finding, and it
         # replaces any set of these blocks that a crash left unfinished.
-        parts = parts or [(schedule.at(source.last_block), due)]
+        parts = parts or [
+            (
+                schedule.at(source.last_block),
+                FeatureBatch(rules=RuleOutput(ticks=due.rules.ticks[-1:])),
+            )
+        ]
         for number, (switch, part) in enumerate(parts, start=1):
             header = BatchHeader(
                 bundle=switch.bundle.version,
@@ -175,13 +180,13 @@ class ChainFeatures(StatefulHandler):
                 fallback=switch.fallback,
                 shadow=schedule.candidate,
                 times=() if number < len(parts) else source.times,
+                ends_input=source.ends_input and number == len(parts),
                 chain=chain,
                 sequence=self._sender.next_sequence,
             )
             self._sender.add(header, encode_features(part))
         self._switcher.reached(max(self._stage.last_block, source.last_block) + 1)
         metrics.TRANSACTIONS.labels(chain).inc(len(records.transactions))
-        metrics.EVICTIONS.labels(chain).inc(len(run.evicted_wallets))
         metrics.TRACKED_ADDRESSES.labels(chain).set(self._stage.wallets.tracked)
         metrics.TRACKED_CONTRACTS.labels(chain).set(self._stage.tokens.tracked)
         metrics.LAST_BLOCK.labels(chain).set(max(self._stage.last_block, source.last_block))
@@ -274,6 +279,7 @@ def batches(
     No batch reaches across a switch of bundle.
     """
     signals, wallets, tokens = due.rules.signals, due.wallets, due.tokens
+    ticks = due.rules.ticks
     signal_blocks = np.array([group[0].block_number for group in signals], np.int64)
     blocks = np.r_[signal_blocks, wallets["last_block"], tokens.blocks]
     sizes = np.r_[
@@ -296,7 +302,10 @@ def batches(
             )
             part = FeatureBatch(wallets[wallet_rows], tokens.take(token_rows))
             ancestors = _ancestors_of(part, due.rules.ancestors, blocks[start], blocks[stop - 1])
-            yield switch, replace(part, rules=RuleOutput(signals[signal_rows], ancestors))
+            needed = np.isin(ticks["block"], blocks[start:stop])
+            needed[-1:] |= stop == len(blocks)
+            rules = RuleOutput(signals[signal_rows], ancestors, ticks[needed])
+            yield switch, replace(part, rules=rules)
             start = stop
 
 

@@ -22,8 +22,8 @@ from txhound.labels.store import store_path, stored_labels
 from txhound.pipeline import Pipeline
 from txhound.settings import Settings
 from txhound.sources.nodes.cursor import ChainCursor
-from txhound.state.atomic import atomic_write, remove_stale_drafts
-from txhound.state.snapshots import read_snapshot, write_snapshot
+from txhound.state.checkpoints import Checkpointer
+from txhound.state.snapshots import Snapshot
 from txhound.state.store import pack, unpack
 from txhound_services.kafka import metrics
 from txhound_services.kafka.labels import label_messages
@@ -52,14 +52,15 @@ class InProcess:
         self._pipeline, self._settings, self._path, self._alerts = pipeline, settings, path, alerts
         self._reader = RawReader(pipeline.chain)
         self._alert_meter = AlertMeter(pipeline.chain)
-        self._state_meter = StateMeter(pipeline.chain)
+        self._state_meter = StateMeter(pipeline.chain, pipeline.storages)
         self._cursor = ChainCursor()
         self._next_offset = 0
         self._saved_offset: int | None = None
         self._saved_at = time.monotonic()
         self._log_path = path.with_name(f"{path.name}.log")
-        if path.exists():
-            self._restore()
+        self._checkpointer = Checkpointer(path, pipeline.chain, pipeline)
+        if snapshot := self._checkpointer.restore(self._check_chain):
+            self._resume(snapshot)
         try:
             self._log = self._open_log()
         except sqlite3.Error as error:
@@ -81,8 +82,7 @@ class InProcess:
             self._apply(Message(*row))
 
     def checkpoint(self, *, final: bool = False) -> None:
-        pipeline, meter = self._pipeline, self._state_meter
-        meter.count(pipeline.usage())
+        self._state_meter.count(self._pipeline.usage())
         # Labels are logged, and nothing may be logged before the first snapshot exists.
         if self._saved_offset is not None:
             self._load_new_labels()
@@ -93,11 +93,8 @@ class InProcess:
             "follow.trail": pack(self._cursor),
             "follow.offset": np.array(self._next_offset),
         }
-        remove_stale_drafts(self._path)
-        with metrics.SNAPSHOT_PAUSE.time(), atomic_write(self._path) as file:
-            write_snapshot(
-                file, pipeline.chain, {**meter.weighed(pipeline.checkpoint()), **position}
-            )
+        with metrics.SNAPSHOT_PAUSE.time():
+            self._checkpointer.begin(position)()
         self._write_log("DELETE FROM messages WHERE position < ?", [(self._next_offset,)])
         self._saved_offset, self._saved_at = self._next_offset, time.monotonic()
 
@@ -108,16 +105,16 @@ class InProcess:
             changes = self._pipeline.alerter.label_index.news_among(stored_labels(self._settings))
             self.deliver(list(label_messages(self._pipeline.chain, changes)))
 
-    def _restore(self) -> None:
-        snapshot, pipeline = read_snapshot(self._path), self._pipeline
-        if snapshot.chain is not pipeline.chain:
-            raise InputError(f"this state is of {snapshot.chain}, not {pipeline.chain}", self._path)
-        snapshot.restore_into(pipeline)
+    def _check_chain(self, snapshot: Snapshot) -> None:
+        if snapshot.chain is not (chain := self._pipeline.chain):
+            raise InputError(f"this state is of {snapshot.chain}, not {chain}", self._path)
+
+    def _resume(self, snapshot: Snapshot) -> None:
         if "follow.trail" in snapshot.state:
             self._cursor = unpack(snapshot.state["follow.trail"], ChainCursor)
             self._saved_offset = self._next_offset = int(snapshot.state["follow.offset"])
         else:
-            self._cursor.skip_to(pipeline.features.last_block)
+            self._cursor.skip_to(self._pipeline.features.last_block)
 
     def _open_log(self) -> sqlite3.Connection:
         log = sqlite3.connect(self._log_path)

@@ -77,6 +77,7 @@ class BatchHeader(_NumberedHeader, frozen=True, tag="wallets"):
     """The scorer's comparison with `shadow`."""
     times: tuple[Natural, ...] = ()
     """The Unix times of the followed blocks that this batch completes."""
+    ends_input: bool = False
 
     @property
     def pin(self) -> Pin:

@@ -20,6 +20,7 @@ from txhound.alerts.signal import RuleSignal
 from txhound.errors import short_error
 from txhound.models.scorers import ScoredTokens, Scores
 from txhound.pipeline import FeatureBatch
+from txhound.state.clock import TICK
 from txhound.state.records import LayoutError, converted
 from txhound.state.store import TOKENS_PREFIX, prefixed, unprefixed
 from txhound.tokens.captures import TokenCaptures
@@ -88,6 +89,8 @@ def decode_scores(body: bytes) -> ScoredBatch:
 
 def _rule_arrays(rules: RuleOutput) -> _Arrays:
     arrays: _Arrays = {"descents": rules.ancestors} if len(rules.ancestors) else {}
+    if len(rules.ticks):
+        arrays["ticks"] = rules.ticks
     if rules.signals:
         arrays["signals"] = np.frombuffer(msgspec.json.encode(rules.signals), np.uint8)
     return arrays
@@ -95,10 +98,10 @@ def _rule_arrays(rules: RuleOutput) -> _Arrays:
 
 def _rule_output(arrays: _Arrays) -> RuleOutput:
     absent = {"descents": np.empty(0, ANCESTORS), "signals": np.frombuffer(b"[]", np.uint8)}
-    arrays = absent | arrays
+    arrays = {**absent, "ticks": np.empty(0, TICK), **arrays}
     text = _array(arrays, "signals", _BYTES).tobytes()
     signals = decode_json(text, _SIGNALS, "its signals are invalid")
-    return RuleOutput(signals, _array(arrays, "descents", ANCESTORS))
+    return RuleOutput(signals, _array(arrays, "descents", ANCESTORS), _array(arrays, "ticks", TICK))
 
 
 def _captures(arrays: _Arrays) -> TokenCaptures:

@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
 from functools import partial
@@ -11,14 +10,14 @@ from typing import Any
 
 import pynvml
 
-from txhound.alerts.ocsf import GAP_DETECTOR
 from txhound.alerts.severity import Severity
-from txhound.alerts.signal import TOKEN_DETECTOR, WALLET_DETECTOR
+from txhound.alerts.signal import GAP_DETECTOR, TOKEN_DETECTOR, WALLET_DETECTOR
 from txhound.chain.networks import Chain
 from txhound.models.runtime import has_cuda_build
 from txhound.rules.registry import RULES
 from txhound.settings import Device
-from txhound.state.store import State, Usage
+from txhound.state.storage import Storage
+from txhound.state.store import WALLETS_PREFIX, Usage
 from txhound_services.kafka import metrics
 from txhound_services.kafka.batches import BatchHeader
 from txhound_services.kafka.raw import BlocksHeader
@@ -30,28 +29,28 @@ _KNOWN_MODELS = {"xgboost", "gcn", "ppo", "token_trees", "dlg_gnn_level1", "dlg_
 class StateMeter:
     """Measures state by its snapshot's part names. Call it on its thread, between blocks."""
 
-    def __init__(self, chain: Chain) -> None:
-        self._chain = chain
+    def __init__(self, chain: Chain, storages: Mapping[str, Storage]) -> None:
+        self._chain, self._storages = chain, storages
         self._counted: dict[str, Usage] = {}
 
     def count(self, usage: Mapping[str, Usage]) -> None:
-        """Export how full each store is."""
+        """Export how full each cache is, how far back its store reaches, and the room on disk."""
         for part, own in usage.items():
-            before = self._counted.get(part, Usage(0, -1, 0))
-            if own != before:
-                self._counted[part], labels = own, (self._chain, part)
-                metrics.STATE_ENTRIES.labels(*labels).set(own.entries)
-                metrics.STATE_CAPACITY.labels(*labels).set(own.capacity)
-                metrics.STATE_EVICTIONS.labels(*labels).inc(own.evictions - before.evictions)
-
-    def weighed(self, state: State) -> State:
-        """Export the size of each part, and return the state."""
-        sizes = Counter[str]()
-        for key, array in state.items():
-            sizes[key if key in self._counted else key.rpartition(".")[0]] += array.nbytes
-        for part in filter(None, sizes):
-            metrics.STATE_BYTES.labels(self._chain, part).set(sizes[part])
-        return state
+            if own == (before := self._counted.get(part)):
+                continue
+            self._counted[part], labels = own, (self._chain, part)
+            evicted = own.evictions - (before.evictions if before else 0)
+            metrics.STATE_ENTRIES.labels(*labels).set(own.entries)
+            metrics.STATE_CAPACITY.labels(*labels).set(own.capacity)
+            metrics.STATE_BYTES.labels(*labels).set(own.size_bytes)
+            metrics.STATE_EVICTIONS.labels(*labels).inc(evicted)
+            metrics.STATE_REACH.labels(*labels).set(own.reach_seconds)
+            metrics.STATE_CUT_SHORT.labels(*labels).set(own.is_cut_short)
+            if part == WALLETS_PREFIX:
+                metrics.EVICTIONS.labels(self._chain).inc(evicted)
+        for stage, storage in self._storages.items():
+            metrics.DISK_BYTES.labels(self._chain, stage).set(storage.database.size_bytes)
+            metrics.DISK_LIMIT.labels(self._chain, stage).set(storage.limit_bytes)
 
 
 class AlertMeter:

@@ -17,10 +17,18 @@ SNAPSHOT_PAUSE = Histogram(
 )
 STAGE = Histogram("txhound_stage_seconds", "Time per batch", ["stage"], buckets=_QUICK_SECONDS)
 
-STATE_ENTRIES = Gauge("txhound_state_entries", "Entries in a part of the state", ["chain", "part"])
-STATE_CAPACITY = Gauge("txhound_state_capacity", "The most that it keeps", ["chain", "part"])
-STATE_BYTES = Gauge("txhound_state_bytes", "Its size in the latest snapshot", ["chain", "part"])
-STATE_EVICTIONS = Counter("txhound_state_evictions", "Entries that made room", ["chain", "part"])
+STATE_ENTRIES = Gauge("txhound_state_entries", "Entries of a store in memory", ["chain", "part"])
+STATE_CAPACITY = Gauge("txhound_state_capacity", "The size of its cache", ["chain", "part"])
+STATE_BYTES = Gauge("txhound_state_bytes", "About how large those entries are", ["chain", "part"])
+STATE_EVICTIONS = Counter("txhound_state_evictions", "Entries that left memory", ["chain", "part"])
+STATE_REACH = Gauge("txhound_state_reach_seconds", "How far back it remembers", ["chain", "part"])
+STATE_CUT_SHORT = Gauge(
+    "txhound_state_cut_short", "1 if the disk limit has cut it short", ["chain", "part"]
+)
+DISK_BYTES = Gauge("txhound_state_disk_bytes", "The size of a stage's database", ["chain", "stage"])
+DISK_LIMIT = Gauge(
+    "txhound_state_disk_limit_bytes", "The size at which it forgets", ["chain", "stage"]
+)
 
 TRANSACTIONS = Counter("txhound_transactions", "Transactions applied", ["chain"])
 REPEATED_RECORDS = Counter(
@@ -29,7 +37,7 @@ REPEATED_RECORDS = Counter(
 LAST_BLOCK = Gauge("txhound_last_block", "The latest block applied", ["chain"])
 TRACKED_ADDRESSES = Gauge("txhound_tracked_addresses", "Wallets in the feature state", ["chain"])
 TRACKED_CONTRACTS = Gauge("txhound_tracked_contracts", "Tokens in the feature state", ["chain"])
-EVICTIONS = Counter("txhound_evictions", "Wallets forgotten to make room", ["chain"])
+EVICTIONS = Counter("txhound_evictions", "Wallets that left memory for the disk", ["chain"])
 WALLETS_SCORED = Counter("txhound_wallets_scored", "Wallets scored", ["chain"])
 CONTRACTS_SCORED = Counter("txhound_contracts_scored", "Tokens scored", ["chain"])
 INFERENCE = Histogram(

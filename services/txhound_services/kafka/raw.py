@@ -52,6 +52,8 @@ class BlocksHeader(MessageHeader, frozen=True, tag="blocks"):
     """The last blocks' hashes, in order, if they came from a node. They may have no records."""
     times: tuple[Natural, ...] = ()
     """The Unix times of those same blocks. Only metrics use them."""
+    ends_input: bool = False
+    """Whether a replay ends with these blocks, so that no update may wait for later ones."""
 
 
 class Revert(MessageHeader, frozen=True, tag="revert"):
@@ -175,6 +177,7 @@ def encode_blocks(
     first_block: int | None = None,
     hashes: Sequence[str] = (),
     times: Sequence[int] = (),
+    ends_input: bool = False,
 ) -> list[tuple[BlocksHeader, bytes]]:
     """Return the messages that carry whole blocks. From a node, each block has its hash."""
     if first_block is None:
@@ -195,6 +198,7 @@ def encode_blocks(
         crc32=zlib.crc32(body),
         part=0,
         parts=len(starts),
+        ends_input=ends_input,
         chain=chain,
     )
     if hashes:

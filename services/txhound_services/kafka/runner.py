@@ -212,7 +212,7 @@ class _Runner:
     def _assign(self, assigned: set[PartitionKey]) -> None:
         """Open workers for new partitions, and drop the others: they resume from a checkpoint."""
         for key in self._workers.keys() - assigned:
-            self._workers.pop(key).collect_snapshot(wait=True)
+            self._workers.pop(key).close()
             self._committed.pop(key, None)
             gauge, labels = self._service.lag_series(*key)
             with suppress(KeyError):

@@ -9,6 +9,7 @@ import structlog
 from prometheus_client import Gauge
 
 from txhound.settings import Settings
+from txhound.state.storage import Storage
 from txhound.state.store import State
 from txhound_services.kafka import metrics
 from txhound_services.kafka.broker import Publisher, TopicInfo
@@ -74,6 +75,8 @@ class Handler(ABC):
 
 class StatefulHandler(Handler):
     """Handles one chain's partition, with state that is saved together with its offset."""
+
+    storages: Mapping[str, Storage]
 
     @abstractmethod
     def checkpoint(self) -> State: ...

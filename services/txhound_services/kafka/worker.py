@@ -7,15 +7,13 @@ import time
 from concurrent.futures import Executor, Future
 from contextlib import closing
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import structlog
 
 from txhound.errors import InputError
-from txhound.state.atomic import atomic_write, remove_stale_drafts
-from txhound.state.snapshots import read_snapshot, write_snapshot
-from txhound.state.store import State
+from txhound.state.checkpoints import Checkpointer, snapshot_path
+from txhound.state.snapshots import Snapshot
 from txhound_services.kafka import metrics
 from txhound_services.kafka.broker import Broker
 from txhound_services.kafka.messages import BadMessageError, Message
@@ -48,7 +46,9 @@ class PartitionWorker:
         self.handler = service.open(context, topic, partition) if has_owner else _ChainlessHandler()
         metrics.DEAD_LETTERS.labels(topic)
         self._checked_generation: int | None = None
-        self._saving: Future[int] | None = None
+        self._checkpointer: Checkpointer | None = None
+        self._saving: tuple[Future[None], int] | None = None
+        """The snapshot that is being written, and its offset."""
         self._saved_at = time.monotonic()
         self.next_offset = self._starting_offset()
         self.safe_offset = self._checkpointed = self.next_offset
@@ -93,20 +93,29 @@ class PartitionWorker:
         needed = self.handler.oldest_needed()
         resume_offset = self.next_offset if needed is None else needed
         self._checkpointed = self.next_offset
-        if stateful is None:
+        if self._checkpointer is None:
             self.safe_offset = resume_offset
             return
-        # 3. Save state and offset in one atomic file. Only the copying holds up the stream.
+        # 3. Save state and offset in one atomic step. Only what has changed holds up the stream.
+        identity = self._context.topics[self._topic].identity
+        position = {"next_offset": np.array(resume_offset), "topic_identity": np.array(identity)}
         with metrics.SNAPSHOT_PAUSE.time():
-            state = stateful.checkpoint()
-        self._saving = writer.submit(self._save, state, resume_offset)
+            save = self._checkpointer.begin(position)
+        self._saving = writer.submit(save), resume_offset
         self.collect_snapshot(wait=final)
 
     def collect_snapshot(self, *, wait: bool) -> None:
         """Advance `safe_offset` if the snapshot that was being written is finished."""
-        if self._saving and (wait or self._saving.done()):
-            self.safe_offset = self._saving.result()
+        if self._saving and (wait or self._saving[0].done()):
+            self._saving[0].result()
+            self.safe_offset = self._saving[1]
             self._saving, self._saved_at = None, time.monotonic()
+
+    def close(self) -> None:
+        """Finish any snapshot, and remove what was not saved. The worker cannot be used again."""
+        self.collect_snapshot(wait=True)
+        if self._checkpointer:
+            self._checkpointer.close()
 
     def check_log(self) -> None:
         """Raise InputError if Kafka no longer holds the offset where this worker must go on."""
@@ -133,11 +142,6 @@ class PartitionWorker:
     def _name(self) -> str:
         return f"{self._topic.of(self._context.settings.stream)} partition {self._partition}"
 
-    @property
-    def _snapshot_path(self) -> Path:
-        settings, chain = self._context.settings, CHAIN_OF[self._partition]
-        return settings.state_dir / settings.stream / chain / f"{self._context.service}.npz"
-
     def _starting_offset(self) -> int:
         context = self._context
         if not isinstance(self.handler, StatefulHandler):
@@ -145,17 +149,19 @@ class PartitionWorker:
             committed = partial(self._broker.committed, group, *self._key)
             return context.outage_retry.retry(committed) or 0
         # The snapshot decides, not the committed offset. Without one, all is computed again.
-        if not self._snapshot_path.exists():
-            return 0
-        snapshot = read_snapshot(self._snapshot_path)
-        if str(snapshot.state.get("topic_identity")) != context.topics[self._topic].identity:
+        chain = CHAIN_OF[self._partition]
+        path = snapshot_path(context.settings, chain, context.service)
+        self._checkpointer = Checkpointer(path, chain, self.handler)
+        snapshot = self._checkpointer.restore(self._check_topic)
+        return int(snapshot.state["next_offset"]) if snapshot else 0
+
+    def _check_topic(self, snapshot: Snapshot) -> None:
+        if str(snapshot.state.get("topic_identity")) != self._context.topics[self._topic].identity:
             raise InputError(
                 f"this state is not of {self._name} as it is now: the topic was made anew, or is "
                 "on another cluster. Move the stream's state away to start afresh",
                 snapshot.path,
             )
-        snapshot.restore_into(self.handler)
-        return int(snapshot.state["next_offset"])
 
     def _is_next(self, offset: int, generation: int) -> bool:
         """Return whether the offsets before this one are holes in the log, and not dropped."""
@@ -170,15 +176,3 @@ class PartitionWorker:
                 return next((message.offset for message in messages), None)
 
         return self._context.outage_retry.retry(next_in_log) == offset
-
-    def _save(self, state: State, resume_offset: int) -> int:
-        position = {
-            "next_offset": np.array(resume_offset),
-            "topic_identity": np.array(self._context.topics[self._topic].identity),
-        }
-        path = self._snapshot_path
-        path.parent.mkdir(parents=True, exist_ok=True)
-        remove_stale_drafts(path)
-        with atomic_write(path) as file:
-            write_snapshot(file, CHAIN_OF[self._partition], {**state, **position})
-        return resume_offset

@@ -1,31 +1,55 @@
 """The alerter: turns signals and scores into findings, and closes those that no longer hold."""
 
+import heapq
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from txhound.alerts.finding import Finding, RevisionCause, Signal
-from txhound.alerts.incident import Incident, still_applies
+from txhound.alerts.incident import KEPT_SIGNALS, Incident, is_urgent, still_applies
 from txhound.alerts.incident_store import IncidentStore
 from txhound.alerts.inputs import Ancestry, ScoredBatch
 from txhound.alerts.model_signals import ModelSignalBuilder, SignalSuppressor
+from txhound.alerts.severity import Severity
 from txhound.alerts.signal import RuleSignal
 from txhound.chain.networks import Chain
 from txhound.labels.index import LabelIndex
 from txhound.labels.label import Label
 from txhound.models.bundle import Bundle
 from txhound.settings import Settings
-from txhound.state.store import OWN, RollbackLimit, State, Store, StoreGroup, pack, unpack
+from txhound.state.clock import times_at
+from txhound.state.map import UndoableMap
+from txhound.state.storage import Storage
+from txhound.state.store import (
+    ALERTER_PREFIX,
+    OWN,
+    RollbackLimit,
+    State,
+    Store,
+    StoreGroup,
+    pack,
+    unpack,
+)
+
+# A finding's growth waits this many times `gather_seconds` for each signal that it carries.
+_WAIT_FACTORS = {Severity.LOW: 10, Severity.MEDIUM: 2, Severity.HIGH: 1, Severity.CRITICAL: 1}
+
+_END_OF_TIME = 2**62
+
+
+class _LastRevision(Struct, frozen=True):
+    number: int
+    is_open: bool
 
 
 class SentRevisions(Store):
     """What consumers have been sent of each finding. A reorg cannot unsend it."""
 
-    def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
-        self._sent: dict[str, tuple[int, bool]] = {}
-        """Each finding's last revision, and whether that left it open. The latest is last."""
+    def __init__(self, storage: Storage, capacity: int) -> None:
+        self.last = UndoableMap(
+            storage, "revisions", str, _LastRevision, capacity=capacity, limit=None
+        )
         self.in_doubt: dict[str, bytes] = {}
         """Packed incidents, as they were before a reorg took signals from them.
 
@@ -34,7 +58,7 @@ class SentRevisions(Store):
         """
 
     def is_open(self, uid: str) -> bool:
-        return uid in self._sent and self._sent[uid][1]
+        return bool((last := self.last.get(uid)) and last.is_open)
 
     def issue(
         self, finding: Finding, cause: RevisionCause, merged_into: str | None = None
@@ -43,19 +67,16 @@ class SentRevisions(Store):
         uid = finding.uid
         if cause.closes and not self.is_open(uid):
             return []
-        revision, was_open = self._sent.pop(uid, (0, True))
-        self._sent[uid] = revision + 1, not cause.closes
+        last = self.last.get(uid) or _LastRevision(0, is_open=True)
+        self.last.put(uid, _LastRevision(last.number + 1, not cause.closes), finding.block_number)
         self.in_doubt.pop(uid, None)
-        if len(self._sent) > 2 * self._capacity:
-            self._sent = dict(list(self._sent.items())[-self._capacity :])
-        cause = cause if was_open else RevisionCause.REOPENED
-        return [replace(finding, revision=revision + 1, cause=cause, merged_into=merged_into)]
+        cause = cause if last.is_open else RevisionCause.REOPENED
+        return [replace(finding, revision=last.number + 1, cause=cause, merged_into=merged_into)]
 
     def checkpoint(self) -> State:
-        return {"sent": pack(self._sent), "doubts": pack(self.in_doubt)}
+        return {"doubts": pack(self.in_doubt)}
 
     def restore(self, state: State) -> None:
-        self._sent = unpack(state["sent"], dict[str, tuple[int, bool]])
         self.in_doubt = unpack(state["doubts"], dict[str, bytes])
 
     def rollback(self, block: int) -> None:
@@ -63,7 +84,11 @@ class SentRevisions(Store):
 
 
 class Alerter(StoreGroup):
-    """The last stage: joins signals into incidents, and issues each revision of their findings."""
+    """The last stage: joins signals into incidents, and issues each revision of their findings.
+
+    News is sent at once. Other growth that follows a revision closely is *gathered*, and is sent
+    when the chain's clock has moved on, or when no more would fit in the finding.
+    """
 
     def __init__(
         self, chain: Chain, bundle: Bundle, settings: Settings, *, undo_blocks: int = 0
@@ -73,15 +98,29 @@ class Alerter(StoreGroup):
         """Change it only through `relabel`."""
         self.use(bundle)
         self._limit, capacity = RollbackLimit(undo_blocks), settings.max_findings
-        self.wallets = SignalSuppressor(self.label_index, capacity, self._limit)
-        self.tokens = SignalSuppressor(self.label_index, capacity, self._limit)
-        self._incidents = IncidentStore(chain, capacity, self._limit)
-        self._sent = SentRevisions(capacity)
+        self.storage = storage = Storage.of(settings, undo_blocks=undo_blocks)
+        self.storages = {ALERTER_PREFIX: storage}
+        self._gather_seconds = settings.gather_seconds
+        self.wallets, self.tokens = (
+            SignalSuppressor(storage, name, self.label_index, capacity=capacity, limit=self._limit)
+            for name in ("wallets", "tokens")
+        )
+        self._incidents = IncidentStore(chain, storage, capacity, self._limit)
+        self._sent = SentRevisions(storage, capacity)
+        self.gathering = UndoableMap(
+            storage, "gathering", str, int, capacity=capacity, limit=self._limit
+        )
+        """The time at which each finding that has gathered growth is due."""
+        self._due: list[tuple[int, str]] | None = None
+        """Those times as a heap, with some that no longer hold. None until it is next needed."""
         stores = {
             RollbackLimit.STORED_AS: self._limit,
+            "storage": storage,
             "wallets": self.wallets,
             "tokens": self.tokens,
             **self._incidents.stores,
+            "gathering": self.gathering,
+            "revisions": self._sent.last,
             OWN: self._sent,
             "roster": self.label_index,
         }
@@ -110,7 +149,21 @@ class Alerter(StoreGroup):
             ancestors = ancestry.of(signal.suspect, signal.block_number, signal.block_timestamp)
             groups.append([replace(signal, ancestors=ancestors)])
         groups.sort(key=lambda signals: signals[0].block_number)
-        return [finding for signals in groups for finding in self._add(signals)]
+        ticks, findings = scored.rules.ticks, []
+        for signals in groups:
+            # Batches from an earlier feature service have no ticks, so nothing of theirs can wait.
+            now = int(times_at(ticks, signals[0].block_number)) if len(ticks) else None
+            findings += self._send_due(now or 0, signals[0].block_number)
+            findings += self._add(signals, now)
+        if len(ticks):
+            findings += self._send_due(int(ticks["time"][-1]), int(ticks["block"][-1]))
+            self.storage.clock.follow(ticks, final=final)
+        self.storage.tidy()
+        return findings
+
+    def flush(self) -> list[Finding]:
+        """Send all gathered growth now. Call it when no more blocks will follow."""
+        return self._send_due(_END_OF_TIME, self.storage.clock.last_block)
 
     def relabel(self, labels: Iterable[Label]) -> list[Finding]:
         """Apply labels, and revise the findings whose suspects they clear or no longer clear."""
@@ -130,6 +183,7 @@ class Alerter(StoreGroup):
         """Undo the later blocks. Their findings are in doubt until `settle` is called."""
         undone = self._incidents.packed.changed_after(block)
         super().rollback(block)
+        self._due = None
         self._sent.in_doubt = undone | self._sent.in_doubt
 
     def settle(self) -> list[Finding]:
@@ -152,13 +206,26 @@ class Alerter(StoreGroup):
         findings = map(self._finding, self._incidents.accusing([suspect]))
         return [finding for finding in findings if finding and suspect in finding.suspects]
 
-    def _add(self, signals: Sequence[Signal]) -> list[Finding]:
+    def _add(self, signals: Sequence[Signal], now: int | None) -> list[Finding]:
         """Add signals of one block to their incidents, and revise each incident's finding once."""
         block, seconds = signals[0].block_number, signals[0].block_timestamp
         signals = [signal for signal in signals if still_applies(signal, self.label_index, seconds)]
         changes = self._incidents.correlate(signals, self.manifest.version)
         findings = []
-        for grown in changes.grown.values():
+        for uid, grown in changes.grown.items():
+            before = self._incidents.get(uid)
+            if changes.absorbed and before and before.unsent_since is not None:
+                # What it takes in may push out signals that were never sent.
+                findings += self._issue(before)
+                grown = structs.replace(grown, unsent_since=None)
+            if (
+                now is not None
+                and before
+                and not changes.absorbed
+                and self._can_wait(before, grown, now)
+            ):
+                self._gather(grown, block)
+                continue
             incident = grown.trimmed()
             if finding := self._finding(incident):
                 findings += self._sent.issue(finding, RevisionCause.RAISED)
@@ -166,12 +233,62 @@ class Alerter(StoreGroup):
                     incident = structs.replace(incident, alerted_block=block)
             elif withdrawals := [s for s in incident.rule_signals if s.withdraws and s in signals]:
                 findings += self._withdraw(incident.uid, withdrawals)
-            self._incidents.put(incident, block)
+            self._save_as_sent(incident, finding, now or 0, block)
         for uid, absorbed in changes.absorbed.items():
             if before := self._finding(absorbed):
                 merged_into = self._incidents.merged_into(uid)
                 findings += self._sent.issue(before, RevisionCause.MERGED, merged_into)
         return findings
+
+    def _can_wait(self, before: Incident, grown: Incident, now: int) -> bool:
+        """Return whether an incident's growth is no news, follows a revision closely, and fits."""
+        if now >= before.quiet_until or before.uid in self._sent.in_doubt:
+            return False
+        if not (self._sent.is_open(before.uid) and grown.can_gather_more):
+            return False
+        known = set(before.signals)
+        added = [signal for signal in grown.signals if signal not in known]
+        if any(is_urgent(signal, self.label_index) for signal in added):
+            return False
+        old, new = self._finding(before), self._finding(grown)
+        return bool(old and new and _summary(old) == _summary(new))
+
+    def _gather(self, incident: Incident, block: int) -> None:
+        if incident.unsent_since is None:
+            incident = structs.replace(incident, unsent_since=block)
+            self.gathering.put(incident.uid, incident.quiet_until, block)
+            if self._due is not None:
+                heapq.heappush(self._due, (incident.quiet_until, incident.uid))
+        self._incidents.put(incident.trimmed(), block)
+
+    def _send_due(self, now: int, block: int) -> list[Finding]:
+        if self._due is None:
+            self._due = sorted((due, uid) for uid, due in self.gathering.items())
+        findings = []
+        while self._due and self._due[0][0] <= now:
+            due, uid = heapq.heappop(self._due)
+            if self.gathering.get(uid) != due:
+                continue
+            self.gathering.remove(uid, block)
+            if (incident := self._incidents.get(uid)) and incident.unsent_since is not None:
+                issued = self._issue(incident)
+                # The next wait starts when this was due, as `now` depends on the size of batches.
+                self._save_as_sent(incident, issued[0] if issued else None, due, block)
+                findings += issued
+        return findings
+
+    def _issue(self, incident: Incident) -> list[Finding]:
+        finding = self._finding(incident)
+        return self._sent.issue(finding, RevisionCause.RAISED) if finding else []
+
+    def _save_as_sent(self, incident: Incident, sent: Finding | None, now: int, block: int) -> None:
+        """Store an incident with nothing unsent. The more that was sent, the longer it waits."""
+        carried = min(len(incident.signals), KEPT_SIGNALS)
+        wait = self._gather_seconds * _WAIT_FACTORS[sent.severity] * carried if sent else 0
+        self._incidents.put(
+            structs.replace(incident, quiet_until=now + wait, unsent_since=None), block
+        )
+        self.gathering.remove(incident.uid, block)
 
     def _withdraw(self, uid: str, withdrawals: Sequence[RuleSignal]) -> list[Finding]:
         as_sent = self._incidents.get(uid)
@@ -186,3 +303,8 @@ class Alerter(StoreGroup):
     def _finding_even_if_cleared(self, incident: Incident) -> Finding | None:
         """Its suspects may have been cleared while it was in doubt, and it must still be closed."""
         return self._finding(incident) or incident.finding(self._chain, LabelIndex(self._chain))
+
+
+def _summary(finding: Finding) -> tuple[object, ...]:
+    """Return all of a finding whose change is news."""
+    return finding.severity, finding.phases, set(finding.detectors)

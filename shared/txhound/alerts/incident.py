@@ -42,6 +42,10 @@ class Incident(Struct, frozen=True, rename={"model_signals": "flags", "rule_sign
     alerted_block: int | None = None
     """The block at which it was first worth an alert."""
     merged_into: str | None = None
+    quiet_until: int = 0
+    """The time on the chain's clock until which its growth is gathered, rather than sent."""
+    unsent_since: int | None = None
+    """The block of the first signal that was gathered, and that no revision has yet named."""
 
     @classmethod
     def unpacked(cls, packed: bytes) -> Self:
@@ -68,8 +72,22 @@ class Incident(Struct, frozen=True, rename={"model_signals": "flags", "rule_sign
             rule_signals=tuple(sorted(by_rules, key=_BY_BLOCK)),
         )
 
+    def is_unsent(self, signal: Signal) -> bool:
+        return self.unsent_since is not None and signal.block_number >= self.unsent_since
+
+    @property
+    def can_gather_more(self) -> bool:
+        """Whether one more group of signals would fit in a finding, with all that are unsent."""
+        by_rules, by_models = (
+            sum(map(self.is_unsent, own)) for own in (self.rule_signals, self.model_signals)
+        )
+        return by_rules <= MAX_SIGNALS - KEPT_SIGNALS and by_models < MAX_MODEL_SIGNALS
+
     def trimmed(self) -> Self:
-        """Drop old signals of the commonest pattern, so that no phase or severity is lost."""
+        """Drop old signals of the commonest pattern, so that no phase or severity is lost.
+
+        Signals that are not yet sent are kept.
+        """
         by_rules, by_models = list(self.rule_signals), self.model_signals[-MAX_MODEL_SIGNALS:]
         since = by_rules[-1].block_timestamp - RECENT_SECONDS if by_rules else 0
         counts = Counter(map(_pattern, by_rules))
@@ -79,6 +97,7 @@ class Incident(Struct, frozen=True, rename={"model_signals": "flags", "rule_sign
                 row
                 for row, signal in enumerate(by_rules[:-KEPT_SIGNALS])
                 if counts[_pattern(signal)] > 1 and (is_full or signal.block_timestamp < since)
+                if not self.is_unsent(signal)
             ]
             if not droppable:
                 break
@@ -136,6 +155,13 @@ def still_applies(signal: Signal, labels: LabelIndex, seconds: int) -> bool:
     is_theft = isinstance(signal, RuleSignal) and signal.phase is AttackPhase.EXPLOITATION
     accused = signal.suspects[:1] if is_theft else signal.suspects
     return not any(labels.is_cleared(bytes.fromhex(suspect[2:]), seconds) for suspect in accused)
+
+
+def is_urgent(signal: Signal, labels: LabelIndex) -> bool:
+    """Return whether a signal cannot wait: it withdraws one, or names a watched address."""
+    named = (bytes.fromhex(address[2:]) for address in _addresses_in(signal))
+    is_withdrawal = isinstance(signal, RuleSignal) and signal.withdraws is not None
+    return is_withdrawal or not labels.watched.isdisjoint(named)
 
 
 def _own_severity(signal: Signal, watched: Set[str]) -> int:

@@ -9,6 +9,7 @@ from txhound.alerts.finding import Signal, finding_uid
 from txhound.alerts.incident import Incident
 from txhound.chain.networks import Chain
 from txhound.state.map import UndoableMap
+from txhound.state.storage import Storage
 from txhound.state.store import RollbackLimit, StoreGroup
 
 _INCIDENTS_PER_SUSPECT = 16
@@ -27,11 +28,13 @@ class IncidentChanges:
 class IncidentStore(StoreGroup):
     """Incidents by id, with indexes by correlation key and by suspect."""
 
-    def __init__(self, chain: Chain, capacity: int, limit: RollbackLimit) -> None:
+    def __init__(self, chain: Chain, storage: Storage, capacity: int, limit: RollbackLimit) -> None:
         self._chain = chain
-        self.packed = UndoableMap(str, bytes, capacity, limit)
-        self._by_key = UndoableMap(str, str, 4 * capacity, limit)
-        self._by_suspect = UndoableMap(str, tuple[str, ...], 4 * capacity, limit)
+        self.packed = UndoableMap(storage, "incidents", str, bytes, capacity=capacity, limit=limit)
+        self._by_key = UndoableMap(storage, "ties", str, str, capacity=4 * capacity, limit=limit)
+        self._by_suspect = UndoableMap(
+            storage, "accusers", str, tuple[str, ...], capacity=4 * capacity, limit=limit
+        )
         super().__init__(
             {"incidents": self.packed, "ties": self._by_key, "accusers": self._by_suspect}
         )

@@ -10,6 +10,7 @@ from txhound.chain.addresses import to_hex
 from txhound.chain.columns import ADDRESS, Records, addresses_of, as_bytes
 from txhound.labels.index import LabelIndex
 from txhound.models.scorers import ScoredTokens, Scores
+from txhound.state.clock import TICK
 from txhound.tokens.layout import MAX_RELATED
 
 GENERATIONS = 2
@@ -33,6 +34,8 @@ class RuleOutput:
     """In block order, in groups that are each of one block."""
     ancestors: Records = field(default_factory=lambda: np.empty(0, ANCESTORS))
     """Of the batch's wallets and tokens."""
+    ticks: Records = field(default_factory=lambda: np.empty(0, TICK))
+    """The chain's clock, at least at each block with a signal, wallet or token, and at the last."""
 
 
 @dataclass(frozen=True)

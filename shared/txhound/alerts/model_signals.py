@@ -25,6 +25,7 @@ from txhound.models.bundle import Bundle
 from txhound.models.reasons import TokenExplainer, WalletExplainer
 from txhound.models.scorers import ScoredTokens, Scores, flagged_wallets
 from txhound.state.map import UndoableMap
+from txhound.state.storage import Storage
 from txhound.state.store import RollbackLimit
 from txhound.tokens.layout import NO_GRAPH
 
@@ -48,8 +49,16 @@ class LastSignal(Struct, frozen=True):
 class SignalSuppressor(UndoableMap[bytes, LastSignal]):
     """Remembers one model's last signal on each suspect, so that it is not raised again."""
 
-    def __init__(self, label_index: LabelIndex, capacity: int, limit: RollbackLimit) -> None:
-        super().__init__(bytes, LastSignal, capacity, limit)
+    def __init__(
+        self,
+        storage: Storage,
+        name: str,
+        label_index: LabelIndex,
+        *,
+        capacity: int,
+        limit: RollbackLimit,
+    ) -> None:
+        super().__init__(storage, name, bytes, LastSignal, capacity=capacity, limit=limit)
         self._label_index = label_index
 
     def admit(self, suspect: bytes, now: LastSignal) -> bool:

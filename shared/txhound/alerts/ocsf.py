@@ -7,7 +7,7 @@ from txhound import __version__
 from txhound.alerts import wording
 from txhound.alerts.finding import Finding, RevisionCause, finding_uid
 from txhound.alerts.severity import Severity
-from txhound.alerts.signal import Activity, Evidence, ModelSignal
+from txhound.alerts.signal import GAP_DETECTOR, Activity, Evidence, ModelSignal
 from txhound.chain.amounts import decimal_coins, exact_coins
 from txhound.chain.clock import now_ms
 from txhound.chain.networks import NETWORKS, Chain, Network
@@ -213,9 +213,6 @@ def _activity(signal: ModelSignal | None, network: Network) -> dict[str, Any]:
         "distinct_senders": activity.distinct_senders,
         "distinct_recipients": activity.distinct_recipients,
     }
-
-
-GAP_DETECTOR = "coverage-gap"
 
 
 def coverage_gap_alert(

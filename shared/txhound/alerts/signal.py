@@ -12,6 +12,7 @@ from txhound.alerts.severity import Severity
 
 WALLET_DETECTOR = "wallet-model"
 TOKEN_DETECTOR = "contract-model"
+GAP_DETECTOR = "coverage-gap"
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from txhound.chain.networks import NETWORKS, Chain
 from txhound.models.reasons import TokenExplainer, WalletExplainer
 from txhound.models.scorers import ScoredTokens
 from txhound.pipeline import Pipeline
+from txhound.state.store import BEFORE_GENESIS
 from txhound.tokens.captures import MIN_BLOCKS as MIN_TOKEN_BLOCKS
 from txhound.tokens.captures import MIN_RECIPIENTS, MIN_TRANSFERS, can_alert
 from txhound.tokens.captures import has_history as token_has_history
@@ -115,9 +116,11 @@ def explain(pipeline: Pipeline, address: bytes) -> Explanation:
     if token and status is WalletStatus.UNSEEN:
         status = WalletStatus.CONTRACT
         summary = "It is a token, and the wallet model alerts on none."
-    evicted_at = pipeline.features.wallets.evicted_at(address)
+    evicted_at = pipeline.features.wallets.forgotten_at(address)
     if evicted_at is not None and status is not WalletStatus.EVICTED:
         summary += f" It was evicted at block {evicted_at}, and its history until then is lost."
+    if (cut := pipeline.features.storage.cut_before) != BEFORE_GENESIS:
+        summary += f" The disk limit has dropped addresses that were idle since block {cut}."
     open_findings = pipeline.alerter.findings_on(to_hex(address))
     findings = [_summarise(finding) for finding in open_findings if finding.rule_signals]
     uid = _finding_uid(pipeline, address, WALLET_DETECTOR)
@@ -158,10 +161,10 @@ def _wallet_status(
     if raised := pipeline.alerter.wallets.get(address):
         return WalletStatus.ALERTED, raised.in_words()
     if score is None:
-        if (block := pipeline.features.wallets.evicted_at(address)) is not None:
+        if (block := pipeline.features.wallets.forgotten_at(address)) is not None:
             return WalletStatus.EVICTED, (
                 f"It was idle and was forgotten at block {block}, with no alert until then. "
-                "Raise max_addresses to remember more."
+                "That was an earlier txhound, which kept no state on disk."
             )
         return WalletStatus.UNSEEN, (
             "There is no record of a transaction that it signed or a payment to it. Dust, failed "
@@ -191,7 +194,7 @@ def _explain_token(pipeline: Pipeline, address: bytes) -> TokenExplanation | Non
     """Explain an address as a token, or return None if it is not known as one."""
     captured = pipeline.features.tokens.capture([address])
     raised = pipeline.alerter.tokens.get(address)
-    evicted_at = pipeline.features.tokens.evicted_at(address)
+    evicted_at = pipeline.features.tokens.forgotten_at(address)
     if not (captured or raised or evicted_at is not None):
         return None
     scored, model = pipeline.scorer.tokens.score(captured), pipeline.bundle.manifest.contracts
@@ -203,7 +206,9 @@ def _explain_token(pipeline: Pipeline, address: bytes) -> TokenExplanation | Non
         status, summary = TokenStatus.NO_MODEL, "This bundle has no contract model."
     elif not scored:
         status = TokenStatus.EVICTED
-        summary = f"It was idle and was forgotten at block {evicted_at}. Raise max_contracts."
+        summary = (
+            f"It was idle and was forgotten at block {evicted_at}. That was an earlier txhound."
+        )
     else:
         status, summary = _token_status(scored, model.threshold)
     uid = _finding_uid(pipeline, address, TOKEN_DETECTOR)

@@ -12,6 +12,7 @@ from txhound.models.bundle import Bundle
 from txhound.models.reasons import TokenExplainer, WalletExplainer
 from txhound.models.scorers import TokenScorer, WalletScorer, as_bundle_error
 from txhound.simulator.chain import simulate
+from txhound.state.storage import Storage
 from txhound.tokens.captures import TokenCaptures
 from txhound.tokens.stage import TokenStage
 from txhound.wallets.layout import WALLET
@@ -38,6 +39,6 @@ def smoke_test(bundle: Bundle) -> None:
 def _simulated() -> tuple[Records, TokenCaptures]:
     records = simulate(users=30, days=10, frauds=2).records
     batch = DecodedBatch(records, Chain.ETHEREUM)
-    stage = WalletStage(max_addresses=3 * records.rows)
-    wallets = concatenate_records([stage.process(batch).milestones, stage.records], WALLET)
-    return wallets, TokenStage(max_contracts=records.rows).process(batch)
+    stage = WalletStage(Storage(), capacity=records.rows)
+    wallets = concatenate_records([stage.process(batch), *stage.all_records()], WALLET)
+    return wallets, TokenStage(Storage(), capacity=records.rows).process(batch)

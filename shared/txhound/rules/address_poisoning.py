@@ -7,7 +7,10 @@ equals the earlier. Where that does not settle it, neither is accused.
 import math
 from collections.abc import Iterator
 
+import numpy as np
 from msgspec import Struct
+from msgspec.structs import asdict
+from numpy.typing import NDArray
 from pydantic import Field
 
 from txhound.alerts.severity import Severity
@@ -15,18 +18,18 @@ from txhound.alerts.signal import AttackPhase, Evidence, Role, RuleSignal
 from txhound.chain.addresses import to_hex
 from txhound.chain.assets import ASSETS, asset_name, rough_dollars
 from txhound.chain.clock import DAY_SECONDS
-from txhound.chain.columns import address_words
+from txhound.chain.columns import address_words, as_bytes
 from txhound.chain.decoded import DecodedBatch
 from txhound.chain.flows import Flow, FlowKind
 from txhound.rules.address_poisoning_search import (
+    LATEST,
     Credibility,
     LookalikeMatch,
     PeerFlow,
     PeerLog,
     SearchLimits,
-    chance_of,
-    shared_digits,
 )
+from txhound.rules.lookalikes import chance_of, shared_digits
 from txhound.rules.rule import Rule, RuleContext, RuleOptions
 
 _MAX_MAP_ENTRIES = 200_000
@@ -59,11 +62,23 @@ class PoisoningOptions(RuleOptions):
     dust_dollars: float = Field(20, ge=0)
 
 
+class RealFlow(Struct, frozen=True):
+    """A `PeerFlow` with the real peer, as a bait keeps it after the log has forgotten it."""
+
+    block: int
+    credibility: Credibility
+    peer: bytes
+    asset: bytes
+    amount: float
+
+
 class Bait(Struct, frozen=True):
     """A flow that planted a look-alike in a victim's history."""
 
     evidence: Evidence
     is_certain: bool
+    real: RealFlow | None = None
+    """The flow that it imitated. Snapshots up to version 5 did not keep it."""
 
 
 class AddressPoisoning(Rule[PoisoningOptions]):
@@ -76,21 +91,64 @@ class AddressPoisoning(Rule[PoisoningOptions]):
         map_entries = min(options.max_entries, _MAX_MAP_ENTRIES)
         super().__init__(context, options.model_copy(update={"max_entries": map_entries}))
         seconds, dust = int(options.memory_days * DAY_SECONDS), float(options.dust_dollars)
-        limits = SearchLimits(options.min_digits, seconds, options.max_entries, dust_dollars=dust)
-        self.stores["ledger"] = self._peers = PeerLog(limits, context.undo_blocks)
+        limits = SearchLimits(options.min_digits, seconds, dust_dollars=dust)
+        self.stores["ledger"] = self._peers = PeerLog(self.storage, options.max_entries, limits)
+        self.stores["counts"] = self._peers.counts
         self._baits = self.add_map("baits", bytes, Bait)
         """The latest bait, by the victim's address and the look-alike's, joined."""
         self._imitated = self.add_map("imitated", bytes, bytes)
         self._counterfeits = self.add_map("counterfeits", bytes, bool)
 
     def inspect(self, batch: DecodedBatch) -> Iterator[RuleSignal]:
-        for match in self._peers.process(batch):
-            is_baited = match.owner + match.new.peer in self._baits.keys
-            may_be_real = match.new.credibility >= Credibility.MONEY_IN and not is_baited
-            if real := self._real_peer(match, may_be_real=may_be_real):
-                yield from self._judge(match, real)
-            elif may_be_real:
-                yield from self._earlier_baits(match)
+        matches, sent_as = self._peers.process(batch)
+        payments = self._payments_to_lookalikes(batch, matches, sent_as)
+        for row in sorted({*matches, *payments}):
+            found = matches.get(row, [])
+            if row in payments and not any(match.owner == match.flow.sender for match in found):
+                (flow,), level = batch.flows_at([row]), Credibility(sent_as[row])
+                new = PeerFlow(LATEST, flow.block, level, flow.recipient, flow.asset, flow.value)
+                found = [LookalikeMatch(flow, flow.sender, new, [], [], peer_count=0), *found]
+            for match in found:
+                yield from self._inspect_match(match)
+
+    def _payments_to_lookalikes(
+        self,
+        batch: DecodedBatch,
+        matches: dict[int, list[LookalikeMatch]],
+        sent_as: NDArray[np.uint8],
+    ) -> set[int]:
+        """Return the payments whose recipient has baited their sender, or may in this batch."""
+        if not (matches or self._baits):
+            return set()
+        rows = np.flatnonzero(sent_as >= Credibility.TOKEN_OUT)
+        pairs = as_bytes(np.hstack([batch.flows[name][rows] for name in ("sender", "recipient")]))
+        every = [match for found in matches.values() for match in found]
+        new = {match.owner + flow.peer for match in every for flow in (match.new, *match.alike)}
+        baited = self._baits.fetch([*pairs, *new])
+        return {
+            row
+            for row, pair in zip(rows.tolist(), pairs, strict=True)
+            if pair in baited or pair in new
+        }
+
+    def _inspect_match(self, match: LookalikeMatch) -> Iterator[RuleSignal]:
+        bait = self._baits.get(match.owner + match.new.peer)
+        may_be_real = match.new.credibility >= Credibility.MONEY_IN and not bait
+        if real := self._real_peer(match, may_be_real=may_be_real):
+            yield from self._judge(match, real)
+        elif may_be_real:
+            yield from self._earlier_baits(match)
+        elif bait and match.flow.sender == match.owner and (real := self._imitated_by(match, bait)):
+            yield from self._judge(match, real)
+
+    def _imitated_by(self, match: LookalikeMatch, bait: Bait) -> PeerFlow | None:
+        """Return what a bait imitated, if the victim now pays it: a bait is never forgotten."""
+        if match.new.credibility < Credibility.TOKEN_OUT:
+            return None
+        if bait.real:
+            return PeerFlow(order=0, **asdict(bait.real))
+        peer, block = self._imitated.get(match.new.peer), bait.evidence.transfer.block_number
+        return PeerFlow(0, block, Credibility.PAID, peer, asset=b"", amount=0) if peer else None
 
     def _real_peer(self, match: LookalikeMatch, *, may_be_real: bool) -> PeerFlow | None:
         """Return the most credible earlier flow with a similar peer that is not a known fake."""
@@ -188,14 +246,14 @@ class AddressPoisoning(Rule[PoisoningOptions]):
         )
         is_forged = flow.kind is FlowKind.TOKEN and (
             not flow.value
-            or (is_counterfeit and (_copies(new, real) or flow.asset in self._counterfeits.keys))
+            or (is_counterfeit and (_copies(new, real) or flow.asset in self._counterfeits))
         )
         digits, chance = _likeness(match, real)
         if chance > (_CHANCE_OF_FORGERY if is_forged else _CHANCE_OF_BAIT):
             return
         evidence, known = self.cite(flow, "bait"), self._baits.get(match.owner + new.peer)
         is_certain = is_forged or chance <= _CHANCE_TO_PAGE or bool(known and known.is_certain)
-        self._baits.put(match.owner + new.peer, Bait(evidence, is_certain), flow.block)
+        self._remember(match, real, evidence, is_certain=is_certain)
         self._imitated.put(new.peer, real.peer, flow.block)
         if is_counterfeit:
             self._counterfeits.put(flow.asset, True, flow.block)
@@ -230,7 +288,7 @@ class AddressPoisoning(Rule[PoisoningOptions]):
         if bait or (was_baited and is_clear):
             evidence = self.cite(flow, "mistaken payment")
             if not bait:
-                self._baits.put(match.owner + peer, Bait(evidence, is_certain=True), flow.block)
+                self._remember(match, real, evidence, is_certain=True)
             is_certain = not bait or bait.is_certain
             yield self.signal(
                 flow,
@@ -257,6 +315,13 @@ class AddressPoisoning(Rule[PoisoningOptions]):
                 evidence=[self.cite(flow)],
                 correlation_keys=[f"twins:{to_hex(match.owner)}"],
             )
+
+    def _remember(
+        self, match: LookalikeMatch, real: PeerFlow, evidence: Evidence, *, is_certain: bool
+    ) -> None:
+        imitated = RealFlow(real.block, real.credibility, real.peer, real.asset, real.amount)
+        bait = Bait(evidence, is_certain, imitated)
+        self._baits.put(match.owner + match.new.peer, bait, match.flow.block)
 
     def _operator(self, match: LookalikeMatch, real: PeerFlow) -> bytes | None:
         flow = match.flow

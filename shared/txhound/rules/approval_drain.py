@@ -29,7 +29,7 @@ from txhound.chain.logs import Log, LogTable
 from txhound.chain.networks import NETWORKS
 from txhound.rules.origins import PartyOrigins
 from txhound.rules.rule import Rule, RuleContext, RuleOptions
-from txhound.state.map import UndoableMap
+from txhound.state.clock import times_at
 
 PERMIT2 = bytes.fromhex("000000000022d473030f116ddee9f6b43ac78ba3")
 _MAX_SPENDERS = 6
@@ -74,11 +74,12 @@ class _Approval(Struct, frozen=True):
 class Allowances:
     """Remembers who may spend whose tokens, as far as logs show."""
 
-    def __init__(
-        self, context: RuleContext, grants: UndoableMap[bytes, Grants], new_days: float
-    ) -> None:
-        self._origins, self._label_index = context.origins, context.label_index
-        self._grants, self._new_seconds = grants, new_days * DAY_SECONDS
+    def __init__(self, rule: "ApprovalDrain") -> None:
+        self._origins, self._label_index = rule.origins, rule.label_index
+        self._clock, self._new_seconds = rule.storage.clock, rule.options.new_days * DAY_SECONDS
+        self._keep_seconds = rule.options.memory_days * DAY_SECONDS
+        self.grants = rule.add_map("grants", bytes, Grants, keep_seconds=self._keep_seconds)
+        """By the owner's address and the token's, joined."""
 
     def notable_approvals(self, batch: DecodedBatch) -> list[_Approval]:
         """Return the approvals but those of established spenders, which would fill the map."""
@@ -105,7 +106,9 @@ class Allowances:
 
     def record(self, approval: _Approval) -> None:
         """Add an approval to its owner's allowances, in place of the one that it replaces."""
-        grant, held = approval.grant, self._grants.get(approval.key) or ()
+        # This drops what has expired, so it goes by the clock, which no single block can move.
+        now = int(times_at(self._clock.ticks, approval.block))
+        grant, held = approval.grant, self._held(approval.key, now)
         replaced = grant.spender, grant.logged_by
         others = [old for old in held if (old.spender, old.logged_by) != replaced]
         is_known = len(others) < len(held)
@@ -116,9 +119,9 @@ class Allowances:
         grants = [grant, *others] if grant.units else others
         grants.sort(key=lambda grant: not grant.by_owner)
         if grants:
-            self._grants.put(approval.key, tuple(grants[:_MAX_SPENDERS]), grant.block)
+            self.grants.put(approval.key, tuple(grants[:_MAX_SPENDERS]), grant.block)
         else:
-            self._grants.remove(approval.key, grant.block)
+            self.grants.remove(approval.key, grant.block)
 
     def revoke(self, flow: Flow, grant: Grant) -> None:
         """Forget the allowance that a flow spent."""
@@ -130,7 +133,7 @@ class Allowances:
 
         A call to the token or Permit2 spends the signer's allowance, and any other a contract's.
         """
-        grants = self._grants.get(flow.sender + flow.asset) or ()
+        grants = self._held(flow.sender + flow.asset, flow.time)
         call = flow.signer, flow.called
         if direct := [grant for grant in grants if (grant.spender, grant.logged_by) == call]:
             return direct
@@ -138,6 +141,10 @@ class Allowances:
             return []
         by_code = (grant for grant in grants if grant.spender != flow.signer)
         return sorted(by_code, key=lambda grant: grant.spender != flow.called)
+
+    def _held(self, key: bytes, now: int) -> list[Grant]:
+        held = self.grants.get(key) or ()
+        return [grant for grant in held if now - grant.time <= self._keep_seconds]
 
 
 def _deliberate_approvals(table: LogTable) -> list[Log]:
@@ -181,6 +188,7 @@ class ApprovalDrainOptions(RuleOptions):
 
     new_days: float = Field(7, gt=0)
     least_dollars: float = Field(50, ge=0)
+    memory_days: float = Field(90, gt=0, le=36_500)
 
 
 class ApprovalDrain(Rule[ApprovalDrainOptions]):
@@ -191,8 +199,7 @@ class ApprovalDrain(Rule[ApprovalDrainOptions]):
 
     def __init__(self, context: RuleContext, options: ApprovalDrainOptions) -> None:
         super().__init__(context, options)
-        self._grants = self.add_map("grants", bytes, Grants)
-        self._allowances = Allowances(context, self._grants, options.new_days)
+        self._allowances = Allowances(self)
 
     def inspect(self, batch: DecodedBatch) -> Iterator[RuleSignal]:
         approvals = self._allowances.notable_approvals(batch)
@@ -221,14 +228,17 @@ class ApprovalDrain(Rule[ApprovalDrainOptions]):
             (flows["kind"] == FlowKind.TOKEN) & (flows["amount"] > 0)
         )
         (rows,) = (has_value & (senders != signers)).nonzero()
-        columns = (as_bytes(flows[name][rows]) for name in ("sender", "asset", "called"))
-        held, priced = self._grants.keys, ASSETS[self.chain]
+        owners, tokens, callees = (
+            as_bytes(flows[name][rows]) for name in ("sender", "asset", "called")
+        )
+        keys = [owner + token for owner, token in zip(owners, tokens, strict=True)]
+        held, priced = self._allowances.grants.fetch([*keys, *approved]), ASSETS[self.chain]
         wanted = [
-            (key := owner + token) in held
+            key in held
             or key in approved
             or called == PERMIT2
             or (called == token and token in priced)
-            for owner, token, called in zip(*columns, strict=True)
+            for key, token, called in zip(keys, tokens, callees, strict=True)
         ]
         return [
             flow

@@ -49,18 +49,22 @@ class Exposure(Rule[ExposureOptions]):
 
     def __init__(self, context: RuleContext, options: ExposureOptions) -> None:
         super().__init__(context, options)
-        self._taints = self.add_map("taints", bytes, Taint)
+        self._taints = self.add_map(
+            "taints", bytes, Taint, keep_seconds=options.memory_days * DAY_SECONDS
+        )
         self._payers = self.add_map("payers", bytes, bool)
         """Who paid a listed address, by the listed address and the payer's, joined."""
         self._quota = SignalQuota(self, "quota", options.signals_per_day)
 
     def inspect(self, batch: DecodedBatch) -> Iterator[RuleSignal]:
-        accused, tainted = self.label_index.accused, self._taints.keys
-        if not accused:
+        if not (accused := self.label_index.accused):
             return
         rows = traceable_rows(batch, self.options.min_dollars)
-        parties = (as_bytes(batch.flows[name][rows]) for name in ("sender", "recipient"))
-        for row, sender, recipient in zip(rows.tolist(), *parties, strict=True):
+        senders, recipients = (
+            as_bytes(batch.flows[name][rows]) for name in ("sender", "recipient")
+        )
+        tainted = self._taints.fetch(senders)
+        for row, sender, recipient in zip(rows.tolist(), senders, recipients, strict=True):
             is_from = sender in accused or sender in tainted
             if (is_from or recipient in accused) and sender != recipient:
                 flow, dollars = batch.flows_at([row])[0], float(np.nan_to_num(batch.dollars[row]))

@@ -60,10 +60,12 @@ class Laundering(Rule[LaunderingOptions]):
     def __init__(self, context: RuleContext, options: LaunderingOptions) -> None:
         super().__init__(context, options)
         self._windows = RelayWindows(options.quick_minutes * 60, options.slow_hours * 3600)
-        self._relays = RelayTracker(options.max_entries, context.undo_blocks, self._windows)
+        self._relays = RelayTracker(self.storage, options.max_entries, self._windows)
         self.stores["purses"] = self._relays
         self._proceeds = ProceedsTracker(self)
-        self._deposits = self.add_map("deposits", bytes, DepositStreak)
+        self._deposits = self.add_map(
+            "deposits", bytes, DepositStreak, keep_seconds=self._windows.slow_seconds
+        )
         self._quota = SignalQuota(self, "quota", options.signals_per_day)
 
     def inspect(self, batch: DecodedBatch) -> Iterator[RuleSignal]:
@@ -200,8 +202,9 @@ class ProceedsTracker:
         thefts = deque(sorted(_thefts(batch, self._rule.earlier_signals), key=itemgetter(0)))
         if not thefts and not len(self._funds):
             return
-        rows, holders = traceable_rows(batch, self._options.proceeds_dollars), self._funds.keys
+        rows = traceable_rows(batch, self._options.proceeds_dollars)
         senders = as_bytes(batch.flows["sender"][rows])
+        holders = self._funds.fetch(senders)
         for row, sender in zip(rows.tolist(), senders, strict=True):
             while thefts and thefts[0][0] < row:
                 self._record(thefts.popleft()[1])

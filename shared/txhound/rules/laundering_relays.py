@@ -12,6 +12,7 @@ from txhound.chain.columns import ADDRESS, Record, Records, concatenate_records
 from txhound.chain.decoded import DecodedBatch
 from txhound.chain.flows import FlowKind
 from txhound.state.compiled import compiled
+from txhound.state.storage import Storage
 from txhound.state.table import (
     Addresses,
     Index,
@@ -19,7 +20,6 @@ from txhound.state.table import (
     copy_words,
     find_or_add,
     same_address,
-    size_of,
 )
 from txhound.state.table_store import EVENTS_PER_CALL, TableStore
 
@@ -89,10 +89,9 @@ class RelayTracker(TableStore[RecordTable, Records]):
     """Keeps the latest sum that each address received, and finds the flows that relay one."""
 
     _STORED_AS = "purses"
-    _EVICTIONS_KEPT = 0
 
-    def __init__(self, capacity: int, undo_blocks: int, windows: RelayWindows) -> None:
-        super().__init__(capacity, undo_blocks)
+    def __init__(self, storage: Storage, capacity: int, windows: RelayWindows) -> None:
+        super().__init__(storage, capacity)
         self._windows = windows
 
     def process(self, batch: DecodedBatch, rows: NDArray[np.int64]) -> Records:
@@ -106,8 +105,7 @@ class RelayTracker(TableStore[RecordTable, Records]):
         is_signer = (signers == flows["sender"][:, 0]) | (signers == 0)
         is_code = (flows["kind"] == FlowKind.INTERNAL) | (flows["kind"] == FlowKind.CREATION)
         events["may_relay"] = is_signer & ~is_code & (flows["nonce"] <= _MAX_NONCE)
-        calls = self._process(batch, events)
-        return concatenate_records((steps for steps, _ in calls), _STEP)
+        return concatenate_records(self._process(batch, events), _STEP)
 
     def _empty_table(self) -> RecordTable:
         return RecordTable(
@@ -117,31 +115,26 @@ class RelayTracker(TableStore[RecordTable, Records]):
     def _touched_by(self, events: Records) -> Addresses:
         return np.concatenate([events["sender"], events["recipient"]])
 
-    def _run_kernel(self, events: Records) -> tuple[int, Records]:
+    def _run_kernel(self, events: Records) -> Records:
         table, steps = self._table, np.empty(len(events), _STEP)
         table.reserve(2 * len(events))
-        done, found = _follow_blocks(
-            events, table.storage, table.index, table.salt, self._capacity, self._windows, steps
-        )
-        return done, steps[:found]
+        found = _follow_events(events, table.storage, table.index, table.salt, self._windows, steps)
+        return steps[:found]
 
 
 @compiled
-def _follow_blocks(
+def _follow_events(
     events: Records,
     storage: Records,
     index: Index,
     salt: Addresses,
-    capacity: int,
     windows: RelayWindows,
     steps: Records,
-) -> tuple[int, int]:
-    """Apply whole blocks until the table is over capacity, and count the events and the steps."""
+) -> int:
+    """Apply the events, write the steps among them, and return how many those are."""
     found = 0
-    for done in range(len(events)):
-        event: Record = events[done]
-        if done and event.block != events[done - 1]["block"] and size_of(index) > capacity:
-            return done, found
+    for row in range(len(events)):
+        event: Record = events[row]
         sender: Record = storage[find_or_add(storage, index, salt, event.sender)]
         recipient: Record = storage[find_or_add(storage, index, salt, event.recipient)]
         if _is_relay(sender, event, windows):
@@ -161,7 +154,7 @@ def _follow_blocks(
         recipient.dollars, recipient.time, recipient.paid_in = event.dollars, event.time, event.hash
         for party in (sender, recipient):
             party.last_block, party.moves = event.block, min(party.moves + 1, _MAX_COUNTED)
-    return len(events), found
+    return found
 
 
 @compiled

@@ -75,7 +75,8 @@ class MixerFunding(Rule[MixerFundingOptions]):
     def _relevant_flows(self, batch: DecodedBatch, withdrawals: list[Log]) -> list[Flow]:
         """Return every creation, and the transactions of whoever may have been funded."""
         kinds, senders = batch.flows["kind"], as_bytes(batch.flows["sender"])
-        funded = self._funded.keys & senders | {log.arguments.to for log in withdrawals}
+        known = self._funded.fetch(senders)
+        funded = {*filter(known.__contains__, senders), *(log.arguments.to for log in withdrawals)}
         wanted = kinds == FlowKind.CREATION
         if funded:
             is_funded = np.array([sender in funded for sender in senders], bool)
@@ -134,7 +135,7 @@ class MixerFunding(Rule[MixerFundingOptions]):
     def _deployment(self, creation: Flow) -> Iterator[RuleSignal]:
         deployer = funded = creation.sender
         contract = creation.recipient if any(creation.recipient) else None
-        if deployer not in self._funded.keys:
+        if deployer not in self._funded:
             funded = PartyOrigins(self.origins, creation, [deployer]).parent(deployer) or deployer
         funding = self._funded.get(funded)
         if not (funding and funding.was_reported):

@@ -27,7 +27,8 @@ from txhound.chain.flows import Flow, FlowKind
 from txhound.chain.logs import Log
 from txhound.chain.networks import NETWORKS, Chain
 from txhound.state.compiled import compiled
-from txhound.state.table import Addresses, Index, RecordTable, copy_words, find_or_add, size_of
+from txhound.state.storage import Storage
+from txhound.state.table import Addresses, Index, RecordTable, copy_words, find_or_add
 from txhound.state.table_store import EVENTS_PER_CALL, TableStore
 
 HUB_TRANSFERS = 500
@@ -97,49 +98,17 @@ class Origin(Struct, frozen=True):
     creator: bytes | None = None
 
 
-class _EvictedOrigins:
-    """The records that the latest batch evicted, each with the block that did."""
-
-    def __init__(self, rounds: list[tuple[int, Records]]) -> None:
-        self._records = concatenate_records((records for _, records in rounds), ORIGIN)
-        sizes = [len(records) for _, records in rounds]
-        self._blocks = np.repeat([block for block, _ in rounds], sizes or 0)
-        keys = _keys(self._records["address"])
-        self._order = np.argsort(keys, kind="stable")
-        self._keys = keys[self._order]
-
-    def put_back(self, records: Records, addresses: Addresses, blocks: NDArray[np.int64]) -> None:
-        """Replace each record with the first of its address evicted at or after its block."""
-        if not len(self._keys):
-            return
-        keys = _keys(addresses)
-        starts, ends = self._keys.searchsorted(keys), self._keys.searchsorted(keys, "right")
-        for row in np.flatnonzero(starts < ends).tolist():
-            own = self._order[starts[row] : ends[row]]
-            if (first := self._blocks[own].searchsorted(blocks[row])) < len(own):
-                records[row] = self._records[own[first]]
-
-
-def _keys(addresses: Addresses) -> NDArray[np.bytes_]:
-    return np.ascontiguousarray(addresses).view("S20").ravel()
-
-
-class OriginTable(TableStore[RecordTable, int]):
-    """Keeps the origin of each address, and returns it as of any block of the latest batch."""
+class OriginTable(TableStore[RecordTable, None]):
+    """Keeps the origin of each address, and returns it as of any block up to the latest."""
 
     _STORED_AS = "origins"
-    _EVICTIONS_KEPT = 0
 
-    def __init__(self, chain: Chain, capacity: int, undo_blocks: int) -> None:
-        super().__init__(capacity, undo_blocks)
+    def __init__(self, storage: Storage, capacity: int, chain: Chain) -> None:
+        super().__init__(storage, capacity)
         self._dust_wei = NETWORKS[chain].dust_wei
-        self._evicted = _EvictedOrigins([])
 
     def process(self, batch: DecodedBatch) -> None:
-        calls = self._process(batch, self._events(batch))
-        self._evicted = _EvictedOrigins(
-            [(block, records) for block, records in calls if len(records)]
-        )
+        list(self._process(batch, self._events(batch)))
 
     def at(self, address: bytes, block: int) -> Origin | None:
         """Return the origin at the end of that block, or None if the address was not known then."""
@@ -148,7 +117,7 @@ class OriginTable(TableStore[RecordTable, int]):
     def each_at(self, addresses: Sequence[bytes], blocks: Sequence[int]) -> list[Origin | None]:
         """Do as `at` for each address and its block. It is far quicker for many."""
         then = np.array(blocks, np.int64)
-        records = self.records_at(address_words(list(addresses)), then)
+        records = self._records_of(address_words(list(addresses)))
         seen, plain, contract, hub = (
             _was_known(records[f"{fact}_since"], then).tolist()
             for fact in ("seen", "signer", "contract", "hub")
@@ -172,11 +141,11 @@ class OriginTable(TableStore[RecordTable, int]):
 
     def parents_at(self, addresses: Addresses, blocks: NDArray[np.int64]) -> Addresses:
         """Return each address's creator, or funder if it was new. It is zero for a hub or none."""
-        records = self.records_at(addresses, blocks)
+        records = self._records_of(addresses)
         is_new = _was_known(records["signer_since"], blocks) & ~records["is_older"]
         is_child = (is_new | records["was_created"]) & _was_known(records["seen_since"], blocks)
         parents: Addresses = records["parent"] * is_child[:, None]
-        parents[_was_known(self.records_at(parents, blocks)["hub_since"], blocks)] = 0
+        parents[_was_known(self._records_of(parents)["hub_since"], blocks)] = 0
         return parents
 
     def ancestors_of(self, parts: Iterable[Records]) -> Records:
@@ -193,14 +162,12 @@ class OriginTable(TableStore[RecordTable, int]):
             found.append(rows)
         return concatenate_records(found, ANCESTORS)
 
-    def records_at(self, addresses: Addresses, blocks: NDArray[np.int64]) -> Records:
+    def _records_of(self, addresses: Addresses) -> Records:
         """Return the records, blank for an unknown address. They may hold facts of later blocks."""
+        rows = self._fetch(addresses)
         # The row past the last record is always blank.
         self._table.reserve(1)
-        rows = self._table.rows_of(addresses)
-        records = self._table.storage.take(np.where(rows < 0, len(self._table), rows))
-        self._evicted.put_back(records, addresses, blocks)
-        return records
+        return self._table.storage.take(np.where(rows < 0, len(self._table), rows))
 
     def _empty_table(self) -> RecordTable:
         return RecordTable(min(self._capacity, _MAX_PREALLOCATED) + 4 * EVENTS_PER_CALL, ORIGIN)
@@ -230,14 +197,13 @@ class OriginTable(TableStore[RecordTable, int]):
         return events.take(np.argsort(events["block"], kind="stable"))
 
     def _touched_by(self, events: Records) -> Addresses:
-        return np.concatenate([events["actor"], events["target"]])
+        has_target = (events["action"] != _Action.SIGNED) & (events["action"] != _Action.RAN)
+        return np.concatenate([events["actor"], events["target"][has_target]])
 
-    def _run_kernel(self, events: Records) -> tuple[int, int]:
-        """Apply events, and return their number and the last block that was applied."""
+    def _run_kernel(self, events: Records) -> None:
         table = self._table
         table.reserve(2 * len(events))
-        done = _apply_blocks(events, table.storage, table.index, table.salt, self._capacity)
-        return done, int(events[done - 1]["block"])
+        _apply_events(events, table.storage, table.index, table.salt)
 
 
 def _was_known(since: NDArray[np.int64], blocks: NDArray[np.int64]) -> NDArray[np.bool_]:
@@ -284,14 +250,9 @@ class PartyOrigins:
 
 
 @compiled
-def _apply_blocks(
-    events: Records, storage: Records, index: Index, salt: Addresses, capacity: int
-) -> int:
-    """Apply whole blocks until the table is over capacity, and return the number of events."""
-    for done in range(len(events)):
-        event: Record = events[done]
-        if done and event.block != events[done - 1]["block"] and size_of(index) > capacity:
-            return done
+def _apply_events(events: Records, storage: Records, index: Index, salt: Addresses) -> None:
+    for row in range(len(events)):
+        event: Record = events[row]
         actor: Record = storage[find_or_add(storage, index, salt, event.actor)]
         _mark_seen(actor, event)
         by_code = event.action == _Action.RAN.value or event.action == _Action.PAID_BY_CODE.value
@@ -301,7 +262,6 @@ def _apply_blocks(
             actor.contract_since = event.block + 1
         if event.action != _Action.SIGNED.value and event.action != _Action.RAN.value:
             _update_target(storage[find_or_add(storage, index, salt, event.target)], actor, event)
-    return len(events)
 
 
 @compiled

@@ -252,7 +252,7 @@ class RugPull(Rule[RugPullOptions]):
             if drain and is_empty and not drain.was_reported and len(pending) < _MAX_PENDING:
                 pending += tuple(self._judge(change, drain, transaction))
             self._pools.update_launch_share(change, signer)
-        if pending or signer in self._reported.keys:
+        if pending or signer in self._reported:
             deposits = _liquidity_added(log, batch, self._pools)
             yield from self._withdraw(transaction, deposits)
             pending = tuple(
@@ -299,7 +299,7 @@ class RugPull(Rule[RugPullOptions]):
             return
         buyers = pool.buyers[0] + pool.buyers[1]
         origins = PartyOrigins(self.origins, log, [signer, *tokens, *buyers])
-        minted = {token for token in tokens if token + signer in self._minters.keys}
+        minted = {token for token in tokens if token + signer in self._minters}
         minted |= transaction.minted
         emptied = EmptiedPool.of(
             change, pool, signer, origins, tokens=tokens, priced=priced, minted=minted

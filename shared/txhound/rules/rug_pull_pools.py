@@ -215,8 +215,10 @@ class PoolTracker:
 
     def __init__(self, rule: Rule[Any], window_seconds: float) -> None:
         self._pools = rule.add_map("pools", bytes, PoolHistory)
-        self._openings = rule.add_map("openings", bytes, PoolOpening)
-        self._drains = rule.add_map("runs", bytes, PoolDrain)
+        self._openings = rule.add_map(
+            "openings", bytes, PoolOpening, keep_seconds=window_seconds + 1
+        )
+        self._drains = rule.add_map("runs", bytes, PoolDrain, keep_seconds=window_seconds + 1)
         self._window_seconds = window_seconds
 
     def __getitem__(self, address: bytes) -> PoolHistory:
@@ -225,7 +227,7 @@ class PoolTracker:
     def record_opening(self, log: Log) -> None:
         """Record a PairCreated log, unless its pool is already known."""
         created, signer = log.arguments, log.signer
-        if signer and not log.extra_topics and (address := created.pair) not in self._pools.keys:
+        if signer and not log.extra_topics and (address := created.pair) not in self._pools:
             tokens = created.token0, created.token1
             self._pools.put(address, PoolHistory(tokens, opener=signer), log.block)
             for token in tokens:

@@ -19,6 +19,7 @@ from txhound.labels.index import LabelIndex
 from txhound.labels.label import LabelKind
 from txhound.rules.origins import OriginTable
 from txhound.state.map import UndoableMap
+from txhound.state.storage import Storage
 from txhound.state.store import RollbackLimit, Store
 
 MAX_PARTIES = 8
@@ -32,7 +33,7 @@ class RuleOptions(BaseModel):
 
     enabled: bool = True
     max_entries: int = Field(200_000, ge=1)
-    """The capacity of each of the rule's stores."""
+    """How many entries each of the rule's stores keeps in memory. The rest are on disk."""
 
 
 @dataclass(frozen=True)
@@ -42,14 +43,14 @@ class RuleContext:
     chain: Chain
     label_index: LabelIndex
     origins: OriginTable
-    undo_blocks: int
+    storage: Storage
     rollback_limit: RollbackLimit
     earlier_signals: Sequence[RuleSignal]
     """What the rules that are registered earlier found in the present batch, in block order."""
 
 
 _Options = TypeVar("_Options", bound=RuleOptions)
-_Key = TypeVar("_Key")
+_Key = TypeVar("_Key", bytes, str)
 _Value = TypeVar("_Value")
 
 
@@ -66,17 +67,30 @@ class Rule(ABC, Generic[_Options]):
         self.chain, self.options = context.chain, options
         self.label_index, self.origins = context.label_index, context.origins
         self.earlier_signals = context.earlier_signals
-        self._rollback_limit = context.rollback_limit
+        self.storage, self._rollback_limit = context.storage, context.rollback_limit
         self.stores: dict[str, Store] = {}
         """All that the rule remembers. The rule stage saves it, restores it and rolls it back."""
 
     @abstractmethod
     def inspect(self, batch: DecodedBatch) -> Iterable[RuleSignal]:
-        """Return the batch's signals in chain order. It must not raise, whatever contracts log."""
+        """Return the batch's signals in chain order. If it raises, a coverage gap says so."""
 
-    def add_map(self, name: str, key: type[_Key], value: type[_Value]) -> UndoableMap[_Key, _Value]:
-        """Add a map to the stores. Snapshots hold it by name, so new types need a new name."""
-        store = UndoableMap(key, value, self.options.max_entries, self._rollback_limit)
+    def add_map(
+        self, name: str, key: type[_Key], value: type[_Value], *, keep_seconds: float | None = None
+    ) -> UndoableMap[_Key, _Value]:
+        """Add a map to the stores. It is saved by name, so new types need a new name.
+
+        Give `keep_seconds` if the rule ignores an entry that was put longer ago than that.
+        """
+        store = UndoableMap(
+            self.storage,
+            f"{self.name}.{name}",
+            key,
+            value,
+            capacity=self.options.max_entries,
+            limit=self._rollback_limit,
+            keep_seconds=keep_seconds,
+        )
         self.stores[name] = store
         return store
 

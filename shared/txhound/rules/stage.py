@@ -1,8 +1,10 @@
 """The rule stage, which turns batches of blocks into signals."""
 
+import logging
 from collections.abc import Iterator
 from itertools import groupby, takewhile
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,8 +12,10 @@ from msgspec.structs import replace
 
 from txhound.alerts.incident import KEPT_SIGNALS
 from txhound.alerts.inputs import ANCESTORS, Ancestry
-from txhound.alerts.signal import Role, RuleSignal
+from txhound.alerts.severity import Severity
+from txhound.alerts.signal import GAP_DETECTOR, Role, RuleSignal
 from txhound.chain.addresses import from_hex
+from txhound.chain.clock import DAY_SECONDS, block_times
 from txhound.chain.columns import address_words
 from txhound.chain.decoded import DecodedBatch
 from txhound.chain.networks import Chain
@@ -19,8 +23,10 @@ from txhound.chain.records import TRANSACTIONS, ChainBatch
 from txhound.labels.index import LabelIndex
 from txhound.rules.origins import OriginTable
 from txhound.rules.registry import configured
-from txhound.rules.rule import RuleContext
+from txhound.rules.rule import Rule, RuleContext
 from txhound.settings import Settings
+from txhound.state.database import StorageError
+from txhound.state.storage import Storage
 from txhound.state.store import BEFORE_GENESIS, RollbackLimit, StoreGroup
 
 _BY_BLOCK = attrgetter("block_number")
@@ -29,17 +35,17 @@ _BY_BLOCK = attrgetter("block_number")
 class RuleStage(StoreGroup):
     """Runs every rule that the settings leave on, and holds all that they remember."""
 
-    def __init__(self, chain: Chain, settings: Settings, *, undo_blocks: int = 0) -> None:
-        self.chain = chain
+    def __init__(self, chain: Chain, settings: Settings, storage: Storage) -> None:
+        self.chain, self._clock = chain, storage.clock
         self.label_index = LabelIndex(chain, allow=settings.allow, watch=settings.watch)
-        self.origins = OriginTable(chain, settings.max_addresses, undo_blocks)
-        self._limit = RollbackLimit(undo_blocks)
+        self.origins = OriginTable(storage, settings.max_addresses, chain)
+        self._limit = RollbackLimit(storage.undo_blocks)
         self._signals: list[RuleSignal] = []
         context = RuleContext(
             chain=chain,
             label_index=self.label_index,
             origins=self.origins,
-            undo_blocks=undo_blocks,
+            storage=storage,
             rollback_limit=self._limit,
             earlier_signals=self._signals,
         )
@@ -56,7 +62,8 @@ class RuleStage(StoreGroup):
         """Check the rules' options, and compile or load their kernels now."""
         row = {"block_number": 0, "block_timestamp": 0, "value": bytes([1] * 32)}
         row |= {"from_address": bytes([1] * 20), "to_address": bytes([2] * 20)}
-        stage = cls(Chain.ETHEREUM, settings.model_copy(update={"max_addresses": 1}), undo_blocks=1)
+        small = settings.model_copy(update={"max_addresses": 1})
+        stage = cls(Chain.ETHEREUM, small, Storage(undo_blocks=1))
         records = ChainBatch(pa.Table.from_pylist([row], TRANSACTIONS))
         stage.process(DecodedBatch(records, Chain.ETHEREUM))
         stage.rollback(BEFORE_GENESIS)
@@ -66,10 +73,11 @@ class RuleStage(StoreGroup):
         if batch.last_block is None:
             return []
         self._limit.advance(batch.last_block, final=batch.final)
+        self._clock.advance(*block_times(batch.records), final=batch.final)
         self.origins.process(batch)
         self._signals.clear()
         for rule in self._rules:
-            if found := list(rule.inspect(batch)):
+            if found := list(_isolated(rule, batch, self._clock.now)):
                 self._signals += found
                 self._signals.sort(key=_BY_BLOCK)
         return list(_groups(self._with_correlation_keys(self._signals)))
@@ -90,6 +98,34 @@ class RuleStage(StoreGroup):
             if not signal.correlation_keys:
                 signal = replace(signal, correlation_keys=_default_keys(signal, ancestry))
             yield signal
+
+
+def _isolated(rule: Rule[Any], batch: DecodedBatch, now: int) -> Iterator[RuleSignal]:
+    """Yield a rule's signals and, if it raises, a coverage gap in place of the rest of them."""
+    try:
+        yield from rule.inspect(batch)
+    except (StorageError, MemoryError):
+        raise
+    except Exception as error:
+        first, last = batch.first_block or 0, batch.last_block or 0
+        logging.getLogger(__name__).exception(
+            "the rule %s failed on blocks %s to %s", rule.name, first, last
+        )
+        yield RuleSignal(
+            detector=GAP_DETECTOR,
+            kind=rule.name,
+            phase=None,
+            severity=Severity.MEDIUM,
+            headline=f"The rule {rule.name} failed, and did not examine some blocks",
+            reason=f"Blocks {first} to {last} were not fully examined by the rule {rule.name}, "
+            f"which raised {type(error).__name__}. The other detectors did examine them.",
+            parties=(),
+            evidence=(),
+            block_number=last,
+            block_timestamp=int(block_times(batch.records)[1][-1]),
+            # A rule that fails on every block makes one finding a day.
+            correlation_keys=(f"{GAP_DETECTOR}:{rule.name}:{now // DAY_SECONDS}",),
+        )
 
 
 def _default_keys(signal: RuleSignal, ancestry: Ancestry) -> tuple[str, ...]:

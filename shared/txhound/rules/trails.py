@@ -24,7 +24,8 @@ class SignalQuota:
     """Allows so many signals a day for each key, then only sums over twice the largest so far."""
 
     def __init__(self, rule: Rule[Any], name: str, per_day: int) -> None:
-        self._days, self._per_day = rule.add_map(name, str, _QuotaDay), per_day
+        self._days = rule.add_map(name, str, _QuotaDay, keep_seconds=DAY_SECONDS)
+        self._per_day = per_day
 
     def admits(self, key: str, flow: Flow, dollars: float) -> bool:
         """Return whether a signal about this sum may be raised, and count it if so."""

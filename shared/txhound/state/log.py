@@ -1,94 +1,180 @@
-"""A log of fixed-size records that is only appended to, and is bounded by rows and by age."""
+"""A log of fixed-size records that is only appended to, and whose old rows are found by key."""
 
 from abc import abstractmethod
-from bisect import bisect_left, bisect_right
-from collections.abc import Mapping
+from bisect import bisect_right
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from txhound.chain.clock import DAY_SECONDS
 from txhound.chain.columns import Records, concatenate_records
-from txhound.state.store import OWN, RollbackLimit, State, Store, Usage, prefixed, unprefixed
+from txhound.state.keyspace import RecordCodec
+from txhound.state.storage import SPARE_SHARE, Cache, Storage
+from txhound.state.store import RollbackLimit, State, prefixed, unprefixed
 
 _MIN_SPARE_ROWS = 1024
+_ROWS_PER_WRITE = 32_768
 
 
-class RecordLog(Store):
-    """Remembers the latest `capacity` records that are at most `seconds` older than the newest.
+class StoredRows(NamedTuple):
+    """Rows read from disk. Those of key `n` are `starts[n]` to `ends[n]`, oldest first."""
 
-    Records have a `block` and a `time`, and neither ever falls. The rows from `_start` to `_end` of
-    `_rows` are remembered; earlier ones stay for as long as a rollback could need them. A subclass
-    appends with a kernel of its own, and keeps whatever index it needs over the rows.
+    rows: Records
+    starts: NDArray[np.int64]
+    ends: NDArray[np.int64]
+
+
+class RecordLog(Cache):
+    """Keeps the latest `capacity` records in an array, and older ones on disk for `keep_seconds`.
+
+    Records have a `block`, and an `order` that counts them. The rows from `_start` to `_end` of
+    `_rows` are in memory. A subclass appends with a kernel of its own, and keeps whatever index it
+    needs over them. On disk, each key has a list of its latest `rows_per_key` rows. Only rows that
+    are final are written, so a rollback never touches the disk.
     """
 
     def __init__(
         self,
-        stored_as: str,
+        storage: Storage,
+        name: str,
         dtype: np.dtype[np.void],
+        *,
         capacity: int,
-        seconds: int,
-        undo_blocks: int,
+        keep_seconds: int,
+        rows_per_key: int,
     ) -> None:
-        self._stored_as, self._capacity, self._seconds = stored_as, capacity, seconds
-        self._limit = RollbackLimit(undo_blocks)
-        self._evictions = 0
-        self._rebuild(np.zeros(0, dtype), room=0)
+        super().__init__(storage, name, capacity, keep_seconds)
+        self._keep_seconds, self._rows_per_key = keep_seconds, rows_per_key
+        self._codec, self._limit = (
+            RecordCodec(self._keyspace, dtype),
+            RollbackLimit(storage.undo_blocks),
+        )
+        self._load(np.zeros(0, dtype), first_order=0)
 
-    def usage(self) -> Mapping[str, Usage]:
-        return {OWN: Usage(self._end - self._start, self._capacity, self._evictions)}
+    @property
+    def unwritten(self) -> int:
+        return self._end_of(self._limit.block) - self._written
+
+    @property
+    def stored(self) -> int:
+        return self._keyspace.facts.entries
+
+    def write_back(self) -> None:
+        self._write_until(self._end_of(self._limit.block))
+
+    def evict(self) -> None:
+        if self._end - self._start <= self._capacity:
+            return
+        wanted = self._end - self._capacity + self._capacity // SPARE_SHARE
+        start = min(wanted, self._end_of(self._limit.block))
+        self._write_until(start)
+        self._evictions += start - self._start
+        self._start = start
+
+    def not_cached(self, keys: list[bytes]) -> list[bytes]:
+        return keys
 
     def checkpoint(self) -> State:
-        rows = concatenate_records([self._needed()], self._rows.dtype)
+        rows = concatenate_records([self._rows[self._written : self._end]], self._rows.dtype)
         return {
-            self._stored_as: rows,
+            self._keyspace.name: rows,
+            "first_order": np.array(self._first_order + self._written),
             **prefixed(RollbackLimit.STORED_AS, self._limit.checkpoint()),
         }
 
     def restore(self, state: State) -> None:
         self._limit.restore(unprefixed(RollbackLimit.STORED_AS, state))
-        self._rebuild(state[self._stored_as], room=0)
+        self._load(state[self._keyspace.name], int(state["first_order"]))
 
     def rollback(self, block: int) -> None:
         self._limit.rollback(block)
         end = self._end_of(block)
-        start = self._start_for(end)
-        self._rewind_index(start, end)
-        self._start, self._end = start, end
+        self._rewind_index(end)
+        self._end = end
 
     @abstractmethod
     def _build_index(self) -> None:
         """Index the rows afresh, after they have been moved or restored."""
 
     @abstractmethod
-    def _rewind_index(self, start: int, end: int) -> None:
-        """Make the index that of an earlier span. `_start` and `_end` are still the present one."""
+    def _rewind_index(self, end: int) -> None:
+        """Take the rows from `end` to `_end` out of the index."""
+
+    @abstractmethod
+    def _keys_of(self, records: Records) -> tuple[NDArray[np.void], NDArray[np.int64]]:
+        """Return the keys under which records are found on disk, and the record of each key."""
+
+    @property
+    def _is_partly_on_disk(self) -> bool:
+        return self._keyspace.facts.entries > 0 and self._first_order + self._start > 0
+
+    def _fetch(self, keys: NDArray[np.void]) -> StoredRows:
+        """Read the rows of these keys that are no longer in memory."""
+        distinct, numbers = _numbered(keys)
+        rows, owners, _ = self._read(distinct)
+        is_cold = rows["order"] < self._first_order + self._start
+        counts = np.bincount(owners[is_cold], minlength=len(distinct))
+        ends = counts.cumsum()
+        return StoredRows(rows.compress(is_cold), (ends - counts)[numbers], ends[numbers])
 
     def _reserve(self, room: int) -> None:
         """Make room to append that many rows. It may move the rows, and so renumber them."""
         if self._end + room >= len(self._rows):
-            self._rebuild(self._needed(), room)
+            written = self._written - self._start
+            self._load(self._rows[self._start : self._end], self._first_order + self._start, room)
+            self._written = written
 
-    def _appended(self, start: int, end: int) -> None:
-        """Take the span that a kernel has moved on to."""
-        self._evictions += start - self._start
-        self._start, self._end = start, end
-
-    def _needed(self) -> Records:
-        """Return what is remembered now, or would be after the deepest rollback."""
-        return self._rows[self._start_for(self._end_of(self._limit.block)) : self._end]
-
-    def _end_of(self, block: int) -> int:
-        return bisect_right(self._rows["block"], block, 0, self._end)
-
-    def _start_for(self, end: int) -> int:
-        times = self._rows["time"]
-        since = max(int(times[end - 1]) - self._seconds, 0) if end else 0
-        return bisect_left(times, since, max(end - self._capacity, 0), end)
-
-    def _rebuild(self, records: Records, room: int) -> None:
-        self._end = len(records)
+    def _load(self, records: Records, first_order: int, room: int = 0) -> None:
+        self._first_order, self._start, self._written, self._end = first_order, 0, 0, len(records)
         # Spare rows spread the cost of building the index anew.
         spare = min(self._end, self._capacity // 4) + 2 * room + _MIN_SPARE_ROWS
         self._rows: Records = np.zeros(self._end + spare, records.dtype)
         self._rows.view(np.uint8)[: records.nbytes] = records.view(np.uint8)
-        self._start = self._start_for(self._end)
+        self._rows["order"][: self._end] = first_order + np.arange(self._end)
         self._build_index()
+
+    def _end_of(self, block: int) -> int:
+        return bisect_right(self._rows["block"], block, self._written, self._end)
+
+    def _read(self, keys: list[bytes]) -> tuple[Records, NDArray[np.int64], int]:
+        """Return the keys' rows, the number of each row's key, and how many keys had any."""
+        values = self._keyspace.get(keys) if self._keyspace.facts.entries else []
+        found = [number for number, value in enumerate(values) if value]
+        rows, lengths = self._codec.decode_lists(list(filter(None, values)))
+        return rows, np.repeat(np.array(found, np.int64), lengths), len(found)
+
+    def _write_until(self, end: int) -> None:
+        expired_before = self._storage.clock.block_before(self._keep_seconds + DAY_SECONDS)
+        for start in range(self._written, end, _ROWS_PER_WRITE):
+            records = self._rows[start : min(start + _ROWS_PER_WRITE, end)]
+            self._append_on_disk(
+                records.compress(records["block"] >= expired_before), expired_before
+            )
+        self._written = max(self._written, end)
+
+    def _append_on_disk(self, records: Records, expired_before: int) -> None:
+        keys, sources = self._keys_of(records)
+        if not len(keys):
+            return
+        distinct, numbers = _numbered(keys)
+        old, old_numbers, found = self._read(distinct)
+        is_kept = old["block"] >= expired_before
+        rows = concatenate_records([old.compress(is_kept), records.take(sources)], records.dtype)
+        numbers = np.concatenate([old_numbers[is_kept], numbers])
+        order, counts = np.lexsort((rows["order"], numbers)), np.bincount(numbers)
+        from_end = np.repeat(counts.cumsum(), counts) - np.arange(len(order))
+        rows = rows.take(order[from_end <= self._rows_per_key])
+        ends = np.minimum(counts, self._rows_per_key).cumsum()
+        self._keyspace.put(distinct, self._codec.encode_lists(rows, ends))
+        self._keyspace.facts.entries += len(distinct) - found
+
+    def _cached(self) -> tuple[int, int]:
+        entries = self._end - self._start
+        return entries, entries * self._rows.itemsize
+
+
+def _numbered(keys: NDArray[np.void]) -> tuple[list[bytes], NDArray[np.int64]]:
+    """Return the distinct keys in order, and each key's place among them."""
+    distinct, numbers = np.unique(keys.view(f"S{keys.itemsize}"), return_inverse=True)
+    return distinct.view(keys.dtype).tolist(), numbers

@@ -18,7 +18,7 @@ from txhound.chain.addresses import to_hex
 from txhound.chain.networks import NETWORKS, Chain
 from txhound.state.store import State, pack, prefixed, unpack, unprefixed
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 
 
 def migrated(state: State, version: int, chain: Chain) -> State:
@@ -29,6 +29,8 @@ def migrated(state: State, version: int, chain: Chain) -> State:
         state = {**state, **prefixed("alerter", alerter)}
     if version < 5:
         state = _with_field_names(state)
+    if version < 6:
+        state = {**state, **_revisions_as_a_map(state), **_peer_counts(state)}
     return state
 
 
@@ -194,6 +196,31 @@ def _with_field_names(state: State) -> State:
                 entry[1] = name(entry[1])
         named[key] = _map(entries, journal)
     return named
+
+
+# Up to version 5, all state was in memory.
+
+
+def _revisions_as_a_map(state: State) -> State:
+    if "alerter.sent" not in state:
+        return {}
+    block, sent = int(state["alerter.undo_floor"]), unpack(state["alerter.sent"], dict[str, Any])
+    name = _record("number is_open")
+    return {
+        "alerter.revisions": _map([(uid, (block, name(last))) for uid, last in sent.items()], [])
+    }
+
+
+def _peer_counts(state: State) -> State:
+    """Count each address's credible flows, which the poisoning rule did afresh at each start."""
+    rows = state.get("rules.address-poisoning.ledger.dealings")
+    if rows is None or not len(rows):
+        return {}
+    addresses, flows = np.unique(rows["parties"][rows["standings"] > 1], axis=0, return_counts=True)
+    layout = [("last_block", "i8"), ("flows", "f8"), ("address", "<u4", (5,)), ("time", "u4")]
+    counts = np.zeros(len(flows), layout)
+    counts["address"], counts["flows"], counts["last_block"] = addresses, flows, rows["block"][-1]
+    return {"rules.address-poisoning.counts.peer_counts": counts}
 
 
 def _map(entries: list[Any], journal: list[Any]) -> NDArray[np.uint8]:

@@ -6,7 +6,7 @@ so a runner measures, saves, restores and rolls back all of it without knowing w
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
 import numpy as np
@@ -39,31 +39,28 @@ class RollbackError(InputError):
 
 
 class Usage(NamedTuple):
-    """How full one bounded store is. `evictions` counts from the start of the process."""
+    """How full one store's cache is, and how far back the whole store reaches in block time."""
 
     entries: int
     capacity: int
     evictions: int
-
-
-class Checkpointed(Protocol):
-    """What a snapshot can be taken of and restored into: a store, or a service that holds one."""
-
-    def checkpoint(self) -> State: ...
-
-    def restore(self, state: State) -> None: ...
+    """How many entries have left memory since the process started."""
+    size_bytes: int
+    reach_seconds: float
+    is_cut_short: bool
+    """Whether the disk limit has left it less history than it should have."""
 
 
 class Store(ABC):
     """State that can be measured, saved, restored, and rolled back after a reorg."""
 
     def usage(self) -> Mapping[str, Usage]:
-        """Return how full each bounded part is. A store with no bound has none."""
+        """Return the usage of each cache in it."""
         return {}
 
     @abstractmethod
     def checkpoint(self) -> State:
-        """Return a copy of the state, undo journal included. Its keys never vary."""
+        """Return a copy of the state that is not on disk, with its journal. Its keys never vary."""
 
     @abstractmethod
     def restore(self, state: State) -> None:

@@ -168,6 +168,10 @@ class RecordTable:
     def rows(self) -> NDArray[np.int64]:
         return np.arange(len(self))
 
+    @property
+    def size_bytes(self) -> int:
+        return len(self) * self.storage.itemsize
+
     def take(self, rows: NDArray[np.int64]) -> Records:
         return self.storage.take(rows)
 

@@ -7,12 +7,15 @@ from numpy.typing import NDArray
 
 from txhound.chain.columns import Record, Records
 from txhound.state.compiled import allocating, compiled
-from txhound.state.table import Addresses, Index, copy_words, find_or_add, size_of
+from txhound.state.table import Addresses, Index, copy_words, find_or_add
 from txhound.tokens import graph
 from txhound.tokens.captures import reach_milestone
 from txhound.tokens.layout import MAX_HOLDERS, MAX_RELATED, NO_GRAPH
 from txhound.tokens.meta_graph import MetaGraph, add_holding, find_links, remove_holding
 from txhound.tokens.net_flows import record_net_flows
+
+WANTED = np.dtype([("row", "i8"), ("is_due", "?")], align=True)
+"""A row of the table that is to be captured."""
 
 
 class CaptureBuffer(NamedTuple):
@@ -33,19 +36,20 @@ def apply_blocks(
     index: Index,
     salt: Addresses,
     meta_graph: MetaGraph,
-    max_tokens: int,
     buffer: CaptureBuffer,
     with_latest: bool,
-) -> int:
-    """Apply whole blocks, and stop after the first that leaves more than `max_tokens`.
+    deferred: Records,
+) -> tuple[int, int]:
+    """Apply whole blocks, and return the number of transfers applied and of captures deferred.
 
     At the end of each block, captures the tokens that reached a milestone and, if `with_latest`,
-    those that have no later transfer in the batch. Returns the number of transfers applied.
+    those that have no later transfer in the batch. If `deferred` has room, it instead lists them
+    there and stops, so that the caller can first fetch the tokens that they are linked to.
     """
     rows, is_latest = np.empty(len(transfers), np.int64), np.empty(len(transfers), np.bool_)
     inflow, outflow = np.empty(MAX_HOLDERS), np.empty(MAX_HOLDERS)
-    done = 0
-    while done < len(transfers) and (done == 0 or size_of(index) <= max_tokens):
+    done = waiting = 0
+    while done < len(transfers) and not waiting:
         block, active = transfers[done]["block"], 0
         while done < len(transfers) and transfers[done]["block"] == block:
             end = done + 1
@@ -60,18 +64,21 @@ def apply_blocks(
         for i in range(active):
             is_due[i] = reach_milestone(storage[rows[i]])
         for i in range(active):
-            if is_due[i] or (with_latest and is_latest[i]):
+            if not (is_due[i] or (with_latest and is_latest[i])):
+                continue
+            if len(deferred):
+                deferred[waiting]["row"], deferred[waiting]["is_due"] = rows[i], is_due[i]
+                waiting += 1
+            else:
                 _capture(storage, meta_graph.nodes, rows[i], is_due[i], buffer)
-    return done
+    return done, waiting
 
 
 @allocating
-def capture_rows(
-    storage: Records, nodes: Records, rows: NDArray[np.int64], buffer: CaptureBuffer
-) -> None:
-    """Capture the tokens at these rows as they are now. `nodes` are those of the meta-graph."""
-    for row in rows:
-        _capture(storage, nodes, row, np.False_, buffer)
+def capture_rows(storage: Records, nodes: Records, wanted: Records, buffer: CaptureBuffer) -> None:
+    """Capture the WANTED tokens as they are now. `nodes` are those of the meta-graph."""
+    for i in range(len(wanted)):
+        _capture(storage, nodes, wanted[i]["row"], wanted[i]["is_due"], buffer)
 
 
 @allocating

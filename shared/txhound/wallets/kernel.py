@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from txhound.chain.clock import DAY_SECONDS, HOUR_SECONDS
 from txhound.chain.columns import Record, Records
 from txhound.state.compiled import compiled
-from txhound.state.table import row_at, size_of, slot_of
+from txhound.state.table import row_at, slot_of
 from txhound.wallets.events import WalletEventKind
 from txhound.wallets.neighbours import link_neighbours, log1p
 from txhound.wallets.sketch import add_peer, fingerprint, has_peer
@@ -36,15 +36,13 @@ _POWERS_OF_TEN = np.array([10.0**n for n in range(-_MAX_EXPONENT, _MAX_EXPONENT 
 def apply_blocks(
     events: Records,
     arena: Arena,
-    max_wallets: int,
     touched: NDArray[np.int64],
     captures: NDArray[np.int64],
-) -> tuple[int, int]:
-    """Apply whole blocks, and stop after the first that leaves more than `max_wallets`.
+) -> int:
+    """Apply whole blocks, and return how many wallets were captured.
 
     At the end of each block, copies the wallets that reached a milestone into `captures`. That
-    array, the scratch array `touched` and the arena each need room for two more per event. Returns
-    the number of events applied and the number of wallets captured.
+    array, the scratch array `touched` and the arena each need room for two more per event.
     """
     done = captured = 0
     while done < len(events):
@@ -58,9 +56,7 @@ def apply_blocks(
             if reach_milestone(arena.storage[row]):
                 copy_record(arena, row, captures[captured])
                 captured += 1
-        if size_of(arena.slots) > max_wallets:
-            break
-    return done, captured
+    return captured
 
 
 @compiled

@@ -73,6 +73,10 @@ class WalletTable(RecordTable):
     def rows(self) -> NDArray[np.int64]:
         return all_rows(self.index)
 
+    @property
+    def size_bytes(self) -> int:
+        return 8 * int(self._free[_END] * _ROW_WORDS - self._free[_FREED])
+
     def take(self, rows: NDArray[np.int64]) -> Records:
         records = np.empty(len(rows), WALLET)
         _copy_records(self.arena, rows, words_of(records))

@@ -19,6 +19,7 @@ from txhound.chain.columns import Records, address_words, addresses_of
 from txhound.chain.decoded import DecodedBatch
 from txhound.chain.networks import Chain
 from txhound.chain.records import ADDRESS, ChainBatch
+from txhound.state.storage import Storage
 from txhound.wallets.layout import WALLET
 from txhound.wallets.stage import WalletStage
 from txhound.wallets.tensors import ModelInputs
@@ -79,17 +80,18 @@ def replay_folders(
 
     for number, folder in enumerate(progress.track(folders, description="Computing features")):
         examples = partial(_examples, folder, number, feature_names)
-        room = 3 * folder.records.rows  # for every address, so that eviction cuts no history short
+        room = 3 * folder.records.rows
         for part in parts:
             wallets = {address for address in folder.labels if part_of(address) == part}
-            stage = WalletStage(max_addresses=room)
+            stage = WalletStage(Storage(), room)
             records = view.of(part_history(folder, wallets), sorted(wallets))
             pieces += map(examples, _milestones(stage, records, chain, wallets.__contains__))
             pieces.append(examples(_last_states(stage, sorted(wallets)), is_last=True))
         if view is View.WHOLE:
-            stage = WalletStage(max_addresses=room)
+            stage = WalletStage(Storage(), room)
             pieces += map(examples, _milestones(stage, folder.records, chain, is_background))
-            tracked = [part_of(a) for a in addresses_of(stage.records) if is_background(a)]
+            every = (a for records in stage.all_records() for a in addresses_of(records))
+            tracked = [part_of(address) for address in every if is_background(address)]
             unlabelled_wallets[number] = [tracked.count(part) for part in PARTS]
     return ReplayedWallets(Examples.joined(pieces), unlabelled_wallets)
 
@@ -108,7 +110,7 @@ def _milestones(
     stage: WalletStage, records: ChainBatch, chain: Chain, wanted: Callable[[bytes], bool]
 ) -> Iterator[Records]:
     for batch in records.split(_BATCH_ROWS):
-        milestones = stage.process(DecodedBatch(batch, chain)).milestones
+        milestones = stage.process(DecodedBatch(batch, chain))
         yield milestones[np.fromiter(map(wanted, addresses_of(milestones)), np.bool_)]
 
 

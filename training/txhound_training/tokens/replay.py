@@ -16,6 +16,7 @@ from txhound.chain.decoded import DecodedBatch
 from txhound.chain.networks import Chain
 from txhound.chain.records import ADDRESS, ChainBatch
 from txhound.settings import Settings
+from txhound.state.storage import Storage
 from txhound.tokens.captures import TokenCaptures
 from txhound.tokens.stage import TokenStage
 from txhound.tokens.tensors import GraphTensors, link_features
@@ -32,7 +33,7 @@ class ReplayedTokens:
     @classmethod
     def of(cls, transfers: pa.Table, wanted: Container[bytes]) -> Self:
         """Replay the transfers, and keep the captures of the wanted tokens."""
-        stage = TokenStage(max_contracts=Settings.model_fields["max_contracts"].default)
+        stage = TokenStage(Storage(), Settings.model_fields["max_contracts"].default)
         stage.with_latest = True
         # Token records are computed alike on every chain.
         batch = DecodedBatch(ChainBatch(token_transfers=transfers), Chain.ETHEREUM)

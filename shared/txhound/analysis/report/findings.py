@@ -63,7 +63,7 @@ def finding_data(entry: ReportFinding) -> dict[str, Any]:
     finding, signal = entry.latest, entry.latest.top_model_signal
     is_alone = len(finding.signals) == 1
     return {
-        "suspect": [*finding.suspects, *finding.parties][0],
+        "suspect": [*finding.suspects, *finding.parties, ""][0],
         "detectors": finding.detectors,
         "revision": finding.revision,
         "severity": finding.severity.value,

@@ -1,5 +1,6 @@
 // The detail of the selected finding: a wallet, a token, or an incident of several signals.
 const PHASES = ["funding", "preparation", "exploitation", "laundering"];
+const NO_ADDRESS = "No address";
 const ROLES = ["suspect", "victim", "impersonated", "contract", "funder", "service"];
 const NARROWEST_PICTURE = 350;
 const ZERO_ADDRESS = `0x${"0".repeat(40)}`;
@@ -15,7 +16,7 @@ function showDetail(finding) {
     html(
       "div",
       { class: "toolbar" },
-      html("h2", {}, explorerLink("address", finding.suspect, finding.suspect)),
+      html("h2", {}, finding.suspect ? explorerLink("address", finding.suspect, finding.suspect) : NO_ADDRESS),
       kindTag(finding),
       severityBadge(finding.severity),
     ),

@@ -78,7 +78,7 @@ function alertRow(finding) {
   const row = html(
     "tr",
     { "aria-current": finding === selected },
-    html("td", {}, html("button", name, shortened(finding.suspect)), kindTag(finding)),
+    html("td", {}, html("button", name, finding.suspect ? shortened(finding.suspect) : NO_ADDRESS), kindTag(finding)),
     html("td", {}, severityBadge(finding.severity)),
     ...figures.map((figure) => html("td", { class: "number" }, figure ?? "")),
   );
