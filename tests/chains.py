@@ -29,8 +29,8 @@ def wei(coins):
     return int(Decimal(str(coins)) * ETH)
 
 
-def decoded(records, chain=Chain.ETHEREUM):
-    return DecodedBatch(records, chain)
+def decoded(records, chain=Chain.ETHEREUM, final=False):
+    return DecodedBatch(records, chain, final=final)
 
 
 class ChainBuilder:

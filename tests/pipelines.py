@@ -1,21 +1,60 @@
 """Runs the whole pipeline, and gathers all that a user would see of it."""
 
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 import msgspec
 import numpy as np
 
 from txhound.alerts.inputs import WALLET_SCORE, ScoredBatch
-from txhound.chain.columns import addresses_of
+from txhound.chain.columns import addresses_of, concatenate_records
 from txhound.chain.networks import Chain
 from txhound.models.scorers import Scores
 from txhound.pipeline import Pipeline
+from txhound.rules.registry import RULES
 from txhound.settings import Settings
+from txhound.state.snapshots import read_snapshot, write_snapshot
+from txhound.state.store import OWN, WALLETS_PREFIX, StoreGroup
 from txhound.wallets.layout import WALLET
 
 
 def a_pipeline(bundle, chain=Chain.ETHEREUM, undo_blocks=0, **settings):
     return Pipeline(chain, bundle, Settings(device="cpu", **settings), undo_blocks=undo_blocks)
+
+
+def tiny_caches(size=1, rules=None):
+    """Settings with which nearly all state is on disk. `rules` holds other options of rules."""
+    tables = {
+        rule.name: {**(rules or {}).get(rule.name, {}), "max_entries": size} for rule in RULES
+    }
+    return {"max_addresses": size, "max_contracts": size, "max_findings": size, "rules": tables}
+
+
+class WithStorage(StoreGroup):
+    """A store and its storage, as a snapshot takes them."""
+
+    def __init__(self, store, storage):
+        super().__init__({"storage": storage, OWN: store})
+        self.storages = {WALLETS_PREFIX: storage}
+
+
+def save(stage, path, chain=Chain.ETHEREUM):
+    with path.open("wb") as file:
+        write_snapshot(file, chain, stage)
+    return path
+
+
+def copied(stage, into):
+    """Restores a new stage from another's snapshot file, which alone holds what is on disk."""
+    with tempfile.TemporaryDirectory() as folder:
+        read_snapshot(save(stage, Path(folder, "state.npz"))).restore_into(into)
+    return into
+
+
+def records_of(stage):
+    """Every record of a wallet or token stage, in memory or on disk."""
+    return concatenate_records(stage.all_records(), stage.lookup(bytes(20)).dtype)
 
 
 def features_of(pipeline, records, final=False):
@@ -44,7 +83,7 @@ def findings_of(pipeline, records, rows=10**6):
 
 
 def scores_of(pipeline):
-    wallets = pipeline.features.wallets.records
+    wallets = records_of(pipeline.features.wallets)
     return dict(
         zip(addresses_of(wallets), pipeline.scorer.wallets.score(wallets).combined, strict=True)
     )

@@ -7,10 +7,10 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from tests.chains import blocks_of, decoded
+from tests.library.tokens.tokens import a_token_stage
 from tests.ocsf_schema import validate_ocsf
 from txhound.chain.addresses import parse_address
 from txhound.sources.history import read_history
-from txhound.tokens.stage import TokenStage
 from txhound_training.datasets.folders import HOLDOUT, part_of
 
 ESTABLISHED = {
@@ -54,7 +54,7 @@ def test_established_tokens_cannot_alert_whichever_block_the_stream_joins_at(rea
     records = read_history([logs, tmp_path]).records
 
     for block in blocks_of(records)[:-10]:
-        captured = TokenStage(max_contracts=9999).process(decoded(records.between(block, None)))
+        captured = a_token_stage(max_contracts=9999).process(decoded(records.between(block, None)))
 
         assert ESTABLISHED.keys() <= set(captured.addresses)
         assert not ESTABLISHED.keys() & set(captured.take(captured.can_alert()).addresses)

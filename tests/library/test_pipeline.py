@@ -93,7 +93,7 @@ def test_a_fork_then_a_restart_then_a_rollback_leave_no_trace(
     early = findings_of(forked, through(records, block))
     findings_of(forked, fork.records().after(block), rows=5)
     with path.open("wb") as file:
-        write_snapshot(file, forked.chain, forked.checkpoint())
+        write_snapshot(file, forked.chain, forked)
 
     read_snapshot(path).restore_into(restarted)
     restarted.rollback(block)

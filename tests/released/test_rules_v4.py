@@ -52,7 +52,7 @@ def test_every_pattern_that_was_begun_ends_in_the_same_alert(records):
 
 def test_it_gives_the_same_alerts_after_being_saved_again(records, tmp_path):
     with (tmp_path / "state.npz").open("wb") as file:
-        write_snapshot(file, Chain.ETHEREUM, restored().checkpoint())
+        write_snapshot(file, Chain.ETHEREUM, restored())
 
     pipeline = restored(tmp_path / "state.npz")
 

@@ -96,7 +96,7 @@ def test_after_any_reorgs_and_restarts_the_open_findings_are_those_of_the_final_
         fork = data.draw(st.sampled_from(blocks_of(chain)))
         pipeline.rollback(fork)
         with path.open("wb") as file:
-            write_snapshot(file, pipeline.chain, pipeline.checkpoint())
+            write_snapshot(file, pipeline.chain, pipeline)
         pipeline = a_pipeline(eager(bundle), undo_blocks=99)
         read_snapshot(path).restore_into(pipeline)
         sent += pipeline.process(branch.records().after(fork)).findings

@@ -7,13 +7,12 @@ import numpy as np
 import pytest
 
 from tests.chains import decoded
-from tests.library.tokens.tokens import a_rug_pull
+from tests.library.tokens.tokens import a_rug_pull, a_token_stage
 from tests.library.wallets.running import a_stage
 from txhound.errors import InputError
 from txhound.models import bundle as bundles
 from txhound.models.bundle import SHIPPED, load_bundle, save_bundle
 from txhound.models.scorers import TokenScorer, WalletScorer
-from txhound.tokens.stage import TokenStage
 
 
 @pytest.fixture
@@ -84,8 +83,8 @@ def test_a_manifest_that_cannot_be_honoured_is_refused(folder, changes, cause):
 def test_a_bundle_with_older_feature_definitions_loads_and_scores_the_same(
     bundle, simulation, monkeypatch, version
 ):
-    wallets = a_stage().process(decoded(simulation.records)).milestones[:200]
-    tokens = TokenStage(max_contracts=1).process(decoded(a_rug_pull().records()))
+    wallets = a_stage().process(decoded(simulation.records))[:200]
+    tokens = a_token_stage(max_contracts=1).process(decoded(a_rug_pull().records()))
 
     def scores(loaded):
         of_tokens = TokenScorer(loaded).score(tokens).scores

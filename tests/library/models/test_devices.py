@@ -13,20 +13,20 @@ import pytest
 from prometheus_client import REGISTRY
 
 from tests.chains import decoded
+from tests.library.tokens.tokens import a_token_stage
 from tests.library.wallets.running import a_stage
 from txhound.errors import InputError
 from txhound.models.runtime import open_sessions, run, run_bound
 from txhound.models.scorers import TokenScorer, WalletScorer
 from txhound.settings import Device
 from txhound.simulator.chain import simulate
-from txhound.tokens.stage import TokenStage
 from txhound.wallets.tensors import ModelInputs
 from txhound_services.kafka.meters import export_device
 
 
 @pytest.fixture(scope="module")
 def wallets(simulation):
-    return a_stage(max_addresses=10_000).process(decoded(simulation.records)).milestones
+    return a_stage(max_addresses=10_000).process(decoded(simulation.records))
 
 
 @pytest.fixture(scope="module")
@@ -114,7 +114,7 @@ def test_the_gpu_agrees_with_the_cpu_on_wallets(gpu, bundle, wallets):
 
 
 def test_the_gpu_agrees_with_the_cpu_on_tokens(gpu, bundle):
-    tokens = TokenStage(max_contracts=100).process(
+    tokens = a_token_stage(max_contracts=100).process(
         decoded(simulate(rugs=5, honest_tokens=5).records)
     )
 

@@ -4,6 +4,7 @@ import pytest
 from prometheus_client import REGISTRY
 
 from tests.chains import decoded
+from tests.library.tokens.tokens import a_token_stage
 from tests.pipelines import changed
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
@@ -14,7 +15,7 @@ from txhound.models.scorers import WalletScorer
 from txhound.pipeline import FeatureBatch, Scorer
 from txhound.settings import Settings
 from txhound.simulator.chain import simulate
-from txhound.tokens.stage import TokenStage
+from txhound.state.storage import Storage
 from txhound.wallets.stage import WalletStage
 from txhound_services.kafka import metrics
 from txhound_services.scorer.bundles import DriftGauges, LoadedBundle
@@ -60,7 +61,7 @@ def test_a_reference_is_stored_only_where_there_is_one(fixed_bundle, bundle, tmp
 
 @pytest.fixture(scope="module")
 def wallets(simulation):
-    every = WalletStage(max_addresses=10_000).process(decoded(simulation.records)).milestones
+    every = WalletStage(Storage(), 10_000).process(decoded(simulation.records))
     return np.random.default_rng(0).choice(every, 4000)
 
 
@@ -119,7 +120,7 @@ def test_a_bundles_reference_serves_its_own_chain_until_the_next_switch(
 
 def test_tokens_are_measured_apart_from_wallets(gauges, bundle, wallets):
     records = simulate(users=60, days=5, frauds=0, rugs=8, honest_tokens=8).records
-    due = FeatureBatch(wallets[:10], TokenStage(max_contracts=100).process(decoded(records)))
+    due = FeatureBatch(wallets[:10], a_token_stage(max_contracts=100).process(decoded(records)))
 
     for _ in range(2):
         observe(gauges, bundle, due)

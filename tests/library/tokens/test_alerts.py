@@ -152,7 +152,7 @@ def test_a_reorg_after_a_restart_closes_the_alert_that_it_orphans(eager_bundle, 
     first, second = (a_pipeline(eager_bundle, undo_blocks=99) for _ in range(2))
     raised = findings_of(first, records)
     with path.open("wb") as file:
-        write_snapshot(file, first.chain, first.checkpoint())
+        write_snapshot(file, first.chain, first)
 
     read_snapshot(path).restore_into(second)
     second.rollback(records.first_block)

@@ -8,12 +8,13 @@ from hypothesis import given, settings
 from tests.chains import a_chain
 from tests.library.tokens.tokens import ZERO, links_of, stage_after, token_chains
 from tests.library.tokens.twin import links_among, tokens_after
+from tests.pipelines import records_of
 from txhound.tokens.layout import MAX_EDGES, MAX_HOLDERS
 
 
 def assert_equals_twin(chain):
     stage, twins = stage_after(chain), tokens_after(chain.records())
-    assert len(stage.records) == len(twins)
+    assert len(records_of(stage)) == len(twins)
     for address, twin in twins.items():
         (token,) = stage.lookup(address)
         holders, edges = token["holders"][: token["holder_count"]], token["edges"]

@@ -13,6 +13,7 @@ from tests.library.tokens.tokens import (
     ZERO,
     a_launch,
     a_rug_pull,
+    a_token_stage,
     contents_of,
     features_of,
     links_of,
@@ -20,15 +21,16 @@ from tests.library.tokens.tokens import (
     state_of,
     token_chains,
 )
+from tests.pipelines import WithStorage, copied, records_of
 from txhound.chain.columns import addresses_of
+from txhound.state.store import OWN
 from txhound.tokens.captures import TokenCaptures
 from txhound.tokens.features import TOKEN_FEATURES
 from txhound.tokens.meta_graph import MAX_HOLDINGS
-from txhound.tokens.stage import TokenStage
 from txhound.tokens.tensors import GraphTensors, link_features
 
 TOKEN = address("token")
-CAPACITIES = st.sampled_from([2, 1000])
+CAPACITIES = st.sampled_from([1, 2, 3, 1000])
 few = settings(max_examples=15)
 
 
@@ -83,7 +85,7 @@ def test_a_tokens_decimals_and_the_order_within_a_block_change_no_feature():
 def test_a_withdrawal_is_scored_at_once_and_a_busy_token_seldom():
     chain = a_rug_pull(buyers=700)
 
-    captured = captures_of(TokenStage(max_contracts=9), chain.records())
+    captured = captures_of(a_token_stage(max_contracts=9), chain.records())
 
     assert 20 < len(captured) < 30
     assert captured.blocks[-1] == chain.block
@@ -133,21 +135,22 @@ def test_nfts_are_left_out_and_so_is_everything_with_no_room():
     chain = a_launch().token(ZERO, "collector", 7, "art")
     chain.rows["token_transfers"][-1]["is_nft"] = True
 
-    assert addresses_of(stage_after(chain).records) == [TOKEN]
-    assert len(stage_after(chain, max_contracts=0).records) == 0
+    assert addresses_of(records_of(stage_after(chain))) == [TOKEN]
+    assert len(records_of(stage_after(chain, max_contracts=0))) == 0
 
 
 @few
 @given(token_chains(), st.integers(1, 12), CAPACITIES)
-def test_batch_size_and_the_undo_journal_change_no_capture(chain, rows, capacity):
-    whole = TokenStage(max_contracts=capacity)
-    pieces = TokenStage(max_contracts=capacity, undo_blocks=5)
+def test_batch_size_cache_size_and_the_undo_journal_change_no_capture(chain, rows, capacity):
+    whole = a_token_stage()
+    pieces = a_token_stage(max_contracts=capacity, undo_blocks=5)
 
     expected = contents_of(captures_of(whole, chain.records()))
 
     assert contents_of(captures_of(pieces, chain.records(), rows)) == expected
+    assert pieces.usage()[OWN].entries <= capacity
+    assert pieces.tracked == whole.tracked
     assert state_of(pieces) == state_of(whole)
-    assert len(whole.records) <= capacity
 
 
 @few
@@ -155,30 +158,30 @@ def test_batch_size_and_the_undo_journal_change_no_capture(chain, rows, capacity
 def test_a_fork_a_restart_and_a_rollback_leave_no_trace(chain, fork, data, capacity):
     records = chain.records()
     block = data.draw(st.sampled_from(blocks_of(records)))
-    straight, forked, restarted = (
-        TokenStage(max_contracts=capacity, undo_blocks=99) for _ in range(3)
-    )
+    straight = a_token_stage()
+    forked, restarted = (a_token_stage(capacity, undo_blocks=99) for _ in range(2))
     early = forked.process(decoded(through(records, block)))
     forked.process(decoded(fork.records().after(block)))
 
-    restarted.restore(forked.checkpoint())
+    copied(WithStorage(forked, forked.storage), WithStorage(restarted, restarted.storage))
     restarted.rollback(block)
 
     late = restarted.process(decoded(records.after(block)))
     assert contents_of(early) + contents_of(late) == contents_of(straight.process(decoded(records)))
+    assert restarted.tracked == straight.tracked
     assert state_of(restarted) == state_of(straight)
 
 
 @few
 @given(token_chains())
 def test_a_capture_is_what_the_history_until_its_block_would_give(chain):
-    stage = TokenStage(max_contracts=1000)
+    stage = a_token_stage(max_contracts=1000)
     stage.with_latest = True
     captured = stage.process(decoded(chain.records()))
 
-    assert set(captured.addresses) == set(addresses_of(stage.records))
+    assert set(captured.addresses) == set(addresses_of(records_of(stage)))
     for row, (token, block) in enumerate(zip(captured.addresses, captured.blocks, strict=True)):
-        then = TokenStage(max_contracts=1000)
+        then = a_token_stage(max_contracts=1000)
         then.process(decoded(through(chain.records(), block)))
         assert contents_of(captured.take([row])) == contents_of(then.capture([token]))
 
@@ -203,6 +206,7 @@ def test_tensors_are_finite_and_each_graph_keeps_to_itself(chain):
         assert np.array_equal(tensors.summaries[graph], alone.summaries[0])
 
 
+@pytest.mark.slow
 def test_the_table_grows_past_its_first_size_with_its_links_whole():
     tokens = 20_000
     template = a_chain().token(ZERO, "anyone", 1).records()
@@ -211,15 +215,11 @@ def test_the_table_grows_past_its_first_size_with_its_links_whole():
         column = pa.array([address(f"{name} {n}") for n in values], pa.binary(20))
         position = transfers.schema.get_field_index(name)
         transfers = transfers.set_column(position, transfers.field(position), column)
-    stage = TokenStage(max_contracts=128)
+    stage = a_token_stage(max_contracts=128)
 
     stage.process(decoded(replace(template, token_transfers=transfers)))
 
-    kept = set(addresses_of(stage.records))
-    twins = {
-        address(f"token_address {n}"): address(f"token_address {n ^ 1}") for n in range(tokens)
-    }
-    assert len(kept) == 126
-    for token in kept:
-        expected = [twins[token]] if twins[token] in kept else []
-        assert [link[0] for link in links_of(stage.capture([token]))] == expected
+    assert (stage.usage()[OWN].entries, stage.tracked) == (124, tokens)
+    for n in range(0, tokens, 157):
+        links = links_of(stage.capture([address(f"token_address {n}")]))
+        assert [link[0] for link in links] == [address(f"token_address {n ^ 1}")]

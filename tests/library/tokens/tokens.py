@@ -1,4 +1,4 @@
-"""Builds token histories for tests, by hand or i random, and reads what a stage made of them."""
+"""Builds token histories for tests, by hand or at random, and reads what a stage made of them."""
 
 from itertools import pairwise
 
@@ -6,8 +6,9 @@ import msgspec
 from hypothesis import strategies as st
 
 from tests.chains import HOUR, PAUSES, a_chain, address, decoded
-from tests.pipelines import changed
+from tests.pipelines import changed, records_of
 from txhound.chain.columns import addresses_of
+from txhound.state.storage import Storage
 from txhound.tokens.features import TOKEN_FEATURES, Roles, token_values
 from txhound.tokens.layout import NO_GRAPH
 from txhound.tokens.stage import TokenStage
@@ -59,13 +60,30 @@ def token_chains(draw, tokens=5, wallets=7, most_blocks=25):
 
 
 def eager_for_tokens(bundle, threshold=1e-6):
-    """Alerts on every token that may alert i all, whatever the weights."""
+    """Alerts on every token that may alert at all, whatever the weights."""
     contracts = msgspec.structs.replace(bundle.manifest.contracts, threshold=threshold)
     return changed(bundle, contracts=contracts)
 
 
+class TidiedTokenStage(TokenStage):
+    """Tidies its storage after each batch, as the feature stage does."""
+
+    def __init__(self, storage, capacity):
+        super().__init__(storage, capacity)
+        self.storage = storage
+
+    def process(self, batch):
+        captures = super().process(batch)
+        self.storage.tidy()
+        return captures
+
+
+def a_token_stage(max_contracts=1000, **options):
+    return TidiedTokenStage(Storage(**options), max_contracts)
+
+
 def stage_after(chain, max_contracts=1000):
-    stage = TokenStage(max_contracts=max_contracts)
+    stage = a_token_stage(max_contracts)
     stage.process(decoded(chain.records()))
     return stage
 
@@ -92,5 +110,5 @@ def contents_of(captured):
 
 
 def state_of(stage):
-    captured = stage.capture(sorted(addresses_of(stage.records)))
+    captured = stage.capture(sorted(addresses_of(records_of(stage))))
     return contents_of(captured)

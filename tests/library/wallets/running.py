@@ -3,14 +3,29 @@
 import numpy as np
 
 from tests.chains import address, decoded
+from tests.pipelines import records_of
 from txhound.chain.columns import addresses_of
 from txhound.chain.networks import Chain
+from txhound.state.storage import Storage
 from txhound.wallets.features import WALLET_FEATURES, feature_matrix
 from txhound.wallets.stage import WalletStage
 
 
+class TidiedWalletStage(WalletStage):
+    """Tidies its storage after each batch, as the feature stage does."""
+
+    def __init__(self, storage, capacity):
+        super().__init__(storage, capacity)
+        self.storage = storage
+
+    def process(self, batch):
+        milestones = super().process(batch)
+        self.storage.tidy()
+        return milestones
+
+
 def a_stage(max_addresses=1000, **options):
-    return WalletStage(max_addresses=max_addresses, **options)
+    return TidiedWalletStage(Storage(**options), max_addresses)
 
 
 def after(built, /, chain=Chain.ETHEREUM, **options):
@@ -36,5 +51,5 @@ def contents(records):
 
 
 def state_of(stage):
-    wallets = stage.records
+    wallets = records_of(stage)
     return stage.last_block, dict(zip(addresses_of(wallets), contents(wallets), strict=True))

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from tests.chains import DAY, a_chain, a_phishing_chain, address, chains, decoded
 from tests.library.wallets.running import a_stage, after, contents, features_of
+from tests.pipelines import records_of
 from txhound.chain.columns import addresses_of
 from txhound.chain.networks import Chain
 
@@ -61,7 +62,7 @@ def test_system_transactions_and_genesis_rows_make_no_wallet():
 
     stage = after(chain, chain=Chain.BSC)
 
-    assert set(addresses_of(stage.records)) == {address("staker"), validator_set}
+    assert set(addresses_of(records_of(stage))) == {address("staker"), validator_set}
 
 
 @pytest.mark.parametrize(
@@ -80,7 +81,7 @@ def test_a_contract_is_never_put_up_for_scoring(sign):
     for payer in range(10):
         chain.later().pay(payer, "pool", 1).pay(payer, "plain", 1)
 
-    due = addresses_of(a_stage().process(decoded(chain.records())).milestones)
+    due = addresses_of(a_stage().process(decoded(chain.records())))
 
     assert address("plain") in due
     assert address("pool") not in due
@@ -91,6 +92,6 @@ def test_a_wallet_cannot_pass_for_a_contract_once_it_has_signed():
     for payer in range(40):
         chain.later().pay(payer, "thief", 1, selector=b"\1\2\3\4")
 
-    milestones = a_stage().process(decoded(chain.records())).milestones
+    milestones = a_stage().process(decoded(chain.records()))
 
     assert milestones[-1]["activity"] > 40

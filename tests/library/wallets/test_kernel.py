@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tests.chains import DAY, HOUR, a_chain, address, chains, decoded
 from tests.library.wallets import twin
 from tests.library.wallets.running import a_stage, after, features_of
+from tests.pipelines import records_of
 from txhound.chain.columns import address_words, addresses_of
 from txhound.wallets.features import WALLET_FEATURES
 from txhound.wallets.kernel import significant_digits
@@ -22,7 +23,7 @@ from txhound.wallets.sketch import fingerprint
 def test_every_feature_equals_its_plain_python_twin(chain):
     stage, expected = after(chain), twin.replay(chain.rows)
 
-    assert set(addresses_of(stage.records)) == expected.keys()
+    assert set(addresses_of(records_of(stage))) == expected.keys()
     for wallet_address, wallet in expected.items():
         actual, wanted = features_of(stage, wallet_address), twin.features(wallet)
         # Rounding down a single-precision balance can land one step lower.
@@ -52,10 +53,8 @@ def test_milestones_equal_their_plain_python_twin(chain):
     stage, due, captured, scored = a_stage(), set(), set(), {}
 
     for batch in chain.records().split(1):
-        captured |= {
-            (batch.last_block, a) for a in addresses_of(stage.process(decoded(batch)).milestones)
-        }
-        for name, wallet in zip(addresses_of(stage.records), stage.records, strict=True):
+        captured |= {(batch.last_block, a) for a in addresses_of(stage.process(decoded(batch)))}
+        for name, wallet in zip(addresses_of(records_of(stage)), records_of(stage), strict=True):
             incoming, outgoing = wallet["incoming"], wallet["outgoing"]
             activity, turnover = wallet["activity"], incoming["total"] + outgoing["total"]
             was_active, had_turned = scored.get(name, (0, 0))

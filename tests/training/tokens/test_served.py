@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from tests.chains import decoded
-from tests.library.tokens.tokens import contents_of
+from tests.library.tokens.tokens import a_token_stage, contents_of
 from tests.simulated_folders import write_token_folder
 from txhound.chain.addresses import to_hex
 from txhound.chain.networks import Chain
@@ -17,7 +17,6 @@ from txhound.models.runtime import open_sessions
 from txhound.settings import Device
 from txhound.simulator.chain import simulate
 from txhound.tokens.captures import TokenCaptures
-from txhound.tokens.stage import TokenStage
 from txhound_training.datasets.folders import HOLDOUT, each_folder, part_of, token_folders
 from txhound_training.export import forest_to_onnx
 from txhound_training.metrics import precise_threshold
@@ -69,7 +68,7 @@ def test_train_keeps_the_wallet_models_and_scan_then_gives_the_scores_that_torch
 
 
 def test_training_sees_the_graphs_and_links_that_a_stream_captures(folder):
-    stage = TokenStage(max_contracts=1000, undo_blocks=9)
+    stage = a_token_stage(max_contracts=1000, undo_blocks=9)
     records = ChainBatch(token_transfers=folder.transfers)
     streamed = TokenCaptures.joined(stage.process(decoded(batch)) for batch in records.split(50))
 
