@@ -23,6 +23,12 @@ CHAINS = choice("chain", list(Chain))
 CHAIN = '{chain=~"$chain"}'
 BEHIND = f"chain:txhound_behind:seconds{CHAIN}"
 GRADED = 'txhound_graded_alerts_total{chain=~"$chain", source=~"$source"}'
+MAIN_MEMORIES = {
+    "wallets": "features",
+    "payees": "rules.address-poisoning.ledger",
+    "approvals": "rules.approval-drain.grants",
+    "findings": "alerter.incidents",
+}
 SEVERITY_COLOURS = {"critical": "dark-red", "high": "red", "medium": "orange", "low": "blue"}
 
 
@@ -95,15 +101,30 @@ PIPELINE = dashboard(
     ],
     heading("State"),
     [
-        bars("Fullest parts", "Entries against the limit. A full part forgets its oldest.",
-             "percentunit",
+        graph("How far back memory reaches", "In chain time. It grows until a store's retention, "
+              "and falls when the disk limit drops the oldest blocks.", "s",
+              {f"{{{{chain}}}} {name}": "min by (chain) (txhound_state_reach_seconds"
+                                        f'{{chain=~"$chain", part="{part}"}})'
+               for name, part in MAIN_MEMORIES.items()}),
+        graph("Disk against its limit", "Each database as a share of state_gigabytes. At 100% its "
+              "oldest blocks are forgotten.", "percentunit",
+              {"{{chain}} {{stage}}": f"max by (chain, stage) (txhound_state_disk_bytes{CHAIN}"
+                                      " / txhound_state_disk_limit_bytes)"},
+              orange=0.8, red=1),
+        states("Memory", "Whether the disk limit has dropped blocks that a detector still needs.",
+               {"{{chain}}": f"max by (chain) (txhound_state_cut_short{CHAIN})"},
+               {0: "whole", 1: "cut short"}, good=0),
+    ],
+    [
+        bars("Fullest caches", "Entries in memory against the cache's size. A full cache is "
+             "normal, and loses nothing.", "percentunit",
              {"{{chain}} {{part}}": "sort_desc(topk(6, max by (chain, part) "
-                                    f"(txhound_state_entries{CHAIN} / txhound_state_capacity)))"},
-             orange=0.95),
-        graph("Evictions", "Entries forgotten to make room, per second.", "ops",
+                                    f"(txhound_state_entries{CHAIN} / txhound_state_capacity)))"}),
+        graph("Evictions to disk", "Entries that left memory, per second. They are read back when "
+              "needed, which costs only time.", "ops",
               {"{{part}}": f"{rate('part', f'txhound_state_evictions_total{CHAIN}')} > 0",
                "all": rate("job", f"txhound_state_evictions_total{CHAIN}")}),
-        graph("State size", "As of the latest snapshots. Parts under 10 kB are left out.", "bytes",
+        graph("Cache size", "An estimate. Parts under 10 kB are left out.", "bytes",
               {"{{part}}": f"sum by (part) (txhound_state_bytes{CHAIN}) > 1e4"}),
     ],
     heading("Processes"),
@@ -183,7 +204,7 @@ DETECTIONS = dashboard(
         bars("Busiest detectors", "Alerts in the time range.", "short",
              {"{{chain}} {{detector}}":
               f"sort_desc(topk(8, {increase('chain, detector', GRADED, '$__range')} > 0))"}),
-        graph("Incidents in memory", "Open, closed, and not yet grave enough to send.", "short",
+        graph("Incidents in memory", "Open, closed or unsent. Older ones are on disk.", "short",
               {"{{chain}}": "max by (chain) "
                             '(txhound_state_entries{chain=~"$chain", part="alerter.incidents"})'}),
     ],

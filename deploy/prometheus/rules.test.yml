@@ -138,6 +138,54 @@ tests:
               runbook: docs/runbook.md#txhounddeadletters
       - {eval_time: 36m, alertname: TxhoundDeadLetters}
 
+  - name: a database nears its limit before it holds 90 days, and the limit is raised
+    interval: 1m
+    input_series:
+      - {series: 'txhound_state_disk_bytes{chain="bsc", stage="features"}', values: 70x4 90x29}
+      - {series: 'txhound_state_disk_limit_bytes{chain="bsc", stage="features"}', values: 100x24 400x9}
+      - {series: 'txhound_state_reach_seconds{chain="bsc", part="features"}', values: 864000x34}
+      - {series: 'txhound_state_disk_bytes{chain="polygon", stage="alerter"}', values: 70x4 85x29}
+      - {series: 'txhound_state_disk_limit_bytes{chain="polygon", stage="alerter"}', values: 100x24 400x9}
+      - {series: 'txhound_state_reach_seconds{chain="polygon", part="alerter.incidents"}', values: 864000x34}
+      # This one holds 100 days, although one of its stores keeps only a day.
+      - {series: 'txhound_state_disk_bytes{chain="ethereum", stage="features"}', values: 95x34}
+      - {series: 'txhound_state_disk_limit_bytes{chain="ethereum", stage="features"}', values: 100x34}
+      - {series: 'txhound_state_reach_seconds{chain="ethereum", part="features"}', values: 8640000x34}
+      - {series: 'txhound_state_reach_seconds{chain="ethereum", part="rules.exposure.quota"}', values: 86400x34}
+    alert_rule_test:
+      - {eval_time: 18m, alertname: TxhoundDiskNearLimit}
+      - eval_time: 21m
+        alertname: TxhoundDiskNearLimit
+        exp_alerts:
+          - exp_labels: {chain: bsc, stage: features, severity: warning}
+            exp_annotations:
+              summary: features on bsc uses 90% of its disk limit
+              runbook: docs/runbook.md#txhounddisknearlimit
+          - exp_labels: {chain: polygon, stage: alerter, severity: warning}
+            exp_annotations:
+              summary: alerter on polygon uses 85% of its disk limit
+              runbook: docs/runbook.md#txhounddisknearlimit
+      - {eval_time: 26m, alertname: TxhoundDiskNearLimit}
+
+  - name: stores that are cut short make one alert for their chain, and evictions make none
+    interval: 1m
+    input_series:
+      - {series: 'txhound_state_cut_short{chain="bsc", part="features"}', values: 0x4 1x9 0x4}
+      - {series: 'txhound_state_cut_short{chain="bsc", part="rules.origins"}', values: 0x4 1x9 0x4}
+      - {series: 'txhound_state_cut_short{chain="bsc", part="rules.exposure.quota"}', values: 0x19}
+      - {series: 'txhound_state_cut_short{chain="ethereum", part="features"}', values: 0x19}
+      - {series: 'txhound_state_evictions_total{chain="ethereum", part="features"}', values: 0+9000x19}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: TxhoundMemoryCutShort}
+      - eval_time: 6m
+        alertname: TxhoundMemoryCutShort
+        exp_alerts:
+          - exp_labels: {chain: bsc, severity: warning}
+            exp_annotations:
+              summary: The disk limit has dropped history of bsc that detectors need
+              runbook: docs/runbook.md#txhoundmemorycutshort
+      - {eval_time: 16m, alertname: TxhoundMemoryCutShort}
+
   - name: a flood is of live alerts that are at least medium
     interval: 1m
     input_series:

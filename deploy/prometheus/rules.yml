@@ -85,6 +85,27 @@ groups:
           summary: "{{ $labels.service }} could not use a message of {{ $labels.topic }}"
           runbook: docs/runbook.md#txhounddeadletters
 
+      # Every stream fills its database in the end, which is harmless once that holds 90 days.
+      - alert: TxhoundDiskNearLimit
+        expr: |
+          max by (chain, stage) (txhound_state_disk_bytes / txhound_state_disk_limit_bytes) > 0.8
+          and on (chain, stage) label_replace(
+            txhound_state_reach_seconds{part=~"features|alerter.incidents"} < 90 * 86400,
+            "stage", "$1", "part", "([a-z]+).*"
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.stage }} on {{ $labels.chain }} uses {{ $value | humanizePercentage }} of its disk limit"
+          runbook: docs/runbook.md#txhounddisknearlimit
+
+      - alert: TxhoundMemoryCutShort
+        expr: max by (chain) (txhound_state_cut_short) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: The disk limit has dropped history of {{ $labels.chain }} that detectors need
+          runbook: docs/runbook.md#txhoundmemorycutshort
+
       - alert: TxhoundAlertFlood
         expr: |
           sum by (chain, detector) (
