@@ -20,6 +20,7 @@ from txhound_services.cli.outputs import say
 from txhound_services.cli.replay import replay
 from txhound_services.cli.scan import inspect, scan
 from txhound_services.cli.serve import send_test, serve, up
+from txhound_services.cli.state import state
 from txhound_services.cli.tails import alerts, dead_letters
 from txhound_services.cli.trace import trace
 from txhound_services.cli.training import train
@@ -33,6 +34,7 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
 for panel, commands in _COMMANDS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
+app.add_typer(state, name="state", rich_help_panel="Streaming")
 app.add_typer(models, name="models", rich_help_panel="Models")
 app.add_typer(labels, name="labels", rich_help_panel="Labels")
 

@@ -130,7 +130,9 @@ def _open_sink(
     export_device(settings.device, pipeline.scorer.wallets.used)
     pipeline.scorer.wallets.timer = pipeline.scorer.tokens.timer = timed
     metrics.BUNDLE.labels(chain, bundle.manifest.version).set(1)
-    return InProcess(pipeline, settings, state, alerts or sys.stdout.buffer)
+    sink = InProcess(pipeline, settings, state, alerts or sys.stdout.buffer)
+    stack.callback(sink.close)
+    return sink
 
 
 def _lock(path: Path, stack: ExitStack) -> None:

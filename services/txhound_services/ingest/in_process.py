@@ -23,6 +23,7 @@ from txhound.pipeline import Pipeline
 from txhound.settings import Settings
 from txhound.sources.nodes.cursor import ChainCursor
 from txhound.state.checkpoints import Checkpointer
+from txhound.state.inventory import log_beside
 from txhound.state.snapshots import Snapshot
 from txhound.state.store import pack, unpack
 from txhound_services.kafka import metrics
@@ -57,7 +58,7 @@ class InProcess:
         self._next_offset = 0
         self._saved_offset: int | None = None
         self._saved_at = time.monotonic()
-        self._log_path = path.with_name(f"{path.name}.log")
+        self._log_path = log_beside(path)
         self._checkpointer = Checkpointer(path, pipeline.chain, pipeline)
         if snapshot := self._checkpointer.restore(self._check_chain):
             self._resume(snapshot)
@@ -97,6 +98,11 @@ class InProcess:
             self._checkpointer.begin(position)()
         self._write_log("DELETE FROM messages WHERE position < ?", [(self._next_offset,)])
         self._saved_offset, self._saved_at = self._next_offset, time.monotonic()
+
+    def close(self) -> None:
+        """Remove the working copies. What was not saved is still in the log."""
+        self._log.close()
+        self._checkpointer.close()
 
     def _load_new_labels(self) -> None:
         path = store_path(self._settings)

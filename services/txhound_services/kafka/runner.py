@@ -126,6 +126,7 @@ class _Runner:
             await self._checkpoint(final=False)
         watching.cancel()
         await self._checkpoint(final=True)
+        await self._in_thread(self._assign, set())
         consuming.cancel()
         await asyncio.wait([asyncio.create_task(self._consumer.stop())], timeout=_LEAVE_SECONDS)
         await self._in_thread(self._process.all_stopped.wait)

@@ -1,16 +1,9 @@
 """Stores bundles by version, so that work in flight outlives a change of bundle."""
 
-import re
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future, wait
 from pathlib import Path
-from typing import Any, TypeVar
-from urllib.parse import unquote
+from typing import Any
 
-import fsspec
-
-from txhound.errors import InputError, without_secrets
+from txhound.errors import InputError
 from txhound.models.bundle import (
     MAX_FILE_BYTES,
     TOO_LARGE,
@@ -23,24 +16,19 @@ from txhound.models.bundle import (
 from txhound.models.manifest import MANIFEST_FILE, Pin
 from txhound.settings import Settings
 from txhound.state.atomic import atomic_write
-
-_Result = TypeVar("_Result")
+from txhound.state.inventory import BUNDLES_FOLDER
+from txhound.state.object_store import ObjectStore, StoreUnavailableError
 
 
 class MissingBundleError(InputError):
     """The store has no bundle of that version."""
 
 
-class StoreUnavailableError(InputError):
-    """The store failed or was too slow, which says nothing about the bundle."""
-
-
 class BundleStore:
     """The bundles in `model_store`, with a copy in `state_dir` of each that is fetched."""
 
     def __init__(self, settings: Settings) -> None:
-        # No stream can have this name.
-        self._copies = _FolderStore(settings.state_dir / "_bundles")
+        self._copies = _FolderStore(settings.state_dir / BUNDLES_FOLDER)
         self._origin: _FolderStore | _ObjectStore = self._copies
         if settings.model_store:
             url = settings.model_store.get_secret_value().removeprefix("file://")
@@ -108,12 +96,8 @@ class _ObjectStore:
     """
 
     def __init__(self, url: str, limit_seconds: float) -> None:
-        self._url, self._limit_seconds = url, limit_seconds
-        self.location, self._secrets = _split_off_secrets(url)
-        try:
-            fsspec.get_filesystem_class(url.partition(":")[0])
-        except (ImportError, ValueError) as error:
-            raise InputError(f"model_store: {self._scrubbed(error)}") from None
+        self._store, self._limit_seconds = ObjectStore(url, named="model_store"), limit_seconds
+        self.location = self._store.location
 
     def __contains__(self, version: str) -> bool:
         def has_manifest(files: Any, root: str) -> bool:
@@ -124,7 +108,7 @@ class _ObjectStore:
                 return False
             return True
 
-        return self._call(has_manifest)
+        return self._store.call(has_manifest, self._limit_seconds)
 
     def read(self, version: str) -> Bundle:
         def fetch(files: Any, root: str) -> Bundle:
@@ -142,7 +126,7 @@ class _ObjectStore:
                 raise InputError(error.cause, f"{self.location}/{error.path}") from None
             return Bundle(bundle.manifest, bundle.files)
 
-        return self._call(fetch)
+        return self._store.call(fetch, self._limit_seconds)
 
     def write(self, bundle: Bundle) -> None:
         def upload(files: Any, root: str) -> None:
@@ -151,45 +135,7 @@ class _ObjectStore:
             for name, content in bundle_files(bundle).items():
                 files.pipe_file(f"{folder}/{name}", content)
 
-        self._call(upload)
-
-    def _call(self, task: Callable[[Any, str], _Result]) -> _Result:
-        """Run a task on the file system and its root path, within the time limit."""
-        outcome: Future[_Result] = Future()
-
-        def run() -> None:
-            try:
-                files, root = fsspec.url_to_fs(self._url)
-                files.invalidate_cache()
-                outcome.set_result(task(files, root.rstrip("/")))
-            except InputError as error:
-                outcome.set_exception(error)
-            except Exception as error:  # Each file system has exceptions of its own.
-                cause = f"{type(error).__name__}: {self._scrubbed(error)}"
-                outcome.set_exception(StoreUnavailableError(cause, self.location))
-
-        # fsspec has no common timeout, and a pool's thread would hold up the exit.
-        threading.Thread(target=run, daemon=True).start()
-        if not wait([outcome], self._limit_seconds).done:
-            cause = f"did not finish within {self._limit_seconds:g} seconds"
-            raise StoreUnavailableError(cause, self.location)
-        return outcome.result()
-
-    def _scrubbed(self, error: Exception) -> str:
-        return without_secrets(" ".join(str(error).split()), *self._secrets)
-
-
-def _split_off_secrets(url: str) -> tuple[str, list[str]]:
-    """Return the URL without its login and query, and the pieces of those."""
-    scheme, _, rest = url.partition("://")
-    login, _, rest = rest.rpartition("@")
-    location, _, query = rest.partition("?")
-    if "?" in login:  # The @ may be inside the query, so nothing is known to be safe.
-        location, query = "***", rest
-    query_values = (parameter.split("=", 1)[-1] for parameter in query.split("&"))
-    pieces = {login, *re.split("[:/?&]", login), *query_values}
-    secrets = {form for piece in pieces for form in (piece, unquote(piece)) if form}
-    return f"{scheme}://{location.rstrip('/')}", sorted(secrets)
+        self._store.call(upload, self._limit_seconds)
 
 
 def _read_pinned(store: _FolderStore | _ObjectStore, pin: Pin) -> Bundle:

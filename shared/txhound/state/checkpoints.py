@@ -111,7 +111,7 @@ class Checkpointer:
                 for name, database in databases.items():
                     database.save_checkpoint(folders[name])
                     database.thaw()
-                _sync(self._folder)
+                sync_folder(self._folder)
                 remove_stale_drafts(self.path)
                 # Undo journals are most of it, and are mostly zeros.
                 with (
@@ -119,7 +119,7 @@ class Checkpointer:
                     zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
                 ):
                     write_arrays(archive, self._chain, {**state, **prefixed(DATABASES, names)})
-                _sync(self.path.parent)
+                sync_folder(self.path.parent)
                 # The previous ones stay, for a reader that has only just read their names.
                 kept, self._saved = self._saved | set(folders.values()), set(folders.values())
                 for folder in set(self._folder.glob(f"{CHECKPOINT_PREFIX}*")) - kept:
@@ -143,7 +143,7 @@ def _is_held(working: Path) -> bool:
     return True
 
 
-def _sync(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     """Make the names in a folder outlast a power cut."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:

@@ -217,6 +217,18 @@ def link_files(checkpoint: Path, folder: Path, *, may_point: bool = False) -> No
             shutil.copyfile(file, target)
 
 
+def check_table(file: Path, scratch: Path) -> bool:
+    """Read every checksum of one .sst file, and return whether all hold."""
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        Path(folder, file.name).symlink_to(file.resolve())
+        # rocksdict has no call for this, but a repair reads each file and sets bad ones aside.
+        try:
+            rocksdict.Rdict.repair(folder, _options(8))
+        except Exception as error:
+            raise storage_error(error, scratch) from error
+        return not Path(folder, "lost", file.name).is_symlink()
+
+
 def _options(cache_megabytes: int) -> rocksdict.Options:
     table = rocksdict.BlockBasedOptions()
     table.set_block_cache(rocksdict.Cache(cache_megabytes * _MEGABYTE))
