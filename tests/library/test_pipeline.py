@@ -10,15 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.chains import DAY, blocks_of, chains, through
-from tests.pipelines import a_pipeline, eager, findings_of, scores_of
+from tests.pipelines import a_pipeline, eager, findings_of, scores_of, tiny_caches
 from txhound.alerts.finding import RevisionCause
 from txhound.chain.records import ChainBatch
 from txhound.sources.history import read_history
 from txhound.state.snapshots import read_snapshot, write_snapshot
 
-LIMITS = st.fixed_dictionaries(
-    {"max_addresses": st.sampled_from([5, 1000]), "max_findings": st.sampled_from([2, 1000])}
-)
+LIMITS = st.sampled_from([1, 2, 3]).map(tiny_caches) | st.just({})
 few = settings(max_examples=12)
 
 
@@ -33,17 +31,19 @@ def expected(bundle, simulation):
 @pytest.mark.slow
 @few
 @given(chains(), st.integers(1, 30), LIMITS)
-def test_any_batch_size_gives_the_same_alerts_and_scores(bundle, chain, rows, limits):
-    whole, pieces = (a_pipeline(eager(bundle), **limits) for _ in range(2))
+def test_any_batch_size_and_cache_size_give_the_same_alerts_and_scores(bundle, chain, rows, limits):
+    whole, pieces = a_pipeline(eager(bundle)), a_pipeline(eager(bundle), **limits)
 
     assert findings_of(pieces, chain.records(), rows) == findings_of(whole, chain.records())
     assert scores_of(pieces) == scores_of(whole)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("rows", [13, 1000])
-def test_batch_size_changes_nothing_on_a_simulated_chain(bundle, simulation, expected, rows):
-    pipeline = a_pipeline(bundle)
+@pytest.mark.parametrize(("rows", "limits"), [(13, {}), (1000, {}), (400, tiny_caches(3))])
+def test_batch_size_and_cache_size_change_nothing_on_a_simulated_chain(
+    bundle, simulation, expected, rows, limits
+):
+    pipeline = a_pipeline(bundle, **limits)
 
     assert (findings_of(pipeline, simulation.records, rows), scores_of(pipeline)) == expected
 
@@ -87,8 +87,10 @@ def test_a_fork_then_a_restart_then_a_rollback_leave_no_trace(
 ):
     records, path = chain.records(), tmp_path_factory.mktemp("state") / "state.npz"
     block = data.draw(st.sampled_from(blocks_of(records)))
-    straight, forked, restarted = (
-        a_pipeline(eager(bundle), undo_blocks=99, **limits) for _ in range(3)
+    # A reorg sends gathered growth early, and so would change which revisions there are.
+    straight = a_pipeline(eager(bundle), gather_seconds=0)
+    forked, restarted = (
+        a_pipeline(eager(bundle), undo_blocks=99, gather_seconds=0, **limits) for _ in range(2)
     )
     early = findings_of(forked, through(records, block))
     findings_of(forked, fork.records().after(block), rows=5)
@@ -107,11 +109,11 @@ def test_a_fork_then_a_restart_then_a_rollback_leave_no_trace(
 def test_rollback_across_evictions_repeats_the_same_alerts(bundle, simulation):
     records = simulation.records
     middle = blocks_of(records)[len(blocks_of(records)) // 2]
-    pipeline = a_pipeline(bundle, max_addresses=150, undo_blocks=10**7)
+    pipeline = a_pipeline(bundle, max_addresses=150, undo_blocks=10**7, gather_seconds=0)
     findings_of(pipeline, through(records, middle))
     outcome = pipeline.process(records.after(middle))
     scores = scores_of(pipeline)
-    assert len(outcome.evicted_wallets)
+    assert pipeline.usage()["features"].evictions
     assert outcome.findings
 
     pipeline.rollback(middle)

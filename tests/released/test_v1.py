@@ -7,8 +7,9 @@ import pytest
 
 from tests.chains import a_phishing_chain, address, through
 from tests.library.wallets.running import features_of
-from tests.pipelines import a_pipeline, findings_of, scores_of
+from tests.pipelines import a_pipeline, copied, findings_of, scores_of
 from txhound.alerts.ocsf import to_ocsf
+from txhound.analysis.explain import explain
 from txhound.chain.columns import addresses_of
 from txhound.chain.networks import Chain
 from txhound.models.bundle import load_bundle
@@ -61,12 +62,15 @@ def test_the_snapshot_restores_whole_with_its_undo_journal():
     read_snapshot(V1 / "snapshot.npz").restore_into(restored)
     assert features_of(restored.features.wallets, "thief")["distinct_senders"] == 12
     assert restored.alerter.wallets.get(address("thief"))
-    assert restored.features.wallets.evicted_at(address("victim 0"))
+    assert restored.features.wallets.forgotten_at(address("victim 0"))
 
     restored.rollback(block)
 
     fresh.process(through(RECORDS, block))
-    assert scores_of(restored) == pytest.approx(scores_of(fresh))
+    kept, every = scores_of(restored), scores_of(fresh)
+    assert len(kept) == 8
+    assert kept == pytest.approx({wallet: every[wallet] for wallet in kept})
+    assert all(map(restored.features.wallets.forgotten_at, every.keys() - kept.keys()))
 
 
 def test_raw_messages_are_still_read():
@@ -95,3 +99,12 @@ def test_batches_and_dead_letters_are_still_read():
         pipeline().scorer.wallets.score(wallets).combined
     )
     assert read_dead_letter(message("dead-letter")).origin == "txhound.raw:0:5"
+
+
+def test_an_address_that_the_snapshot_had_evicted_is_still_explained_so():
+    restored = pipeline()
+    read_snapshot(V1 / "snapshot.npz").restore_into(restored)
+
+    for each in (restored, copied(restored, pipeline())):
+        assert explain(each, address("victim 0")).status == "evicted"
+        assert explain(each, address("nobody")).status == "unseen"

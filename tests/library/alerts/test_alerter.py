@@ -122,16 +122,14 @@ def test_evidence_keeps_every_wei_and_admits_a_missing_hash(bundle):
     assert (largest.transaction_hash, largest.value_wei) == (None, 9 * ETH + 1)
 
 
-def test_the_docket_stays_within_its_capacity(bundle, simulation):
+def test_the_alerter_holds_few_suspects_in_memory_and_forgets_none(bundle, simulation):
     pipeline = a_pipeline(bundle, max_findings=2)
 
     findings = findings_of(pipeline, simulation.records)
 
-    assert (
-        len({finding.top_model_signal.suspect for finding in findings if finding.top_model_signal})
-        > 2
-    )
-    assert len(pipeline.alerter.wallets) == 2
+    suspects = {signal.suspect for finding in findings for signal in finding.model_signals}
+    assert len(pipeline.alerter.wallets) == len(suspects) > 2
+    assert pipeline.usage()["alerter.wallets"].entries == 2
 
 
 def test_rollback_past_the_journal_is_refused(bundle):

@@ -13,7 +13,7 @@ from tests.findings import BLOCK, TIMESTAMP, a_flag, a_signal, an_address
 from tests.library.labels.addresses import a_label
 from tests.library.rules.running import still_open
 from tests.ocsf_schema import validate_ocsf
-from tests.pipelines import a_pipeline, findings_of, scored_batch
+from tests.pipelines import a_pipeline, copied, findings_of, scored_batch
 from txhound.alerts.alerter import Alerter
 from txhound.alerts.finding import RevisionCause, finding_uid
 from txhound.alerts.incident import MAX_SIGNALS, severity_of
@@ -237,17 +237,17 @@ def contents(findings):
 
 
 @pytest.mark.slow
-@given(histories(), histories(), st.integers(BLOCK - 1, BLOCK + 9))
+@given(histories(), histories(), st.integers(BLOCK - 1, BLOCK + 9), st.sampled_from([1, 100]))
 def test_after_a_reorg_and_a_restart_the_open_findings_are_those_of_the_final_chain(
-    an_alerter, first, second, fork
+    an_alerter, first, second, fork, capacity
 ):
     kept = [signal for signal in first if signal.block_number <= fork]
     replacing = [signal for signal in second if signal.block_number > fork]
-    alerter, restarted = an_alerter(), an_alerter()
+    alerter, restarted = an_alerter(capacity), an_alerter(capacity)
     sent = told(alerter, *first)
 
     alerter.rollback(fork)
-    restarted.restore(alerter.checkpoint())
+    copied(alerter, restarted)
     sent += told(restarted, *replacing) + restarted.settle()
 
     assert contents(sent) == contents(told(an_alerter(), *kept, *replacing))

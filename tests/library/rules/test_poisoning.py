@@ -17,7 +17,7 @@ from txhound.alerts.severity import Severity
 from txhound.alerts.signal import Role
 from txhound.chain.addresses import parse_address, to_hex
 from txhound.chain.columns import address_words
-from txhound.rules.address_poisoning_search import shared_digits
+from txhound.rules.lookalikes import shared_digits
 
 NAME = "address-poisoning"
 USDT = parse_address("0xdac17f958d2ee523a2206206994597c13d831ec7")
@@ -203,7 +203,7 @@ def test_a_busy_address_cannot_be_framed_by_paying_a_look_alike_of_it():
     assert kinds_of(BAITS["zero token"](chain, PAYEE).later().pay(VICTIM, PAYEE, 1)) == []
 
 
-def test_a_payment_is_forgotten_with_age_or_when_the_memory_is_full():
+def test_a_payment_is_forgotten_with_age_but_not_when_the_cache_is_full():
     def baited_after(days, payments=0):
         chain = a_paid_chain()
         for payer in range(payments):
@@ -212,17 +212,19 @@ def test_a_payment_is_forgotten_with_age_or_when_the_memory_is_full():
 
     small = {"rules": {NAME: {"max_entries": 10}}}
     assert [kinds_of(baited_after(days)) for days in (89, 91)] == [["bait"], []]
-    assert [kinds_of(baited_after(1, count), **small) for count in (9, 10)] == [["bait"], []]
+    for count in (9, 10, 100):
+        (signal,) = run(a_stage(**small), baited_after(1, count).records(), rows=1)
+        assert signal.kind == "bait"
 
 
-def test_the_state_stays_within_its_bound():
+def test_the_cache_stays_within_its_bound():
     chain, stage = a_chain(), a_stage(rules={NAME: {"max_entries": 50}})
     for payer in range(3000):
         chain.later().pay(payer, "shop", 1)
 
     run(stage, chain.records(), rows=200)
 
-    assert len(stage.checkpoint()[f"{NAME}.ledger.dealings"]) == 50
+    assert 48 <= stage.usage()[f"{NAME}.ledger"].entries <= 50
 
 
 def test_a_campaign_is_one_finding_that_shows_every_bait_and_a_loss_is_another():
@@ -236,8 +238,9 @@ def test_a_campaign_is_one_finding_that_shows_every_bait_and_a_loss_is_another()
     findings = findings_of(chain.later().pay(0, fakes[0], 1).records())
 
     assert [it.severity for it in still_open(findings)] == [Severity.LOW, Severity.CRITICAL]
-    assert {it for finding in findings[:-1] for it in finding.suspects} >= set(map(to_hex, fakes))
-    assert len(findings) == 9
+    campaign = [finding for finding in findings if finding.severity is Severity.LOW]
+    assert {it for finding in campaign for it in finding.suspects} >= set(map(to_hex, fakes))
+    assert len(findings) == 5
 
 
 @pytest.mark.slow

@@ -5,11 +5,10 @@ import numpy as np
 import pytest
 
 from tests.chains import a_phishing_chain
-from tests.pipelines import a_pipeline, eager
-from txhound.chain.networks import Chain
+from tests.pipelines import WithStorage, a_pipeline, copied, eager
 from txhound.errors import InputError
 from txhound.state.map import UndoableMap
-from txhound.state.snapshots import read_snapshot, write_snapshot
+from txhound.state.storage import Storage
 from txhound.state.store import RollbackError, RollbackLimit, StoreGroup
 
 RECORDS = a_phishing_chain(victims=12).token("thief", "mule", 5).records()
@@ -26,13 +25,6 @@ def leaves(store):
     if not isinstance(store, StoreGroup):
         return [store]
     return [leaf for inner in store.stores.values() for leaf in leaves(inner)]
-
-
-def reopened(state, stage, folder):
-    with (folder / "state.npz").open("wb") as file:
-        write_snapshot(file, Chain.ETHEREUM, state)
-    read_snapshot(folder / "state.npz").restore_into(stage)
-    return stage
 
 
 def test_tables_maps_and_logs_all_report_their_usage(used):
@@ -70,15 +62,30 @@ def test_no_map_stores_a_record_by_position(used):
     assert [kind.cls for kind in kinds if isinstance(kind, msgspec.inspect.NamedTupleType)] == []
 
 
-def test_a_record_in_a_map_can_gain_a_field_and_a_stage_can_gain_a_store(tmp_path):
+@pytest.mark.parametrize("capacity", [1, 9])
+def test_a_record_in_a_map_can_gain_a_field_and_a_stage_can_gain_a_store(capacity):
     old_type = msgspec.defstruct("Old", [("count", int)], frozen=True)
     new_type = msgspec.defstruct("New", [("added", str, "none"), ("count", int, 0)], frozen=True)
-    old, new, added = (UndoableMap(str, t, 9, RollbackLimit(0)) for t in (old_type, new_type, int))
+    before, after = Storage(), Storage()
+    old, new, added = (
+        UndoableMap(storage, name, str, kind, capacity=capacity, limit=RollbackLimit(0))
+        for storage, name, kind in (
+            (before, "a", old_type),
+            (after, "a", new_type),
+            (after, "b", int),
+        )
+    )
     old.put("key", old_type(3), block=1)
+    old.put("newer", old_type(4), block=1)
+    before.tidy()
 
-    reopened(StoreGroup({"a": old}).checkpoint(), StoreGroup({"a": new, "b": added}), tmp_path)
+    copied(
+        WithStorage(StoreGroup({"a": old}), before),
+        WithStorage(StoreGroup({"a": new, "b": added}), after),
+    )
 
-    assert (new.get("key"), len(added)) == (new_type("none", 3), 0)
+    assert before.database.is_open == (capacity == 1)
+    assert (new.get("key"), len(new), len(added)) == (new_type("none", 3), 2, 0)
 
 
 @pytest.mark.parametrize(
@@ -91,10 +98,11 @@ def test_a_record_in_a_map_can_gain_a_field_and_a_stage_can_gain_a_store(tmp_pat
     ],
 )
 def test_a_snapshot_without_a_stage_or_with_a_malformed_store_is_refused(
-    used, fixed_bundle, tmp_path, key, value, cause
+    used, fixed_bundle, monkeypatch, key, value, cause
 ):
     changed = used.checkpoint() | {key: value}
     state = {name: array for name, array in changed.items() if array is not None}
+    monkeypatch.setattr(used, "checkpoint", lambda: state)
 
     with pytest.raises(InputError, match=cause):
-        reopened(state, a_pipeline(fixed_bundle), tmp_path)
+        copied(used, a_pipeline(fixed_bundle))

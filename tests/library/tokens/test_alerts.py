@@ -96,14 +96,15 @@ def test_whatever_their_score_some_tokens_raise_no_alert_and_explain_says_why(
     assert explain(pipeline, TOKEN).token.status == status
 
 
-def test_explain_tells_an_evicted_token_and_a_bundle_without_a_model_from_an_unseen_one(
+def test_explain_tells_a_token_on_disk_and_a_bundle_without_a_model_from_an_unseen_one(
     bundle, fixed_bundle
 ):
     records = a_launch(a_launch(), token="newer").records()
     small, old = a_pipeline(bundle, max_contracts=1), a_pipeline(fixed_bundle)
 
     assert findings_of(small, records) == findings_of(old, records) == []
-    assert explain(small, TOKEN).token.status == "evicted"
+    assert small.usage()["contracts"].evictions == 1
+    assert explain(small, TOKEN).token.status == "low-scoring"
     assert explain(small, address("newer")).token.status == "low-scoring"
     assert explain(old, TOKEN).token.status == "no-model"
     assert explain(old, address("nobody")).token is None

@@ -52,7 +52,7 @@ def test_full_graphs_and_hubs_equal_the_twin(tokens, wallets):
             sender, recipient = (int(wallets * rng.random() ** 2) or ZERO for _ in range(2))
             chain.token(sender, recipient, rng.randrange(2**40), f"token {rng.randrange(tokens)}")
 
-    full = assert_equals_twin(chain).records
+    full = records_of(assert_equals_twin(chain))
 
     assert full["holder_count"].max() == min(wallets, MAX_HOLDERS)
     assert full["edge_count"].max() > MAX_EDGES - 10

@@ -223,3 +223,15 @@ def test_the_table_grows_past_its_first_size_with_its_links_whole():
     for n in range(0, tokens, 157):
         links = links_of(stage.capture([address(f"token_address {n}")]))
         assert [link[0] for link in links] == [address(f"token_address {n ^ 1}")]
+
+
+@pytest.mark.parametrize("others", [MAX_HOLDINGS - 2, MAX_HOLDINGS - 1, 3 * MAX_HOLDINGS])
+def test_a_holder_is_a_hub_or_a_link_alike_when_its_tokens_are_on_disk(others):
+    chain = a_launch().token("pool of token", "hub", 1)
+    for other in range(others + 1):
+        chain.later().token(ZERO, "hub", 1, f"other {other}")
+    records, small, large = a_rug_pull(chain).records(), a_token_stage(1), a_token_stage()
+
+    assert contents_of(captures_of(small, records, 4)) == contents_of(captures_of(large, records))
+    assert links_of(small.capture([TOKEN])) == links_of(large.capture([TOKEN]))
+    assert bool(links_of(large.capture([TOKEN]))) == (others + 2 <= MAX_HOLDINGS)

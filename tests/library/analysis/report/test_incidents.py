@@ -1,9 +1,12 @@
 from dataclasses import replace
 
+from tests.chains import a_chain
 from tests.findings import BLOCK, a_finding, a_flag, a_signal, an_address, an_incident
 from tests.library.analysis.report.test_page import HOSTILE, listed, texts
+from tests.library.rules.running import findings_of
 from txhound.alerts.finding import RevisionCause
 from txhound.alerts.signal import AttackPhase
+from txhound.rules.address_poisoning import AddressPoisoning
 
 DRAINER, OWNER = an_address("drainer"), an_address("owner")
 
@@ -46,3 +49,15 @@ def test_a_lists_hostile_words_stay_text(open_report):
 
     assert texts(page, "#reasons li") == [HOSTILE]
     assert page.locator("img").count() == 0
+
+
+def test_a_coverage_gap_which_has_no_suspect_is_shown(open_report, monkeypatch, rule_failures):
+    monkeypatch.setattr(AddressPoisoning, "inspect", lambda *_: 1 / 0)
+    findings = findings_of(a_chain().pay("ann", "ben", 1).records())
+    rule_failures.clear()
+
+    page = open_report(findings)
+
+    (reason,) = texts(page, "#reasons li")
+    assert "1000 to 1000 were not fully examined by the rule address-poisoning" in reason
+    assert len(listed(page)) == 1
