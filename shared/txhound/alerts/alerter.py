@@ -235,6 +235,9 @@ class Alerter(StoreGroup):
                 findings += self._withdraw(incident.uid, withdrawals)
             self._save_as_sent(incident, finding, now or 0, block)
         for uid, absorbed in changes.absorbed.items():
+            if absorbed.unsent_since is not None:
+                # The survivor may have no room for these signals, and a closure accuses nobody.
+                findings += self._issue(absorbed)
             if before := self._finding(absorbed):
                 merged_into = self._incidents.merged_into(uid)
                 findings += self._sent.issue(before, RevisionCause.MERGED, merged_into)

@@ -11,6 +11,7 @@ from txhound.chain.decoded import DecodedBatch
 from txhound.state.clock import times_at
 from txhound.state.compiled import compiled
 from txhound.state.storage import Storage
+from txhound.state.store import BEFORE_GENESIS
 from txhound.state.table import Addresses, Index, RecordTable, find_or_add
 from txhound.state.table_store import EVENTS_PER_CALL, TableStore
 
@@ -61,7 +62,9 @@ class PeerCounts(TableStore[RecordTable, NDArray[np.int64]]):
     def _run_kernel(self, events: Records) -> NDArray[np.int64]:
         table, counts = self._table, np.empty(len(events), np.int64)
         table.reserve(len(events))
-        _count(events, table.storage, table.index, table.salt, self._seconds, counts)
+        clock = self._storage.clock
+        started = clock.now - clock.seconds_since(BEFORE_GENESIS)
+        _count(events, table.storage, table.index, table.salt, self._seconds, started, counts)
         return counts
 
 
@@ -72,13 +75,14 @@ def _count(
     index: Index,
     salt: Addresses,
     seconds: int,
+    started: int,
     counts: NDArray[np.int64],
 ) -> None:
     for row in range(len(events)):
         event: Record = events[row]
         count: Record = storage[find_or_add(storage, index, salt, event.address)]
-        # The clock shows 0 until it has seen two blocks.
-        idle = max(float(event.time) - float(count.time), 0.0) if count.time else 0.0
+        # The clock shows 0 until it has seen two blocks. What was counted by then ages from there.
+        idle = max(float(event.time) - max(float(count.time), float(started)), 0.0)
         faded = count.flows * math.exp(-idle / max(seconds, 1)) if idle <= seconds else 0.0
         count.flows, counts[row] = faded + event.added, round(faded)
         count.last_block, count.time = event.block, max(count.time, event.time)
