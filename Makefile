@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test test-fast lint servers servers-stop bench bench-stream bench-more soak bundle constraints
+.PHONY: demo install test test-fast lint servers servers-stop bench bench-stream bench-disk bench-more soak bundle constraints
 
 demo: .venv/.base
 	$(BIN)/txhound demo
@@ -42,6 +42,9 @@ bench: .venv/.full
 bench-stream: .venv/.full
 	$(BIN)/python -m tests.benchmarks $(if $(DATA),--data "$(DATA)/etherscan-2022") stream
 	$(BIN)/python -m tests.benchmarks.graph $(if $(DATA),"$(DATA)/xblock-2019")
+
+bench-disk: .venv/.full
+	$(BIN)/python -m tests.benchmarks.disk
 
 bench-more: .venv/.full
 	$(BIN)/python -m tests.benchmarks.contract_memory

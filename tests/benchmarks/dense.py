@@ -2,7 +2,7 @@
 
 A block has 300 transactions. A third of them move one of 3,000 tokens, some far more often than
 others. A fifth of the parties are among 200 hubs, and the rest are mostly recent addresses. One
-transaction in five brings a new address.
+transaction in `new_every` brings a new address.
 """
 
 import numpy as np
@@ -12,25 +12,24 @@ from txhound.chain.records import TOKEN_TRANSFERS, TRANSACTIONS, ChainBatch
 
 BLOCK_TRANSACTIONS = 300
 HUBS, TOKENS = 200, 3000
-_NEW_EVERY = 5
 _TOKEN_IDS = 2**40
 
 
-def dense_blocks(transactions, rows=15_000):
-    for start in range(0, transactions, rows):
-        yield _batch(np.arange(start, min(start + rows, transactions)))
+def dense_blocks(transactions, rows=15_000, *, start=0, new_every=5):
+    for first in range(start, transactions, rows):
+        yield _batch(np.arange(first, min(first + rows, transactions)), new_every)
 
 
-def _batch(numbers):
+def _batch(numbers, new_every):
     rng, size = np.random.default_rng(numbers[0]), len(numbers)
-    newest = HUBS + 1 + numbers // _NEW_EVERY
+    newest = HUBS + 1 + numbers // new_every
 
     def parties():
         hubs = (HUBS * rng.random(size) ** 4).astype(int)
         others = newest - 1 - ((newest - HUBS) * rng.random(size) ** 4).astype(int)
         return np.where(rng.random(size) < 0.2, hubs, others)
 
-    senders, recipients = parties(), np.where(numbers % _NEW_EVERY, parties(), newest)
+    senders, recipients = parties(), np.where(numbers % new_every, parties(), newest)
     is_token = rng.random(size) < 1 / 3
     tokens = _TOKEN_IDS + (TOKENS * rng.random(size) ** 6).astype(int)
     amounts = np.minimum(rng.lognormal(39, 2, size), 1.8e19).astype(np.uint64)

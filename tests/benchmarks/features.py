@@ -11,6 +11,7 @@ from tests.chains import decoded
 from txhound.chain.columns import byte_matrix, coins
 from txhound.chain.records import ChainBatch
 from txhound.sources.history import read_history
+from txhound.state.storage import Storage
 from txhound.wallets.features import WALLET_FEATURES, feature_matrix
 from txhound.wallets.stage import WalletStage
 
@@ -21,9 +22,9 @@ PATTERNS = "fan", "degree", "scatter-gather", "temp-cycle", "lc-cycle"
 
 def ours(batches, names):
     """From Arrow records to these features of each wallet that is due a score."""
-    stage = WalletStage(max_addresses=1_000_000)
+    stage = WalletStage(Storage(), 1_000_000)
     for batch in batches:
-        feature_matrix(stage.process(decoded(batch)).milestones, names)
+        feature_matrix(stage.process(decoded(batch)), names)
 
 
 def edges_of(transactions):

@@ -16,6 +16,7 @@ from txhound.models.runtime import open_sessions, run
 from txhound.settings import Device
 from txhound.simulator.chain import simulate
 from txhound.sources.history import read_history
+from txhound.state.storage import Storage
 from txhound.tokens.layout import NO_GRAPH
 from txhound.tokens.stage import TokenStage
 from txhound.tokens.tensors import GraphTensors
@@ -97,11 +98,11 @@ def fifty_times(work):
 def rows(folder):
     records = read_history([folder]).records if folder else simulate(rugs=40, users=3000).records
     records, manifest = next(records.split(300_000)), load_bundle().manifest
-    wallets = WalletStage(max_addresses=10**6).process(decoded(records)).milestones
+    wallets = WalletStage(Storage(), 10**6).process(decoded(records))
     names = manifest.feature_names
     yield compare("GCN", "wallets", {size: gcn(wallets, names, size) for size in WALLETS})
     captured, names = (
-        TokenStage(max_contracts=10**4).process(decoded(records)),
+        TokenStage(Storage(), 10**4).process(decoded(records)),
         manifest.contracts.feature_names,
     )
     model, graphs, (first, second) = dlg_gnn(captured, names)

@@ -1,21 +1,17 @@
 """Time and memory as a stream grows long: the whole pipeline, on simulated dense blocks."""
 
-import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 import psutil
 
 from tests.benchmarks.dense import dense_blocks
-from tests.benchmarks.table import Row, timed
+from tests.benchmarks.table import Row
 from tests.pipelines import a_pipeline
 from txhound.models.bundle import load_bundle
-from txhound.state.snapshots import write_snapshot
 
 TRANSACTIONS = 10_000_000
 ADDRESSES = 1_000_000
-ETHEREUM_BLOCK_SECONDS = 12
 
 
 def rows(_):
@@ -24,7 +20,7 @@ def rows(_):
     for batch in dense_blocks(TRANSACTIONS, rows=12_500 // 300 * 300):
         started = time.perf_counter()
         pipeline.process(batch)
-        size = process.memory_info().rss, pipeline.features.wallets.tracked
+        size = process.memory_info().rss, pipeline.usage()["features"].entries
         log.append((len(batch.transactions), time.perf_counter() - started, *size))
     # The first batch loads the kernels.
     counts, seconds, resident, tracked = np.array(log[1:]).T
@@ -55,21 +51,4 @@ def rows(_):
         f"{levels[-1] / levels[-2] - 1:+.1%} over the last 2 million",
         "level, within 3%",
         levels[-1] / levels[-2] <= 1.03,
-    )
-    yield from snapshot(pipeline)
-
-
-def snapshot(pipeline):
-    started = time.perf_counter()
-    state = pipeline.checkpoint()
-    pause = time.perf_counter() - started
-    with tempfile.TemporaryDirectory() as folder, (Path(folder) / "state.npz").open("wb") as file:
-        writing = timed(lambda: write_snapshot(file, pipeline.chain, state))
-        megabytes = file.tell() / 1e6
-    yield Row(
-        f"A snapshot of {pipeline.features.wallets.tracked:,} addresses holds up the stream",
-        f"{pause:.1f} s",
-        f"then {writing:.1f} s to write {megabytes:,.0f} MB, beside the stream",
-        f"{ETHEREUM_BLOCK_SECONDS} s",
-        pause < ETHEREUM_BLOCK_SECONDS,
     )

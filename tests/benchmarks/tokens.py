@@ -11,6 +11,7 @@ from tests.chains import decoded
 from txhound.chain.records import TOKEN_TRANSFERS, ChainBatch
 from txhound.models.bundle import load_bundle
 from txhound.models.scorers import TokenScorer
+from txhound.state.storage import Storage
 from txhound.tokens.stage import TokenStage
 
 TRANSFERS_PER_BLOCK = 200
@@ -48,7 +49,7 @@ def traffic(tokens, transfers):
 
 def serve(records, bundle):
     """Each batch's seconds, the most megabytes of arrays that scoring one took, and the scores."""
-    stage, scorer = TokenStage(max_contracts=50_000), TokenScorer(bundle)
+    stage, scorer = TokenStage(Storage(), 50_000), TokenScorer(bundle)
     seconds, peak, scores = [], 0, 0
     for number, batch in enumerate(records.split(TRANSFERS_PER_BLOCK * BLOCKS_PER_BATCH)):
         # Tracing slows a batch, so every other one is timed instead.
