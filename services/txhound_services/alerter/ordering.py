@@ -162,7 +162,7 @@ class ReorderBuffer:
                 if is_later and isinstance(header, BatchHeader | RevertHeader):
                     last = header
         if not isinstance(last, BatchHeader):
-            return last and _Overlap(last.block)
+            return None if last is None else _Overlap(last.block)
         parts = 0
         while last.sequence - parts in unfinished:
             parts += 1

@@ -15,7 +15,6 @@ import msgspec
 from confluent_kafka import (
     OFFSET_INVALID,
     Consumer,
-    ConsumerGroupTopicPartitions,
     KafkaError,
     KafkaException,
     Producer,
@@ -74,6 +73,7 @@ class Broker:
         self._stream = settings.stream
         self._refusal: KafkaError | None = None
         self._admin = self._connect()
+        self._offset_readers: dict[str, Consumer] = {}
 
     def create_topics(self) -> dict[Topic, TopicInfo]:
         """Create the missing topics and describe all. Existing ones are left as they are."""
@@ -115,11 +115,17 @@ class Broker:
 
     def committed(self, group: str, topic: Topic, partition: int) -> int | None:
         """Return the offset that a consumer group has committed, if it has."""
-        request = ConsumerGroupTopicPartitions(group, [self._partition(topic, partition)])
+        # The admin client's call for this crashes the process if the group's coordinator is moving
+        # or still loading. A consumer that never subscribes does not join the group.
+        if group not in self._offset_readers:
+            config = {"group.id": group, "enable.auto.commit": False}
+            self._offset_readers[group] = self._clients.consumer(
+                client_config(self._settings) | config
+            )
+        reader = self._offset_readers[group]
 
-        def fetch(admin: AdminClient) -> int | None:
-            futures = admin.list_consumer_group_offsets([request], request_timeout=_TIMEOUT_SECONDS)
-            (found,) = futures[group].result().topic_partitions
+        def fetch(_admin: AdminClient) -> int | None:
+            (found,) = reader.committed([self._partition(topic, partition)], _TIMEOUT_SECONDS)
             if found.error:
                 raise KafkaException(found.error)
             return int(found.offset) if found.offset >= 0 else None

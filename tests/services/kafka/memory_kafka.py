@@ -150,15 +150,6 @@ class _Admin:
 
         return {wanted: self._future(find, wanted) for wanted in requests}
 
-    def list_consumer_group_offsets(self, requests, request_timeout):
-        def find(request):
-            committed = self._kafka.groups[request.group_id].committed
-            keys = [(wanted.topic, wanted.partition) for wanted in request.topic_partitions]
-            found = [TopicPartition(*key, committed.get(key, OFFSET_INVALID)) for key in keys]
-            return SimpleNamespace(topic_partitions=found)
-
-        return {request.group_id: self._future(find, request) for request in requests}
-
     def delete_records(self, limits):
         def delete(limit):
             log = self._kafka.log(limit.topic, limit.partition)
@@ -222,6 +213,13 @@ class _Consumer:
     def __init__(self, kafka, config):
         self._kafka, self._reports_end = kafka, config.get("enable.partition.eof")
         self._positions, self._at_end = {}, set()
+        self._group = config["group.id"]
+
+    def committed(self, partitions, _timeout):
+        with self._kafka.lock:
+            committed = self._kafka.groups[self._group].committed
+            keys = [(wanted.topic, wanted.partition) for wanted in partitions]
+            return [TopicPartition(*key, committed.get(key, OFFSET_INVALID)) for key in keys]
 
     def assign(self, starts):
         self._positions = {(start.topic, start.partition): start.offset for start in starts}
