@@ -35,6 +35,9 @@ _Result = TypeVar("_Result")
 _ALERTS_PER_WRITE = 200
 _PRUNE_SECONDS = 10
 
+_PART_BITS = 20
+"""A raw message makes far fewer batches than this many bits can count."""
+
 
 class GraphService(Service):
     """Consumes the raw, scores and alerts topics, and waits out any outage of Neo4j."""
@@ -105,18 +108,25 @@ class _BlockWriter(_GraphWriter):
             metrics.GRAPH_TRANSFERS.labels(self._chain).inc(written)
 
 
+def _place(header: BatchHeader | RevertHeader) -> int:
+    """Return a number that orders a chain's batches, even if its feature state was rebuilt."""
+    if header.source is None:
+        return header.sequence
+    return ((header.source.offset + 1) << _PART_BITS) + header.source.part
+
+
 class _ScoreWriter(_GraphWriter):
     def handle(self, message: Message) -> None:
         with suppress(BadMessageError):
             header = read_batch_header(message, self._chain)
             if isinstance(header, RevertHeader):
-                sequence, block = header.sequence, header.block
+                sequence, block = _place(header), header.block
                 self._write(lambda: self._store.revert_scores(self._chain, sequence, block))
             elif isinstance(header, BatchHeader):
                 self._write_batch(header, decode_scores(message.body))
 
     def _write_batch(self, header: BatchHeader, scored: ScoredBatch) -> None:
-        store, chain, sequence, bundle = self._store, self._chain, header.sequence, header.bundle
+        store, chain, sequence, bundle = self._store, self._chain, _place(header), header.bundle
         addresses, blocks, scores = (
             scored.wallet_scores[name].tolist() for name in ("address", "block", "score")
         )

@@ -19,7 +19,7 @@ from txhound.rules.address_poisoning_counts import PeerCounts
 from txhound.rules.lookalikes import end_of, is_vanity, shared_digits
 from txhound.state.clock import times_at
 from txhound.state.compiled import compiled
-from txhound.state.log import RecordLog
+from txhound.state.log import ListKeys, RecordLog
 from txhound.state.storage import Storage
 from txhound.state.table import Addresses, copy_words, same_address
 
@@ -61,12 +61,14 @@ _PEER_FLOW = np.dtype(
         ("asset", ADDRESS),
         ("time", "u4"),
         ("standings", "u1", 2),  # its Credibility for each party
+        ("opens", "u1", _LISTS),  # whether it is known to be the first on each of its lists
     ],
     align=True,
 )
 
 # The key of a list on disk.
 _KEY = np.dtype([("owner", ADDRESS), ("digits", "<u4")])
+_KEY_BYTES = f"V{_KEY.itemsize}"
 
 _LINK = np.dtype([("earlier", "i4", _LISTS), ("tag", "u4", _LISTS)])
 
@@ -192,10 +194,13 @@ class PeerLog(RecordLog):
                 for peer in peers
             ]
 
-        is_credible = self._rows["standings"][first : self._end] > Credibility.CLAIMED
-        rows, sides = is_credible.nonzero()
+        appended = self._rows[first : self._end]
         counts = self.counts.process(
-            batch, (logged[rows], sides), (matches["flow"], matches["side"])
+            batch,
+            logged,
+            is_credible=appended["standings"] > Credibility.CLAIMED,
+            ends=_list_keys(appended["parties"])["digits"].reshape(-1, 2, 2),
+            asked=(matches["flow"], matches["side"]),
         )
         columns = (
             matches[name].tolist() for name in ("flow", "side", "credibility", "own", "alike")
@@ -217,20 +222,26 @@ class PeerLog(RecordLog):
         if not self._is_partly_on_disk:
             self._reserve(len(flows))
             return spans
-        keys, lists = _list_keys(flows["sender"], flows["recipient"])
-        stored = self._fetch(keys)
+        keys = _list_keys(np.stack([flows["sender"], flows["recipient"]], axis=1)).ravel()
+        may_exist = self.counts.may_have(keys["owner"][::2], keys["digits"].reshape(-1, 2)).ravel()
+        lists = np.flatnonzero(may_exist & (keys["digits"] != _NOT_SEARCHED))
+        stored = self._fetch(keys.view(_KEY_BYTES)[lists])
         self._reserve(len(flows) + len(stored.rows))
         first = self._end + len(flows)
-        self._rows[first : first + len(stored.rows)] = stored.rows
+        spare = self._rows[first : first + len(stored.rows)]
+        spare.view(np.uint8)[:] = stored.rows.view(np.uint8)
         spans.reshape(-1, 2)[lists] = first + np.column_stack([stored.starts, stored.ends])
         return spans
 
-    def _keys_of(self, records: Records) -> tuple[NDArray[np.void], NDArray[np.int64]]:
-        keys, lists = _list_keys(records["parties"][:, _SENDER], records["parties"][:, _RECIPIENT])
-        return keys, lists // _LISTS
+    def _keys_of(self, records: Records) -> ListKeys:
+        keys = _list_keys(records["parties"]).ravel()
+        lists = np.flatnonzero(keys["digits"] != _NOT_SEARCHED)
+        return ListKeys(
+            keys.view(_KEY_BYTES)[lists], lists // _LISTS, records["opens"].ravel()[lists] > 0
+        )
 
     def _peer_flow(self, row: int, owner: bytes) -> PeerFlow:
-        block, order, amount, parties, asset, _, levels = self._rows[row].item()
+        block, order, amount, parties, asset, _, levels, _ = self._rows[row].item()
         addresses = as_bytes(parties)
         side = addresses.index(owner)
         credibility = Credibility(levels[side])
@@ -248,14 +259,11 @@ class PeerLog(RecordLog):
         _link(self._rows, self._index, 0, self._end)
 
 
-def _list_keys(
-    senders: Addresses, recipients: Addresses
-) -> tuple[NDArray[np.void], NDArray[np.int64]]:
-    """Return the key of each list that is searched, and its number among those of all flows."""
-    keys = np.empty((len(senders), _LISTS), _KEY)
-    _write_keys(np.stack([senders, recipients], axis=1), keys)
-    lists = np.flatnonzero(keys["digits"] != _NOT_SEARCHED)
-    return keys.view(f"V{_KEY.itemsize}").ravel()[lists], lists
+def _list_keys(parties: Addresses) -> Records:
+    """Return the keys of the four lists of each sender and recipient."""
+    keys = np.empty((len(parties), _LISTS), _KEY)
+    _write_keys(np.ascontiguousarray(parties), keys)
+    return keys
 
 
 @compiled
@@ -405,6 +413,7 @@ def _search(
                     _older(log, match.alike[credibility], row),
                     True,
                 )
+        new.opens[2 * side + is_tail] = walked == 0
     return is_alike, is_recent
 
 

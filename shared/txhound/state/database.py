@@ -243,6 +243,8 @@ def _options(cache_megabytes: int) -> rocksdict.Options:
     options.set_block_based_table_factory(table)
     options.set_compression_type(rocksdict.DBCompressionType.lz4())
     options.set_write_buffer_size(128 * _MEGABYTE)
+    options.set_memtable_whole_key_filtering(True)
+    options.set_memtable_prefix_bloom_ratio(0.02)
     options.set_max_bytes_for_level_base(512 * _MEGABYTE)
     options.set_level_compaction_dynamic_level_bytes(True)
     options.set_bytes_per_sync(4 * _MEGABYTE)

@@ -25,6 +25,15 @@ class StoredRows(NamedTuple):
     ends: NDArray[np.int64]
 
 
+class ListKeys(NamedTuple):
+    """Keys on disk, each with the row of a record that belongs under it."""
+
+    keys: NDArray[np.void]
+    rows: NDArray[np.int64]
+    is_first: NDArray[np.bool_]
+    """The record is known to be the key's first, which saves reading what the key holds."""
+
+
 class RecordLog(Cache):
     """Keeps the latest `capacity` records in an array, and older ones on disk for `keep_seconds`.
 
@@ -50,6 +59,8 @@ class RecordLog(Cache):
             RecordCodec(self._keyspace, dtype),
             RollbackLimit(storage.undo_blocks),
         )
+        self._fetched: dict[bytes, bytes | None] = {}
+        """The values that were read since the last write or sweep. Most are soon appended to."""
         self._load(np.zeros(0, dtype), first_order=0)
 
     @property
@@ -64,6 +75,7 @@ class RecordLog(Cache):
         self._write_until(self._end_of(self._limit.block))
 
     def evict(self) -> None:
+        self._fetched = {}
         if self._end - self._start <= self._capacity:
             return
         wanted = self._end - self._capacity + self._capacity // SPARE_SHARE
@@ -102,8 +114,8 @@ class RecordLog(Cache):
         """Take the rows from `end` to `_end` out of the index."""
 
     @abstractmethod
-    def _keys_of(self, records: Records) -> tuple[NDArray[np.void], NDArray[np.int64]]:
-        """Return the keys under which records are found on disk, and the record of each key."""
+    def _keys_of(self, records: Records) -> ListKeys:
+        """Return the keys under which these records are found on disk."""
 
     @property
     def _is_partly_on_disk(self) -> bool:
@@ -112,7 +124,9 @@ class RecordLog(Cache):
     def _fetch(self, keys: NDArray[np.void]) -> StoredRows:
         """Read the rows of these keys that are no longer in memory."""
         distinct, numbers = _numbered(keys)
-        rows, owners, _ = self._read(distinct)
+        values = self._keyspace.get(distinct)
+        self._fetched = dict(zip(distinct, values, strict=True))
+        rows, owners = self._decoded(values)
         is_cold = rows["order"] < self._first_order + self._start
         counts = np.bincount(owners[is_cold], minlength=len(distinct))
         ends = counts.cumsum()
@@ -137,12 +151,11 @@ class RecordLog(Cache):
     def _end_of(self, block: int) -> int:
         return bisect_right(self._rows["block"], block, self._written, self._end)
 
-    def _read(self, keys: list[bytes]) -> tuple[Records, NDArray[np.int64], int]:
-        """Return the keys' rows, the number of each row's key, and how many keys had any."""
-        values = self._keyspace.get(keys) if self._keyspace.facts.entries else []
+    def _decoded(self, values: list[bytes | None]) -> tuple[Records, NDArray[np.int64]]:
+        """Return the rows in these values, and the number of each row's value."""
         found = [number for number, value in enumerate(values) if value]
         rows, lengths = self._codec.decode_lists(list(filter(None, values)))
-        return rows, np.repeat(np.array(found, np.int64), lengths), len(found)
+        return rows, np.repeat(np.array(found, np.int64), lengths)
 
     def _write_until(self, end: int) -> None:
         expired_before = self._storage.clock.block_before(self._keep_seconds + DAY_SECONDS)
@@ -154,20 +167,26 @@ class RecordLog(Cache):
         self._written = max(self._written, end)
 
     def _append_on_disk(self, records: Records, expired_before: int) -> None:
-        keys, sources = self._keys_of(records)
+        keys, sources, is_first = self._keys_of(records)
         if not len(keys):
             return
         distinct, numbers = _numbered(keys)
-        old, old_numbers, found = self._read(distinct)
+        known, self._fetched = self._fetched, {}
+        may_exist = np.flatnonzero(np.bincount(numbers, weights=is_first) == 0)
+        asked = [distinct[number] for number in may_exist.tolist()]
+        unread = [key for key in asked if key not in known]
+        known.update(zip(unread, self._keyspace.get(unread), strict=True))
+        values = [known[key] for key in asked]
+        old, old_numbers = self._decoded(values)
         is_kept = old["block"] >= expired_before
         rows = concatenate_records([old.compress(is_kept), records.take(sources)], records.dtype)
-        numbers = np.concatenate([old_numbers[is_kept], numbers])
+        numbers = np.concatenate([may_exist[old_numbers[is_kept]], numbers])
         order, counts = np.lexsort((rows["order"], numbers)), np.bincount(numbers)
         from_end = np.repeat(counts.cumsum(), counts) - np.arange(len(order))
         rows = rows.take(order[from_end <= self._rows_per_key])
         ends = np.minimum(counts, self._rows_per_key).cumsum()
         self._keyspace.put(distinct, self._codec.encode_lists(rows, ends))
-        self._keyspace.facts.entries += len(distinct) - found
+        self._keyspace.facts.entries += len(distinct) - len(values) + values.count(None)
 
     def _cached(self) -> tuple[int, int]:
         entries = self._end - self._start

@@ -216,10 +216,14 @@ def _peer_counts(state: State) -> State:
     rows = state.get("rules.address-poisoning.ledger.dealings")
     if rows is None or not len(rows):
         return {}
-    addresses, flows = np.unique(rows["parties"][rows["standings"] > 1], axis=0, return_counts=True)
-    layout = [("last_block", "i8"), ("flows", "f8"), ("address", "<u4", (5,)), ("time", "u4")]
-    counts = np.zeros(len(flows), layout)
-    counts["address"], counts["flows"], counts["last_block"] = addresses, flows, rows["block"][-1]
+    addresses, owners = np.unique(rows["parties"].reshape(-1, 5).view("V20"), return_inverse=True)
+    layout = [("last_block", "i8"), ("flows", "f8"), ("address", "<u4", (5,)), ("ends", "u1", 48)]
+    counts = np.zeros(len(addresses), layout)
+    counts["address"] = addresses.view("<u4").reshape(-1, 5)
+    counts["last_block"] = rows["block"][-1]
+    counts["flows"] = np.bincount(owners.ravel(), weights=rows["standings"].ravel() > 1)
+    # A full filter of their peers' digits only saves no searches.
+    counts["ends"] = 255
     return {"rules.address-poisoning.counts.peer_counts": counts}
 
 

@@ -229,8 +229,10 @@ class TableStore(Cache, Generic[_Table, _Output]):
         if self._unwritten is None:
             return self._table.rows
         changed = np.concatenate([np.empty(0, ADDRESS), *self._unwritten])
-        rows = self._table.rows_of(address_words(_distinct(changed)))
-        return np.asarray(rows[rows >= 0])
+        rows = np.unique(self._table.rows_of(changed))
+        rows = rows[rows >= 0]
+        # The database is quickest with keys in order, and their first bytes give nearly that.
+        return np.asarray(rows[self._table.storage["address"][rows, 0].byteswap().argsort()])
 
     def _copies(self, rows: NDArray[np.int64]) -> Iterator[Records]:
         for start in range(0, len(rows), _RECORDS_PER_WRITE):
