@@ -81,9 +81,7 @@ def rows(transactions, folder):
         seconds.append(timed(lambda batch=batch: service.process(batch, final=True)))
         if len(seconds) % 100 == 0:
             rate = 100 * ROWS / sum(seconds[-100:])
-            print(
-                f"{len(seconds) * ROWS:,}: {rate:,.0f}/s, {peak():.2f} GB", file=sys.stderr
-            )
+            print(f"{len(seconds) * ROWS:,}: {rate:,.0f}/s, {peak():.2f} GB", file=sys.stderr)
     live = LIVE_BLOCKS * BLOCK_TRANSACTIONS
     latencies = [
         timed(lambda block=block: service.process(block, final=False))

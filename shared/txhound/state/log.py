@@ -61,7 +61,8 @@ class RecordLog(Cache):
         )
         self._fetched: dict[bytes, bytes | None] = {}
         """The values that were read since the last write or sweep. Most are soon appended to."""
-        self._load(np.zeros(0, dtype), first_order=0)
+        self._rows: Records = np.zeros(0, dtype)
+        self._load(self._rows, first_order=0)
 
     @property
     def unwritten(self) -> int:
@@ -143,7 +144,9 @@ class RecordLog(Cache):
         self._first_order, self._start, self._written, self._end = first_order, 0, 0, len(records)
         # Spare rows spread the cost of building the index anew.
         spare = min(self._end, self._capacity // 4) + 2 * room + _MIN_SPARE_ROWS
-        self._rows: Records = np.zeros(self._end + spare, records.dtype)
+        if self._end + spare > len(self._rows):
+            # The system commits zeroed pages only as they are written to.
+            self._rows = np.zeros(self._end + spare + spare // 8, records.dtype)
         self._rows.view(np.uint8)[: records.nbytes] = records.view(np.uint8)
         self._rows["order"][: self._end] = first_order + np.arange(self._end)
         self._build_index()

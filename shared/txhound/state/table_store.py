@@ -229,8 +229,8 @@ class TableStore(Cache, Generic[_Table, _Output]):
         if self._unwritten is None:
             return self._table.rows
         changed = np.concatenate([np.empty(0, ADDRESS), *self._unwritten])
-        rows = np.unique(self._table.rows_of(changed))
-        rows = rows[rows >= 0]
+        rows = np.sort(self._table.rows_of(changed))
+        rows = rows[np.diff(rows, prepend=-1) > 0]
         # The database is quickest with keys in order, and their first bytes give nearly that.
         return np.asarray(rows[self._table.storage["address"][rows, 0].byteswap().argsort()])
 
