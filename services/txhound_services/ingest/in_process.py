@@ -7,6 +7,7 @@ process is down, would never be closed.
 import sqlite3
 import time
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -58,6 +59,9 @@ class InProcess:
         self._next_offset = 0
         self._saved_offset: int | None = None
         self._saved_at = time.monotonic()
+        self._writer = ThreadPoolExecutor(1, "snapshots")
+        self._saving: tuple[Future[None], int] | None = None
+        """The snapshot that is being written, and its offset."""
         self._log_path = log_beside(path)
         self._checkpointer = Checkpointer(path, pipeline.chain, pipeline)
         if snapshot := self._checkpointer.restore(self._check_chain):
@@ -87,22 +91,32 @@ class InProcess:
         # Labels are logged, and nothing may be logged before the first snapshot exists.
         if self._saved_offset is not None:
             self._load_new_labels()
+        self._collect_snapshot(wait=final)
         is_due = final or time.monotonic() - self._saved_at > self._settings.snapshot_seconds
-        if self._saved_offset == self._next_offset or not is_due:
+        if self._saved_offset == self._next_offset or self._saving or not is_due:
             return
         position = {
             "follow.trail": pack(self._cursor),
             "follow.offset": np.array(self._next_offset),
         }
         with metrics.SNAPSHOT_PAUSE.time():
-            self._checkpointer.begin(position)()
-        self._write_log("DELETE FROM messages WHERE position < ?", [(self._next_offset,)])
-        self._saved_offset, self._saved_at = self._next_offset, time.monotonic()
+            save = self._checkpointer.begin(position)
+        self._saving = self._writer.submit(save), self._next_offset
+        self._collect_snapshot(wait=final)
 
     def close(self) -> None:
         """Remove the working copies. What was not saved is still in the log."""
+        self._writer.shutdown()
         self._log.close()
         self._checkpointer.close()
+
+    def _collect_snapshot(self, *, wait: bool) -> None:
+        """Cut the log if the snapshot that was being written is finished."""
+        if self._saving and (wait or self._saving[0].done()):
+            (saved, offset), self._saving = self._saving, None
+            saved.result()
+            self._write_log("DELETE FROM messages WHERE position < ?", [(offset,)])
+            self._saved_offset, self._saved_at = offset, time.monotonic()
 
     def _load_new_labels(self) -> None:
         path = store_path(self._settings)

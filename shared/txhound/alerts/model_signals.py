@@ -156,7 +156,8 @@ def _admitted(
 ) -> NDArray[np.int64]:
     columns = records["last_block"], records["last_time"], scores.combined, stakes
     candidates = map(LastSignal, *(column.tolist() for column in columns))
-    return np.flatnonzero(list(map(suppressor.admit, addresses_of(records), candidates)))
+    suppressor.fetch(suspects := addresses_of(records))
+    return np.flatnonzero(list(map(suppressor.admit, suspects, candidates)))
 
 
 def activity_of(wallet: Record) -> Activity:

@@ -224,6 +224,7 @@ class RugPull(Rule[RugPullOptions]):
         if not (len(batch.records.transactions) or self._pending):
             return
         activities = activity_by_block(batch)
+        self._pools.fetch(pool for own in activities.values() for pool, _, _ in own.purchases)
         may_wait = self._pending or any(activity.transactions for activity in activities.values())
         times = times_by_block(batch) if may_wait else {}
         for block in sorted(times.keys() | activities.keys()):

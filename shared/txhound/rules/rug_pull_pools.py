@@ -224,6 +224,10 @@ class PoolTracker:
     def __getitem__(self, address: bytes) -> PoolHistory:
         return self._pools.get(address) or _UNKNOWN_POOL
 
+    def fetch(self, addresses: Iterable[bytes]) -> None:
+        """Read these pools from disk in one go."""
+        self._pools.fetch(addresses)
+
     def record_opening(self, log: Log) -> None:
         """Record a PairCreated log, unless its pool is already known."""
         created, signer = log.arguments, log.signer
