@@ -50,10 +50,14 @@ class PartitionWorker:
         self._saving: tuple[Future[None], int] | None = None
         """The snapshot that is being written, and its offset."""
         self._saved_at = time.monotonic()
-        self.next_offset = self._starting_offset()
-        self.safe_offset = self._checkpointed = self.next_offset
-        """Everything before it is delivered and saved: step 4 may commit it."""
-        self.check_log()
+        try:
+            self.next_offset = self._starting_offset()
+            self.safe_offset = self._checkpointed = self.next_offset
+            """Everything before it is delivered and saved: step 4 may commit it."""
+            self.check_log()
+        except InputError:
+            self.close()
+            raise
         if isinstance(self.handler, StatefulHandler):
             self.handler.start()
         log.info("reading", topic=topic, partition=partition, offset=self.next_offset)

@@ -57,7 +57,6 @@ def test_an_allowed_address_has_no_alert_and_is_said_to_be_allowed(
         ("thief", "alerted", {}),
         ("stranger", "unseen", {}),
         ("dusted", "unseen", {}),
-        ("victim 0", "evicted", {}),
         ("pool", "contract", {}),
         ("mule", "low-scoring", {"threshold": 1}),
         ("victim 29", "short-history", {"threshold": 1e-9}),
@@ -73,7 +72,19 @@ def test_the_reason_for_having_no_alert_is_given(bundle, name, status, manifest)
     explanation = explain(pipeline, address(name))
 
     assert (explanation.address, explanation.status) == (to_hex(address(name)), status)
-    assert (explanation.score is None) == (status in ("unseen", "evicted"))
+    assert (explanation.score is None) == (status == "unseen")
+
+
+def test_a_wallet_that_left_the_cache_is_explained_as_if_it_had_not(bundle):
+    small, large = (a_pipeline(bundle, max_addresses=size) for size in (2, 1000))
+    for pipeline in (small, large):
+        pipeline.process(a_phishing_chain().records())
+
+    explanation = explain(small, address("victim 0"))
+
+    assert small.usage()["features"].evictions > 20
+    assert explanation.score is not None
+    assert explanation == explain(large, address("victim 0"))
 
 
 def test_a_wallet_that_became_alertable_between_milestones_is_said_to_be_waiting(bundle):

@@ -102,7 +102,7 @@ def test_input_larger_than_memory_gives_the_same_outputs(
     def outputs():
         flags = ["--scores", scores, "--report", report, "--max-addresses", 200]
         _, out, err = txhound("scan", simulated_folder, *flags)
-        summary = re.sub(r"in [\d.]+ s", "", err)
+        summary = re.sub(r"in [\d.]+ s|evicted [\d,]+", "", err)
         return alerts_in(out), scores.read_text(), report.read_bytes(), summary
 
     expected = outputs()

@@ -1,9 +1,12 @@
 """Replays a history while services, scorers, Kafka and Neo4j fail, and checks that nothing is lost.
 
+The caches are so small that nearly all state is on disk. Once, that is lost and restored.
+
 The test suite runs a short round. For a long one: `make soak`.
 """
 
 import random
+import shutil
 import sys
 import tempfile
 import time
@@ -13,7 +16,7 @@ from pathlib import Path
 from deploy.servers.kafka import Kafka
 from deploy.servers.neo4j import Neo4j
 from tests.library.wallets.running import state_of
-from tests.pipelines import a_pipeline, features_of, findings_of
+from tests.pipelines import a_pipeline, features_of, findings_of, records_of, tiny_caches
 from tests.services.kafka.stack import PIPELINE, Stack, without_clock
 from txhound.alerts.inputs import WALLET_SCORE
 from txhound.alerts.ocsf import replay_alert
@@ -26,6 +29,7 @@ from txhound_services.graph.scores import token_scores_in
 from txhound_services.graph.store import GraphStore
 
 SERVICES = [*PIPELINE, "graph"]
+CACHED_ENTRIES = 20
 
 
 def run(folder, kafka, neo4j, records, *, kills, seed=0, say=print):
@@ -35,8 +39,10 @@ def run(folder, kafka, neo4j, records, *, kills, seed=0, say=print):
     steps = [
         "scorer joins",
         *victims[: kills // 2],
+        "backup",
         "kafka",
         "scorer leaves",
+        "state lost",
         "neo4j",
         *victims[kills // 2 :],
     ]
@@ -45,7 +51,8 @@ def run(folder, kafka, neo4j, records, *, kills, seed=0, say=print):
     reference = a_pipeline(bundle)
     expected = {}
 
-    with Stack(folder / "faulty", kafka, neo4j, stall_seconds=5) as stack:
+    settings = {"stall_seconds": 5, **tiny_caches(CACHED_ENTRIES)}
+    with Stack(folder / "faulty", kafka, neo4j, **settings) as stack:
         stack.start(*SERVICES)
         stack.wait_until_healthy(*SERVICES)
         for step, piece in zip(steps, pieces, strict=True):
@@ -70,19 +77,17 @@ def run(folder, kafka, neo4j, records, *, kills, seed=0, say=print):
         delivered, alerts, counts = stack.delivered(), stack.alerts(), _graph_counts(stack)
 
     restored = a_pipeline(bundle)
-    read_snapshot(stack.settings.state_dir / stack.settings.stream / "ethereum").restore_into(
-        restored
-    )
+    read_snapshot(_folder_of(stack)).restore_into(restored)
     assert list(alerts.items()) == list(expected.items())
     assert state_of(restored.features.wallets) == state_of(reference.features.wallets)
-    assert restored.usage()["rules.origins"].entries == reference.usage()["rules.origins"].entries
+    assert state_of(restored.features.rules.origins) == state_of(reference.features.rules.origins)
     assert counts == _graph_without_faults(Stack(folder / "sound", kafka, neo4j), records, expected)
     return {
         "faults": dict(Counter(steps)),
         "alerts": len(alerts),
         "detectors": sorted({it for a in alerts.values() for it in a["finding_info"]["types"]}),
         "repeats": len(delivered) - len(alerts),
-        "wallets": len(restored.features.wallets.records),
+        "wallets": len(records_of(restored.features.wallets)),
         "graph": counts,
     }
 
@@ -91,6 +96,15 @@ def _strike(stack, kafka, step):
     if step == "kafka":
         kafka.kill()
         kafka.start()
+    elif step == "backup":
+        stack.wait(lambda: len(list(_folder_of(stack).glob("*.npz"))) == 2, "the first snapshots")
+        _state(stack, "backup")
+    elif step == "state lost":
+        for name in PIPELINE:
+            stack.kill(name)
+        shutil.rmtree(stack.settings.state_dir)
+        _state(stack, "restore")
+        stack.start(*PIPELINE)
     elif step == "scorer joins":
         stack.start("scorer 2")
         stack.wait_until_healthy("scorer 2")
@@ -99,6 +113,15 @@ def _strike(stack, kafka, step):
     else:
         stack.kill(step)
         stack.start(step)
+
+
+def _folder_of(stack):
+    return stack.settings.state_dir / stack.settings.stream / "ethereum"
+
+
+def _state(stack, command):
+    result = stack.run("state", command, stack.folder / "backups")
+    assert result.returncode == 0, result.stderr
 
 
 def _without_neo4j(stack, neo4j, piece, expected):

@@ -15,7 +15,7 @@ class ServiceThread(ServiceProcess):
 
     def __init__(self, service_class, settings):
         super().__init__(terminate=self._end)
-        self.cause, self._status, self._loop = "", None, None
+        self.cause, self._status, self._loop, self._runners = "", None, None, []
         self._thread = threading.Thread(target=self._main, args=[service_class, settings])
         self._thread.daemon = True
         self._thread.start()
@@ -38,7 +38,7 @@ class ServiceThread(ServiceProcess):
         super().exit(error)
 
     async def _run_all(self, runners):
-        self._loop = asyncio.get_running_loop()
+        self._loop, self._runners = asyncio.get_running_loop(), runners
         if self._status is None:
             await super()._run_all(runners)
 
@@ -46,6 +46,12 @@ class ServiceThread(ServiceProcess):
         with suppress(SystemExit, asyncio.CancelledError):
             self.run(service_class, settings)
         gc.unfreeze()
+        # A process that ends loses its locks.
+        for runner in self._runners:
+            runner._snapshot_thread.shutdown(cancel_futures=True)
+            for worker in list(runner._workers.values()):
+                if worker._checkpointer:
+                    worker._checkpointer._running.release()
 
     def _end(self, status):
         self._cancel(status)

@@ -3,13 +3,17 @@ import json
 import pytest
 from confluent_kafka.admin import ConfigResource
 
-from tests.chains import a_chain
+from tests.chains import a_chain, a_phishing_chain
 from tests.library.sources.unknown_source import UnknownSource
-from tests.services.kafka.stack import Stack
+from tests.pipelines import a_pipeline, findings_of
+from tests.services.kafka.conftest import a_worker, feed, score_and_alert
+from tests.services.kafka.stack import Stack, without_clock
+from txhound.alerts.ocsf import replay_alert
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 from txhound.sources.history import read_history
 from txhound_services.cli.replay import replay_source
+from txhound_services.features.service import FeatureService
 from txhound_services.ingest import pacing
 from txhound_services.kafka.outages import OutageRetry
 from txhound_services.kafka.raw import RawBlocks, RawReader, Revert, encode_blocks
@@ -64,6 +68,24 @@ def test_a_source_that_knows_nothing_in_advance_is_replayed_and_resumed(stack, s
     assert hashes_sent(stack) == records.transactions["transaction_hash"].to_pylist()
     assert (err.count("earlier blocks are passed over"), err.count("a block was odd")) == (1, 2)
     assert f"Sent {len(records.after(middle).transactions):,} transactions" in err
+
+
+@pytest.mark.slow
+def test_a_replay_ends_by_sending_gathered_growth_as_a_scan_does(memory_kafka, bundle, tmp_path):
+    chain = a_phishing_chain()
+    for payer in range(100):
+        chain.later(seconds=1).pay(payer, "thief", 40)
+    stack = Stack(tmp_path, memory_kafka, gather_seconds=86_400)
+    reference = a_pipeline(bundle, gather_seconds=86_400)
+    sent, gathered = findings_of(reference, chain.records()), reference.alerter.flush()
+
+    replay_source(UnknownSource(chain.records()), stack.settings, None, 0, None, None)
+    feed(a_worker(stack, FeatureService), stack.messages(Topic.RAW))
+
+    assert gathered
+    assert list(score_and_alert(stack).values()) == [
+        without_clock(replay_alert(finding)) for finding in sent + gathered
+    ]
 
 
 def test_a_revert_moves_the_point_to_resume_from(stack):

@@ -120,9 +120,7 @@ def test_a_revert_rolls_back_features_and_alerter_and_too_deep_a_one_stops(stack
     *raised, closure = (alert for alert in alerts.values() if alert["unmapped"]["replay"])
     assert raised == list(expected.values())
     assert (closure["activity_id"], closure["resources"][0]["uid"]) == (3, hex_of("orphan"))
-    kept, _ = json.loads(
-        bytes(a_worker(stack, AlerterService).handler.checkpoint()["alerter.wallets"])
-    )
+    kept = a_worker(stack, AlerterService).handler._alerter.wallets.items()
     assert (len(alerts) > len(expected), len(kept)) == (True, 1)
     with pytest.raises(InputError, match="too deep"):
         feed(features, [too_deep])

@@ -9,7 +9,7 @@ from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 from txhound.settings import Settings
 from txhound.state.map import UndoableMap
-from txhound.state.store import RollbackLimit
+from txhound.state.storage import Storage
 from txhound_services.kafka import monitoring
 from txhound_services.kafka.meters import AlertMeter
 from txhound_services.kafka.raw import encode_blocks
@@ -59,15 +59,20 @@ def test_an_unknown_detector_makes_no_label_and_a_closure_has_no_severity():
 
 
 @given(st.integers(1, 200), st.integers(0, 600))
-def test_each_entry_of_a_memory_is_held_or_counted_as_evicted(capacity, keys):
-    memory = UndoableMap(int, int, capacity, RollbackLimit(0))
+def test_each_entry_of_a_memory_is_cached_or_counted_as_evicted_and_none_is_forgotten(
+    capacity, keys
+):
+    storage = Storage()
+    memory = UndoableMap(storage, "memory", str, int, capacity=capacity, limit=None)
 
     for key in range(keys):
-        memory.put(key, key, key)
+        memory.put(str(key), key, key)
+        storage.tidy()
 
     (usage,) = memory.usage().values()
     assert usage.entries + usage.evictions == keys
     assert usage.entries <= usage.capacity == capacity
+    assert [memory.get(str(key)) for key in range(keys)] == list(range(keys))
 
 
 def test_a_further_process_takes_the_next_usual_port(monkeypatch):
