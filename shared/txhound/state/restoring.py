@@ -38,7 +38,7 @@ def restore(
         _refuse_in_use(stream, parts)
         if not force:
             _refuse_existing(path for part in parts for path in snapshots_in(stream, part))
-        backups, moves = [], {}
+        backups, moves = [], dict[Path, Path]()
         for store, names in choices.items():
             backups.append(_fetch_whole(store, names, folder := scratch / store.part, on_note))
             moves |= _moves(settings, store.part, folder, on_note)

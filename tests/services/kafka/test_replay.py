@@ -73,8 +73,6 @@ def test_a_source_that_knows_nothing_in_advance_is_replayed_and_resumed(stack, s
 @pytest.mark.slow
 def test_a_replay_ends_by_sending_gathered_growth_as_a_scan_does(memory_kafka, bundle, tmp_path):
     chain = a_phishing_chain()
-    for payer in range(100):
-        chain.later(seconds=1).pay(payer, "thief", 40)
     stack = Stack(tmp_path, memory_kafka, gather_seconds=86_400)
     reference = a_pipeline(bundle, gather_seconds=86_400)
     sent, gathered = findings_of(reference, chain.records()), reference.alerter.flush()

@@ -10,6 +10,7 @@ import pytest
 from tests import ROOT
 from tests.chains import a_phishing_chain
 from tests.library.sources.nodes.fake_node import FakeNode
+from tests.library.wallets.running import state_of
 from tests.pipelines import a_pipeline, findings_of, tiny_caches
 from tests.services.kafka.conftest import scanned
 from tests.services.kafka.stack import PIPELINE, Stack, without_clock
@@ -147,17 +148,19 @@ def test_services_go_on_from_a_releases_snapshots_and_move_them_to_disk(stack, s
         with np.load(ROOT / "tests/released/services_v4" / name) as released:
             position = {"next_offset": 0, "topic_identity": stack.topics[topic].identity}
             np.savez(folder / name, **{**released, **position})
-    chain, reference = a_phishing_chain(), a_pipeline(bundle, gather_seconds=0)
-    before = findings_of(reference, earlier := chain.records())
-    for payer in range(100):
-        chain.later().pay(payer, "thief", 40)
-    later = chain.records().after(earlier.last_block)
-    expected = findings_of(reference, later)
+    earlier, reference = a_phishing_chain(), a_pipeline(bundle, gather_seconds=0)
+    findings_of(reference, earlier.records())
+    chain = a_phishing_chain(suspect="later", block=earlier.block + 1, time=earlier.time)
+    for victim in range(40):
+        chain.later(600).pay(f"victim {victim}", "thief", 2.3)
+    expected = findings_of(reference, later := chain.records())
 
     for half in later.split(later.rows // 2):
         run_workers(stack, half, gather_seconds=0)
 
-    assert {finding.uid for finding in before} & {finding.uid for finding in expected}
+    read_snapshot(folder).restore_into(restored := a_pipeline(bundle))
+    assert state_of(restored.features.wallets) == state_of(reference.features.wallets)
+    assert expected
     assert stack.delivered() == [without_clock(replay_alert(finding)) for finding in expected]
     assert all(read_snapshot(path).databases for path in folder.glob("*.npz"))
     assert f"block {later.last_block}," in state("check").out
