@@ -17,8 +17,9 @@ from numpy.typing import NDArray
 from txhound.chain.clock import now_ms
 from txhound.errors import InputError, short_error
 from txhound.models.bundle import Bundle, load_bundle, save_bundle
-from txhound.models.store import BundleStore, StoreUnavailableError
+from txhound.models.store import BundleStore
 from txhound.settings import Settings
+from txhound.state.object_store import StoreUnavailableError
 from txhound_services.kafka import metrics
 from txhound_services.kafka.broker import Broker
 from txhound_services.kafka.bundles import BundleResolver, publish_bundle

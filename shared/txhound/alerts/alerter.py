@@ -238,9 +238,9 @@ class Alerter(StoreGroup):
             if absorbed.unsent_since is not None:
                 # The survivor may have no room for these signals, and a closure accuses nobody.
                 findings += self._issue(absorbed)
-            if before := self._finding(absorbed):
+            if closed := self._finding(absorbed):
                 merged_into = self._incidents.merged_into(uid)
-                findings += self._sent.issue(before, RevisionCause.MERGED, merged_into)
+                findings += self._sent.issue(closed, RevisionCause.MERGED, merged_into)
         return findings
 
     def _can_wait(self, before: Incident, grown: Incident, now: int) -> bool:

@@ -41,7 +41,7 @@ class Database:
         self._writable.set()
         self._compactions: list[threading.Thread] = []
         self._unlogged = rocksdict.WriteOptions()
-        self._unlogged.disable_wal = True
+        self._unlogged.disable_wal = True  # type: ignore[method-assign, assignment]
         self.is_checkpointed = False
         """Whether a service saves it every few seconds, so that little may wait to be written."""
 

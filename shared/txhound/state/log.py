@@ -43,6 +43,13 @@ class RecordLog(Cache):
     are final are written, so a rollback never touches the disk.
     """
 
+    _first_order: int
+    """The `order` of row 0."""
+    _start: int
+    _written: int
+    """The rows before this one are on disk."""
+    _end: int
+
     def __init__(
         self,
         storage: Storage,

@@ -10,8 +10,9 @@ from tests.pipelines import changed
 from txhound.errors import InputError
 from txhound.models.manifest import Pin
 from txhound.models.smoke_test import smoke_test
-from txhound.models.store import BundleStore, MissingBundleError, StoreUnavailableError
+from txhound.models.store import BundleStore, MissingBundleError
 from txhound.settings import Settings
+from txhound.state.object_store import StoreUnavailableError
 
 
 @pytest.fixture
