@@ -6,6 +6,7 @@ from rich.progress import Progress
 
 from tests.chains import address, chains
 from tests.library.wallets.running import after
+from tests.pipelines import records_of
 from txhound.chain.networks import Chain
 from txhound.models.runtime import open_sessions
 from txhound.models.scorers import run_model
@@ -48,7 +49,7 @@ def sessions(trees, gcn, examples):
 def test_exports_agree_with_their_originals_on_empty_to_full_neighbourhoods(
     trees, gcn, sessions, chain, count
 ):
-    wallets = np.concatenate([after(chain).records[:count], np.zeros(1, WALLET)], dtype=WALLET)
+    wallets = np.concatenate([records_of(after(chain))[:count], np.zeros(1, WALLET)], dtype=WALLET)
     inputs = ModelInputs.of(wallets, NAMES)
 
     for original, session in zip((trees, gcn), sessions, strict=True):

@@ -13,7 +13,7 @@ from txhound.wallets.tensors import ModelInputs
 
 @pytest.fixture(scope="module")
 def wallets(simulation):
-    return a_stage(max_addresses=10_000).process(decoded(simulation.records)).milestones
+    return a_stage(max_addresses=10_000).process(decoded(simulation.records))
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 7, 50, 129, 1000])

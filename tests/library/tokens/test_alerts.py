@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given, settings
@@ -18,6 +19,7 @@ from txhound.alerts.ocsf import replay_alert
 from txhound.alerts.severity import Severity
 from txhound.analysis.explain import explain
 from txhound.chain.addresses import to_hex
+from txhound.chain.columns import address_words
 from txhound.chain.networks import Chain
 from txhound.models import scorers
 from txhound.models.bundle import save_bundle
@@ -203,3 +205,13 @@ def test_explain_shows_a_tokens_related_tokens_in_text_and_json(txhound, tmp_pat
     assert f"{token['score']:.4f}" in text
     assert token["features"]["withdrawals"] == 1
     assert [related["address"] for related in token["related"]] == [to_hex(address("sibling"))]
+
+
+def test_a_token_that_an_earlier_txhound_evicted_is_still_explained_so(bundle):
+    pipeline = a_pipeline(bundle)
+    state = pipeline.checkpoint()
+    evictions = np.array([(address_words([TOKEN])[0], 7)], state["contracts.evictions"].dtype)
+
+    pipeline.restore(state | {"contracts.evictions": evictions})
+
+    assert explain(pipeline, TOKEN).token.status == "evicted"

@@ -122,7 +122,7 @@ def test_the_split_is_even_and_never_changes():
 @pytest.mark.slow
 def test_examples_are_the_very_features_that_production_scores(folders):
     folder, names = folders[0], list(WALLET_FEATURES)
-    milestones = a_stage(max_addresses=10**5).process(decoded(folder.records)).milestones
+    milestones = a_stage(max_addresses=10**5).process(decoded(folder.records))
     scored = zip(addresses_of(milestones), feature_matrix(milestones, names), strict=True)
 
     examples = replay_folders(
