@@ -32,6 +32,7 @@ from txhound.state.store import (
     RULES_PREFIX,
     TOKENS_PREFIX,
     WALLETS_PREFIX,
+    Store,
     StoreGroup,
 )
 from txhound.tokens.captures import TokenCaptures
@@ -71,7 +72,7 @@ class FeatureStage(StoreGroup):
         self.wallets = WalletStage(self.storage, settings.max_addresses)
         self.tokens = TokenStage(self.storage, settings.max_contracts)
         self.rules = RuleStage(chain, settings, self.storage)
-        stores = {
+        stores: dict[str, Store] = {
             WALLETS_PREFIX: self.wallets,
             TOKENS_PREFIX: self.tokens,
             RULES_PREFIX: self.rules,

@@ -367,7 +367,7 @@ def _search(
     match: Record,
 ) -> tuple[bool, bool]:
     """Return whether the row at the end of the span has a look-alike, and a recent copy."""
-    (start, end), side = span, int(match.side)
+    (start, end), side = span, _RECIPIENT if match.side else _SENDER
     new: Record = log[end]
     is_alike = is_recent = False
     for credibility in range(_LEVELS):
