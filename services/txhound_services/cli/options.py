@@ -55,7 +55,7 @@ StateOption = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Start from a state that --save-state wrote.")
 ]
 MaxAddresses = Annotated[
-    int | None, typer.Option(metavar="N", help="Wallets to keep in memory. Default: 1000000.")
+    int | None, typer.Option(metavar="N", help="Wallets to keep in memory. Default: 600000.")
 ]
 AllowOption = Annotated[
     list[str] | None,

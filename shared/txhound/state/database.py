@@ -247,6 +247,7 @@ def _options(cache_megabytes: int) -> rocksdict.Options:
     options.set_memtable_whole_key_filtering(True)
     options.set_memtable_prefix_bloom_ratio(0.02)
     options.set_max_bytes_for_level_base(256 * _MEGABYTE)
+    options.set_level_zero_file_num_compaction_trigger(8)
     options.set_level_compaction_dynamic_level_bytes(True)
     options.set_bytes_per_sync(4 * _MEGABYTE)
     options.set_keep_log_file_num(2)
