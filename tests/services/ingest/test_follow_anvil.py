@@ -7,7 +7,7 @@ import numpy as np
 
 from tests.library.sources.nodes.test_anvil import final_chain
 from tests.ocsf_schema import validate_ocsf
-from tests.pipelines import a_pipeline
+from tests.pipelines import a_pipeline, records_of
 from tests.services.graph.graphs import Graph, hex_of
 from tests.services.kafka.stack import PIPELINE, Stack
 from txhound.chain.addresses import to_hex
@@ -28,9 +28,11 @@ def assert_state_is_of_the_final_chain(path, anvil, bundle):
     read_snapshot(path).restore_into(followed)
     clean.process(final_chain(anvil))
     np.testing.assert_array_equal(
-        *(by_address(p.features.wallets.records) for p in (followed, clean))
+        *(by_address(records_of(p.features.wallets)) for p in (followed, clean))
     )
-    assert followed.alerter.wallets.keys == clean.alerter.wallets.keys
+    assert (
+        dict(followed.alerter.wallets.items()).keys() == dict(clean.alerter.wallets.items()).keys()
+    )
 
 
 def activities(alerts, suspect):
