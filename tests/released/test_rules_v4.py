@@ -66,3 +66,10 @@ def test_its_last_blocks_can_be_undone_and_applied_again(records):
 
     assert pipeline.process(records.between(LAST_BLOCK - 1, LAST_BLOCK)).findings == []
     assert_released_alerts(pipeline.process(records.after(LAST_BLOCK)).findings)
+
+
+def test_the_same_state_in_version_6_with_its_databases_gives_the_same_alerts(records):
+    path = FOLDER.with_name("state_v6") / "snapshot.npz"
+    assert read_snapshot(path).databases.keys() == {"features", "alerter"}
+
+    assert_released_alerts(restored(path).process(records.after(LAST_BLOCK)).findings)
