@@ -77,7 +77,8 @@ class Allowances:
     def __init__(self, rule: "ApprovalDrain") -> None:
         self._origins, self._label_index = rule.origins, rule.label_index
         self._clock, self._new_seconds = rule.storage.clock, rule.options.new_days * DAY_SECONDS
-        self._keep_seconds = rule.options.memory_days * DAY_SECONDS
+        # An approval's age is counted in whole days, so it still counts throughout the last.
+        self._keep_seconds = (rule.options.memory_days + 1) * DAY_SECONDS
         self.grants = rule.add_map("grants", bytes, Grants, keep_seconds=self._keep_seconds)
         """By the owner's address and the token's, joined."""
 

@@ -39,7 +39,7 @@ def assert_drain(chain, severity=Severity.HIGH, suspects=("thief",)):
 
 
 def test_a_drain_cites_the_transfer_and_the_approval_long_before():
-    signal = assert_drain(take(approved().later(90 * DAY - 12)))
+    signal = assert_drain(take(approved().later(90 * DAY)))
     cited = [(it.name, it.transfer.block_number, it.transfer.value_wei) for it in signal.evidence]
     assert cited == [("transfer", 1003, SUM), ("approval", 1001, UNLIMITED)]
 
