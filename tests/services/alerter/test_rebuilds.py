@@ -40,6 +40,8 @@ class Deployment:
         destinations = {"pager": pager.settings(least_severity="low", replays=True)}
         self.stack = Stack(folder, kafka)
         self._common = {"stream": self.stack.settings.stream, "destinations": destinations}
+        # Each drain then has a revision of its own, so that a lost or doubled one shows.
+        self._common["gather_seconds"] = 0
         self.state = self.stack.settings.state_dir / self.stack.settings.stream / "ethereum"
 
     def run(self, *records, **settings):
@@ -62,8 +64,11 @@ class Deployment:
     def lose(self, files, backup=None):
         for name in files:
             (self.state / name).unlink()
+            shutil.rmtree(self.state / f"{name}.d", ignore_errors=True)
             if backup:
                 shutil.copy(backup / name, self.state)
+            if backup and (backup / f"{name}.d").exists():
+                shutil.copytree(backup / f"{name}.d", self.state / f"{name}.d")
 
 
 def summary(alert):
