@@ -313,7 +313,7 @@ def _ancestors_of(
     part: FeatureBatch, ancestors: Records, first_block: int, last_block: int
 ) -> Records:
     blocks = ancestors["last_block"]
-    ancestors = ancestors[(blocks >= first_block) & (blocks <= last_block)]
+    ancestors = ancestors.compress((blocks >= first_block) & (blocks <= last_block))
     present = {*addresses_of(part.wallets), *part.tokens.addresses}
     return ancestors.compress([address in present for address in addresses_of(ancestors)])
 

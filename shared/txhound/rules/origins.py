@@ -155,7 +155,8 @@ class OriginTable(TableStore[RecordTable, None]):
             rows = np.zeros(len(records), ANCESTORS)
             rows["address"], rows["last_block"] = records["address"], records["last_block"]
             rows["ancestors"][:, 0] = self.parents_at(rows["address"], rows["last_block"])
-            rows = rows[rows["ancestors"][:, 0].any(axis=1)]
+            # Indexing would leave old memory in the padding, which goes into messages.
+            rows = rows.compress(rows["ancestors"][:, 0].any(axis=1))
             for generation in range(1, GENERATIONS):
                 children = rows["ancestors"][:, generation - 1]
                 rows["ancestors"][:, generation] = self.parents_at(children, rows["last_block"])
