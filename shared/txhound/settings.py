@@ -130,7 +130,7 @@ class Settings(BaseSettings):
     max_addresses: int = Field(600_000, ge=1)
     max_contracts: int = Field(50_000, ge=0)
     max_findings: int = Field(1_000_000, ge=1)
-    state_gigabytes: float = Field(100, gt=0, allow_inf_nan=False)
+    state_gigabytes: float = Field(200, gt=0, allow_inf_nan=False)
     state_cache_megabytes: int = Field(256, ge=8)
     gather_seconds: int = Field(60, ge=0, le=86_400)
     allow: Annotated[frozenset[bytes], NoDecode] = frozenset()

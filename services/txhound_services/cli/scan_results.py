@@ -90,7 +90,7 @@ class ScanResults:
         size = sum(storage.database.size_bytes for storage in storages)
         if any(own.reach_seconds for own in shown.values()):
             yield f"Memory reaches back: {spans}." + (
-                f" {size / 1e9:.2f} GB is on disk." if size else ""
+                f" {size / 1e9:.2f} GB is on disk." if size >= 10**7 else ""
             )
         if any(own.is_cut_short for own in usage.values()):
             yield (

@@ -37,8 +37,8 @@ EXPECTED_REACH_SECONDS = 90 * DAY_SECONDS
 SPARE_SHARE = 32
 """A full cache frees one part in this many, which spreads the cost of finding the oldest."""
 
-# This many changed entries may wait for a checkpoint, which must write them before it can go on.
-_MAX_UNWRITTEN = 20_000
+# This many changed entries may wait to be written. With more, one block in several would be slow.
+_MAX_UNWRITTEN = 2000
 _MIN_SWEEP_STEP, _SWEPT_PER_WRITE = 2000, 2
 # A sweep reads a whole keyspace, so it waits until this share of it has expired.
 _EXPIRED_SHARE = 1 / 8
