@@ -222,7 +222,7 @@ def _peer_counts(state: State) -> State:
     counts["address"] = addresses.view("<u4").reshape(-1, 5)
     counts["last_block"] = rows["block"][-1]
     counts["flows"] = np.bincount(owners.ravel(), weights=rows["standings"].ravel() > 1)
-    # A full filter of their peers' digits only saves no searches.
+    # Set every bit of the filter of peers' digits, so that no search of the disk is skipped.
     counts["ends"] = 255
     return {"rules.address-poisoning.counts.peer_counts": counts}
 

@@ -7,7 +7,7 @@ from tests.library.rules.running import a_quiet_pipeline, assert_invariant, find
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import Role
 from txhound.chain.events import APPROVAL, APPROVAL_FOR_ALL, PERMIT2_PERMIT
-from txhound.rules.approval_drain import PERMIT2
+from txhound.rules.approval_drain_allowances import PERMIT2
 
 UNLIMITED, SUM = 2**256 - 1, 5000 * 10**6
 TRANSFER_FROM = "23b872dd"
