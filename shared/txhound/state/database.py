@@ -21,6 +21,8 @@ from txhound.errors import InputError, short_error
 
 _MEGABYTE = 2**20
 _OPEN_FILES = 10_000
+_STALE_PERCENT = 50
+"""The whole database is compacted once it has grown by this much since the last time."""
 RESTORE_ADVICE = "Put a backup in its place with `txhound state restore`"
 
 
@@ -246,9 +248,14 @@ def _options(cache_megabytes: int) -> rocksdict.Options:
     options.set_max_write_buffer_number(3)
     options.set_memtable_whole_key_filtering(True)
     options.set_memtable_prefix_bloom_ratio(0.02)
-    options.set_max_bytes_for_level_base(256 * _MEGABYTE)
+    # Levelled compaction rewrites each entry so often that a backfill has to wait for it.
+    tiers = rocksdict.UniversalCompactOptions()
+    tiers.max_size_amplification_percent = _STALE_PERCENT
+    options.set_compaction_style(rocksdict.DBCompactionStyle.universal())
+    options.set_universal_compaction_options(tiers)
     options.set_level_zero_file_num_compaction_trigger(8)
-    options.set_level_compaction_dynamic_level_bytes(True)
+    # With one thread, new files would pile up behind a compaction of the whole database.
+    options.set_max_background_jobs(3)
     options.set_bytes_per_sync(4 * _MEGABYTE)
     options.set_keep_log_file_num(2)
     options.set_max_log_file_size(8 * _MEGABYTE)
