@@ -13,6 +13,7 @@ from txhound.alerts.inputs import Ancestry, ScoredBatch
 from txhound.alerts.model_signals import ModelSignalBuilder, SignalSuppressor
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import RuleSignal
+from txhound.chain.clock import DAY_SECONDS
 from txhound.chain.networks import Chain
 from txhound.labels.index import LabelIndex
 from txhound.labels.label import Label
@@ -34,6 +35,8 @@ from txhound.state.store import (
 
 # A finding's growth waits this many times `gather_seconds` for each signal that it carries.
 _WAIT_FACTORS = {Severity.LOW: 10, Severity.MEDIUM: 2, Severity.HIGH: 1, Severity.CRITICAL: 1}
+# With this many signals, growth that names no new suspect may wait half of the finding's age.
+_ROUTINE_SIGNALS, _MAX_ROUTINE_WAIT_SECONDS = 10, 30 * DAY_SECONDS
 
 _END_OF_TIME = 2**62
 
@@ -218,13 +221,9 @@ class Alerter(StoreGroup):
                 # What it takes in may push out signals that were never sent.
                 findings += self._issue(before)
                 grown = structs.replace(grown, unsent_since=None)
-            if (
-                now is not None
-                and before
-                and not changes.absorbed
-                and self._can_wait(before, grown, now)
-            ):
-                self._gather(grown, block)
+            may_wait = before if now is not None and not changes.absorbed else None
+            if may_wait and (due := self._due_time(may_wait, grown, now or 0)):
+                self._gather(grown, due, block)
                 continue
             incident = grown.trimmed()
             if finding := self._finding(incident):
@@ -243,25 +242,30 @@ class Alerter(StoreGroup):
                 findings += self._sent.issue(closed, RevisionCause.MERGED, merged_into)
         return findings
 
-    def _can_wait(self, before: Incident, grown: Incident, now: int) -> bool:
-        """Return whether an incident's growth is no news, follows a revision closely, and fits."""
-        if now >= before.quiet_until or before.uid in self._sent.in_doubt:
-            return False
-        if not (self._sent.is_open(before.uid) and grown.can_gather_more):
-            return False
+    def _due_time(self, before: Incident, grown: Incident, now: int) -> int | None:
+        """Return until when an incident's growth may wait, or None if it must be sent now."""
+        if now >= max(before.quiet_until, before.routine_until) or not grown.can_gather_more:
+            return None
+        if before.uid in self._sent.in_doubt or not self._sent.is_open(before.uid):
+            return None
         known = set(before.signals)
         added = [signal for signal in grown.signals if signal not in known]
         if any(is_urgent(signal, self.label_index) for signal in added):
-            return False
+            return None
         old, new = self._finding(before), self._finding(grown)
-        return bool(old and new and _summary(old) == _summary(new))
+        if not (old and new and _summary(old) == _summary(new)):
+            return None
+        is_routine = set(new.suspects) <= set(old.suspects)
+        due = max(before.quiet_until, before.routine_until if is_routine else 0)
+        return due if now < due else None
 
-    def _gather(self, incident: Incident, block: int) -> None:
+    def _gather(self, incident: Incident, due: int, block: int) -> None:
+        if incident.unsent_since is None or due < (self.gathering.get(incident.uid) or 0):
+            self.gathering.put(incident.uid, due, block)
+            if self._due is not None:
+                heapq.heappush(self._due, (due, incident.uid))
         if incident.unsent_since is None:
             incident = structs.replace(incident, unsent_since=block)
-            self.gathering.put(incident.uid, incident.quiet_until, block)
-            if self._due is not None:
-                heapq.heappush(self._due, (incident.quiet_until, incident.uid))
         self._incidents.put(incident.trimmed(), block)
 
     def _send_due(self, now: int, block: int) -> list[Finding]:
@@ -288,9 +292,16 @@ class Alerter(StoreGroup):
         """Store an incident with nothing unsent. The more that was sent, the longer it waits."""
         carried = min(len(incident.signals), KEPT_SIGNALS)
         wait = self._gather_seconds * _WAIT_FACTORS[sent.severity] * carried if sent else 0
-        self._incidents.put(
-            structs.replace(incident, quiet_until=now + wait, unsent_since=None), block
+        first_sent_at = incident.first_sent_at or (now if sent else 0)
+        age = now - first_sent_at if wait and carried >= _ROUTINE_SIGNALS else 0
+        incident = structs.replace(
+            incident,
+            quiet_until=now + wait,
+            routine_until=now + min(age // 2, _MAX_ROUTINE_WAIT_SECONDS),
+            first_sent_at=first_sent_at,
+            unsent_since=None,
         )
+        self._incidents.put(incident, block)
         self.gathering.remove(incident.uid, block)
 
     def _withdraw(self, uid: str, withdrawals: Sequence[RuleSignal]) -> list[Finding]:

@@ -44,6 +44,10 @@ class Incident(Struct, frozen=True, rename={"model_signals": "flags", "rule_sign
     merged_into: str | None = None
     quiet_until: int = 0
     """The time on the chain's clock until which its growth is gathered, rather than sent."""
+    routine_until: int = 0
+    """The same for growth that names no new suspect, where that may wait longer."""
+    first_sent_at: int = 0
+    """The time on the chain's clock of its first revision, or 0 if that is not known."""
     unsent_since: int | None = None
     """The block of the first signal that was gathered, and that no revision has yet named."""
 

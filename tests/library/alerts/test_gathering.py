@@ -105,6 +105,29 @@ def test_gathered_growth_outlasts_a_restart_and_is_sent_at_the_end_of_input(an_a
     assert [(finding.revision, len(finding.suspects)) for finding in findings] == [(2, 2)] * 3
 
 
+def daily_thefts(days):
+    return [bait("drainer", 7200 * day, victim=day, severity=Severity.HIGH) for day in range(days)]
+
+
+def test_a_known_suspects_daily_victims_make_few_revisions_that_name_them_all(an_alerter):
+    alerter, thefts = an_alerter(), daily_thefts(300)
+
+    sent = told(alerter, *thefts) + alerter.flush()
+
+    assert len(sent) <= 25
+    assert {signal for finding in sent for signal in finding.rule_signals} == set(thefts)
+
+
+def test_a_new_suspect_does_not_wait_with_a_known_ones_victims(an_alerter):
+    alerter, thefts = an_alerter(), daily_thefts(100)
+    last_sent = told(alerter, *thefts)[-1]
+    assert last_sent.block_number < thefts[-1].block_number
+
+    (finding,) = told(alerter, bait("accomplice", 7200 * 99 + 1, severity=Severity.HIGH))
+
+    assert an_address("accomplice") in finding.suspects
+
+
 def test_with_gathering_off_every_block_is_sent(an_alerter):
     assert len(told(an_alerter(gather_seconds=0), *(bait(n, n) for n in range(4)))) == 4
 
