@@ -60,6 +60,11 @@ def _no_settings_from_the_developers_shell(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def _small_databases_are_swept_too(monkeypatch):
+    monkeypatch.setattr("txhound.state.storage._MIN_SWEPT_BYTES", 0)
+
+
+@pytest.fixture(autouse=True)
 def rule_failures():
     """The stage survives a rule that raises, but a test must not, unless it empties this list."""
     failures, handler = [], logging.Handler()

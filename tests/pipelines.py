@@ -60,7 +60,9 @@ def records_of(stage):
 def features_of(pipeline, records, final=False):
     """What the feature service would send on for these records."""
     with pipeline.features.start(records, final=final) as run:
-        return replace(run.due, rules=run.rule_output(run.due.wallets, run.due.tokens))
+        due = replace(run.due, rules=run.rule_output(run.due.wallets, run.due.tokens))
+    pipeline.features.tidy()
+    return due
 
 
 def scored_batch(wallets=(), scores=(), **others):

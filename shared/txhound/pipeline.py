@@ -101,7 +101,7 @@ class FeatureStage(StoreGroup):
         """Apply whole blocks that follow those already applied. `final` ones cannot be undone.
 
         The rules of a large batch run on another core, so the caller can score in the meantime.
-        It must call `rule_output` once before the `with` block ends.
+        It must call `rule_output` once before the `with` block ends, and `tidy` after it.
         """
         with ThreadPoolExecutor(1) as thread:
             with self.timer("wallets"):
@@ -119,6 +119,9 @@ class FeatureStage(StoreGroup):
                 return RuleOutput(signals, ancestors, ticks)
 
             yield FeatureRun(FeatureBatch(wallets, tokens), rule_output)
+
+    def tidy(self) -> None:
+        """Move state to disk. It is a step of its own so that a service can send results first."""
         with self.timer("storage"):
             self.storage.tidy()
 
@@ -203,6 +206,7 @@ class Pipeline(StoreGroup):
                 [FeatureBatch(wallets, tokens.take(tokens.can_alert()))]
             )
             rules = run.rule_output(scored.suspects, scored.flagged_tokens.captured)
+        self.features.tidy()
         last_block = self.features.last_block
         findings = self.alerter.process(replace(scored, rules=rules), last_block, final=final)
         return BatchResult(findings + self.alerter.settle(), run.due)

@@ -128,6 +128,7 @@ class ChainFeatures(StatefulHandler):
                 case Rejected():
                     self._reject(entry)
         self._sender.send_set(message.offset)
+        self._stage.tidy()
 
     def tick(self) -> None:
         fresh = self._feed.labels[self._labels_relayed :]

@@ -12,6 +12,7 @@ import threading
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import cast
 
@@ -99,14 +100,13 @@ class Database:
         if self._open is None:
             return []
         with self._errors():
-            entries, cursor = list[tuple[bytes, bytes]](), self._open.iter()
-            cursor.seek(start)
-            while len(entries) < limit and cursor.valid():
-                if not (key := cast(bytes, cursor.key())).startswith(prefix):
-                    break
-                entries.append((key, cursor.value()))
-                cursor.next()
-            cursor.status()
+            items = cast(Iterator[tuple[bytes, bytes]], self._open.items(from_key=start))
+            entries = list(islice(takewhile(lambda item: item[0].startswith(prefix), items), limit))
+            if len(entries) < limit:
+                # `items` is several times quicker than a cursor, but takes an error for the end.
+                cursor = self._open.iter()
+                cursor.seek(entries[-1][0] + b"\0" if entries else start)
+                cursor.status()
             return entries
 
     def write(

@@ -70,16 +70,22 @@ class Keyspace:
     def delete(self, keys: Iterable[bytes]) -> None:
         self._database.write(deleted=self._whole(keys))
 
-    def page(self, start: bytes, limit: int, prefix: bytes = b"") -> list[tuple[bytes, bytes]]:
-        """Return the first `limit` entries from the key `start` on that have this prefix."""
-        entries = self._database.scan(self._prefix + start, self._prefix + prefix, limit)
-        return [(key[len(self._prefix) :], value) for key, value in entries]
+    def older_than(self, block: int, start: bytes, limit: int) -> tuple[list[bytes], bytes | None]:
+        """Look at `limit` entries from the key `start` on, for those last changed before `block`.
+
+        Return their keys, and the key to go on from, which is None at the end.
+        """
+        cut = len(self._prefix)
+        entries = self._database.scan(self._prefix + start, self._prefix, limit)
+        blocks = np.array([value for _, value in entries], f"S{BLOCK_BYTES}").view("<i8")
+        old = [entries[row][0][cut:] for row in np.flatnonzero(blocks < block).tolist()]
+        return old, entries[-1][0][cut:] + b"\0" if len(entries) == limit else None
 
     def pages(self, prefix: bytes = b"", size: int = _PAGE) -> Iterator[list[tuple[bytes, bytes]]]:
         """Yield every entry that has this prefix, in the order of keys, `size` at a time."""
-        start = prefix
-        while entries := self.page(start, size, prefix):
-            yield entries
+        start = prefix = self._prefix + prefix
+        while entries := self._database.scan(start, prefix, size):
+            yield [(key[len(self._prefix) :], value) for key, value in entries]
             if len(entries) < size:
                 return
             start = entries[-1][0] + b"\0"

@@ -19,7 +19,7 @@ from txhound.chain.clock import DAY_SECONDS, format_span
 from txhound.settings import Settings
 from txhound.state.clock import BlockClock
 from txhound.state.database import Database
-from txhound.state.keyspace import Keyspace, KeyspaceFacts, block_of, prefix_of
+from txhound.state.keyspace import Keyspace, KeyspaceFacts, prefix_of
 from txhound.state.store import (
     BEFORE_GENESIS,
     OWN,
@@ -42,6 +42,8 @@ _MAX_UNWRITTEN = 2000
 _MIN_SWEEP_STEP, _SWEPT_PER_WRITE = 2000, 2
 # A sweep reads a whole keyspace, so it waits until this share of it has expired.
 _EXPIRED_SHARE = 1 / 8
+# Sweeping a smaller database would slow a backfill of sparse history, for no room that matters.
+_MIN_SWEPT_BYTES = 10**9
 _MIN_CUT_SHARE, _SHARE_AFTER_CUT = 0.05, 0.85
 
 
@@ -101,7 +103,7 @@ class Storage(Store):
             if self.database.is_checkpointed and unwritten > _MAX_UNWRITTEN:
                 cache.write_back()
             cache.evict()
-        if self.database.is_open:
+        if self.database.is_open and self._is_worth_sweeping:
             steps = [self._sweep(*owner) for owner in self._keyspaces.values()]
             if not any(steps):
                 self._keep_within_limit()
@@ -138,6 +140,11 @@ class Storage(Store):
     def rollback(self, block: int) -> None:
         self.clock.rollback(block)
 
+    @property
+    def _is_worth_sweeping(self) -> bool:
+        is_large = self.database.size_bytes >= min(_MIN_SWEPT_BYTES, self.limit_bytes / 4)
+        return is_large or self._needs_compaction
+
     def _sweep(self, keyspace: Keyspace, cache: "Cache | None") -> bool:
         """Drop some of a keyspace's old entries. Return True if the limit waits on it."""
         facts, written, keyspace.written = keyspace.facts, keyspace.written, 0
@@ -151,12 +158,11 @@ class Storage(Store):
                 return False
             facts.swept_before, facts.sweep_from = cutoff, b""
         step = _MIN_SWEEP_STEP + _SWEPT_PER_WRITE * written
-        entries = keyspace.page(facts.sweep_from, step)
-        old = [key for key, value in entries if block_of(value) < facts.swept_before]
+        old, go_on_from = keyspace.older_than(facts.swept_before, facts.sweep_from, step)
         old = old if cache is None else cache.not_cached(old)
         keyspace.delete(old)
         facts.entries -= len(old) if cache is not None else 0
-        facts.sweep_from = entries[-1][0] + b"\0" if len(entries) == step else None
+        facts.sweep_from = go_on_from
         return facts.sweep_from is not None and facts.swept_before <= self.cut_before
 
     def _keep_within_limit(self) -> None:

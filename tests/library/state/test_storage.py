@@ -16,6 +16,7 @@ from txhound.analysis.explain import explain
 from txhound.chain.networks import Chain
 from txhound.state.checkpoints import Checkpointer
 from txhound.state.keyspace import RecordCodec
+from txhound.state.map import UndoableMap
 from txhound.state.snapshots import read_snapshot
 from txhound.state.storage import Storage
 
@@ -179,6 +180,24 @@ def test_a_scan_warns_if_the_disk_limit_cut_its_memory_short(
 
     assert ending.code == 0
     assert ("WARNING: the disk limit cut the memory short" in ending.err) == warns
+
+
+@pytest.mark.parametrize(("swept_from_bytes", "days_left"), [(0, range(10, 15)), (10**9, [100])])
+def test_expired_entries_are_dropped_once_the_database_is_large(
+    monkeypatch, swept_from_bytes, days_left
+):
+    monkeypatch.setattr("txhound.state.storage._MIN_SWEPT_BYTES", swept_from_bytes)
+    storage = Storage()
+    days = UndoableMap(storage, "days", str, int, capacity=1, limit=None, keep_seconds=10 * DAY)
+    for day in range(1, 101):
+        storage.clock.advance(np.array([day]), np.array([day * DAY]))
+        days.put(str(day), day, day)
+        storage.tidy()
+
+    left = sorted(day for _, day in days.items())
+
+    assert len(days) == len(left) in days_left
+    assert left == list(range(101 - len(left), 101))
 
 
 def test_records_on_disk_are_converted_when_their_layout_gains_a_field():
