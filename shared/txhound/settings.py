@@ -127,7 +127,7 @@ class Settings(BaseSettings):
     device: Device = Device.AUTO
     vram_megabytes: int = Field(VRAM_MEGABYTES, ge=1)
     batch_size: int = Field(20_000, ge=1)
-    max_addresses: int = Field(600_000, ge=1)
+    max_addresses: int = Field(500_000, ge=1)
     max_contracts: int = Field(50_000, ge=0)
     max_findings: int = Field(1_000_000, ge=1)
     state_gigabytes: float = Field(200, gt=0, allow_inf_nan=False)

@@ -56,7 +56,7 @@ _ENTRY_POINTS = {
 class PoisoningOptions(RuleOptions):
     """The settings in `[rules.address-poisoning]`."""
 
-    max_entries: int = Field(2_000_000, ge=1, le=200_000_000)
+    max_entries: int = Field(1_000_000, ge=1, le=200_000_000)
     min_digits: int = Field(7, ge=7, le=40)
     memory_days: float = Field(90, gt=0, le=36_500)
     dust_dollars: float = Field(20, ge=0)
