@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from txhound.alerts.alerter import Alerter
+from txhound.alerts.code_signals import CodeScore, scored_signals
 from txhound.alerts.finding import Finding
 from txhound.alerts.inputs import TOKEN_SCORE, WALLET_SCORE, RuleOutput, ScoredBatch
 from txhound.alerts.signal import RuleSignal
@@ -22,6 +23,7 @@ from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 from txhound.labels.label import Label
 from txhound.models.bundle import Bundle
+from txhound.models.code_scorer import CodeScorer
 from txhound.models.scorers import ScoredTokens, Scores, Timer, TokenScorer, WalletScorer, can_alert
 from txhound.rules.stage import RuleStage
 from txhound.settings import Settings
@@ -115,8 +117,7 @@ class FeatureStage(StoreGroup):
             def rule_output(wallets: Records, tokens: TokenCaptures) -> RuleOutput:
                 signals = running.result() if running else self._run_rules(batch)
                 ancestors = self.rules.origins.ancestors_of([wallets, tokens.tokens])
-                ticks = self.storage.clock.ticks[: None if records.rows else 0]
-                return RuleOutput(signals, ancestors, ticks)
+                return RuleOutput(signals, ancestors, self.rules.ticks)
 
             yield FeatureRun(FeatureBatch(wallets, tokens), rule_output)
 
@@ -137,6 +138,7 @@ class Scorer:
         self.manifest = bundle.manifest
         self.wallets = WalletScorer(bundle, settings.device, settings.vram_megabytes)
         self.tokens = TokenScorer(bundle, settings.device, settings.vram_megabytes)
+        self.code = CodeScorer(bundle)
 
     def process(self, batches: Sequence[FeatureBatch]) -> list[ScoredBatch]:
         """Score each batch. The models run once over them all, which matters on a GPU."""
@@ -153,6 +155,11 @@ class Scorer:
             for batch, own, held in zip(batches, wallet_rows, token_rows, strict=True)
         ]
 
+    def score_code(self, rules: RuleOutput) -> tuple[RuleOutput, list[CodeScore]]:
+        """Return the rules' output with its candidates judged, and the score of each."""
+        signals, scores = scored_signals(rules.signals, self.code)
+        return replace(rules, signals=signals), scores
+
     def _scored(self, batch: FeatureBatch, scores: Scores, tokens: ScoredTokens) -> ScoredBatch:
         wallet_scores = np.empty(len(batch.wallets), WALLET_SCORE)
         wallet_scores["address"] = np.ascontiguousarray(batch.wallets["address"]).view("V20")[:, 0]
@@ -167,7 +174,7 @@ class Scorer:
             suspect_scores=scores.take(is_high),
             token_scores=_token_scores(tokens),
             flagged_tokens=tokens.take(self.tokens.flags(tokens)) if tokens else tokens,
-            rules=batch.rules,
+            rules=self.score_code(batch.rules)[0],
         )
 
 
@@ -178,6 +185,7 @@ class BatchResult:
     findings: list[Finding]
     due: FeatureBatch = field(default_factory=FeatureBatch)
     """All wallets and tokens that were due a score, whether or not they could alert."""
+    code_scores: Sequence[CodeScore] = ()
 
 
 class Pipeline(StoreGroup):
@@ -207,9 +215,10 @@ class Pipeline(StoreGroup):
             )
             rules = run.rule_output(scored.suspects, scored.flagged_tokens.captured)
         self.features.tidy()
+        rules, code_scores = self.scorer.score_code(rules)
         last_block = self.features.last_block
         findings = self.alerter.process(replace(scored, rules=rules), last_block, final=final)
-        return BatchResult(findings + self.alerter.settle(), run.due)
+        return BatchResult(findings + self.alerter.settle(), run.due, code_scores)
 
     def relabel(self, labels: Sequence[Label]) -> list[Finding]:
         """Apply labels from the next batch on, and return the findings that they change at once."""

@@ -32,10 +32,12 @@ from pydantic_settings import (
 )
 
 from txhound.chain.addresses import parse_address
-from txhound.chain.networks import Chain
+from txhound.chain.assets import NATIVE
+from txhound.chain.networks import Chain, parse_chain
 from txhound.errors import InputError, printable
 
 VRAM_MEGABYTES = 512
+MAX_DECIMALS, MAX_SYMBOL_LENGTH = 77, 20
 _PREFIX = "TXHOUND_"
 _OTHER_VARIABLES = {"config", "test_data"}
 # How alike a variable's name and a setting's must be for one to be a misspelling of the other.
@@ -113,6 +115,40 @@ def _by_destination(tables: object) -> dict[str, DestinationSettings]:
 Destinations = Annotated[dict[str, DestinationSettings], BeforeValidator(_by_destination)]
 
 
+class AssetSettings(BaseModel):
+    """One table `[assets.CHAIN.ADDRESS]`. What it leaves out comes from the lists."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    symbol: str | None = Field(None, pattern=rf"^[!-~]{{1,{MAX_SYMBOL_LENGTH}}}$")
+    decimals: int | None = Field(None, ge=0, le=MAX_DECIMALS)
+    dollars: float | None = Field(None, gt=0, le=1e12)
+
+
+def _by_asset(chains: object) -> dict[Chain, dict[bytes, AssetSettings]]:
+    """Validate each table by itself, so that an error can say which it is in."""
+    if not (isinstance(chains, dict) and all(isinstance(it, dict) for it in chains.values())):
+        raise ValueError("should be a table for each token, such as [assets.ethereum.0x6b17...]")
+    assets: dict[Chain, dict[bytes, AssetSettings]] = {}
+    for chain, tables in chains.items():
+        for name, table in tables.items():
+            try:
+                is_coin = name.lower() == "coin"
+                address = (
+                    name if isinstance(name, bytes) else NATIVE if is_coin else parse_address(name)
+                )
+                assets.setdefault(parse_chain(chain), {})[address] = AssetSettings.model_validate(
+                    table
+                )
+            except InputError as error:
+                raise ValueError(error.cause) from None
+            except ValidationError as error:
+                problem = error.errors()[0]
+                place = ".".join(map(str, (chain, name, *problem["loc"][:1])))
+                raise ValueError(f"{place}: {problem['msg']}") from None
+    return assets
+
+
 _WEB_ADDRESS = r"^https?://[^\s/]+\S*$"
 
 
@@ -136,6 +172,8 @@ class Settings(BaseSettings):
     allow: Annotated[frozenset[bytes], NoDecode] = frozenset()
     watch: Annotated[frozenset[bytes], NoDecode] = frozenset()
     rules: dict[str, dict[str, Any]] = {}
+    assets: Annotated[dict[Chain, dict[bytes, AssetSettings]], BeforeValidator(_by_asset)] = {}
+    token_lists: Annotated[tuple[Path, ...], NoDecode] = ()
     memory_rows: int = Field(2_000_000, ge=1)
     temp_dir: Path | None = None
 
@@ -259,7 +297,7 @@ class Settings(BaseSettings):
     def _urls(cls, value: object) -> object:
         return value.replace(",", " ").split() if isinstance(value, str) else value
 
-    @field_validator("trainer_data", mode="before")
+    @field_validator("trainer_data", "token_lists", mode="before")
     @classmethod
     def _paths(cls, value: object) -> object:
         if isinstance(value, str):

@@ -55,7 +55,19 @@ class TokenRecipe:
     """The share of the tokens ever flagged, out of fold, that must be labelled fraud."""
 
 
-_Recipe = TypeVar("_Recipe", Recipe, TokenRecipe)
+@dataclass(frozen=True)
+class CodeRecipe:
+    """The hyperparameters of the attack-contract model."""
+
+    seed: int = 0
+    inverse_penalty: float = 30
+    code_false_positive_budget: float = 0.01
+    """The share of benign families of contracts that may be flagged, out of fold."""
+    targeted_false_positive_budget: float = 0.05
+    """The same for code that holds a watched address."""
+
+
+_Recipe = TypeVar("_Recipe", Recipe, TokenRecipe, CodeRecipe)
 
 
 def recipe_from(kind: type[_Recipe], values: Mapping[str, Any]) -> _Recipe:

@@ -1,5 +1,6 @@
 """`txhound demo`: a scan of a simulated chain."""
 
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +13,7 @@ from txhound.settings import load_settings
 from txhound_services.cli.outputs import output_files, say
 
 _RUGS = _HONEST_TOKENS = 20
+_EXPLOITS, _BOTS = 2, 4
 _REPORT = Path("txhound-demo.html")
 
 
@@ -27,12 +29,20 @@ def demo(
     from txhound.models.bundle import load_bundle
     from txhound.pipeline import Pipeline
     from txhound.simulator.chain import simulate
+    from txhound.simulator.world import ActorRole
 
     with output_files(report) as (file,):
         assert file is not None
         settings = load_settings()
         bundle = load_bundle(settings.model)
-        simulation = simulate(seed=seed, rugs=_RUGS, honest_tokens=_HONEST_TOKENS, mistakes=1)
+        simulation = simulate(
+            seed=seed,
+            rugs=_RUGS,
+            honest_tokens=_HONEST_TOKENS,
+            mistakes=1,
+            exploits=_EXPLOITS,
+            bots=_BOTS,
+        )
         token_model = bundle.manifest.contracts if settings.max_contracts else None
         pipeline = Pipeline(Chain.ETHEREUM, bundle, settings)
         findings = ReportFindings(
@@ -63,6 +73,16 @@ def demo(
     say(_count_flagged(wallets, simulation.labels, "phishing wallets", "addresses"))
     rugs = _count_flagged(tokens, simulation.token_labels, "rug pulls", "tokens")
     say(rugs if token_model else "Tokens were not scored.")
+    caught = (entry.latest for entry in findings.most_severe_first())
+    accused = {
+        parse_address(it) for own in caught if "exploit" in own.detectors for it in own.suspects
+    }
+    planted = Counter(simulation.roles.values())
+    named = Counter(simulation.roles[address] for address in accused)
+    say(
+        f"Named {named[ActorRole.EXPLOITER]} of {planted[ActorRole.EXPLOITER]} planted exploiters, "
+        f"and {named[ActorRole.SEARCHER]} of {planted[ActorRole.SEARCHER]} honest bots."
+    )
     say(
         f"That was in {simulation.records.transactions.num_rows:,} simulated transactions. "
         "Simulated data shows that the parts work, not how accurate they are."

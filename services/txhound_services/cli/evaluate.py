@@ -56,7 +56,11 @@ _Backtest = Annotated[
 ]
 _Lists = Annotated[
     list[Path] | None,
-    _option("--labels", "A list; may be repeated. Default: labels.csv.", metavar="FILE"),
+    _option(
+        "--labels",
+        "A list of addresses or of attacks; may be repeated. Default: labels.csv.",
+        metavar="FILE",
+    ),
 ]
 _ListKind = Annotated[
     LabelKind | None,
@@ -315,29 +319,48 @@ class BacktestOptions:
         skip_bad_rows: bool,
     ) -> _Results:
         """Replay the files through the pipeline, and measure every detector."""
-        from txhound.analysis import backtest
+        from txhound.analysis import attack_backtest, backtest
         from txhound.models.bundle import load_bundle
         from txhound.pipeline import Pipeline
         from txhound.rules.registry import configured
         from txhound.sources.history import files_source
         from txhound_training.datasets.folders import HOLDOUT, part_of
-        from txhound_training.evaluation.backtest_report import backtest_report, caveats
+        from txhound_training.evaluation.backtest_report import (
+            attack_caveats,
+            attack_report,
+            backtest_report,
+            caveats,
+        )
 
         options.check_range(self.from_block, self.to_block)
         period = backtest.BacktestPeriod.parsed(
             self.from_block, self.to_block, self.since, self.until
         )
-        bundle, list_paths = load_bundle(settings.model), self.lists or backtest.own_lists(paths)
-        lists = backtest.read_lists(list_paths, self.kind, skip_bad_rows=skip_bad_rows)
+        bundle = load_bundle(settings.model)
+        list_paths = self.lists or attack_backtest.lists_beside(paths) or backtest.own_lists(paths)
+        attack_lists = list(filter(attack_backtest.is_attack_list, list_paths))
+        if attack_lists and (self.holdout or len(attack_lists) < len(list_paths)):
+            raise InputError("a list of attacks goes with neither --holdout nor lists of addresses")
+        attacks = attack_backtest.read_attacks(attack_lists)
+        address_lists = () if attack_lists else list_paths
+        lists = backtest.read_lists(address_lists, self.kind, skip_bad_rows=skip_bad_rows)
         known = backtest.read_lists(self.known or (), self.kind, skip_bad_rows=skip_bad_rows)
         source = files_source(paths, settings, skip_bad_rows=skip_bad_rows)(chain)
         refuse_overlap(report, inputs=[*source.files, *list_paths, *(self.known or ())])
         chain = chain or source.chain or Chain.ETHEREUM
+        # A suspect counts from the block that accused it, so no revision may wait.
+        pipeline = Pipeline(chain, bundle, settings.model_copy(update={"gather_seconds": 0}))
+        batches = _with_progress(source, settings.batch_size, self.to_block)
         with saying_notes(lambda: source.notes):
+            if attack_lists:
+                caught = attack_backtest.backtest_attacks(
+                    pipeline, batches, attacks, period, backtest.known_labels(known, note)
+                )
+                figures = {**msgspec.to_builtins(caught), "caveats": list(attack_caveats(caught))}
+                return figures, attack_report(caught)
             result = backtest.backtest(
-                # A suspect counts from the block that accused it, so no revision may wait.
-                Pipeline(chain, bundle, settings.model_copy(update={"gather_seconds": 0})),
-                _with_progress(source, settings.batch_size, self.to_block),
+                pipeline,
+                batches,
                 backtest.labels_on(chain, lists, note),
                 period,
                 rules=[rule.name for rule, _ in configured(settings.rules)],

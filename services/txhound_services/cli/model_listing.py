@@ -44,6 +44,8 @@ def description(catalog: ModelCatalog, version: str, manifest: Manifest | str) -
             f"validated on {', '.join(manifest.validated_chains) or 'no chain'}"
         )
         yield _token_model(manifest.contracts)
+        if manifest.code:
+            yield f"Attack-contract model; threshold {manifest.code.threshold:.4f}"
     for decision in catalog.all(DecisionNotice):
         if decision.bundle == version and decision.refusal:
             yield f"Refused on {decision.chain}, {_time(decision.at_ms)}: {decision.refusal}"

@@ -11,7 +11,7 @@ from txhound.alerts.ocsf import replay_alert
 from txhound.alerts.severity import Severity
 from txhound.analysis.report.findings import ReportFindings
 from txhound.analysis.report.summary import ScanSummary, VolumeCounter
-from txhound.analysis.score_sheet import TOKEN_KIND, WALLET_KIND, ScoreSheet
+from txhound.analysis.score_sheet import CODE_KIND, TOKEN_KIND, WALLET_KIND, ScoreSheet
 from txhound.chain.addresses import parse_address
 from txhound.chain.amounts import format_count
 from txhound.chain.clock import format_span
@@ -52,6 +52,7 @@ class ScanResults:
         self._flagged = {
             WALLET_KIND: {address for address, _ in alerter.wallets.items()},
             TOKEN_KIND: {address for address, _ in alerter.tokens.items()},
+            CODE_KIND: set[bytes](),
         }
         """The addresses that a model has alerted on, those of a resumed state included."""
         self._alerts = 0
@@ -133,9 +134,12 @@ class ScanResults:
             for signal in finding.model_signals:
                 kind = TOKEN_KIND if signal.token else WALLET_KIND
                 self._flagged[kind].add(parse_address(signal.suspect))
+            scored = (signal for signal in finding.rule_signals if signal.score is not None)
+            self._flagged[CODE_KIND].update(parse_address(it) for own in scored for it in own.links)
         if self._scores_file:
             self._sheet.add_parties(batch)
             self._sheet.add_tokens(outcome.due.tokens)
+            self._sheet.add_code(outcome.code_scores)
         if self._report_file:
             self._volume.add(batch)
             self._findings.add(outcome.findings)

@@ -10,7 +10,13 @@ from txhound.chain.networks import Chain
 from txhound.settings import load_settings
 from txhound_services.cli import options
 from txhound_services.cli.outputs import note, progress_bars, say
-from txhound_training.recipe import Recipe, TokenRecipe, recipe_from, require_train_extra
+from txhound_training.recipe import (
+    CodeRecipe,
+    Recipe,
+    TokenRecipe,
+    recipe_from,
+    require_train_extra,
+)
 
 Folders = Annotated[
     list[Path],
@@ -59,6 +65,10 @@ def train(
     dlg_steps: Annotated[
         int, typer.Option(min=10, help="DLG-GNN batches.")
     ] = TokenRecipe.dlg_steps,
+    code_false_positive_budget: Annotated[
+        float,
+        typer.Option(min=0, max=1, help="The share of benign contracts' code that may be flagged."),
+    ] = CodeRecipe.code_false_positive_budget,
     model: Annotated[
         Path | None,
         typer.Option(
@@ -68,24 +78,42 @@ def train(
     ] = None,
     skip_bad_rows: options.SkipBadRows = False,
 ) -> None:
-    """Train the wallet models by self-play and the token model, and write a bundle."""
+    """Train the models of wallets (by self-play), of tokens and of code, and write a bundle."""
     require_train_extra()
-    from txhound.models.bundle import check_vacant, load_bundle, save_bundle, with_token_model_of
-    from txhound_training.datasets.folders import each_folder, token_folders, wallet_folders
+    from txhound.models.bundle import (
+        check_vacant,
+        load_bundle,
+        save_bundle,
+        with_code_model_of,
+        with_token_model_of,
+    )
+    from txhound_training.datasets.contracts import contract_files, read_contracts
+    from txhound_training.datasets.folders import (
+        each_folder,
+        labelled_folders,
+        token_folders,
+        wallet_folders,
+    )
 
     check_vacant(out)
     bundle = kept = load_bundle(load_settings(model=model).model)
     chain = chain or Chain.ETHEREUM
     named_chain = None if contract_chain else chain
-    every = list(each_folder(folders, named_chain, skip_bad_rows=skip_bad_rows, note=note))
+    code_files = contract_files(folders)
+    contracts = read_contracts(code_files) if code_files else None
+    histories = [path for path in folders if not contract_files([path]) or labelled_folders(path)]
+    every = list(each_folder(histories, named_chain, skip_bad_rows=skip_bad_rows, note=note))
     of_tokens, rest = token_folders(every, note), [f for f in every if not f.is_of_tokens]
     of_wallets = wallet_folders(rest, note) if rest else []
+    from txhound_training.bytecode.train import check_enough, train_code
     from txhound_training.tokens.train import train_tokens, training_labels
     from txhound_training.wallets.train import train as train_wallets
 
     if of_tokens:
         training_labels(of_tokens)  # Refuses too few before the wallet models take their time.
-    # An option sets the field of its own name in either recipe.
+    if contracts is not None:
+        check_enough(contracts)
+    # An option sets the field of its own name in any recipe.
     recipe = recipe_from(Recipe, context.params)
     with progress_bars() as progress:
         if of_wallets:
@@ -95,6 +123,10 @@ def train(
             bundle = train_tokens(bundle, of_tokens, [contract_chain or chain], plan, progress)
         else:
             bundle = with_token_model_of(kept, bundle)
+        if contracts is not None:
+            bundle = train_code(bundle, contracts, recipe_from(CodeRecipe, context.params))
+        else:
+            bundle = with_code_model_of(kept, bundle)
     save_bundle(bundle, out)
     manifest, tokens = bundle.manifest, bundle.manifest.contracts
     if of_wallets:
@@ -109,6 +141,10 @@ def train(
             note(f"{reason}, so no token will raise an alert")
     elif tokens:
         note(f"no folder is of tokens, so their models are those of {kept.manifest.version}")
+    if manifest.code and contracts is not None:
+        for name, figures in manifest.code.metrics.items():
+            shown = ", ".join(f"{key} {figure}" for key, figure in figures.items())
+            say(f"contract code, {name.replace('_', ' ')}: {shown}")
     say(f"Wrote bundle {manifest.version}, with threshold {manifest.threshold:.4f}, to {out}")
 
 

@@ -15,12 +15,18 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from txhound.alerts.inputs import ANCESTORS, TOKEN_SCORE, WALLET_SCORE, RuleOutput, ScoredBatch
+from txhound.alerts.inputs import (
+    ANCESTORS,
+    PRICED_TICK,
+    TOKEN_SCORE,
+    WALLET_SCORE,
+    RuleOutput,
+    ScoredBatch,
+)
 from txhound.alerts.signal import RuleSignal
 from txhound.errors import short_error
 from txhound.models.scorers import ScoredTokens, Scores
 from txhound.pipeline import FeatureBatch
-from txhound.state.clock import TICK
 from txhound.state.records import LayoutError, converted
 from txhound.state.store import TOKENS_PREFIX, prefixed, unprefixed
 from txhound.tokens.captures import TokenCaptures
@@ -98,10 +104,12 @@ def _rule_arrays(rules: RuleOutput) -> _Arrays:
 
 def _rule_output(arrays: _Arrays) -> RuleOutput:
     absent = {"descents": np.empty(0, ANCESTORS), "signals": np.frombuffer(b"[]", np.uint8)}
-    arrays = {**absent, "ticks": np.empty(0, TICK), **arrays}
+    arrays = {**absent, "ticks": np.empty(0, PRICED_TICK), **arrays}
     text = _array(arrays, "signals", _BYTES).tobytes()
     signals = decode_json(text, _SIGNALS, "its signals are invalid")
-    return RuleOutput(signals, _array(arrays, "descents", ANCESTORS), _array(arrays, "ticks", TICK))
+    return RuleOutput(
+        signals, _array(arrays, "descents", ANCESTORS), _array(arrays, "ticks", PRICED_TICK)
+    )
 
 
 def _captures(arrays: _Arrays) -> TokenCaptures:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from txhound.errors import InputError
 from txhound.models.bundle import load_bundle
+from txhound.models.code_scorer import CodeScorer
 from txhound.models.manifest import Pin
 from txhound.pipeline import FeatureBatch
 from txhound.settings import Settings
@@ -47,6 +48,7 @@ class ScorerService(Service):
         named = BundleResolver(settings, load_bundle(settings.model))
         self._bundles = LoadedBundles(named, settings)
         export_device(settings.device, self._bundles.configured.scorer.wallets.used)
+        CodeScorer.warm_up()
         self._scoring: _Scoring | None = None
         self._drift = DriftGauges(settings.drift_window_scores)
 

@@ -146,11 +146,13 @@ class Alerter(StoreGroup):
         by_models = self._builder.for_wallets(scored.suspects, scored.suspect_scores, self.wallets)
         if scored.flagged_tokens:
             by_models += self._builder.for_tokens(scored.flagged_tokens, self.tokens)
-        groups: list[Sequence[Signal]] = list(scored.rules.signals)
+        # A scorer of an earlier txhound passes candidates on unjudged.
+        groups: list[Sequence[Signal]] = [it for it in scored.rules.signals if it[0].code is None]
         ancestry = Ancestry(scored.rules.ancestors, self.label_index)
         for signal in by_models:
             ancestors = ancestry.of(signal.suspect, signal.block_number, signal.block_timestamp)
-            groups.append([replace(signal, ancestors=ancestors)])
+            price = scored.rules.coin_dollars_at(signal.block_number)
+            groups.append([replace(signal, ancestors=ancestors, coin_dollars=price)])
         groups.sort(key=lambda signals: signals[0].block_number)
         ticks, findings = scored.rules.ticks, []
         for signals in groups:

@@ -63,6 +63,8 @@ class Finding:
     """In block order, as are `model_signals`. There is at least one of either."""
     omitted: int = 0
     """How many older signals no longer fit."""
+    value_usd: float = 0
+    """The sum at stake, or 0 if that is not known."""
     watched: tuple[str, ...] = ()
     revision: int = 0
     """1 when the finding is raised, and one more with each later alert on it."""
@@ -99,7 +101,7 @@ class Finding:
 
     @property
     def detectors(self) -> list[str]:
-        return list(dict.fromkeys(signal.detector for signal in self.signals))
+        return list(dict.fromkeys(name for signal in self.signals for name in types_of(signal)))
 
     @property
     def phases(self) -> list[AttackPhase]:
@@ -131,6 +133,11 @@ class Finding:
     @property
     def _latest(self) -> tuple[Signal, ...]:
         return (*self.model_signals[-1:], *self.rule_signals[-1:])
+
+
+def types_of(signal: Signal) -> tuple[str, ...]:
+    """Return the names under which alerts list a signal's detector."""
+    return signal.detector, *(signal.also_types if isinstance(signal, RuleSignal) else ())
 
 
 def _parties(signal: Signal) -> list[tuple[str, Role]]:

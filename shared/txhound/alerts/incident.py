@@ -3,6 +3,7 @@
 import zlib
 from collections import Counter
 from collections.abc import Sequence, Set
+from math import fsum
 from operator import attrgetter
 from typing import Self
 
@@ -23,6 +24,8 @@ KEPT_SIGNALS = 50
 MAX_SIGNALS = 250
 """Older rule signals are kept up to this many in all, while they are recent."""
 RECENT_SECONDS = 900
+CRITICAL_DOLLARS = 1_000_000
+"""A finding with a High theft becomes Critical once its thefts add up to this much."""
 
 _BY_BLOCK = attrgetter("block_number")
 
@@ -39,6 +42,8 @@ class Incident(Struct, frozen=True, rename={"model_signals": "flags", "rule_sign
     rule_signals: tuple[RuleSignal, ...] = ()
     omitted: int = 0
     """How many older signals no longer fit."""
+    omitted_usd: float = 0
+    """What the thefts among them took."""
     alerted_block: int | None = None
     """The block at which it was first worth an alert."""
     merged_into: str | None = None
@@ -108,7 +113,13 @@ class Incident(Struct, frozen=True, rename={"model_signals": "flags", "rule_sign
             commonest = max(droppable, key=lambda row: counts[_pattern(by_rules[row])])
             counts[_pattern(by_rules.pop(commonest))] -= 1
         omitted = self.omitted + len(self.signals) - len(by_rules) - len(by_models)
-        return replace(self, model_signals=by_models, rule_signals=tuple(by_rules), omitted=omitted)
+        return replace(
+            self,
+            model_signals=by_models,
+            rule_signals=tuple(by_rules),
+            omitted=omitted,
+            omitted_usd=self.omitted_usd + _taken_usd(self.rule_signals) - _taken_usd(by_rules),
+        )
 
     def finding(self, chain: Chain, labels: LabelIndex) -> Finding | None:
         """Return what to report under these labels, or None if that is not worth an alert."""
@@ -127,6 +138,10 @@ class Incident(Struct, frozen=True, rename={"model_signals": "flags", "rule_sign
         severity = severity_of(signals, watched)
         if severity is Severity.INFORMATIONAL:
             return None
+        taken = _taken_usd(by_rules) and _taken_usd(by_rules) + self.omitted_usd
+        has_proven_theft = any(_is_theft(s) and s.severity >= Severity.HIGH for s in by_rules)
+        if has_proven_theft and taken >= CRITICAL_DOLLARS:
+            severity = Severity.CRITICAL
         return Finding(
             uid=self.uid,
             chain=chain,
@@ -135,6 +150,7 @@ class Incident(Struct, frozen=True, rename={"model_signals": "flags", "rule_sign
             model_signals=by_models,
             rule_signals=by_rules,
             omitted=self.omitted,
+            value_usd=max(taken, *(signal.value_usd for signal in signals)),
             watched=tuple(sorted(watched)),
         )
 
@@ -156,8 +172,7 @@ def still_applies(signal: Signal, labels: LabelIndex, seconds: int) -> bool:
     if listed and labels.is_delisted(bytes.fromhex(listed[2:])):
         return False
     # A theft is no less one for having paid someone who is innocent.
-    is_theft = isinstance(signal, RuleSignal) and signal.phase is AttackPhase.EXPLOITATION
-    accused = signal.suspects[:1] if is_theft else signal.suspects
+    accused = signal.suspects[:1] if _is_theft(signal) else signal.suspects
     return not any(labels.is_cleared(bytes.fromhex(suspect[2:]), seconds) for suspect in accused)
 
 
@@ -166,6 +181,15 @@ def is_urgent(signal: Signal, labels: LabelIndex) -> bool:
     named = (bytes.fromhex(address[2:]) for address in _addresses_in(signal))
     is_withdrawal = isinstance(signal, RuleSignal) and signal.withdraws is not None
     return is_withdrawal or not labels.watched.isdisjoint(named)
+
+
+def _is_theft(signal: Signal) -> bool:
+    return isinstance(signal, RuleSignal) and signal.phase is AttackPhase.EXPLOITATION
+
+
+def _taken_usd(signals: Sequence[RuleSignal]) -> float:
+    """Add up the thefts. Other signals may follow the same money, so they are not added."""
+    return fsum(signal.value_usd for signal in signals if _is_theft(signal))
 
 
 def _own_severity(signal: Signal, watched: Set[str]) -> int:

@@ -67,8 +67,11 @@ class IncidentStore(StoreGroup):
                 Incident(own_uid, bundle_version)
             ]
             for other in others:
-                omitted = survivor.omitted + other.omitted
-                survivor = replace(survivor.with_signals(other.signals), omitted=omitted)
+                survivor = replace(
+                    survivor.with_signals(other.signals),
+                    omitted=survivor.omitted + other.omitted,
+                    omitted_usd=survivor.omitted_usd + other.omitted_usd,
+                )
                 changes.grown.pop(other.uid, None)
                 changes.absorbed[other.uid] = self.get(other.uid) or other
                 unsaved[other.uid] = Incident(other.uid, bundle_version, merged_into=survivor.uid)

@@ -26,6 +26,10 @@ TOKEN_SCORE = np.dtype([*WALLET_SCORE.descr, ("related", _RELATED, MAX_RELATED)]
 """A token's score with the tokens that are related to it. `shared` is 0 in an empty place."""
 
 
+PRICED_TICK = np.dtype([*TICK.descr, ("coin_dollars", "f8")])
+"""The chain's clock at a block, and the price of its coin there, or 0 if that is not known."""
+
+
 @dataclass(frozen=True)
 class RuleOutput:
     """What the rule stage adds to a batch. The scorer only passes it on."""
@@ -34,8 +38,12 @@ class RuleOutput:
     """In block order, in groups that are each of one block."""
     ancestors: Records = field(default_factory=lambda: np.empty(0, ANCESTORS))
     """Of the batch's wallets and tokens."""
-    ticks: Records = field(default_factory=lambda: np.empty(0, TICK))
+    ticks: Records = field(default_factory=lambda: np.empty(0, PRICED_TICK))
     """The chain's clock, at least at each block with a signal, wallet or token, and at the last."""
+
+    def coin_dollars_at(self, block: int) -> float:
+        row = int(self.ticks["block"].searchsorted(block))
+        return float(self.ticks["coin_dollars"][row]) if row < len(self.ticks) else 0
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from typing import Any
 
 from txhound import __version__
 from txhound.alerts import wording
-from txhound.alerts.finding import Finding, RevisionCause, finding_uid
+from txhound.alerts.finding import Finding, RevisionCause, finding_uid, types_of
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import GAP_DETECTOR, Activity, Evidence, ModelSignal
 from txhound.chain.amounts import decimal_coins, exact_coins
 from txhound.chain.clock import now_ms
-from txhound.chain.networks import NETWORKS, Chain, Network
+from txhound.chain.networks import NETWORKS, WEI_PER_COIN, Chain, Network
 
 OCSF_VERSION = "1.8.0"
 FORMAT_VERSION = 1
@@ -37,10 +37,12 @@ def replay_alert(finding: Finding) -> dict[str, Any]:
 def to_ocsf(finding: Finding, *, detected_at_ms: int, replay: bool) -> dict[str, Any]:
     """Return a finding's alert. Its keys never vary, and only `processed_time` is from a clock."""
     network, signal, cause = NETWORKS[finding.chain], finding.top_model_signal, finding.cause
-    score, text = _rounded(signal.score if signal else 0), wording.text_of(finding)
+    scores = [signal.score for signal in finding.signals if signal.score is not None]
+    score, text = _rounded(max(scores, default=0)), wording.text_of(finding)
+    is_scored = signal or finding.signals[0].score is not None
     return {
         **envelope(finding.uid, finding.revision, finding.severity, detected_at_ms, cause),
-        "confidence_score": round(score * 100) if signal else 100,
+        "confidence_score": round(score * 100) if is_scored else 100,
         "time": finding.block_timestamp * 1000 or detected_at_ms,
         "start_time": finding.first_timestamp * 1000,
         "message": text.message,
@@ -52,7 +54,7 @@ def to_ocsf(finding: Finding, *, detected_at_ms: int, replay: bool) -> dict[str,
             "analytic": _analytic(finding),
         },
         "resources": _resources(finding, network),
-        "evidences": [_evidence(evidence, network) for evidence in evidence_of(finding)],
+        "evidences": [_evidence(evidence, finding.chain) for evidence in evidence_of(finding)],
         "unmapped": {
             **common_unmapped(finding.chain, finding.block_number, finding.revision, replay=replay),
             "closure_reason": cause.value if cause.closes else "",
@@ -60,6 +62,7 @@ def to_ocsf(finding: Finding, *, detected_at_ms: int, replay: bool) -> dict[str,
             "stages": [phase.value for phase in finding.phases],
             "watched": list(finding.watched),
             "omitted": finding.omitted,
+            "value_usd": _cents(finding.value_usd),
             "score": score,
             # A list, so that a new model adds no field to an index's mapping.
             "model_scores": [
@@ -78,9 +81,9 @@ def evidence_of(finding: Finding) -> list[Evidence]:
     network, cited = NETWORKS[finding.chain], list[Evidence]()
     for signal in finding.signals:
         if isinstance(signal, ModelSignal):
-            cited += (
-                Evidence("transfer", _asset(signal, network), flow) for flow in signal.transfers
-            )
+            for flow in signal.transfers:
+                dollars = 0 if signal.token else flow.value_wei / WEI_PER_COIN * signal.coin_dollars
+                cited.append(Evidence("transfer", _asset(signal, network), flow, value_usd=dollars))
         else:
             cited += signal.evidence
     return list(dict.fromkeys(cited))[:_MAX_EVIDENCE]
@@ -135,11 +138,18 @@ def _rounded(score: float) -> float:
     return round(float(score), _SCORE_PLACES)
 
 
+def _cents(dollars: float) -> float:
+    return round(float(dollars), 2)
+
+
 def _resources(finding: Finding, network: Network) -> list[dict[str, Any]]:
     accusers: defaultdict[str, set[str]] = defaultdict(set)
     for signal in finding.signals:
         for suspect in signal.suspects:
-            accusers[suspect].add(signal.detector)
+            accusers[suspect].update(types_of(signal))
+    lost: defaultdict[str, float] = defaultdict(float)
+    for loss in (loss for signal in finding.rule_signals for loss in signal.losses):
+        lost[loss.victim] += loss.value_usd
     related = {
         contract.address: {
             "weight": _rounded(contract.weight),
@@ -158,6 +168,7 @@ def _resources(finding: Finding, network: Network) -> list[dict[str, Any]]:
                 "explorer_url": network.address_url(address),
                 "detectors": sorted(accusers[address]) if "suspect" in roles else [],
                 **related.get(address, {}),
+                **({"lost_usd": _cents(lost[address])} if address in lost else {}),
             },
         }
         for address, roles in finding.parties.items()
@@ -170,7 +181,7 @@ def _asset(signal: ModelSignal | None, network: Network) -> str:
 
 def _analytic(finding: Finding) -> dict[str, Any]:
     most_severe = finding.signals[0]
-    type_id, type_name = _LEARNING if isinstance(most_severe, ModelSignal) else _RULE
+    type_id, type_name = _RULE if most_severe.score is None else _LEARNING
     return {
         "name": most_severe.detector,
         "type_id": type_id,
@@ -179,7 +190,8 @@ def _analytic(finding: Finding) -> dict[str, Any]:
     }
 
 
-def _evidence(evidence: Evidence, network: Network) -> dict[str, Any]:
+def _evidence(evidence: Evidence, chain: Chain) -> dict[str, Any]:
+    network = NETWORKS[chain]
     transfer, is_native = evidence.transfer, evidence.asset == network.coin
     if transfer.transaction_hash is None:
         url = network.block_url(transfer.block_number)
@@ -198,6 +210,8 @@ def _evidence(evidence: Evidence, network: Network) -> dict[str, Any]:
             # Transfers do not say how many decimals a token has.
             "amount": exact_coins(transfer.value_wei) if is_native else str(transfer.value_wei),
             "amount_wei": str(transfer.value_wei),
+            "amount_text": wording.amount_of(evidence, chain),
+            "value_usd": _cents(evidence.value_usd),
         },
     }
 
@@ -239,6 +253,7 @@ def coverage_gap_alert(
         "evidences": [],
         "unmapped": {
             **common_unmapped(chain, last_block, 1, replay=replay),
+            "value_usd": 0.0,
             "reasons": [reason],
             "caveats": [],
         },

@@ -3,7 +3,7 @@
 Snapshots and messages hold all of these as JSON, by field name. A new field needs a default.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from msgspec import Struct
@@ -12,6 +12,7 @@ from txhound.alerts.severity import Severity
 
 WALLET_DETECTOR = "wallet-model"
 TOKEN_DETECTOR = "contract-model"
+CODE_DETECTOR = "attack-contract"
 GAP_DETECTOR = "coverage-gap"
 
 
@@ -93,6 +94,13 @@ class ModelSignal:
     """In place of `neighbours`, when the suspect is a token contract."""
     ancestors: tuple[str, ...] = ()
     """Who funded or created the suspect, then who funded or created that address."""
+    coin_dollars: float = 0
+    """The price of the chain's coin at its block, or 0 if that is not known."""
+
+    @property
+    def value_usd(self) -> float:
+        """The worth of the coins that a wallet has received. A token's is not known."""
+        return 0 if self.token else self.activity.received * self.coin_dollars
 
     @property
     def subject(self) -> str:
@@ -142,6 +150,18 @@ class Evidence:
     asset: str
     """The coin's symbol, or the address of the token or contract."""
     transfer: CitedFlow
+    amount_text: str = field(default="", compare=False)
+    """The amount as people read it. It is empty in evidence that an earlier txhound stored."""
+    value_usd: float = field(default=0, compare=False)
+
+
+@dataclass(frozen=True)
+class VictimLoss:
+    """What one victim lost."""
+
+    victim: str
+    amount_text: str
+    value_usd: float
 
 
 class RuleSignal(Struct, frozen=True, rename={"phase": "stage", "correlation_keys": "ties"}):
@@ -167,10 +187,26 @@ class RuleSignal(Struct, frozen=True, rename={"phase": "stage", "correlation_key
     """The suspect on whose fraud label it rests. If that label is withdrawn, so is the signal."""
     withdraws: Evidence | None = None
     """If set, this withdraws the same detector's earlier signal whose first evidence it is."""
+    value_usd: float = 0
+    """The sum at stake, or 0 if that is not known."""
+    losses: tuple[VictimLoss, ...] = ()
+    links: tuple[str, ...] = ()
+    """More keys that join it to other signals. An address among them is the suspect's contract."""
+    also_types: tuple[str, ...] = ()
+    """Other names for its detector, which consumers may filter by."""
+    score: float | None = None
+    """The score of the model that raised it, if one did."""
+    code: bytes | None = None
+    """Creation code that the scorer has yet to judge. The signal is only a candidate until then."""
 
     @property
     def subject(self) -> str:
         return self.correlation_keys[0]
+
+    @property
+    def transfers(self) -> tuple[CitedFlow, ...]:
+        """The flows that it cites as evidence."""
+        return tuple(cited.transfer for cited in self.evidence)
 
     @property
     def suspects(self) -> tuple[str, ...]:

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 from txhound.alerts.finding import Finding, RevisionCause, Signal
-from txhound.alerts.signal import ModelSignal
+from txhound.alerts.signal import Evidence, ModelSignal
+from txhound.chain.addresses import from_hex
 from txhound.chain.amounts import format_coins
-from txhound.chain.networks import NETWORKS
+from txhound.chain.assets import NATIVE, Assets
+from txhound.chain.networks import NETWORKS, Chain
 
 _MAX_REASONS = 100
 _REASONS_DESCRIBED = 8
@@ -56,6 +58,14 @@ def text_of(finding: Finding) -> FindingText:
         reasons,
         caveats,
     )
+
+
+def amount_of(evidence: Evidence, chain: Chain) -> str:
+    """Return the amount of a piece of evidence as people read it."""
+    if evidence.amount_text:
+        return evidence.amount_text
+    asset = from_hex(evidence.asset) if evidence.asset.startswith("0x") else NATIVE
+    return Assets(chain).in_words(asset, evidence.transfer.value_wei)
 
 
 def _headline(signal: Signal) -> str:

@@ -119,7 +119,7 @@ def backtest(
     by_detector: dict[str, dict[bytes, FirstAlert]] = {name: {} for name in (*models, *rules)}
     together: dict[bytes, FirstAlert] = {}
     warm_up = judged = None
-    for batch, is_in_period in _split_at_period(batches, period):
+    for batch, is_in_period in split_at_period(batches, period):
         for alert in map(replay_alert, pipeline.process(batch).findings):
             at = FirstAlert(alert["unmapped"]["block_number"], alert["time"] // 1000, is_in_period)
             for detector, suspect in accusations(alert):
@@ -129,9 +129,9 @@ def backtest(
                     together[suspect] = min(at, together.get(suspect, at))
         activity.add(batch, is_in_period=is_in_period)
         if is_in_period:
-            judged = _extend_span(judged, batch)
+            judged = extend_span(judged, batch)
         else:
-            warm_up = _extend_span(warm_up, batch)
+            warm_up = extend_span(warm_up, batch)
     if judged is None:
         where = f"before it are {warm_up}" if warm_up else "none come before it"
         raise InputError(f"the history has no records in that period: {where}")
@@ -170,7 +170,10 @@ def own_lists(paths: Sequence[Path]) -> list[Path]:
     """Return the labels.csv of each folder that has one."""
     if found := [path / "labels.csv" for path in paths if (path / "labels.csv").is_file()]:
         return found
-    raise InputError("a backtest needs labels: pass --labels FILE, or a folder with a labels.csv")
+    raise InputError(
+        "a backtest needs labels: pass --labels FILE, or a folder with a labels.csv in it or "
+        "a list of attacks beside it"
+    )
 
 
 def read_lists(
@@ -226,7 +229,7 @@ def _claims(lists: Sequence[ReadList], note: Callable[[str], None]) -> Iterator[
         yield from read.claims.values()
 
 
-def _split_at_period(
+def split_at_period(
     batches: Iterable[ChainBatch], period: BacktestPeriod
 ) -> Iterator[tuple[ChainBatch, bool]]:
     """Yield batches up to the period's end, each wholly in the period (True) or the warm-up."""
@@ -246,7 +249,8 @@ def _split_at_period(
             return
 
 
-def _extend_span(span: ReplayedSpan | None, batch: ChainBatch) -> ReplayedSpan:
+def extend_span(span: ReplayedSpan | None, batch: ChainBatch) -> ReplayedSpan:
+    """Return the span with a later batch added to it."""
     blocks, times = block_times(batch)
     return ReplayedSpan(
         first_block=span.first_block if span else int(blocks[0]),

@@ -1,6 +1,6 @@
 """Writes the `--scores` file: every address of a scan, as of its last activity."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from typing import BinaryIO
 
 import numpy as np
@@ -8,13 +8,15 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from txhound.alerts.code_signals import CodeScore
+from txhound.chain.addresses import from_hex
 from txhound.chain.columns import Records, addresses_of
 from txhound.chain.records import ChainBatch
 from txhound.models.scorers import Scores, TokenScorer, WalletScorer
 from txhound.tokens.captures import TokenCaptures
 from txhound.wallets.layout import WALLET
 
-WALLET_KIND, TOKEN_KIND = "wallet", "contract"
+WALLET_KIND, TOKEN_KIND, CODE_KIND = "wallet", "contract", "code"
 
 _PARTY_COLUMNS = ("from_address", "to_address", "contract_address")
 
@@ -26,6 +28,7 @@ class ScoreSheet:
         self._wallet_scorer, self._token_scorer = wallet_scorer, token_scorer
         columns = dict.fromkeys(["score", *token_scorer.model_names], pl.Float64)
         self._tokens = _LatestRows(pl.DataFrame(schema={"address": pl.Binary, **columns}))
+        self._code = _LatestRows(pl.DataFrame(schema={"address": pl.Binary, "score": pl.Float64}))
         self._parties = _LatestRows(_parties(ChainBatch()))
         self._wallets = _LatestRows(self._score_without_history().clear())
 
@@ -45,13 +48,25 @@ class ScoreSheet:
         if scored := self._token_scorer.score(latest):
             self._tokens.add(_rows(list(rows), scored.scores))
 
+    def add_code(self, scores: Sequence[CodeScore]) -> None:
+        if scores:
+            contracts = [from_hex(scored.contract) for scored in scores]
+            self._code.add(_rows(contracts, Scores(np.array([it.score for it in scores]), {})))
+
     def write(self, file: BinaryIO, flagged: Mapping[str, Set[bytes]]) -> None:
-        """Write the CSV. `flagged` is by kind. A model's column is empty for the other kind."""
+        """Write the CSV. `flagged` is by kind. A model's column is empty for other kinds."""
         default = self._score_without_history().drop("address")
         defaults = self._parties.rows().join(default, how="cross")
         wallets = pl.concat([defaults, self._wallets.rows()]).unique("address", keep="last")
         address, tables = pl.col("address"), []
-        for kind, rows in ((WALLET_KIND, wallets), (TOKEN_KIND, self._tokens.rows())):
+        kinds = {
+            WALLET_KIND: wallets,
+            TOKEN_KIND: self._tokens.rows(),
+            CODE_KIND: self._code.rows(),
+        }
+        if len(kinds[CODE_KIND]):
+            kinds[CODE_KIND] = kinds[CODE_KIND].with_columns(attack_contract="score")
+        for kind, rows in kinds.items():
             suspects = pl.Series(list(flagged[kind]), dtype=pl.Binary).implode()
             tables.append(
                 rows.sort(address).select(

@@ -20,6 +20,10 @@ def format_coins(coins: float, symbol: str) -> str:
     return f"{number} {symbol}"
 
 
+def format_dollars(dollars: float) -> str:
+    return f"${dollars:,.0f}" if dollars >= 100 else f"${dollars:.2f}"
+
+
 def format_wei(value_wei: int, symbol: str) -> str:
     return format_coins(value_wei / WEI_PER_COIN, symbol)
 

@@ -1,14 +1,15 @@
 """A batch of blocks as every stage reads it: its value flows and its logs, decoded once."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from txhound.chain.assets import ASSETS
 from txhound.chain.columns import byte_matrix
-from txhound.chain.flows import Flow, FlowKind, Transactions, flows_of, unpack_flows
+from txhound.chain.flows import UNKNOWN, Flow, FlowKind, Transactions, flows_of, unpack_flows
+from txhound.chain.logged_flows import logged_flows, with_coin_logs_as_payments
 from txhound.chain.logs import Log, LogTable
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
@@ -28,6 +29,29 @@ class TransactionParties(NamedTuple):
     paid: set[bytes]
 
 
+class ContractChange(NamedTuple):
+    """A contract that was created or destroyed, by a transaction itself or inside one."""
+
+    block: int
+    time: int
+    hash: bytes | None
+    signer: bytes
+    contract: bytes | None
+    """None for a transaction's own creation, if the source has no receipts."""
+    creator: bytes | None
+    """None if the contract was destroyed."""
+    code: bytes | None
+
+
+class WholeTransaction(NamedTuple):
+    """All that is known of one transaction that did not fail. Its first flow is its own."""
+
+    flows: list[Flow]
+    logs: list[Log]
+    contract_changes: list[ContractChange]
+    nonce: int | None
+
+
 class DecodedBatch:
     """Whole blocks as arrays, so that a stage pays for Python objects only where it looks closely.
 
@@ -35,25 +59,71 @@ class DecodedBatch:
     """
 
     def __init__(self, records: ChainBatch, chain: Chain, *, final: bool = False) -> None:
+        # Sources do this too, but the raw topic may hold blocks from an earlier txhound.
+        records = with_coin_logs_as_payments(records)
         self.records, self.chain, self.final = records, chain, final
         self.first_block, self.last_block = records.first_block, records.last_block
         self.transactions = Transactions(records.transactions, chain)
-        self.flows = flows_of(records, self.transactions)
         self.logs = LogTable(records.logs, self.transactions)
+        self.flows = flows_of(records, self.transactions, logged_flows(self.logs))
+        self.dollars = np.full(len(self.flows), np.nan)
+        """The worth of each payment in a trusted asset, once the price book has filled it in."""
         self._flows_by_transaction: dict[tuple[int, bytes], list[Flow]] = {}
         self._parties: dict[tuple[int, bytes | None], TransactionParties] = {}
 
     @cached_property
-    def dollars(self) -> NDArray[np.float64]:
-        """The rough worth of each flow, or NaN for an asset that is not known."""
-        worth, assets = np.full(len(self.flows), np.nan), self.flows["asset"]
-        first_words = np.ascontiguousarray(assets[:, 0])
-        for address, asset in ASSETS[self.chain].items():
-            words = np.frombuffer(address, "<u4")
-            rows = np.flatnonzero(first_words == words[0])
-            worth[rows[(assets[rows] == words).all(axis=1)]] = asset.dollars / 10**asset.decimals
-        worth[self.flows["kind"] == FlowKind.NFT] = np.nan
-        return np.asarray(worth * self.flows["amount"])
+    def contract_changes(self) -> dict[int, list[ContractChange]]:
+        """The contracts that each transaction created and destroyed, in order, by its row."""
+        changes: dict[int, list[ContractChange]] = {}
+        creations = self.flows.compress(self.flows["kind"] == FlowKind.CREATION)
+        codes = self.records.transactions["code"]
+        for row, flow in zip(
+            creations["transaction"].tolist(), unpack_flows(creations), strict=True
+        ):
+            contract = flow.recipient if any(flow.recipient) else None
+            place = flow.block, flow.time, flow.hash, flow.sender
+            changes[row] = [ContractChange(*place, contract, flow.sender, codes[row].as_py())]
+        table = self.records.contract_changes
+        rows = self.transactions.rows_of(table).tolist() if len(table) else []
+        for row, change in zip(rows, table.to_pylist(), strict=True):
+            if self.transactions.by_user[row]:
+                is_creation = change["is_creation"]
+                changes.setdefault(row, []).append(
+                    ContractChange(
+                        block=change["block_number"],
+                        time=change["block_timestamp"],
+                        hash=change["transaction_hash"],
+                        signer=self.transactions.signer[row].tobytes(),
+                        contract=change["to_address" if is_creation else "from_address"],
+                        creator=change["from_address"] if is_creation else None,
+                        code=change["code"],
+                    )
+                )
+        return dict(sorted(changes.items()))
+
+    def whole_transactions(self, is_wanted: NDArray[np.bool_]) -> Iterator[WholeTransaction]:
+        """Yield the wanted rows of `transactions`, in order, as Python values."""
+        is_signed = self.flows["kind"] <= FlowKind.CREATION
+        signed = self.flows.compress(is_signed & is_wanted[self.flows["transaction"]])
+        if not len(signed):
+            return
+        nonces = dict(zip(signed["transaction"].tolist(), signed["nonce"].tolist(), strict=True))
+        flows: dict[int, list[Flow]] = {row: [] for row in nonces}
+        logs: dict[int, list[Log]] = {row: [] for row in nonces}
+        is_wanted = np.isin(np.arange(len(is_wanted)), signed["transaction"])
+        others = self.flows.compress(~is_signed & is_wanted[self.flows["transaction"]])
+        for part in (signed, others):
+            for row, flow in zip(part["transaction"].tolist(), unpack_flows(part), strict=True):
+                flows[row].append(flow)
+        if len(self.records.logs):
+            log_rows = np.flatnonzero(is_wanted[owners := self.logs.array["transaction"]])
+            for row, log in zip(owners[log_rows].tolist(), self.logs.at(log_rows), strict=True):
+                logs[row].append(log)
+        for row, nonce in nonces.items():
+            changes = self.contract_changes.get(row, [])
+            yield WholeTransaction(
+                flows[row], logs[row], changes, None if nonce == UNKNOWN else nonce
+            )
 
     def flows_at(self, rows: NDArray[np.bool_] | NDArray[np.int64] | list[int]) -> list[Flow]:
         """Return these rows of `flows` as Python values, at some microseconds each."""

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 WORD_BYTES = 32
+_PARAMETER = re.compile(r"([\w\[\]]+)( indexed)? (\w+)[,)]")
 
 EVENTS: dict[bytes, "EventType"] = {}
 """Every declared event, by its first topic."""
@@ -38,7 +39,7 @@ class EventArguments:
 
 
 class EventType:
-    """A Solidity event. Each of its parameters must take one word, as arrays and strings do not."""
+    """A Solidity event. Each parameter must take one word. An array reads as its offset."""
 
     def __init__(self, signature: str, topic: str) -> None:
         self.signature, self.topic = signature, bytes.fromhex(topic)
@@ -46,7 +47,7 @@ class EventType:
             raise ValueError(f"{signature} has the topic of {EVENTS[self.topic].signature}")
         self.parameters: dict[str, EventParameter] = {}
         self.topic_count, self.word_count = 1, 0
-        for solidity_type, indexed, name in re.findall(r"(\w+)( indexed)? (\w+)[,)]", signature):
+        for solidity_type, indexed, name in _PARAMETER.findall(signature):
             position = self.topic_count if indexed else self.word_count
             snake_case = re.sub(r"(?<=[a-z\d])(?=[A-Z])", "_", name).lower()
             self.parameters[snake_case] = EventParameter(solidity_type, bool(indexed), position)
@@ -109,6 +110,17 @@ PERMIT2_PERMIT = EventType(
     "uint160 amount, uint48 expiration, uint48 nonce)",
     "c6a377bfc4eb120024a8ac08eef205be16b817020812c73223e81d1bdb9708ec",
 )
+# ERC-1155. The two words of a batch are where its arrays of ids and counts start.
+TRANSFER_SINGLE = EventType(
+    "TransferSingle(address indexed operator, address indexed from, address indexed to, "
+    "uint256 id, uint256 value)",
+    "c3d58168c5ae7397731d063d5bbf3d657854427343f4c083240f7aacaa2d0f62",
+)
+TRANSFER_BATCH = EventType(
+    "TransferBatch(address indexed operator, address indexed from, address indexed to, "
+    "uint256[] ids, uint256[] values)",
+    "4a39dc06d4c0dbc64b70af90fd698a233a518aa5d07e595d983b8c0526c8f7fb",
+)
 # A wrapped coin logs these two, and no Transfer.
 WRAPPED = EventType(
     "Deposit(address indexed dst, uint256 wad)",
@@ -148,6 +160,11 @@ V3_MINT = EventType(
     "int24 indexed tickUpper, uint128 amount, uint256 amount0, uint256 amount1)",
     "7a53080ba414158be7ec69b987b5fb7d07dee101fe85488f0853ae16239d0bde",
 )
+V3_BURN = EventType(
+    "Burn(address indexed owner, int24 indexed tickLower, int24 indexed tickUpper, "
+    "uint128 amount, uint256 amount0, uint256 amount1)",
+    "0c396cd989a39f4459b5fa1aed6a9a8dcdbc45908acfd67e028cd568da98982c",
+)
 V3_SWAP = EventType(
     "Swap(address indexed sender, address indexed recipient, int256 amount0, int256 amount1, "
     "uint160 sqrtPriceX96, uint128 liquidity, int24 tick)",
@@ -174,6 +191,8 @@ CURVE_EXCHANGE = EventType(
     "uint256 tokens_bought)",
     "8b3e96f2b889fa771c53c981b40daf005f63f637f1869f707052d15a3dd97140",
 )
+V3_SWAPS = V3_SWAP, PANCAKE_V3_SWAP
+SWAPS = SWAP, *V3_SWAPS, V4_SWAP, BALANCER_SWAP, CURVE_EXCHANGE
 
 # Flash loans and liquidations.
 AAVE_V2_FLASH_LOAN = EventType(

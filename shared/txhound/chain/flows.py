@@ -44,6 +44,9 @@ class FlowKind(IntEnum):
     TOKEN = 3
     """An ERC-20 transfer as the token logged it, which proves nothing about the sender."""
     NFT = 4
+    """An ERC-721 or ERC-1155 transfer."""
+    WRAP = 5
+    """A wrapped coin's `Deposit` or `Withdrawal`, as a mint or a burn: the other party is zero."""
 
 
 # An address or hash that is not known is all zero.
@@ -53,9 +56,9 @@ FLOW_ROW = np.dtype(
         ("position", "i8"),  # the index of its transaction in the block
         ("log_index", "i8"),
         ("nonce", "i8"),
-        ("amount", "f8"),  # in base units, or an NFT's id
+        ("amount", "f8"),  # in base units, or the number of NFTs
         ("hash", WORD),
-        ("value", WORD),  # the exact amount, big-endian
+        ("value", WORD),  # the exact amount or an NFT's id, big-endian
         ("asset", ADDRESS),
         ("sender", ADDRESS),
         ("recipient", ADDRESS),
@@ -129,8 +132,11 @@ class Transactions:
         return np.where(own == LAST_IN_BLOCK, self.position[rows], own)
 
 
-def flows_of(batch: ChainBatch, transactions: Transactions) -> Records:
-    """Build the table, in the order of the chain. In a transaction, coins come before tokens."""
+def flows_of(batch: ChainBatch, transactions: Transactions, from_logs: Records) -> Records:
+    """Build the table, in the order of the chain. In a transaction, coins come before tokens.
+
+    `from_logs` are the flows that no table of transfers holds.
+    """
     parts = [transaction_flows(transactions, transactions.by_user & ~transactions.failed)]
     if len(calls := batch.internal_transfers):
         parts.append(_flows(calls, transactions, transactions.rows_of(calls)))
@@ -140,7 +146,10 @@ def flows_of(batch: ChainBatch, transactions: Transactions) -> Records:
         tokens["asset"] = byte_matrix(logged["token_address"]).view("<u4")
         tokens["log_index"] = numbers_of(logged["log_index"], 0)
         tokens["kind"] = np.where(flags_of(logged["is_nft"]), FlowKind.NFT, FlowKind.TOKEN)
-        parts.append(tokens)
+        tokens["amount"][tokens["kind"] == FlowKind.NFT] = 1
+        from_logs = concatenate_records([tokens, from_logs], FLOW_ROW) if len(from_logs) else tokens
+    if len(from_logs):
+        parts.append(from_logs.take(np.lexsort((from_logs["log_index"], from_logs["block"]))))
     return in_chain_order(parts)
 
 
@@ -171,6 +180,8 @@ def in_chain_order(parts: list[Records]) -> Records:
 
 def unpack_flows(flows: Records) -> list[Flow]:
     """Convert rows of the table to Python values. Each costs some microseconds."""
+    if not len(flows):
+        return []
     numbers = (flows[name].tolist() for name in ("block", "position", "log_index", "time", "kind"))
     names = "hash", "signer", "called", "asset", "sender", "recipient", "value"
     rows = zip(*numbers, *(as_bytes(flows[name]) for name in names), strict=True)

@@ -23,6 +23,7 @@ _NO_HASH = bytes(32)
 _ROW = np.dtype(
     [
         *((name, "i8") for name in ("block", "position", "index", "time", "start", "end")),
+        ("transaction", "i8"),
         ("hash", "V32"),
         *((name, "V20") for name in ("signer", "called", "address")),
         ("topics", "u1"),
@@ -108,8 +109,8 @@ class LogTable:
                 topics=tuple(topics[:count]),
                 data=bytes(data[start:end]),
             )
-            for block, position, index, time, start, end, hashed, signer, called, address, count,
-            *topics in self.array[rows].tolist()
+            for block, position, index, time, start, end, _, hashed, signer, called, address,
+            count, *topics in self.array[rows].tolist()
         ]  # fmt: skip
 
     def matching(self, *events: EventType, min_words: int = 0) -> list[Log]:
@@ -121,12 +122,16 @@ class LogTable:
 
         There must be a row at least, and each must have all the event's words of data.
         """
-        content, width = self._data[1], WORD_BYTES * event.word_count
-        windows = np.ndarray((len(content) - width + 1, width), np.uint8, content, strides=(1, 1))
-        words = windows[self.array["start"][rows]].reshape(-1, WORD_BYTES)
+        words = self.words(rows, event.word_count)
         columns = base_units(words).reshape(-1, event.word_count).T
         names = [name for name, parameter in event.parameters.items() if not parameter.is_indexed]
         return SimpleNamespace(**dict(zip(names, columns, strict=True)))
+
+    def words(self, rows: Rows, count: int) -> NDArray[np.uint8]:
+        """Return a row of bytes for each of the first words of each log, which must have them."""
+        content, width = self._data[1], WORD_BYTES * count
+        windows = np.ndarray((len(content) - width + 1, width), np.uint8, content, strides=(1, 1))
+        return np.asarray(windows[self.array["start"][rows]].reshape(-1, WORD_BYTES))
 
     def addresses(self, event: EventType, name: str, rows: Rows) -> NDArray[np.void]:
         """Return the column of an indexed address, all zero where a log lacks it."""
@@ -155,7 +160,7 @@ class LogTable:
             array[f"topic{position}"] = voids_of(topic) if position else self._first_topics
             array["topics"] += are_valid(topic)
         transactions = self._transactions
-        rows = transactions.rows_of(logs)
+        array["transaction"] = rows = transactions.rows_of(logs)
         array["position"] = transactions.positions_of(logs, rows)
         array["signer"] = transactions.signer.view("V20")[rows, 0]
         array["called"] = transactions.called.view("V20")[rows, 0]

@@ -35,6 +35,7 @@ TRANSACTIONS = pa.schema(
         pa.field("selector", pa.binary()),  # the first four bytes of the input, or fewer
         pa.field("succeeded", pa.bool_()),
         pa.field("contract_address", ADDRESS),
+        pa.field("code", pa.large_binary()),  # the whole input, if it creates a contract
     ]
 )
 
@@ -46,6 +47,18 @@ INTERNAL_TRANSFERS = pa.schema(
         pa.field("from_address", ADDRESS, nullable=False),
         pa.field("to_address", ADDRESS, nullable=False),
         pa.field("value", WORD, nullable=False),
+    ]
+)
+
+# Contracts that were created or destroyed below the top level. Reverted ones are not records.
+CONTRACT_CHANGES = pa.schema(
+    [
+        *_PLACE,
+        pa.field("trace_address", pa.string()),
+        pa.field("from_address", ADDRESS, nullable=False),  # the creator, or the destroyed contract
+        pa.field("to_address", ADDRESS, nullable=False),  # the new contract, or the beneficiary
+        pa.field("is_creation", pa.bool_(), nullable=False),
+        pa.field("code", pa.large_binary()),  # the creation code
     ]
 )
 
@@ -85,6 +98,7 @@ class ChainBatch:
     internal_transfers: pa.Table = field(default_factory=INTERNAL_TRANSFERS.empty_table)
     logs: pa.Table = field(default_factory=LOGS.empty_table)
     token_transfers: pa.Table = field(default_factory=TOKEN_TRANSFERS.empty_table)
+    contract_changes: pa.Table = field(default_factory=CONTRACT_CHANGES.empty_table)
 
     @classmethod
     def joined(cls, batches: Sequence[Self]) -> Self:

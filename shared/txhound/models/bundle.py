@@ -9,12 +9,15 @@ from pathlib import Path
 
 import msgspec
 
+from txhound.bytecode.features import DEFINITIONS_VERSION as CODE_DEFINITIONS_VERSION
 from txhound.errors import InputError
 from txhound.models.manifest import (
     ATTRIBUTIONS_FILE,
+    CODE_MODEL_FORMAT_VERSION,
     FORMAT_VERSION,
     MANIFEST_FILE,
     TOKEN_MODEL_FORMAT_VERSION,
+    CodeModel,
     Manifest,
     TokenModel,
 )
@@ -49,8 +52,7 @@ def read_bundle(folder: Path, read: Callable[[Path], bytes]) -> Bundle:
     """Read and verify a bundle, using `read` to fetch each of its files."""
     manifest = _decode_manifest(read(folder / MANIFEST_FILE), folder / MANIFEST_FILE)
     files = {}
-    needed = {ATTRIBUTIONS_FILE, *(model.file for model in manifest.models), *manifest.sha256}
-    for name in sorted(needed | (manifest.contracts.files if manifest.contracts else set())):
+    for name in sorted(_needed_files(manifest) | manifest.sha256.keys()):
         files[name] = read(folder / name)
         if hashlib.sha256(files[name]).hexdigest() != manifest.sha256.get(name):
             raise InputError("damaged bundle: its checksum is not the manifest's", folder / name)
@@ -59,18 +61,30 @@ def read_bundle(folder: Path, read: Callable[[Path], bytes]) -> Bundle:
 
 def with_token_model(bundle: Bundle, model: TokenModel, files: Mapping[str, bytes]) -> Bundle:
     """Return the bundle with this token model in place of any other, under a new version."""
-    replaced = bundle.manifest.contracts.files if bundle.manifest.contracts else set()
-    files = {
-        **{name: content for name, content in bundle.files.items() if name not in replaced},
-        **{name: files[name] for name in sorted(model.files)},
-    }
+    manifest = msgspec.structs.replace(bundle.manifest, contracts=model)
+    return _with_files(manifest, {**bundle.files, **{name: files[name] for name in model.files}})
+
+
+def with_code_model(bundle: Bundle, model: CodeModel, files: Mapping[str, bytes]) -> Bundle:
+    """Return the bundle with this attack-contract model in place of any other."""
+    manifest = msgspec.structs.replace(bundle.manifest, code=model)
+    return _with_files(manifest, {**bundle.files, model.file: files[model.file]})
+
+
+def _with_files(manifest: Manifest, files: Mapping[str, bytes]) -> Bundle:
+    """Return a bundle of the files that the manifest's models need, with their checksums."""
+    files = {name: files[name] for name in sorted(_needed_files(manifest))}
     manifest = msgspec.structs.replace(
-        bundle.manifest,
-        format_version=TOKEN_MODEL_FORMAT_VERSION,
-        sha256={name: hashlib.sha256(files[name]).hexdigest() for name in sorted(files)},
-        contracts=model,
+        manifest,
+        format_version=CODE_MODEL_FORMAT_VERSION if manifest.code else TOKEN_MODEL_FORMAT_VERSION,
+        sha256={name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
     )
     return Bundle(versioned(manifest), files)
+
+
+def _needed_files(manifest: Manifest) -> set[str]:
+    needed = {ATTRIBUTIONS_FILE, *(model.file for model in manifest.models)}
+    return needed.union(*(model.files for model in (manifest.contracts, manifest.code) if model))
 
 
 def versioned(manifest: Manifest) -> Manifest:
@@ -83,6 +97,12 @@ def with_token_model_of(donor: Bundle, bundle: Bundle) -> Bundle:
     """Return the bundle with the donor's token model, if the donor has one."""
     model = donor.manifest.contracts
     return with_token_model(bundle, model, donor.files) if model else bundle
+
+
+def with_code_model_of(donor: Bundle, bundle: Bundle) -> Bundle:
+    """Return the bundle with the donor's attack-contract model, if the donor has one."""
+    model = donor.manifest.code
+    return with_code_model(bundle, model, donor.files) if model else bundle
 
 
 def bundle_files(bundle: Bundle) -> dict[str, bytes]:
@@ -119,7 +139,7 @@ def save_bundle(bundle: Bundle, folder: Path) -> None:
 def _decode_manifest(content: bytes, path: Path) -> Manifest:
     try:
         version = msgspec.json.decode(content, type=_Envelope).format_version
-        if version not in (FORMAT_VERSION, TOKEN_MODEL_FORMAT_VERSION):
+        if version not in (FORMAT_VERSION, TOKEN_MODEL_FORMAT_VERSION, CODE_MODEL_FORMAT_VERSION):
             raise InputError(
                 f"bundle format {version} is not one that this txhound reads: upgrade txhound", path
             )
@@ -129,6 +149,8 @@ def _decode_manifest(content: bytes, path: Path) -> Manifest:
     _check_features(manifest, WALLET_FEATURES, DEFINITIONS_VERSION, path)
     if tokens := manifest.contracts:
         _check_features(tokens, TOKEN_FEATURES, TOKEN_DEFINITIONS_VERSION, path)
+    if manifest.code and manifest.code.feature_definitions != CODE_DEFINITIONS_VERSION:
+        raise InputError("its attack-contract model is of another txhound: upgrade it", path)
     return manifest
 
 

@@ -11,6 +11,8 @@ from txhound.chain.networks import Chain
 FORMAT_VERSION = 1
 TOKEN_MODEL_FORMAT_VERSION = 2
 """The format of a bundle with a token model, which a version 1 reader would silently leave out."""
+CODE_MODEL_FORMAT_VERSION = 3
+"""The same for the attack-contract model."""
 MANIFEST_FILE = "manifest.json"
 ATTRIBUTIONS_FILE = "attributions.npz"
 
@@ -87,6 +89,22 @@ class TokenModel(Struct, frozen=True, omit_defaults=True):
         return {self.encoder_file, self.attributions_file, *(model.file for model in self.models)}
 
 
+class CodeModel(Struct, frozen=True):
+    """The attack-contract model: an ONNX model that maps one contract's `CodeInputs` to `logit`."""
+
+    feature_definitions: int
+    file: _FileName
+    threshold: Annotated[float, Meta(gt=0, le=1)]
+    targeted_threshold: Annotated[float, Meta(gt=0, le=1)]
+    """The threshold for code that holds a watched address."""
+    metrics: dict[str, Any]
+    provenance: dict[str, Any]
+
+    @property
+    def files(self) -> set[str]:
+        return {self.file}
+
+
 # Pins are digests of the encoded manifest, so an older one must encode as it always did.
 class Manifest(Struct, frozen=True, omit_defaults=True):
     """A bundle's version, checksums and wallet models, and in `contracts` its token models.
@@ -109,6 +127,7 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
     sha256: dict[_FileName, str]
     contracts: TokenModel | None = None
     reference: Reference | None = None
+    code: CodeModel | None = None
 
     @property
     def feature_names(self) -> list[str]:

@@ -4,11 +4,13 @@ from functools import cache
 
 import numpy as np
 
+from txhound.bytecode.disassembly import instructions_of
 from txhound.chain.columns import Records, concatenate_records
 from txhound.chain.decoded import DecodedBatch
 from txhound.chain.networks import NETWORKS, Chain
 from txhound.errors import InputError
 from txhound.models.bundle import Bundle
+from txhound.models.code_scorer import CodeScorer
 from txhound.models.reasons import TokenExplainer, WalletExplainer
 from txhound.models.scorers import TokenScorer, WalletScorer, as_bundle_error
 from txhound.simulator.chain import simulate
@@ -29,6 +31,10 @@ def smoke_test(bundle: Bundle) -> None:
     with as_bundle_error(bundle, "it fails on tokens"):
         token_scores = token_scorer.score(tokens).scores
         TokenExplainer(bundle).reasons(tokens.graphs)
+    with as_bundle_error(bundle, "it fails on code"):
+        code_scorer = CodeScorer(bundle)
+        if code_scorer.model and np.isnan(code_scorer.score(instructions_of(bytes(range(256))))):
+            raise InputError("damaged bundle: the attack-contract model gives NaN", bundle.folder)
     for scored in (scores, token_scores):
         for name, values in {**scored.by_model, "the combination": scored.combined}.items():
             if np.isnan(values).any():

@@ -16,7 +16,7 @@ from pydantic import Field
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import AttackPhase, Evidence, Role, RuleSignal
 from txhound.chain.addresses import to_hex
-from txhound.chain.assets import ASSETS, asset_name, rough_dollars
+from txhound.chain.assets import asset_name
 from txhound.chain.clock import DAY_SECONDS
 from txhound.chain.columns import address_words, as_bytes
 from txhound.chain.decoded import DecodedBatch
@@ -222,14 +222,14 @@ class AddressPoisoning(Rule[PoisoningOptions]):
 
     def _is_planted(self, match: LookalikeMatch) -> bool:
         """Return whether it is under a cent, and leaves the victim without its signature."""
-        dollars = self._dollars(match.new)
+        dollars = self._dollars(match.new, match)
         return match.flow.signer != match.owner and dollars is not None and dollars < _CENT
 
     def _is_bait(self, match: LookalikeMatch, real: PeerFlow) -> bool:
         new = match.new
         if new.credibility <= Credibility.CLAIMED or self._counterfeits.get(new.asset):
             return True
-        worth, real_worth = self._dollars(new), self._dollars(real)
+        worth, real_worth = self._dollars(new, match), self._dollars(real, match)
         if new.credibility is Credibility.MONEY_IN:
             return bool(worth and real_worth and worth <= real_worth * _SCALED_COPY)
         if real.credibility is Credibility.DUST_IN:
@@ -241,7 +241,7 @@ class AddressPoisoning(Rule[PoisoningOptions]):
         is_counterfeit = bool(
             flow.value
             and flow.asset != real.asset
-            and flow.asset not in ASSETS[self.chain]
+            and flow.asset not in self.trusted
             and (flow.sender == match.owner or self._counterfeits.get(flow.asset))
         )
         is_forged = flow.kind is FlowKind.TOKEN and (
@@ -302,7 +302,7 @@ class AddressPoisoning(Rule[PoisoningOptions]):
                 correlation_keys=[to_hex(peer)],
             )
         elif chance <= _CHANCE_OF_TWINS and digits <= _MAX_FORGEABLE_DIGITS:
-            if not (self._is_money(real) and self._is_money(match.new)):
+            if not (self._is_money(real, match) and self._is_money(match.new, match)):
                 return
             yield self.signal(
                 flow,
@@ -336,13 +336,14 @@ class AddressPoisoning(Rule[PoisoningOptions]):
         funder = origin.funder if origin else None
         return None if funder is None or self.label_index.is_cleared(funder, flow.time) else funder
 
-    def _is_money(self, peer_flow: PeerFlow) -> bool:
-        dollars = self._dollars(peer_flow)
+    def _is_money(self, peer_flow: PeerFlow, match: LookalikeMatch) -> bool:
+        dollars = self._dollars(peer_flow, match)
         is_small = dollars is not None and dollars < self.options.dust_dollars
         return peer_flow.credibility >= Credibility.MONEY_IN and not is_small
 
-    def _dollars(self, peer_flow: PeerFlow) -> float | None:
-        return rough_dollars(self.chain, peer_flow.asset, int(peer_flow.amount))
+    def _dollars(self, peer_flow: PeerFlow, match: LookalikeMatch) -> float | None:
+        """Return the flow's worth at the prices of the match's block."""
+        return self.prices.trusted_dollars(peer_flow.asset, peer_flow.amount, match.flow)
 
 
 def _parties(match: LookalikeMatch, real: PeerFlow) -> list[tuple[bytes | None, Role]]:

@@ -12,7 +12,7 @@ from pydantic import Field
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import AttackPhase, Evidence, Role, RuleSignal
 from txhound.chain.addresses import is_reserved, to_hex
-from txhound.chain.assets import ASSETS, NATIVE, total_dollars
+from txhound.chain.assets import NATIVE
 from txhound.chain.columns import as_bytes
 from txhound.chain.decoded import DecodedBatch
 from txhound.chain.events import (
@@ -91,7 +91,7 @@ class ApprovalDrain(Rule[ApprovalDrainOptions]):
             as_bytes(flows[name][rows]) for name in ("sender", "asset", "called")
         )
         keys = [owner + token for owner, token in zip(owners, tokens, strict=True)]
-        held, priced = self._allowances.grants.fetch([*keys, *approved]), ASSETS[self.chain]
+        held, priced = self._allowances.grants.fetch([*keys, *approved]), self.trusted
         wanted = [
             key in held
             or key in approved
@@ -162,7 +162,7 @@ class ApprovalDrain(Rule[ApprovalDrainOptions]):
         grants = self._allowances.possible_grants(flow)
         if not grants and flow.called in (flow.asset, PERMIT2) and selector in _SPENDING_CALLS:
             # The call succeeded, which proves an allowance that was not logged or not seen.
-            is_believed = flow.called == PERMIT2 or flow.asset in ASSETS[self.chain]
+            is_believed = flow.called == PERMIT2 or flow.asset in self.trusted
             if is_believed and origins.is_new(signer, days):
                 logger, block, time = flow.called or PERMIT2, flow.block, flow.time
                 grants = [Grant(signer, logger, 0, None, block=block, time=time, by_owner=False)]
@@ -170,7 +170,7 @@ class ApprovalDrain(Rule[ApprovalDrainOptions]):
             spender = grant.spender
             if spender == signer:
                 # Only an unknown token would log a transfer that its caller did not ask for.
-                is_known = flow.asset in ASSETS[self.chain]
+                is_known = flow.asset in self.trusted
                 was_spent = is_known or not selector or selector in _SPENDING_CALLS
                 is_suspect = was_spent and not origins[signer].is_hub
             else:
@@ -213,7 +213,9 @@ class ApprovalDrain(Rule[ApprovalDrainOptions]):
         return False
 
     def _dollars(self, flows: Sequence[Flow]) -> float | None:
-        return total_dollars(self.chain, ((flow.asset, flow.value) for flow in flows))
+        """Return the worth of the flows, or None unless all are of trusted assets."""
+        each = [self.prices.trusted_dollars(flow.asset, flow.value, flow) for flow in flows]
+        return None if None in each else sum(filter(None, each))
 
     def _report(
         self, spent: Sequence[tuple[Flow, Grant]], origins: PartyOrigins
@@ -223,7 +225,7 @@ class ApprovalDrain(Rule[ApprovalDrainOptions]):
         worth = self._dollars(flows)
         if signer is None or (worth is not None and worth < self.options.least_dollars):
             return
-        is_confirmed = first.asset in ASSETS[self.chain] or (
+        is_confirmed = first.asset in self.trusted or (
             grant.by_owner and not origins.are_related(signer, origins[first.asset].creator)
         )
         creator = origins[spender].creator
@@ -264,6 +266,7 @@ class ApprovalDrain(Rule[ApprovalDrainOptions]):
                 *((receiver, Role.SUSPECT) for receiver in receivers),
             ],
             evidence=[*map(self.cite, flows[:_MAX_CITED]), *approval],
+            value_usd=sum(self.cite(flow).value_usd for flow in flows),
         )
 
     def _cite_grant(self, pull: Flow, grant: Grant) -> Evidence:
@@ -272,12 +275,7 @@ class ApprovalDrain(Rule[ApprovalDrainOptions]):
         return self.cite_event(then, "approval", pull.asset, ends, grant.units)
 
     def _reason(self, signer: bytes, flows: Sequence[Flow], grant: Grant) -> str:
-        amounts = [
-            f"NFT {flow.value} of {to_hex(flow.asset)}"
-            if flow.kind is FlowKind.NFT
-            else self.amount(flow.asset, flow.value)
-            for flow in flows[:_MAX_CITED]
-        ]
+        amounts = [self.cite(flow).amount_text for flow in flows[:_MAX_CITED]]
         more = f" and {len(flows) - len(amounts):,} more" if flows[len(amounts) :] else ""
         holder = "a plain account" if grant.spender == signer else "the contract"
         when = f"in block {grant.block}" if grant.units else "at a time that is not known"

@@ -219,7 +219,7 @@ class ProceedsTracker:
         if theft.withdraws:
             self._withdraw(from_hex(thief), theft)
             return
-        for suspect in theft.suspects:
+        for suspect in (*theft.suspects, *(link for link in theft.links if link.startswith("0x"))):
             assets = [cited.asset for cited in theft.evidence]
             victims = [address for address, role in theft.parties if role is Role.VICTIM]
             if held := self._funds.get(address := from_hex(suspect)):

@@ -13,12 +13,11 @@ from pydantic import Field
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import AttackPhase, Role, RuleSignal
 from txhound.chain.addresses import to_hex
-from txhound.chain.assets import ASSETS, rough_dollars
 from txhound.chain.decoded import DecodedBatch
 from txhound.chain.events import BURN, MINT, V3_MINT
 from txhound.chain.flows import Flow, FlowKind
 from txhound.chain.logs import Log
-from txhound.chain.networks import Chain
+from txhound.prices.book import PriceBook
 from txhound.rules.origins import PartyOrigins
 from txhound.rules.rug_pull_pools import (
     BlockActivity,
@@ -58,10 +57,10 @@ class RemovedAssets(Struct, frozen=True):
     money: bytes
     money_units: int
 
-    def is_put_back(self, chain: Chain, deposits: Mapping[bytes, float]) -> bool:
+    def is_put_back(self, deposits: Mapping[bytes, float], prices: PriceBook, at: Log) -> bool:
         """Return whether the deposits hold enough of it to make the removal a migration."""
-        if dollars := rough_dollars(chain, self.money, self.money_units):
-            each = (rough_dollars(chain, asset, int(units)) for asset, units in deposits.items())
+        if dollars := prices.trusted_dollars(self.money, self.money_units, at):
+            each = (prices.trusted_dollars(asset, units, at) for asset, units in deposits.items())
             return sum(filter(None, each)) >= _MIN_MOVED * dollars
         if self.money in deposits:
             return deposits[self.money] >= _MIN_MOVED * self.money_units
@@ -257,7 +256,9 @@ class RugPull(Rule[RugPullOptions]):
             deposits = _liquidity_added(log, batch, self._pools)
             yield from self._withdraw(transaction, deposits)
             pending = tuple(
-                entry for entry in pending if not entry.removed.is_put_back(self.chain, deposits)
+                entry
+                for entry in pending
+                if not entry.removed.is_put_back(deposits, self.prices, log)
             )
         if pending != before:
             _set_signals(self._pending, signer, pending, log.block)
@@ -271,7 +272,9 @@ class RugPull(Rule[RugPullOptions]):
         for removal in (entry for entry in reported if log.time <= entry.due):
             token = removal.removed.token
             # The same token must go back: a thief's proceeds often seed its next token's pool.
-            if not (deposits.get(token) and removal.removed.is_put_back(self.chain, deposits)):
+            if not (
+                deposits.get(token) and removal.removed.is_put_back(deposits, self.prices, log)
+            ):
                 left.append(removal)
                 continue
             units = int(deposits[token])
@@ -295,7 +298,7 @@ class RugPull(Rule[RugPullOptions]):
     ) -> Iterator[PendingSignal]:
         log, signer, options = change.log, transaction.signer, self.options
         pool, flows = self._pools[log.address], transaction.transfers[log.address]
-        tokens, priced = _tokens_of(change, pool, flows), ASSETS[self.chain].keys()
+        tokens, priced = _tokens_of(change, pool, flows), self.trusted
         if not tokens or priced >= set(tokens):
             return
         buyers = pool.buyers[0] + pool.buyers[1]
@@ -308,7 +311,7 @@ class RugPull(Rule[RugPullOptions]):
         removed, side = emptied.removed, emptied.money_side
         share_of_peak = (change.before[side] + change.gained[side]) / max(drain.peak[side], 1)
         left = max(drain.kept[side], share_of_peak)
-        dollars = rough_dollars(self.chain, removed.money, int(drain.peak[side]))
+        dollars = self.prices.trusted_dollars(removed.money, drain.peak[side], log)
         if left > 1 - options.collapse or not removed.money_units:
             return
         if dollars is not None and dollars < options.least_dollars:
@@ -316,7 +319,7 @@ class RugPull(Rule[RugPullOptions]):
         wait = options.grace_seconds if emptied.is_removal else 0
         if emptied.is_removal and (successor := self._pools.successor(log, signer, removed.token)):
             seed = dict(zip(successor.tokens, successor.seed, strict=False))
-            if removed.is_put_back(self.chain, seed):
+            if removed.is_put_back(seed, self.prices, log):
                 return
             wait = max(wait, options.migration_seconds)
         if signal := self._signal_for(emptied, left, flows):

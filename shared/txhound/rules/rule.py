@@ -1,8 +1,8 @@
 """The base class of rules, with what a rule may use and how it builds its signals."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import ClassVar, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -10,13 +10,14 @@ from pydantic import BaseModel, ConfigDict, Field
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import AttackPhase, CitedFlow, Evidence, Role, RuleSignal
 from txhound.chain.addresses import to_hex
-from txhound.chain.assets import amount_in_words, asset_name
+from txhound.chain.assets import asset_name
 from txhound.chain.decoded import DecodedBatch
-from txhound.chain.flows import Flow
+from txhound.chain.flows import Flow, FlowKind
 from txhound.chain.logs import Log
 from txhound.chain.networks import Chain
 from txhound.labels.index import LabelIndex
 from txhound.labels.label import LabelKind
+from txhound.prices.book import Moment, PriceBook
 from txhound.rules.origins import OriginTable
 from txhound.state.map import UndoableMap
 from txhound.state.storage import Storage
@@ -24,6 +25,7 @@ from txhound.state.store import RollbackLimit, Store
 
 MAX_PARTIES = 8
 MAX_EVIDENCE = 8
+_UNLIMITED = 2**128
 
 
 class RuleOptions(BaseModel):
@@ -43,6 +45,7 @@ class RuleContext:
     chain: Chain
     label_index: LabelIndex
     origins: OriginTable
+    prices: PriceBook
     storage: Storage
     rollback_limit: RollbackLimit
     earlier_signals: Sequence[RuleSignal]
@@ -62,10 +65,13 @@ class Rule(ABC, Generic[_Options]):
 
     name: ClassVar[str]
     options_type: ClassVar[type[RuleOptions]] = RuleOptions
+    layered_tables: ClassVar[Mapping[str, str]] = {}
+    """Other tables of settings that it reads over its own, each with the option that gets it."""
 
     def __init__(self, context: RuleContext, options: _Options) -> None:
         self.chain, self.options = context.chain, options
         self.label_index, self.origins = context.label_index, context.origins
+        self.prices, self.trusted = context.prices, context.prices.assets.trusted
         self.earlier_signals = context.earlier_signals
         self.storage, self._rollback_limit = context.storage, context.rollback_limit
         self.stores: dict[str, Store] = {}
@@ -96,7 +102,7 @@ class Rule(ABC, Generic[_Options]):
 
     def signal(
         self,
-        at: Flow | Log,
+        at: Moment,
         *,
         kind: str,
         phase: AttackPhase | None,
@@ -106,12 +112,14 @@ class Rule(ABC, Generic[_Options]):
         parties: Iterable[tuple[bytes | None, Role]],
         evidence: Sequence[Evidence],
         correlation_keys: Sequence[str] = (),
+        value_usd: float | None = None,
     ) -> RuleSignal:
         """Build a signal at the block of `at`. The fields are those of `RuleSignal`.
 
         The main suspect comes first: with that one cleared, the alerter drops the signal. Any other
         suspect that is cleared, or is a victim too, is not named as a suspect. Without correlation
         keys, the signal joins whatever shares a suspect, or a suspect's funder or creator.
+        Without `value_usd`, the sum at stake is the worth of the first evidence.
         """
         named = [(address, role) for address, role in dict.fromkeys(parties) if address]
         innocent = {address for address, role in named if role in (Role.VICTIM, Role.IMPERSONATED)}
@@ -138,11 +146,17 @@ class Rule(ABC, Generic[_Options]):
             block_number=at.block,
             block_timestamp=at.time,
             correlation_keys=tuple(correlation_keys),
+            value_usd=sum(cited.value_usd for cited in evidence[:1])
+            if value_usd is None
+            else value_usd,
         )
 
     def cite(self, flow: Flow, name: str = "transfer") -> Evidence:
         """Return a flow as evidence."""
-        return self.cite_event(flow, name, flow.asset, (flow.sender, flow.recipient), flow.value)
+        cited = self.cite_event(flow, name, flow.asset, (flow.sender, flow.recipient), flow.value)
+        if flow.kind is FlowKind.NFT:
+            return replace(cited, amount_text=f"NFT {flow.value} of {cited.asset}", value_usd=0)
+        return cited
 
     def cite_event(
         self, at: Flow | Log, name: str, asset: bytes, ends: tuple[bytes, bytes], value: int = 0
@@ -156,8 +170,12 @@ class Rule(ABC, Generic[_Options]):
             to_address=to_hex(ends[1]),
             value_wei=value,
         )
-        return Evidence(name, asset_name(self.chain, asset), cited)
+        # An approval moves nothing, and is often for more than exists.
+        is_approval = name == "approval"
+        text = "unlimited" if is_approval and value >= _UNLIMITED else self.amount(asset, value)
+        dollars = None if is_approval else self.prices.dollars(asset, value, at)
+        return Evidence(name, asset_name(self.chain, asset), cited, text, dollars or 0)
 
     def amount(self, asset: bytes, units: int) -> str:
         """Format an amount for a signal's reason."""
-        return amount_in_words(self.chain, asset, units)
+        return self.prices.assets.in_words(asset, units)

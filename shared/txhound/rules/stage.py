@@ -11,21 +11,25 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from txhound.alerts.incident import KEPT_SIGNALS
-from txhound.alerts.inputs import ANCESTORS, Ancestry
+from txhound.alerts.inputs import ANCESTORS, PRICED_TICK, Ancestry
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import GAP_DETECTOR, Role, RuleSignal
 from txhound.chain.addresses import from_hex
+from txhound.chain.assets import NATIVE
 from txhound.chain.clock import DAY_SECONDS, block_times
-from txhound.chain.columns import address_words
+from txhound.chain.columns import Records, address_words
 from txhound.chain.decoded import DecodedBatch
-from txhound.chain.networks import Chain
+from txhound.chain.networks import WEI_PER_COIN, Chain
 from txhound.chain.records import TRANSACTIONS, ChainBatch
 from txhound.labels.index import LabelIndex
+from txhound.prices.book import PriceBook
+from txhound.prices.token_lists import assets_of
 from txhound.rules.origins import OriginTable
 from txhound.rules.registry import configured
 from txhound.rules.rule import Rule, RuleContext
 from txhound.settings import Settings
 from txhound.state.database import StorageError
+from txhound.state.records import converted
 from txhound.state.storage import Storage
 from txhound.state.store import BEFORE_GENESIS, RollbackLimit, StoreGroup
 
@@ -40,11 +44,17 @@ class RuleStage(StoreGroup):
         self.label_index = LabelIndex(chain, allow=settings.allow, watch=settings.watch)
         self.origins = OriginTable(storage, settings.max_addresses, chain)
         self._limit = RollbackLimit(storage.undo_blocks)
+        assets = assets_of(chain, settings)
+        capacity = settings.max_contracts or settings.max_addresses
+        self.prices = PriceBook(chain, assets, storage, capacity, self._limit)
+        self.ticks: Records = np.empty(0, PRICED_TICK)
+        """The clock and the coin's price at each block of the latest batch."""
         self._signals: list[RuleSignal] = []
         context = RuleContext(
             chain=chain,
             label_index=self.label_index,
             origins=self.origins,
+            prices=self.prices,
             storage=storage,
             rollback_limit=self._limit,
             earlier_signals=self._signals,
@@ -54,6 +64,7 @@ class RuleStage(StoreGroup):
             RollbackLimit.STORED_AS: self._limit,
             "roster": self.label_index,
             "origins": self.origins,
+            "prices": self.prices.markets,
         }
         super().__init__(own | {rule.name: StoreGroup(rule.stores) for rule in self._rules})
 
@@ -71,10 +82,17 @@ class RuleStage(StoreGroup):
     def process(self, batch: DecodedBatch) -> list[tuple[RuleSignal, ...]]:
         """Return signals in block order, in groups that are of one block and fit in one finding."""
         if batch.last_block is None:
+            self.ticks = self.ticks[:0]
             return []
         self._limit.advance(batch.last_block, final=batch.final)
-        self._clock.advance(*block_times(batch.records), final=batch.final)
+        blocks, times = block_times(batch.records)
+        self._clock.advance(blocks, times, final=batch.final)
         self.origins.process(batch)
+        self.prices.process(batch)
+        self.ticks = converted(self._clock.ticks, PRICED_TICK)
+        self.ticks["coin_dollars"] = (
+            self.prices.trusted_prices(NATIVE, blocks, times) * WEI_PER_COIN
+        )
         self._signals.clear()
         for rule in self._rules:
             if found := list(_isolated(rule, batch, self._clock.now)):
@@ -97,7 +115,7 @@ class RuleStage(StoreGroup):
         for signal in signals:
             if not signal.correlation_keys:
                 signal = replace(signal, correlation_keys=_default_keys(signal, ancestry))
-            yield signal
+            yield replace(signal, correlation_keys=(*signal.correlation_keys, *signal.links))
 
 
 def _isolated(rule: Rule[Any], batch: DecodedBatch, now: int) -> Iterator[RuleSignal]:
@@ -143,7 +161,8 @@ def _default_keys(signal: RuleSignal, ancestry: Ancestry) -> tuple[str, ...]:
 
 
 def _groups(signals: Iterator[RuleSignal]) -> Iterator[tuple[RuleSignal, ...]]:
-    for _, of_block in groupby(signals, _BY_BLOCK):
-        every = tuple(of_block)
-        for start in range(0, len(every), KEPT_SIGNALS):
-            yield every[start : start + KEPT_SIGNALS]
+    """Group the signals of each block. A candidate, which may be large, is a group of its own."""
+    for (_, has_code), alike in groupby(signals, lambda it: (it.block_number, it.code is not None)):
+        every, size = tuple(alike), 1 if has_code else KEPT_SIGNALS
+        for start in range(0, len(every), size):
+            yield every[start : start + size]

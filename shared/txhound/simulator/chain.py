@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from txhound.chain.clock import DAY_SECONDS
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
-from txhound.simulator import actors, attacks, launches
+from txhound.simulator import actors, attacks, defi, launches
 from txhound.simulator.world import IS_FRAUD, IS_FRAUD_TOKEN, ActorRole, Scenario, World
 
 # Each may rely on those before it.
@@ -19,6 +19,7 @@ _ADD_ACTORS = (
     attacks.add_poisoning,
     launches.add_honest_launches,
     attacks.add_rug_pulls,
+    defi.add_defi,
 )
 
 
@@ -45,6 +46,8 @@ def simulate(
     rugs: int = 0,
     honest_tokens: int = 0,
     mistakes: int = 0,
+    exploits: int = 0,
+    bots: int = 0,
 ) -> Simulation:
     """Simulate a chain. The same arguments always give the same records.
 
@@ -53,8 +56,8 @@ def simulate(
     """
     if users < 1 or days <= 0 or actions_per_user <= 0:
         raise InputError("a simulation needs users, days and actions per user above zero")
-    if min(frauds, poisoners, rugs, honest_tokens, mistakes) < 0:
-        raise InputError("a simulation cannot have fewer than zero frauds, poisoners or tokens")
+    if min(frauds, poisoners, rugs, honest_tokens, mistakes, exploits, bots) < 0:
+        raise InputError("a simulation cannot have fewer than zero of any actor")
     scenario = Scenario(
         users=users,
         duration_seconds=days * DAY_SECONDS,
@@ -64,6 +67,8 @@ def simulate(
         rugs=rugs,
         honest_tokens=honest_tokens,
         mistakes=mistakes,
+        exploits=exploits,
+        bots=bots,
     )
     world = World(scenario, seed)
     for add in _ADD_ACTORS:

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from txhound.chain.clock import DAY_SECONDS
-from txhound.chain.events import TRANSFER
+from txhound.chain.events import TRANSFER, EventType
 from txhound.chain.records import (
     INTERNAL_TRANSFERS,
     LOGS,
@@ -130,6 +130,7 @@ class Ledger:
             selector=call.selector,
             succeeded=succeeded,
             contract_address=contract,
+            code=None,
         )
         self._nonces[sender] += 1
 
@@ -179,6 +180,15 @@ class RecordBuilder:
         topics = (TRANSFER.topic, _TOPIC_PADDING + sender, _TOPIC_PADDING + recipient)
         self._logs.add(origin + topics + ((word, b"") if is_nft else (None, word)))
         self._token_transfers.add((*origin, sender, recipient, word, is_nft))
+
+    def log(
+        self, contract: bytes, event: EventType, indexed: Sequence[bytes], words: Sequence[int]
+    ) -> None:
+        """Log an event whose indexed arguments are addresses."""
+        topics = [event.topic, *(_TOPIC_PADDING + address for address in indexed), None, None, None]
+        data = b"".join(word.to_bytes(32) for word in words)
+        self._logs.add((*self._position, self._next_log, contract, *topics[:4], data))
+        self._next_log += 1
 
     def records(self) -> ChainBatch:
         return ChainBatch(

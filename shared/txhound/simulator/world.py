@@ -35,6 +35,10 @@ class ActorRole(StrEnum):
     HONEST_TOKEN = "honest-token"
     RUG_TOKEN = "rug-token"
     RUG_PULLER = "rug-puller"
+    PROTOCOL = "protocol"
+    SEARCHER = "searcher"
+    EXPLOITER = "exploiter"
+    PRIVATE_CONTRACT = "private-contract"
 
 
 # Contracts and accomplices get no label: a wallet model is neither right nor wrong to flag them.
@@ -61,6 +65,9 @@ class Scenario:
     honest_tokens: int
     mistakes: int
     """The number of victims of each poisoner who pay a look-alike."""
+    exploits: int
+    bots: int
+    """Honest searchers, which borrow to arbitrage or to liquidate."""
 
 
 @dataclass(frozen=True)

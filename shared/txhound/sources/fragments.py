@@ -21,6 +21,7 @@ class FragmentKind(Enum):
     INTERNAL_TRANSFERS = auto()
     LOGS = auto()
     TOKEN_TRANSFERS = auto()
+    CONTRACT_CHANGES = auto()
     BLOCKS = auto()
     RECEIPTS = auto()
     FAILED_CALLS = auto()
@@ -31,6 +32,7 @@ RECORD_SCHEMAS = {
     FragmentKind.INTERNAL_TRANSFERS: records.INTERNAL_TRANSFERS,
     FragmentKind.LOGS: records.LOGS,
     FragmentKind.TOKEN_TRANSFERS: records.TOKEN_TRANSFERS,
+    FragmentKind.CONTRACT_CHANGES: records.CONTRACT_CHANGES,
 }
 RECEIPT_COLUMNS = ("transaction_index", "gas_price", "gas_used", "succeeded", "contract_address")
 BOOKKEEPING = ("file", "row", "rounded")

@@ -8,6 +8,8 @@ MAX_TIMESTAMP = 2**32 - 1
 MAX_UINT64 = 2**64 - 1
 MAX_TOPICS = 4
 MAX_CALL_DEPTH = 1025
+MAX_CODE_BYTES = 2**18
+"""What is kept of a contract's creation code. EIP-3860 allows 49,152 bytes."""
 
 MAX_CSV_ROW = 32 * MIB
 MAX_TITLE_LINES = 50

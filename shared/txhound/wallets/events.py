@@ -81,7 +81,7 @@ def wallet_events(batch: DecodedBatch) -> Records:
     if len(calls := _select(flows, kinds == FlowKind.INTERNAL)):
         events, is_real = _coin_events(calls, WalletEventKind.INTERNAL_PAYMENT, dust_wei)
         parts.append(_select(events, is_real))
-    if len(tokens := _select(flows, kinds >= FlowKind.TOKEN)):
+    if len(tokens := _select(flows, (kinds == FlowKind.TOKEN) | (kinds == FlowKind.NFT))):
         parts += _token_events(tokens, batch.transactions)
         parts.append(_new_events(tokens, WalletEventKind.LOGGED, actor="asset"))
     if len(batch.records.logs):
@@ -120,7 +120,7 @@ def _deployment_events(signed: Records, transactions: Transactions) -> Records:
 def _token_events(tokens: Records, transactions: Transactions) -> list[Records]:
     """Return transfers from and to the signer of their transaction, which no stranger can forge."""
     is_real = transactions.by_user[tokens["transaction"]]
-    is_real &= (tokens["amount"] > 0) | (tokens["kind"] == FlowKind.NFT)
+    is_real &= tokens["amount"] > 0
     sides = (WalletEventKind.TOKEN_SENT, "sender"), (WalletEventKind.TOKEN_OBTAINED, "recipient")
     parts = []
     for kind, side in sides:

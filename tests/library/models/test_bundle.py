@@ -36,7 +36,13 @@ def test_the_shipped_bundle_is_small_and_holds_no_address_or_path():
         "dlg_gnn_level1.onnx",
         "dlg_gnn_level2.onnx",
     )
-    assert files.keys() == {"manifest.json", "attributions.npz", *models, *tokens}
+    assert files.keys() == {
+        "manifest.json",
+        "attributions.npz",
+        "attack_contract.onnx",
+        *models,
+        *tokens,
+    }
     for content in files.values():
         assert not re.search(rb"0x[0-9a-fA-F]{40}|site-packages|txhound_training", content)
 

@@ -5,12 +5,17 @@ from dataclasses import replace
 import pyarrow as pa
 
 from tests.chains import ChainBuilder, address
+from txhound.chain import events
 from txhound.chain.addresses import to_hex
-from txhound.chain.records import LOGS
+from txhound.chain.records import CONTRACT_CHANGES, LOGS
 
 NOBODY = bytes(20)
 USDT = bytes.fromhex("dac17f958d2ee523a2206206994597c13d831ec7")
 WETH = bytes.fromhex("c02aaa39b223fe8d0a0e5c4f27ead9083c756cc2")
+
+
+def usdt(dollars):
+    return int(dollars * 10**6)
 
 
 def hexes(*names):
@@ -33,7 +38,7 @@ class EventChain(ChainBuilder):
 
     def __init__(self, **start):
         super().__init__(**start)
-        self._logs, self._nonces, self._log_index = [], {}, 0
+        self._logs, self._changes, self._nonces, self._log_index = [], [], {}, 0
 
     def call(self, sender, contract, selector="12345678", coins=0, **columns):
         """In a block of its own."""
@@ -46,8 +51,24 @@ class EventChain(ChainBuilder):
             sender, contract, coins, nonce=nonce, selector=bytes.fromhex(selector), **columns
         )
 
-    def create(self, creator, contract):
-        return self.call(creator, None, contract_address=address(contract))
+    def create(self, creator, contract, code=None):
+        return self.call(creator, None, contract_address=address(contract), code=code)
+
+    def create_inside(self, creator, contract, code=None):
+        """Within the latest transaction."""
+        own = {"from_address": address(creator), "to_address": address(contract), "code": code}
+        self._changes.append(self.rows["transactions"][-1] | own | {"is_creation": True})
+        return self
+
+    def swap(self, trader, pool, paid, got, reserves=None):
+        """`paid` and `got` are pairs of token and units. `reserves` are by token."""
+        (sold, units_in), (bought, units_out) = paid, got
+        self.token(trader, pool, units_in, sold).token(pool, trader, units_out, bought)
+        tokens = sorted([sold, bought], key=address)
+        if reserves:
+            self.log(pool, events.SYNC, data=[reserves[token] for token in tokens])
+        amounts = [units_in, 0, 0, units_out] if tokens[0] == sold else [0, units_in, units_out, 0]
+        return self.log(pool, events.SWAP, [trader, trader], amounts)
 
     def token(self, sender, recipient, units, token="token", is_nft=False):
         super().token(sender, recipient, units, token)
@@ -65,4 +86,8 @@ class EventChain(ChainBuilder):
         return self
 
     def records(self):
-        return replace(super().records(), logs=pa.Table.from_pylist(self._logs, LOGS))
+        return replace(
+            super().records(),
+            logs=pa.Table.from_pylist(self._logs, LOGS),
+            contract_changes=pa.Table.from_pylist(self._changes, CONTRACT_CHANGES),
+        )

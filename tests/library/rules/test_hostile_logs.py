@@ -13,7 +13,7 @@ from txhound.chain.records import LOGS, ChainBatch
 
 EVENTS = [it for it in events.EVENTS.values() if it is not events.UNDECLARED]
 MARKET = events.SYNC, events.SWAP, events.MINT, events.BURN
-LOG_RULES = "mixer-funding", "approval-drain", "flash-loan-exploit", "rug-pull"
+LOG_RULES = "mixer-funding", "approval-drain", "exploit", "flash-loan-exploit", "rug-pull"
 SIGNERS, CONTRACTS = ["ann", "ben"], ["one", "two", "three"]
 
 contracts = st.sampled_from(CONTRACTS)

@@ -2,6 +2,9 @@ from collections import Counter, defaultdict
 
 import pytest
 
+from tests.library.rules.events import hexes
+from tests.library.rules.running import signals_of
+from txhound.alerts.severity import Severity
 from txhound.chain.logs import decode_transfers
 from txhound.chain.records import INTERNAL_TRANSFERS, LOGS, TOKEN_TRANSFERS, TRANSACTIONS
 from txhound.errors import InputError
@@ -14,7 +17,8 @@ FRAUDS = 5
 
 @pytest.fixture(scope="module", params=[30, 0.25], ids=["month", "six-hours"])
 def simulation(request):
-    return simulate(seed=3, users=300, days=request.param, frauds=FRAUDS, rugs=4, honest_tokens=3)
+    planted = {"frauds": FRAUDS, "rugs": 4, "honest_tokens": 3, "exploits": 2, "bots": 2}
+    return simulate(seed=3, users=300, days=request.param, **planted)
 
 
 def rows(table):
@@ -35,7 +39,7 @@ def test_tables_have_the_record_schemas_and_chain_order(simulation):
     schemas = [TRANSACTIONS, INTERNAL_TRANSFERS, LOGS, TOKEN_TRANSFERS]
     tie_breakers = ["nonce", "trace_address", "log_index", "log_index"]
     for table, schema, tie_breaker in zip(
-        simulation.records.tables, schemas, tie_breakers, strict=True
+        simulation.records.tables[:4], schemas, tie_breakers, strict=True
     ):
         assert table.schema == schema
         table.validate(full=True)
@@ -151,6 +155,14 @@ def test_baits_of_three_kinds_imitate_an_earlier_payee_of_their_victim(simulatio
     dust = [row for row in transactions if row["from_address"] in look_alikes]
     assert dust
     assert all(shortened(row["from_address"]) in payees[row["to_address"]] for row in dust)
+
+
+def test_exploiters_are_paged_and_honest_bots_are_left_alone(simulation):
+    signals = [it for it in signals_of(simulation.records) if it.kind == "exploit"]
+
+    assert {it.suspects[0] for it in signals} == hexes(*having(simulation, ActorRole.EXPLOITER))
+    assert [signal.severity for signal in signals] == [Severity.HIGH] * 3
+    assert len(having(simulation, ActorRole.SEARCHER)) == 2
 
 
 def test_a_chain_without_attacks_has_no_attackers():

@@ -20,8 +20,14 @@ def in_hex(row):
     return {k: "0x" + cell.hex() if isinstance(cell, bytes) else cell for k, cell in row.items()}
 
 
+def _with_input(row):
+    if "code" in row:
+        row["input"] = row.pop("code") or row["selector"]
+    return row
+
+
 def _rows(table):
-    for row in table.to_pylist():
+    for row in map(_with_input, table.to_pylist()):
         yield in_hex(row) | ({"value": int.from_bytes(row["value"])} if "value" in row else {})
 
 
@@ -30,10 +36,7 @@ def _renamed(row, **names):
 
 
 def as_bigquery(records):
-    transactions = [
-        row | {"input": row["selector"], "status": int(row["succeeded"])}
-        for row in _rows(records.transactions)
-    ]
+    transactions = [row | {"status": int(row["succeeded"])} for row in _rows(records.transactions)]
     logs = [row | {"topics": [row[t] for t in TOPICS if row[t]]} for row in _rows(records.logs)]
     return {"transactions.csv": transactions, "logs.json": logs}
 
@@ -41,13 +44,13 @@ def as_bigquery(records):
 def as_cryo(records, suffix, *, is_hex):
     def transaction(row):
         value = {"value_binary": row.pop("value")}
-        own = _renamed(row, gas_limit="gas", input="selector", success="succeeded")
+        own = _renamed(row, gas_limit="gas", success="succeeded")
         return {k: v for k, v in row.items() if k not in ("gas", "contract_address")} | own | value
 
     first = records.transactions.to_pylist()[0]
     tables = {
         "blocks": [_renamed(first, block_number="block_number", timestamp="block_timestamp")],
-        "transactions": map(transaction, records.transactions.to_pylist()),
+        "transactions": map(transaction, map(_with_input, records.transactions.to_pylist())),
         "logs": records.logs.to_pylist(),
     }
     files = {}
@@ -67,7 +70,7 @@ def as_explorer_replies(records):
 
     gas = {"nonce": "nonce", "gas": "gas", "gasPrice": "gas_price", "gasUsed": "gas_used"}
     transactions = [
-        event(row, **gas, value="value", input="selector", contractAddress="contract_address")
+        event(row, **gas, value="value", input="input", contractAddress="contract_address")
         | {"isError": str(int(not row["succeeded"]))}
         for row in _rows(records.transactions)
     ]
@@ -119,7 +122,7 @@ def as_xblock(records):
         "wallet.csv": [
             _renamed(row, TxHash="transaction_hash", BlockHeight="block_number")
             | _renamed(row, TimeStamp="block_timestamp", From="from_address", To="to_address")
-            | _renamed(row, ContractAddress="contract_address", Input="selector")
+            | _renamed(row, ContractAddress="contract_address", Input="input")
             | {"Value": exact_coins(row["value"]), "isError": int(not row["succeeded"])}
             for row in _rows(records.transactions)
         ]

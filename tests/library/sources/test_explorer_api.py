@@ -49,7 +49,7 @@ def test_a_download_mixes_actions_and_names_its_chain(tmp_path):
     replies = [a_reply(row) for row in (a_listed_transaction(), an_internal(), a_token(), nft)]
     lines = [reply | {"chainid": 137, "txhound_download": 1} for reply in (*replies, NOTHING)]
     history = read(tmp_path, {"wallet.jsonl": lines})
-    assert [len(table) for table in history.records.tables] == [1, 1, 0, 2]
+    assert [len(table) for table in history.records.tables] == [1, 1, 0, 2, 0]
     assert amounts(history.records.token_transfers) == [9, 5000]
     assert history.records.token_transfers["is_nft"].to_pylist() == [True, False]
     assert history.chain == Chain.POLYGON

@@ -51,9 +51,13 @@ def test_records_do_not_depend_on_row_order_format_or_split(tmp_path, data):
 def test_one_json_file_of_mixed_types_gives_tables_of_the_exact_schemas(tmp_path):
     batch = read(tmp_path, {"all.json": [row for rows in TABLES.values() for row in rows]}).records
     schemas = [records.TRANSACTIONS, records.INTERNAL_TRANSFERS, records.LOGS]
-    assert [table.schema for table in batch.tables] == [*schemas, records.TOKEN_TRANSFERS]
-    assert [len(table) for table in batch.tables] == [7, 2, 4, 5]
-    assert {column.num_chunks for table in batch.tables for column in table.columns} == {1}
+    assert [table.schema for table in batch.tables] == [
+        *schemas,
+        records.TOKEN_TRANSFERS,
+        records.CONTRACT_CHANGES,
+    ]
+    assert [len(table) for table in batch.tables] == [7, 2, 4, 5, 0]
+    assert {column.num_chunks for table in batch.tables[:4] for column in table.columns} == {1}
 
 
 def test_records_are_in_order_of_block_and_index(tmp_path):

@@ -21,7 +21,9 @@ from tests.library.sources.exports import (
 )
 from tests.library.sources.test_xblock import an_xblock_row
 
-LAST_TABLE = "    token_transfers: pa.Table = field(default_factory=TOKEN_TRANSFERS.empty_table)\n"
+LAST_TABLE = (
+    "    contract_changes: pa.Table = field(default_factory=CONTRACT_CHANGES.empty_table)\n"
+)
 CHECK = """
 import pathlib, sys
 from txhound.sources.history import read_history
@@ -39,7 +41,7 @@ def test_a_column_in_every_table_and_a_new_table_need_no_other_edit(tmp_path):
     shutil.copytree(ROOT / "shared/txhound", library, ignore=shutil.ignore_patterns("__pycache__"))
     source = (library / "chain/records.py").read_text()
     source = source.replace("*_PLACE,\n", '*_PLACE,\n        pa.field("added", pa.int64()),\n')
-    source = source.replace(LAST_TABLE, LAST_TABLE + LAST_TABLE.replace("token_transfers", "more"))
+    source = source.replace(LAST_TABLE, LAST_TABLE + LAST_TABLE.replace("contract_changes", "more"))
     (library / "chain/records.py").write_text(source)
     files = {
         "transactions.csv": [a_transaction(1), a_transaction(2)],
@@ -59,4 +61,4 @@ def test_a_column_in_every_table_and_a_new_table_need_no_other_edit(tmp_path):
         text=True,
     )
 
-    assert run.stdout == "[(3, 3), (1, 1), (2, 2), (2, 2)] 0\n" * 2, run.stderr
+    assert run.stdout == "[(3, 3), (1, 1), (2, 2), (2, 2), (0, 0)] 0\n" * 2, run.stderr

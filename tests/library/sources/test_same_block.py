@@ -23,7 +23,7 @@ FORMATS = {
     "explorer API": (rewriting.as_explorer_replies, [], None, ["log_index"]),
     "explorer CSV": (
         rewriting.as_explorer_exports,
-        *(["transaction_index", "selector", *GAS], None),
+        *(["transaction_index", "selector", "code", *GAS], None),
         ["transaction_index", "log_index", "value"],
     ),
     "XBlock": (rewriting.as_xblock, ["transaction_index", *GAS], None, None),

@@ -175,7 +175,7 @@ def test_a_column_that_an_earlier_txhound_lacked_is_null():
         (lambda first, rest: [first.drop_columns("value"), *rest], "value is missing"),
         (lambda first, rest: [first.append_column("nonce", first["nonce"]), *rest], "nonce is"),
         (lambda first, rest: [first.set_column(0, "block_number", [list("abc")]), *rest], "block_"),
-        (lambda first, rest: [first, *rest[:-1]], "not Arrow IPC"),
+        (lambda first, rest: [first, *rest[:2]], "not Arrow IPC"),
         (lambda first, rest: [first, *rest * 30], "64 tables or more"),
     ],
 )

@@ -16,6 +16,7 @@ from tests.services.kafka.conftest import scanned
 from tests.services.kafka.stack import PIPELINE, Stack, without_clock
 from tests.services.state.conftest import flip, folder_of, run_workers
 from txhound.alerts.ocsf import replay_alert
+from txhound.models.bundle import load_bundle
 from txhound.state.snapshots import read_snapshot
 from txhound_services.kafka.topics import Topic
 
@@ -141,8 +142,13 @@ def test_old_checkpoints_and_dead_working_copies_go_and_a_clean_stop_leaves_no_w
     assert len(list(databases.glob("checkpoint-*"))) == 2
 
 
-def test_services_go_on_from_a_releases_snapshots_and_move_them_to_disk(stack, state, bundle):
-    """The released services had read `a_phishing_chain`, and alerted on it."""
+def _unpriced(alerts):
+    return json.loads(json.dumps(alerts), object_hook=lambda it: it | {"value_usd": None})
+
+
+def test_services_go_on_from_a_releases_snapshots_and_move_them_to_disk(stack, state):
+    """The released services had read `a_phishing_chain`, and alerted on it with their bundle."""
+    bundle = load_bundle(model := ROOT / "tests/released/bundle_v2")
     (folder := folder_of(stack)).mkdir(parents=True)
     for name, topic in (("features.npz", Topic.RAW), ("alerter.npz", Topic.SCORES)):
         with np.load(ROOT / "tests/released/services_v4" / name) as released:
@@ -156,12 +162,14 @@ def test_services_go_on_from_a_releases_snapshots_and_move_them_to_disk(stack, s
     expected = findings_of(reference, later := chain.records())
 
     for half in later.split(later.rows // 2):
-        run_workers(stack, half, gather_seconds=0)
+        run_workers(stack, half, gather_seconds=0, model=model)
 
     read_snapshot(folder).restore_into(restored := a_pipeline(bundle))
     assert state_of(restored.features.wallets) == state_of(reference.features.wallets)
     assert expected
-    assert stack.delivered() == [without_clock(replay_alert(finding)) for finding in expected]
+    # The release had no prices, so what it remembers has no worth in dollars.
+    wanted = [without_clock(replay_alert(finding)) for finding in expected]
+    assert _unpriced(stack.delivered()) == _unpriced(wanted)
     assert all(read_snapshot(path).databases for path in folder.glob("*.npz"))
     assert f"block {later.last_block}," in state("check").out
 

@@ -14,7 +14,7 @@ from txhound.chain.addresses import parse_address
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
-from txhound.models.bundle import load_bundle, save_bundle, with_token_model_of
+from txhound.models.bundle import load_bundle, save_bundle, with_code_model_of, with_token_model_of
 from txhound_training.datasets.folders import HOLDOUT, part_of, read_labels
 from txhound_training.evaluation.evaluate import evaluate
 from txhound_training.wallets.train import usable_features
@@ -83,7 +83,8 @@ def test_the_command_makes_the_same_bundle_whatever_the_holdouts_labels_are(
     code, _, err = txhound("train", flipped / "second", flipped / "first", "--out", out, *quick)
 
     assert code == 0
-    made, wanted = load_bundle(out).manifest, with_token_model_of(load_bundle(), trained).manifest
+    made, shipped = load_bundle(out).manifest, load_bundle()
+    wanted = with_code_model_of(shipped, with_token_model_of(shipped, trained)).manifest
     # The provenance counts the labels, and the version is a digest of that too.
     for name in ("sha256", "features", "models", "intercept", "threshold"):
         assert getattr(made, name) == getattr(wanted, name)

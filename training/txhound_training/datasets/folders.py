@@ -6,7 +6,6 @@ An address alone decides its part. So it falls in the same part in every folder,
 and a bundle need not list what it was trained on: no bundle is ever trained on the holdout.
 """
 
-import csv
 import hashlib
 import os
 import re
@@ -21,7 +20,7 @@ from txhound.chain.addresses import parse_address
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
-from txhound.sources.files.header import DelimitedLine, find_header
+from txhound.sources.files.header import named_cells
 from txhound.sources.history import read_history
 from txhound.wallets.features import OptionalData
 
@@ -96,7 +95,7 @@ def each_folder(
     paths: Sequence[Path], chain: Chain | None, *, skip_bad_rows: bool, note: Callable[[str], None]
 ) -> Iterator[LabelledFolder]:
     """Read each path that is a labelled folder, or the ones inside it, in sorted order."""
-    found = sorted({folder.resolve() for path in paths for folder in _labelled_folders(path)})
+    found = sorted({folder.resolve() for path in paths for folder in _required_folders(path)})
     names_clash = len({path.name for path in found}) < len(found)
     for path in found:
         name = str(path.relative_to(os.path.commonpath(found))) if names_clash else path.name
@@ -171,12 +170,19 @@ def _undisputed(pairs: set[tuple[bytes, bool]]) -> dict[bytes, bool]:
     return {address: y for address, y in sorted(pairs) if (address, not y) not in pairs}
 
 
-def _labelled_folders(path: Path) -> list[Path]:
-    if not path.is_dir():
-        raise InputError("is not a folder", path)
+def labelled_folders(path: Path) -> list[Path]:
+    """Return the path if it is a labelled folder, or else those of its folders that are."""
     for candidates in ([path], path.glob("*/")):
         if found := [f for f in candidates if (f / LABELS_FILE).exists() or any(_wallet_files(f))]:
             return found
+    return []
+
+
+def _required_folders(path: Path) -> list[Path]:
+    if not path.is_dir():
+        raise InputError("is not a folder", path)
+    if found := labelled_folders(path):
+        return found
     raise InputError(
         f"there is no {LABELS_FILE} here, nor in the folders inside, nor are there folders "
         "such as Phishing and Normal with a file named after each wallet",
@@ -207,7 +213,7 @@ def _wallet_files(folder: Path) -> Iterator[tuple[bytes, bool]]:
 def read_labels(path: Path) -> dict[bytes, bool]:
     """Read the columns `address` and `label`, which is `fraud` (True) or `benign`."""
     labels: dict[bytes, bool] = {}
-    for row, address_text, label_text in _cells(path):
+    for row, (address_text, label_text) in named_cells(path, _COLUMNS):
         try:
             address = parse_address(address_text)
         except InputError as error:
@@ -220,25 +226,3 @@ def read_labels(path: Path) -> dict[bytes, bool]:
     if not labels:
         raise InputError("there are no labels under the header", path)
     return labels
-
-
-def _cells(path: Path) -> Iterator[tuple[int, str, str]]:
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            header, _ = find_header(file, lambda line: set(_COLUMNS) <= set(_column_names(line)))
-            if header is None:
-                raise InputError("there is no header with the columns address and label", path)
-            columns = [_column_names(header).index(name) for name in _COLUMNS]
-            reader = csv.reader(file, delimiter=header.delimiter, skipinitialspace=True)
-            for cells in reader:
-                address, label = (cells[c].strip() if c < len(cells) else "" for c in columns)
-                if (address.lower(), label.lower()) not in (("", ""), _COLUMNS):
-                    yield header.row + reader.line_num, address, label
-    except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror}", path) from error
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise InputError(f"is not CSV in UTF-8: {error}", path) from error
-
-
-def _column_names(line: DelimitedLine) -> list[str]:
-    return [cell.strip().lower() for cell in line.cells]

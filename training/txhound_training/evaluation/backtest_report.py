@@ -1,13 +1,17 @@
 """Puts a backtest's figures into words and tables. It needs no `train` extra."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
+from txhound.analysis.attack_backtest import AttackBacktest
 from txhound.analysis.backtest import Backtest
 from txhound.analysis.backtest_figures import DetectorFigures, Statistic
 from txhound.analysis.estimates import Estimate
+from txhound.chain.amounts import format_count
 from txhound.chain.clock import format_span
 from txhound.chain.networks import NETWORKS
 from txhound_training.evaluation.report import Caveat, EvaluationReport, Section, Table
+
+_FEW_TRANSACTIONS = 10_000
 
 
 def backtest_report(result: Backtest) -> EvaluationReport:
@@ -83,6 +87,61 @@ def caveats(result: Backtest) -> Iterator[str]:
         yield "With no benign label, precision is unknown: only its lower bound is given."
     if not result.frauds:
         yield "With no labelled fraud in the period, only false alarms are measured."
+
+
+def attack_report(result: AttackBacktest) -> EvaluationReport:
+    network = NETWORKS[result.chain]
+    warm_up = f"The warm-up is {result.warm_up}." if result.warm_up else "There is no warm-up."
+    counts = (
+        f"The period has {format_count(result.attacks, 'attack')}, each one sender on one day, and "
+        f"{format_count(result.ordinary_transactions, 'ordinary transaction')}. Listed attack "
+        f"transactions that it lacks: {result.listed_unseen:,}."
+    )
+    recall, alarms = [], []
+    for level, own in result.levels.items():
+        name = f"{level.title()} or more"
+        recall.append([name, f"{own.caught:,}", _cell(own.recall), _named(own.caught_by_detector)])
+        rate = _cell(own.false_alarms_per_million, "{:,.0f}".format)
+        alarms.append([name, f"{own.false_alarms:,}", rate, _named(own.false_alarms_by_detector)])
+    lead = f"Senders that were accused before their first attack: {result.warned:,}."
+    if result.median_lead_seconds is not None:
+        lead += f" The median lead is {format_span(result.median_lead_seconds)}."
+    return EvaluationReport(
+        f"Backtest of bundle {result.bundle_version} on listed attacks",
+        f"The period is {network.title} {result.period}. {warm_up} Brackets hold 95% intervals.",
+        [
+            Section("Attacks", [counts, *map(Caveat, attack_caveats(result))]),
+            Section(
+                "Attacks caught",
+                [
+                    "An attack is caught if an alert cites one of its transactions.",
+                    Table(["Severity", "Caught", "Recall", "By detector"], recall),
+                ],
+            ),
+            Section(
+                "False alarms",
+                [
+                    "Findings that name no attack or unclear transaction, nor the sender of one.",
+                    Table(
+                        ["Severity", "Findings", "A million transactions", "By detector"], alarms
+                    ),
+                ],
+            ),
+            Section("Lead time", [lead]),
+        ],
+    )
+
+
+def attack_caveats(result: AttackBacktest) -> Iterator[str]:
+    """Yield the warnings that apply to a backtest on attacks."""
+    if not result.attacks:
+        yield "With no listed attack in the period, only false alarms are measured."
+    if result.ordinary_transactions < _FEW_TRANSACTIONS:
+        yield "There is too little ordinary traffic here to show a rate of false alarms."
+
+
+def _named(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in counts.items()) or "-"
 
 
 def _cell(

@@ -109,13 +109,17 @@ class Archive:
 def write_records(records: ChainBatch, chain: Chain, folder: Path) -> None:
     """Write chain records as the files of one segment."""
     frames = [_with_text_columns(table) for table in records.tables]
-    transactions, calls, logs, tokens = frames
+    transactions, calls, logs, tokens, changes = frames
     tokens = tokens.rename({"token_address": TOKEN_COLUMN})
     numbered = _UNKNOWN_PATH + pl.int_range(pl.len()).cast(pl.String)
     dates = pl.concat(frame.select("block_number", "block_timestamp") for frame in frames).unique()
+    transactions = transactions.with_columns(input=pl.coalesce("code", "selector"))
+    trace_type = pl.when("is_creation").then(pl.lit("create")).otherwise(pl.lit("suicide"))
+    changes = changes.with_columns(trace_type=trace_type, value=pl.lit("0")).drop("is_creation")
     tables = {
-        "transactions": transactions.rename({"selector": "input", "succeeded": "status"}),
+        "transactions": transactions.drop("code", "selector").rename({"succeeded": "status"}),
         "traces": calls.with_columns(pl.col("trace_address").fill_null(numbered)),
+        "contract_traces": changes.rename({"code": "input"}),
         "logs": logs,
         ERC20_TABLE: tokens.filter(~pl.col("is_nft")).drop("is_nft"),
         "erc721_transfers": tokens.filter("is_nft").drop("is_nft").rename({"value": "token_id"}),

@@ -19,6 +19,7 @@ from txhound.models.bundle import (
     Bundle,
     load_bundle,
     save_bundle,
+    with_code_model_of,
     with_token_model,
     with_token_model_of,
 )
@@ -142,6 +143,7 @@ def retrain_wallets(
     manifest = replace(trained.manifest, threshold=threshold, provenance=provenance)
     manifest = replace(manifest, version=sha256(msgspec.json.encode(manifest)).hexdigest()[:12])
     candidate = with_token_model_of(current, Bundle(manifest, trained.files))
+    candidate = with_code_model_of(current, candidate)
 
     def recall_under_attack(bundle: Bundle) -> float:
         steps = job.attack_steps or ATTACK_STEPS

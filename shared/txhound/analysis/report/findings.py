@@ -7,15 +7,11 @@ from typing import Any
 from txhound.alerts.finding import Finding, RevisionCause
 from txhound.alerts.ocsf import evidence_of
 from txhound.alerts.signal import CitedFlow, Evidence, ModelSignal, Role, TokenEvidence
-from txhound.alerts.wording import text_of
-from txhound.chain.addresses import parse_address
-from txhound.chain.amounts import format_coins, format_count, format_wei
-from txhound.chain.assets import ASSETS, NATIVE, amount_in_words
+from txhound.alerts.wording import amount_of, text_of
+from txhound.chain.amounts import format_coins, format_count, format_dollars, format_wei
 from txhound.chain.networks import NETWORKS, Chain
 
 _LARGEST_IN_FULL = 10**12
-# An unlimited approval is for more than exists of any asset.
-_LARGEST_AMOUNT = 10**30
 
 
 @dataclass(frozen=True)
@@ -158,9 +154,8 @@ def _model_evidence(flow: CitedFlow, signal: ModelSignal, coin: str) -> tuple[ob
 
 
 def _incident_evidence(evidence: Evidence, chain: Chain) -> tuple[object, ...]:
-    flow, value = evidence.transfer, evidence.transfer.value_wei
-    asset = parse_address(evidence.asset) if evidence.asset.startswith("0x") else NATIVE
-    is_known = asset in ASSETS[chain] and value < _LARGEST_AMOUNT
-    amount = amount_in_words(chain, asset, value) if is_known else f"{_base_units(value)} units"
+    flow, amount = evidence.transfer, amount_of(evidence, chain)
+    if evidence.value_usd >= 1:
+        amount += f" ({format_dollars(evidence.value_usd)})"
     parties = flow.from_address, flow.to_address
     return (*_location(flow), *parties, amount, evidence.name, evidence.asset)

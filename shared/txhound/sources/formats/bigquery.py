@@ -4,7 +4,13 @@ from functools import partial
 
 import polars as pl
 
-from txhound.sources.formats.tables import Columns, FragmentTables, RowChunk, TableLayout
+from txhound.sources.formats.tables import (
+    SELECTOR_BYTES,
+    Columns,
+    FragmentTables,
+    RowChunk,
+    TableLayout,
+)
 from txhound.sources.fragments import REMOVED_LOG, FragmentKind
 from txhound.sources.limits import MAX_BLOCK_NUMBER, MAX_CALL_DEPTH, MAX_INDEX
 
@@ -18,6 +24,8 @@ _ALIASES = {
 }
 _layout = partial(TableLayout, aliases=_ALIASES)
 VALUELESS_CALL_TYPES = ["delegatecall", "callcode", "staticcall"]
+CREATING_CALL_TYPES = ["create", "create2"]
+DESTROYING_CALL_TYPES = ["suicide", "selfdestruct"]
 
 
 def _block(chunk: RowChunk) -> dict[str, pl.Series]:
@@ -60,11 +68,12 @@ def read_transactions(chunk: RowChunk) -> FragmentTables:
     columns = {
         **_position(chunk, block),
         **_addresses(chunk, "from_address", where=~is_genesis),
-        "to_address": chunk.address("to_address"),
+        "to_address": (recipient := chunk.address("to_address")),
         "value": chunk.require("value", chunk.amount("value")),
         "nonce": chunk.quantity("nonce"),
         "gas": chunk.quantity("gas"),
-        "selector": chunk.data("input", first_bytes=4),
+        "selector": chunk.data("input", first_bytes=SELECTOR_BYTES),
+        "code": chunk.code("input", where=recipient.is_null()),
         **_outcome(chunk),
     }
     return chunk.fragments(FragmentKind.TRANSACTIONS, columns, block)
@@ -103,17 +112,28 @@ def read_traces(chunk: RowChunk) -> FragmentTables:
     value = chunk.amount("value")
     failed = chunk.text("error").is_not_null() | ~chunk.flag("status").fill_null(True)
     moves = (path != "") & ~failed & (value != pl.Series([bytes(32)])).fill_null(False)
-    for name in ("call_type", "trace_type"):
-        moves &= ~chunk.text(name).str.to_lowercase().fill_null("").is_in(VALUELESS_CALL_TYPES)
+    types = [chunk.text(name).str.to_lowercase() for name in ("call_type", "trace_type")]
+
+    def is_of(names: list[str]) -> pl.Series:
+        return types[0].is_in(names).fill_null(False) | types[1].is_in(names).fill_null(False)
+
+    moves &= ~is_of(VALUELESS_CALL_TYPES)
     columns = {
         **_position(chunk, block),
         "trace_address": path,
         **_addresses(chunk, "from_address", "to_address", where=moves),
         "value": value,
     }
+    creates = is_of(CREATING_CALL_TYPES)
+    changes = (creates | is_of(DESTROYING_CALL_TYPES)) & (path != "") & ~failed
+    changes &= columns["from_address"].is_not_null() & columns["to_address"].is_not_null()
+    changed = {"is_creation": creates, "code": chunk.code("input", where=creates & changes)}
     chunk.remark(~moves, "not internal transfers: traces that are top-level or moved no value")
     transfers = chunk.fragments(FragmentKind.INTERNAL_TRANSFERS, columns, block, where=moves)
-    return transfers | {FragmentKind.FAILED_CALLS: chunk.rows(columns, failed)}
+    return transfers | {
+        FragmentKind.CONTRACT_CHANGES: chunk.rows(columns | changed, changes),
+        FragmentKind.FAILED_CALLS: chunk.rows(columns, failed),
+    }
 
 
 def _receipts(chunk: RowChunk) -> FragmentTables:
@@ -149,7 +169,7 @@ LAYOUTS = (
         "traces",
         lambda columns: columns.any("trace_address", "trace_type", "call_type", "subtraces"),
         ("block_number", "trace_address", *_TRANSFER),
-        (*_POSITION, "trace_type", "call_type", "error", "status"),
+        (*_POSITION, "trace_type", "call_type", "error", "status", "input"),
         read_traces,
     ),
     _layout(

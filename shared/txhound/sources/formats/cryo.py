@@ -34,6 +34,7 @@ _ALIASES = {
     "status": ("success",),
     "trace_type": ("action_type",),
     "call_type": ("action_call_type",),
+    "input": ("action_init",),
 }
 
 
@@ -98,7 +99,7 @@ LAYOUTS = (
         "traces",
         lambda columns: columns.any("action_from", "action_to"),
         ("trace_address", *_TRANSFER),
-        ("trace_type", "call_type", "result_address", "error", "status"),
+        ("trace_type", "call_type", "result_address", "error", "status", "input"),
         _traces,
     ),
     _layout(

@@ -9,7 +9,13 @@ from functools import partial
 import polars as pl
 
 from txhound.sources.formats.bigquery import VALUELESS_CALL_TYPES
-from txhound.sources.formats.tables import Columns, FragmentTables, RowChunk, TableLayout
+from txhound.sources.formats.tables import (
+    SELECTOR_BYTES,
+    Columns,
+    FragmentTables,
+    RowChunk,
+    TableLayout,
+)
 from txhound.sources.fragments import FragmentKind
 from txhound.sources.limits import MAX_BLOCK_NUMBER, MAX_INDEX
 
@@ -142,7 +148,8 @@ def _transactions(chunk: RowChunk) -> FragmentTables:
         gas=chunk.quantity("gas"),
         gas_price=chunk.quantity("gasPrice"),
         gas_used=chunk.quantity("gasUsed"),
-        selector=chunk.data("input", first_bytes=4),
+        selector=chunk.data("input", first_bytes=SELECTOR_BYTES),
+        code=chunk.code("input", where=chunk.text("to").is_null()),
         # Receipts have had a status only since Byzantium.
         succeeded=chunk.flag("txreceipt_status").fill_null(~chunk.flag("isError")),
     )

@@ -15,6 +15,7 @@ from txhound.errors import InputError
 from txhound.sources.formats.cells import FLOAT_DIGITS, decimal_words
 from txhound.sources.formats.explorer_api import ERC_1155, ExplorerDialect
 from txhound.sources.formats.tables import (
+    SELECTOR_BYTES,
     Columns,
     FragmentTables,
     RowChunk,
@@ -306,8 +307,13 @@ def _xblock_transactions(chunk: RowChunk) -> FragmentTables:
     value = chunk.require("Value", amounts.checked(amounts.scaled(_COIN_DECIMALS)))
     chunk.mark_inexact(True)
     chunk.remark((amounts.significant_digits > FLOAT_DIGITS).fill_null(False), _FLOATS)
-    selector = chunk.data("Input", first_bytes=4)
-    return _XBLOCK.transactions(chunk, value, selector=selector, succeeded=~chunk.flag("isError"))
+    return _XBLOCK.transactions(
+        chunk,
+        value,
+        selector=chunk.data("Input", first_bytes=SELECTOR_BYTES),
+        code=chunk.code("Input", where=chunk.text("To").is_null()),
+        succeeded=~chunk.flag("isError"),
+    )
 
 
 LAYOUTS = (

@@ -10,8 +10,13 @@ import pyarrow as pa
 
 from txhound.sources import limits
 from txhound.sources.formats import node_objects as node
-from txhound.sources.formats.bigquery import VALUELESS_CALL_TYPES
+from txhound.sources.formats.bigquery import (
+    CREATING_CALL_TYPES,
+    DESTROYING_CALL_TYPES,
+    VALUELESS_CALL_TYPES,
+)
 from txhound.sources.formats.node_objects import BadObjectError, hex_bytes, hex_number, hex_numbers
+from txhound.sources.formats.tables import SELECTOR_BYTES
 from txhound.sources.fragments import REMOVED_LOG, SCHEMAS, FragmentKind, Fragments
 from txhound.sources.report import ReadReport, RowOrigin, quoted
 
@@ -156,6 +161,7 @@ class Decoder:
         sent = _convert(values, node.RpcTransaction, "transaction")
         indexes = _indexes("transactionIndex", [tx.transaction_index for tx in sent])
         chain_ids = _uint256s("chainId", list({tx.chain_id for tx in sent}))
+        recipients = [None if tx.to in ("", "0x") else tx.to for tx in sent]
         self._keep(
             FragmentKind.TRANSACTIONS,
             block_number=blocks,
@@ -165,12 +171,13 @@ class Decoder:
             ],
             transaction_hash=_hashes("hash", [tx.hash for tx in sent]),
             from_address=_addresses("from", [tx.sender for tx in sent]),
-            to_address=_addresses("to", [None if tx.to in ("", "0x") else tx.to for tx in sent]),
+            to_address=_addresses("to", recipients),
             value=[wei.to_bytes(32) for wei in _uint256s("value", [tx.value for tx in sent])],
             nonce=hex_numbers("nonce", [tx.nonce for tx in sent]),
             gas=hex_numbers("gas", [tx.gas for tx in sent]),
             gas_price=_prices("gasPrice", [tx.gas_price for tx in sent]),
             selector=hex_bytes("input", [tx.input[:10] if tx.input else None for tx in sent]),
+            code=[None if to else _code(tx.input) for tx, to in zip(sent, recipients, strict=True)],
         )
         for chain_id in filter(None, chain_ids):
             self._chain_ids.setdefault(chain_id, self._origin)
@@ -219,7 +226,10 @@ class Decoder:
         self._extend(FragmentKind.INTERNAL_TRANSFERS, {})
         wei = hex_number("value", action.value or action.balance or 0, _MAX_UINT256)
         has_flow = trace.trace_address and wei and action.call_type not in VALUELESS_CALL_TYPES
-        if not (has_flow or trace.error):
+        types = {trace.type, action.call_type} if trace.trace_address else set()
+        creates = not types.isdisjoint(CREATING_CALL_TYPES)
+        changes = creates or not types.isdisjoint(DESTROYING_CALL_TYPES)
+        if not (has_flow or changes or trace.error):
             return
         call = {
             "block_number": blocks,
@@ -231,13 +241,21 @@ class Decoder:
             self._keep(FragmentKind.FAILED_CALLS, **call)
             return
         created = trace.result.address if trace.result else None
-        self._keep(
-            FragmentKind.INTERNAL_TRANSFERS,
-            **call,
-            from_address=_addresses("from", [action.sender or action.address or ""]),
-            to_address=_addresses("to", [action.to or action.refund_address or created or ""]),
-            value=[wei.to_bytes(32)],
-        )
+        sender, to = action.sender or action.address, action.to or action.refund_address or created
+        if not (has_flow or (sender and to)):
+            return
+        call["from_address"] = _addresses("from", [sender or ""])
+        call["to_address"] = _addresses("to", [to or ""])
+        if changes:
+            code = [_code(action.init)]
+            self._keep(FragmentKind.CONTRACT_CHANGES, **call, is_creation=[creates], code=code)
+        if has_flow:
+            self._keep(FragmentKind.INTERNAL_TRANSFERS, **call, value=[wei.to_bytes(32)])
+
+
+def _code(text: str | None) -> bytes | None:
+    (code,) = hex_bytes("the creation code", [(text or "0x")[: 2 + 2 * limits.MAX_CODE_BYTES]])
+    return code if code and len(code) > SELECTOR_BYTES else None
 
 
 def _refuse(values: list[Any]) -> None:

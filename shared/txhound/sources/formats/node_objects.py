@@ -75,6 +75,7 @@ class _TraceAction(NodeObject, kw_only=True):
     to: str | None = None
     value: str | int | None = None
     call_type: str | None = None
+    init: str | None = None
     # A self-destruct has these instead.
     address: str | None = None
     refund_address: str | None = None
@@ -87,6 +88,7 @@ class _TraceResult(NodeObject, kw_only=True):
 
 class RpcTrace(RpcBlockItem, kw_only=True):
     action: _TraceAction
+    type: str | None = None
     trace_address: Annotated[list[_CallIndex], msgspec.Meta(max_length=MAX_CALL_DEPTH)]
     transaction_hash: str | None = None
     transaction_position: str | int | None = None

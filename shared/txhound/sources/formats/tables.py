@@ -19,7 +19,7 @@ from txhound.sources.formats.cells import (
     to_digits,
 )
 from txhound.sources.fragments import FileSink, FragmentKind
-from txhound.sources.limits import MAX_TOPICS, MAX_UINT64
+from txhound.sources.limits import MAX_CODE_BYTES, MAX_TOPICS, MAX_UINT64
 from txhound.sources.report import ReadReport, RowOrigin, quoted
 
 _NULLS = ["", "null", "NULL", "None", "nan", "NaN", "NA", "<NA>", "\\N"]
@@ -27,6 +27,8 @@ _BOOLEANS = {"1": True, "1.0": True, "0x1": True, "true": True}
 _BOOLEANS |= {"0": False, "0.0": False, "0x0": False, "false": False}
 _TOPIC_LENGTH = 66
 _ROUNDED = "warning: {} is written like 4.7E+18, as by a spreadsheet, so it may have lost precision"
+_BAD_CODE = "warning: a new contract's {} is not hex data, so its code is not scored"
+SELECTOR_BYTES = 4
 
 FragmentTables = dict[FragmentKind, pl.DataFrame]
 
@@ -122,6 +124,16 @@ class RowChunk:
         if first_bytes is not None:
             text = text.str.slice(0, 2 + 2 * first_bytes)
         return self.checked(name, text, _from_hex(text), "hex data (0x and pairs of hex digits)")
+
+    def code(self, name: str, where: pl.Series) -> pl.Series:
+        """Read the creation code in these rows. Call data that was cut short gives null."""
+        if not where.any():
+            return pl.repeat(None, len(where), dtype=pl.Binary, eager=True)
+        text = _null_where(~where, self.text(name)).str.slice(0, 2 + 2 * MAX_CODE_BYTES)
+        code = _from_hex(text)
+        # A spreadsheet's cell holds an odd number of characters at most.
+        self.remark(code.is_null() & text.is_not_null(), _BAD_CODE.format(name))
+        return _null_where(code.bin.size() <= SELECTOR_BYTES, code)
 
     def topics(self, name: str) -> dict[str, pl.Series]:
         joined = self.text(name).str.replace_all(r"""[\[\]{}"',;|\s]""", "")

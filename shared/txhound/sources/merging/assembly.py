@@ -12,6 +12,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from txhound.chain.logged_flows import with_coin_logs_as_payments
 from txhound.chain.logs import decode_transfers
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
@@ -40,6 +41,7 @@ _HASH = "transaction_hash"
 _POSITION = ["block_number", "transaction_index", _HASH]
 _TRANSACTION_KEYS = ([_HASH], ["block_number", "transaction_index"])
 _CHAIN_ORDER = ("block_number", "transaction_index", "log_index", _HASH, "call_order")
+_CALLS = FragmentKind.INTERNAL_TRANSFERS, FragmentKind.CONTRACT_CHANGES
 _OUTCOMES = pa.schema(
     RECORD_SCHEMAS[FragmentKind.TRANSACTIONS].field(name) for name in (*_POSITION, "succeeded")
 )
@@ -58,7 +60,7 @@ def assemble(
     merge.date_blocks(chain)
     merge.drop_undated_rows()
     merge.merge_transactions()
-    merge.merge_internal_transfers()
+    merge.merge_calls()
     merge.merge_other_tables()
     return [partial(_load, merge.records, number) for number in ranges.numbers]
 
@@ -110,22 +112,22 @@ class _MergeSteps:
             _remark_on_lone_receipts(receipts, transactions, self._report)
         self._ranges.share_by_hash(self._outcomes, self._unmerged)
 
-    def merge_internal_transfers(self) -> None:
-        """Merge the internal transfers, then drop those that a failure reverted."""
-        kind = FragmentKind.INTERNAL_TRANSFERS
+    def merge_calls(self) -> None:
+        """Merge each table that traces give, then drop the rows that a failure reverted."""
         failed_calls = self._ranges.take(FragmentKind.FAILED_CALLS)
-        self._ranges.share_by_hash(failed_calls, [kind])
-        self._refuse_several_blocks(kind)
-        merged = self._ranges.new_partitions(SCHEMAS[kind])
-        numbers = []
-        for number, calls in self._without_duplicates(kind):
-            merged[number] = calls
-            numbers.append(number)
-        for number in numbers:
-            outcomes = [self._outcomes[number], self._receipts[number]]
-            calls = self._with_indexes(merged.pop(number), number)
-            calls = _drop_reverted(calls, failed_calls[number], outcomes, self._report)
-            self._keep(kind, number, calls)
+        self._ranges.share_by_hash(failed_calls, _CALLS)
+        for kind in _CALLS:
+            self._refuse_several_blocks(kind)
+            merged = self._ranges.new_partitions(SCHEMAS[kind])
+            numbers = []
+            for number, calls in self._without_duplicates(kind):
+                merged[number] = calls
+                numbers.append(number)
+            for number in numbers:
+                outcomes = [self._outcomes[number], self._receipts[number]]
+                calls = self._with_indexes(merged.pop(number), number)
+                calls = _drop_reverted(calls, failed_calls[number], outcomes, self._report)
+                self._keep(kind, number, calls)
 
     def merge_other_tables(self) -> None:
         """Merge the logs, then the token transfers with those that the logs hold."""
@@ -176,7 +178,8 @@ class _MergeSteps:
 
 
 def _load(records: dict[FragmentKind, Partitions], number: int) -> ChainBatch:
-    return ChainBatch(**{kind.name.lower(): tables[number] for kind, tables in records.items()})
+    batch = ChainBatch(**{kind.name.lower(): tables[number] for kind, tables in records.items()})
+    return with_coin_logs_as_payments(batch)
 
 
 def _check_each(

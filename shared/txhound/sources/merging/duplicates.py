@@ -41,6 +41,9 @@ _EVENT_KEYS = {
     FragmentKind.INTERNAL_TRANSFERS: _EventKeys(
         ("transaction_hash", "trace_address"), _TRANSFER, pl.col("trace_address").is_null()
     ),
+    FragmentKind.CONTRACT_CHANGES: _EventKeys(
+        ("transaction_hash", "trace_address"), ("block_number", "from_address", "to_address")
+    ),
     FragmentKind.TOKEN_TRANSFERS: _EventKeys(
         ("transaction_hash", "log_index"),
         (*_TRANSFER, "token_address"),

@@ -19,6 +19,7 @@ from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
 from txhound.settings import Settings
 from txhound.sources.files.recording import BlockReplies
+from txhound.sources.formats.bigquery import CREATING_CALL_TYPES
 from txhound.sources.formats.json_rpc import Decoder
 from txhound.sources.fragments import Fragments
 from txhound.sources.http import UnavailableError
@@ -290,6 +291,7 @@ class _CallFrame(msgspec.Struct):
     sender: str = msgspec.field(name="from")
     to: str | None = None
     value: str | None = None
+    input: str | None = None
     error: str | None = None
     calls: list[Any] | None = None
 
@@ -361,6 +363,8 @@ def _flattened(endpoint: RpcEndpoint, root: object) -> Iterator[dict[str, Any]]:
         path, value = pending.pop()
         frame = endpoint.parse("trace", value, _CallFrame)
         action = {"from": frame.sender, "to": frame.to, "value": frame.value}
+        if frame.type.lower() in CREATING_CALL_TYPES:
+            action["init"] = frame.input
         yield {
             "action": action | {"callType": frame.type.lower()},
             "error": frame.error,

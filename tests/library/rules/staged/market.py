@@ -8,6 +8,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from tests.chains import address, wei
+from tests.library.rules.events import WETH
 from tests.library.sources.nodes.anvil import word
 from tests.library.sources.nodes.conftest import a_pool
 from tests.servers import require_program
@@ -105,6 +106,12 @@ class Market:
 
     def balance(self, token, holder):
         return self.read(token, "balanceOf(address)", holder)
+
+    def well_known_wrapper(self):
+        """Puts a wrapper at WETH's address, where txhound trusts its logs."""
+        code = self.anvil.call("eth_getCode", to_hex(self.wrapped), "latest")
+        self.anvil.call("anvil_setCode", to_hex(WETH), code)
+        return WETH
 
     def a_token(self, deployer, **holders):
         token = self.deploy(deployer, "Mintable", [], [])

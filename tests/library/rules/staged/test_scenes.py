@@ -11,8 +11,10 @@ from tests.library.rules.running import assert_invariant, findings_of, still_ope
 from tests.library.rules.staged.market import UNLIMITED, Market, bytecodes
 from tests.library.sources.nodes.anvil import running_anvil
 from tests.ocsf_schema import validate_ocsf
+from tests.pipelines import a_pipeline, changed
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import AttackPhase, Role
+from txhound.models.bundle import load_bundle
 
 BUYERS = "ann", "ben", "cy"
 TAKE = "take(address,address,address)"
@@ -50,7 +52,8 @@ def alerts(market, first_block=0, **settings):
 
 def assert_caught(market, detector, suspects, victims, severity=Severity.HIGH, first_block=0):
     (finding,) = alerts(market, first_block)
-    assert (finding.detectors, finding.severity) == ([detector], severity)
+    detectors = [detector] if isinstance(detector, str) else detector
+    assert (finding.detectors, finding.severity) == (detectors, severity)
     assert set(finding.suspects) == hexes(*suspects)
     assert with_role(finding, Role.VICTIM) == hexes(*victims)
 
@@ -201,7 +204,7 @@ def test_a_flash_loan_exploit_is_caught(market, plan, is_pair):
     if is_pair:
         lender = market.provide("issuer", token, 9000, 900, market.other_router)
     assert borrow(market, "thief", lender, 400, plan, token, pair, shop, is_pair=is_pair) > wei(20)
-    assert_caught(market, "flash-loan-exploit", ["thief"], [shop])
+    assert_caught(market, ["flash-loan-exploit", "exploit"], ["thief"], [shop])
 
 
 def test_a_newcomers_arbitrage_is_no_exploit(market):
@@ -209,6 +212,75 @@ def test_a_newcomers_arbitrage_is_no_exploit(market):
     dear = market.provide("issuer", token, 1000, 170, market.other_router)
     assert borrow(market, "trader", lender, 20, Plan.ARBITRAGE, token, pair, dear) > wei(3)
     assert alerts(market) == []
+
+
+def shipped_findings(market, **settings):
+    pipeline = a_pipeline(changed(load_bundle(), least_received=1e30), **settings)
+    return still_open(pipeline.process(market.records(traces=True)).findings)
+
+
+def test_a_contract_aimed_at_a_watched_vault_is_high_before_its_first_call(market):
+    _, _, lender, shop = a_lending_market(market)
+    tool = market.deploy("thief", "Raider", lender, shop, market.wrapped)
+    market.deploy("integrator", "Proxy", shop, "integrator", [])
+
+    findings = shipped_findings(market, watch=[*hexes(shop)])
+
+    (finding,) = [it for it in findings if it.severity > Severity.LOW]
+    assert (finding.detectors, finding.severity) == (["attack-contract"], Severity.HIGH)
+    assert finding.suspects == [*hexes("thief")]
+    assert (with_role(finding, Role.CONTRACT), finding.watched) == (hexes(tool), (*hexes(shop),))
+    assert "flash-loan callback: receiveFlashLoan" in finding.signals[0].reason
+
+
+def test_an_attack_contract_is_low_then_medium_with_a_mixer_and_joins_its_exploit(market):
+    _, _, lender, shop = a_lending_market(market)
+
+    def about(thief):
+        (finding,) = [it for it in shipped_findings(market) if hexes(thief) & {*it.suspects}]
+        return finding
+
+    market.deploy("loner", "Raider", lender, shop, market.wrapped)
+    mix(market, "thief")
+    tool = market.deploy("thief", "Raider", lender, shop, market.wrapped)
+    prepared = about("thief")
+    market.call("thief", tool, "attack(uint256)", wei(100))
+    struck = about("thief")
+
+    assert (about("loner").severity, prepared.severity) == (Severity.LOW, Severity.MEDIUM)
+    assert (struck.uid, struck.severity) == (prepared.uid, Severity.CRITICAL)
+    assert struck.phases == list(AttackPhase)[:3]
+    assert with_role(struck, Role.VICTIM) == hexes(shop)
+
+
+def test_a_reentrant_withdrawal_is_caught_with_traces_and_a_plain_one_is_not(market):
+    bank = market.deploy("builder", "Bank")
+    market.call("saver", bank, "deposit()", coins=200)
+    for owner, repeats in (("owner", 0), ("thief", 8)):
+        tool = market.deploy(owner, "Reenterer")
+        market.call(owner, tool, "put(address)", bank, coins=10)
+        market.call(owner, tool, "take(uint256)", repeats)
+
+    (finding,) = still_open(findings_of(market.records(traces=True)))
+
+    assert (finding.suspects, finding.severity) == ([*hexes("thief")], Severity.HIGH)
+    assert (with_role(finding, Role.VICTIM), finding.detectors) == (hexes(bank), ["exploit"])
+
+
+def test_a_token_that_fakes_its_price_and_its_transfers_pages_nobody(market):
+    wrapped = market.well_known_wrapper()
+    liar = market.deploy("forger", "Liar")
+    market.call("forger", wrapped, "deposit()", coins=300)
+    market.call("forger", wrapped, "transfer(address,uint256)", liar, wei(300))
+    for _ in range(3):
+        market.call("forger", liar, "fakeTrade(address)", wrapped)
+
+    market.call("innocent", liar, "approve(address,uint256)", "router", 1)
+
+    findings = findings_of(market.records(traces=True))
+    accusing = [it.severity for it in findings if hexes("innocent") & {*it.suspects}]
+    assert max(accusing, default=Severity.LOW) < Severity.HIGH
+    assert len(market.records().token_transfers) > 20
 
 
 def test_only_a_watched_proxy_raises_an_alert_by_its_upgrade(market):
@@ -262,7 +334,8 @@ def test_a_staged_attack_is_one_incident(market, attack, txhound, tmp_path):
     market.call("thief", market.mixer, "deposit()", coins=10)
 
     records = market.records()
-    assert {signal.phase for signal in assert_invariant(records)} == set(AttackPhase)
+    signals = [signal for signal in assert_invariant(records) if signal.code is None]
+    assert {signal.phase for signal in signals} == set(AttackPhase)
     (finding,) = still_open(findings_of(records))
     assert (finding.phases, finding.severity) == (list(AttackPhase), Severity.CRITICAL)
     assert set(finding.suspects) - hexes("helper") == hexes("thief")

@@ -1,0 +1,1 @@
+"""Dollar prices, learnt from the swaps in the stream."""
