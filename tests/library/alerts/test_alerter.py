@@ -122,6 +122,7 @@ def test_evidence_keeps_every_wei_and_admits_a_missing_hash(bundle):
     assert (largest.transaction_hash, largest.value_wei) == (None, 9 * ETH + 1)
 
 
+@pytest.mark.slow
 def test_the_alerter_holds_few_suspects_in_memory_and_forgets_none(bundle, simulation):
     pipeline = a_pipeline(bundle, max_findings=2)
 

@@ -80,6 +80,7 @@ def test_a_pool_that_is_pushed_and_let_go_shows_no_price():
 
 
 @settings(max_examples=10)
+@pytest.mark.slow
 @given(
     st.lists(
         st.tuples(st.integers(1, 5000), st.sampled_from("ab"), st.sampled_from([0, DAY])),

@@ -99,6 +99,7 @@ def test_rollback_past_the_journal_is_refused_and_changes_nothing():
 
 
 @given(chains(), CAPACITIES)
+@pytest.mark.slow
 def test_the_wallets_that_leave_memory_are_those_idle_longest_and_are_not_forgotten(
     chain, capacity
 ):

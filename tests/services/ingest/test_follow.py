@@ -83,6 +83,7 @@ def test_following_scanning_the_node_and_scanning_the_recording_give_the_same_al
         assert alerts_in(ranged) == followed[:1]
 
 
+@pytest.mark.slow
 def test_a_restart_resumes_whatever_first_block_it_is_given_and_its_alerts_are_live(node, follow):
     assert alerts_in(node.grow(3) and follow("--from-block", 0)) == []
     node.phish().grow(70)
@@ -93,6 +94,7 @@ def test_a_restart_resumes_whatever_first_block_it_is_given_and_its_alerts_are_l
     assert alerts_in(follow("--from-block", 0)) == []
 
 
+@pytest.mark.slow
 def test_it_goes_on_from_a_scans_state_and_explain_reads_its_own(node, txhound, follow):
     node.phish()
     expected = alerts_in(txhound("scan", "--from-block", 0))

@@ -54,6 +54,7 @@ class FaultyFeatures(FeatureService):
         return handler
 
 
+@pytest.mark.slow
 def test_a_bug_stops_the_process_before_its_message_is_committed(stack, bundle, history):
     expected = scanned(bundle, history)
     stack.send(history, rows=100)
@@ -192,6 +193,7 @@ def test_a_message_that_the_consumer_drops_is_fetched_again(
     assert stack.delivered() == list(scanned(bundle, RECORDS).values())
 
 
+@pytest.mark.slow
 def test_a_second_scorer_shares_the_work_and_takes_over_from_a_killed_one(memory_stack, bundle):
     stack, middle = memory_stack, (RECORDS.first_block + RECORDS.last_block) // 2
     stack.start(*PIPELINE, "scorer 2")

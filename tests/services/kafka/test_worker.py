@@ -40,6 +40,7 @@ def test_only_the_next_offset_is_ever_applied(stack):
     assert (worker.next_offset, worker.safe_offset) == (3, 0)
 
 
+@pytest.mark.slow
 def test_a_scorer_that_is_behind_runs_the_models_less_often_to_the_same_scores(stack):
     stack.send(simulate(seed=3, users=20, days=4, rugs=2, honest_tokens=1).records, rows=150)
     feed(a_worker(stack, FeatureService), stack.messages(Topic.RAW))
@@ -65,6 +66,7 @@ def test_a_scorer_that_is_behind_runs_the_models_less_often_to_the_same_scores(s
     assert len(stack.messages(Topic.DEAD_LETTERS)) == 2
 
 
+@pytest.mark.slow
 def test_scores_in_any_order_and_repeated_give_the_alerts_in_order_across_a_restart(
     stack, bundle, history
 ):
@@ -150,6 +152,7 @@ def test_the_graph_follows_a_revert_and_sends_a_false_alert_to_dead_letters(
     assert json.loads(letter.header)["reason"].startswith("it is not an alert")
 
 
+@pytest.mark.slow
 def test_a_change_of_bundle_travels_in_the_raw_topic_and_work_in_flight_keeps_the_old_one(
     stack, bundle, tmp_path
 ):
@@ -171,6 +174,7 @@ def test_a_change_of_bundle_travels_in_the_raw_topic_and_work_in_flight_keeps_th
 
 
 @pytest.mark.parametrize("topic", [Topic.FEATURES, Topic.SCORES])
+@pytest.mark.slow
 def test_a_damaged_batch_becomes_a_coverage_gap_and_later_ones_go_on(stack, bundle, history, topic):
     stack.send(history, rows=60)
     feed(a_worker(stack, FeatureService), stack.messages(Topic.RAW))

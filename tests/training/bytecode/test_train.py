@@ -29,6 +29,7 @@ def a_folder(folder, count=160, **changes):
     return folder
 
 
+@pytest.mark.training
 def test_train_adds_a_model_that_tells_them_apart_and_keeps_the_others(txhound, tmp_path, bundle):
     run = txhound("train", a_folder(tmp_path / "code"), "--out", tmp_path / "bundle")
 

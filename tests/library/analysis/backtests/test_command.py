@@ -63,6 +63,7 @@ def test_labels_change_no_alert_even_when_they_are_in_the_store(
     assert suspects(cleared["together"]) == [0, fraud + benign, unlabelled]
 
 
+@pytest.mark.slow
 def test_a_rule_knows_only_the_known_lists_and_gets_no_credit_for_them(
     backtest, txhound, simulation, tmp_path, monkeypatch
 ):
@@ -85,6 +86,7 @@ def test_a_rule_knows_only_the_known_lists_and_gets_no_credit_for_them(
     assert "accused none: listed-payee." in backtest().out
 
 
+@pytest.mark.slow
 def test_lists_add_up_and_a_disputed_address_is_unlabelled(backtest, simulation, tmp_path):
     frauds = [address for address, is_fraud in simulation.labels.items() if is_fraud]
     (tmp_path / "ours.csv").write_text(f"address,label\n{to_hex(frauds[0])},benign\n")

@@ -122,6 +122,7 @@ def test_tokens_share_the_budget(bundle, fixed_bundle):
     assert new.manifest.contracts.reference
 
 
+@pytest.mark.slow
 def test_the_new_bundle_says_where_it_is_from_and_claims_no_more(
     calibrate, fixed_bundle, busy, tmp_path
 ):

@@ -65,6 +65,7 @@ def spoil(stack, version):
 
 
 @pytest.mark.parametrize("rows", [60, 10**6])
+@pytest.mark.slow
 def test_the_switch_falls_at_the_named_block_whatever_the_batch(stack, bundle, history, rows):
     records, new = history, changed(bundle, version="new", threshold=0.6)
     findings = findings_of(a_pipeline(new), records)
@@ -102,6 +103,7 @@ def test_blocks_that_replace_those_before_a_switch_keep_the_old_bundle(stack, bu
     assert [getattr(h, "bundle", None) for h in headers] == [old, "new", None, old, "new"]
 
 
+@pytest.mark.slow
 def test_each_kind_of_bad_bundle_is_refused_for_good_and_the_old_one_goes_on(stack, bundle):
     damaged = changed(bundle, version="damaged")
     foreign = changed(bundle, version="foreign", features=(FeatureEntry("mood", None),))
@@ -164,6 +166,7 @@ def test_a_promotion_survives_a_restart_and_yields_to_another_model(stack, bundl
     assert in_force == ["new", "new", "mine"]
 
 
+@pytest.mark.slow
 def test_a_candidate_is_compared_in_shadow_and_then_promotes_itself(stack, bundle, history):
     expected = scanned(bundle, history)
     send(stack, Shadow(pin=published(stack, changed(bundle, version="new")), chain=Chain.ETHEREUM))
