@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.chains import DAY, address, decoded, wei
@@ -88,12 +88,15 @@ def test_a_pool_that_is_pushed_and_let_go_shows_no_price():
         max_size=6,
     )
 )
+@example([(2, "a", 0), (5000, "a", 0)])
 def test_batches_caches_restarts_and_reorgs_change_no_value(trades):
     chain = EventChain()
     for price, pool, pause in trades:
         ether_at(chain.later(pause), price, pool).also_call("ann", "thief", coins=1)
 
-    signals = assert_invariant(chain.records(), labels=[a_label(*hexes("thief"))])
+    # At the lowest prices, one ether is less than the rule reports by default.
+    rules = {"exposure": {"min_dollars": 0.5}}
+    signals = assert_invariant(chain.records(), labels=[a_label(*hexes("thief"))], rules=rules)
 
     assert len(signals) == len(trades)
     assert signals[0].value_usd == pytest.approx(3000)
