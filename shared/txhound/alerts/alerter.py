@@ -223,8 +223,12 @@ class Alerter(StoreGroup):
                 # What it takes in may push out signals that were never sent.
                 findings += self._issue(before)
                 grown = structs.replace(grown, unsent_since=None)
-            may_wait = before if now is not None and not changes.absorbed else None
-            if may_wait and (due := self._due_time(may_wait, grown, now or 0)):
+            if (
+                now is not None
+                and before
+                and not changes.absorbed
+                and (due := self._due_time(before, grown, now))
+            ):
                 self._gather(grown, due, block)
                 continue
             incident = grown.trimmed()

@@ -149,7 +149,7 @@ class PriceBook:
         return units * (market.price if market else (named.dollars or 0) / 10**named.decimals)
 
     def _rank(self, asset: bytes) -> int:
-        """Return how good a measure an asset is. A trade prices the lower of its two."""
+        """Rank an asset as a quote currency. A trade prices its lower asset in its higher one."""
         return (asset in self.assets.trusted) + (asset == NATIVE) + 3 * self._is_fixed(asset)
 
     def _learn(self, trades: list[Trade]) -> None:

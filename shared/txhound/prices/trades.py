@@ -35,7 +35,7 @@ class Trade(NamedTuple):
 
 
 def trades_in(batch: DecodedBatch) -> Iterator[Trade]:
-    """Yield the trades in the order of the chain. A pool that was pushed and let go has none."""
+    """Yield the trades in chain order. A pool swapped twice in a transaction gives none."""
     if not (len(batch.records.token_transfers) and len(batch.logs.rows(*events.SWAPS))):
         return
     swaps: defaultdict[_PoolInTransaction, list[Log]] = defaultdict(list)

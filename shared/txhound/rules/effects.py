@@ -22,7 +22,7 @@ Balances: TypeAlias = Counter[bytes]
 """Changes in base units, by asset."""
 
 _ROUNDING = 1e-3
-"""A change of less than this share of what passed through an address is rounding, or a crumb."""
+"""A change of less than this share of what passed through an address is rounding, or dust."""
 _PRICING_HOPS = 3
 _MAX_RATE = 1e100
 """Keeps sums finite, whatever amounts a chain of forged swaps claims."""
@@ -52,6 +52,8 @@ class Effects:
             self.net[recipient][asset] += units
         self.pools = {log.address for log in transaction.logs if log.event in events.SWAPS}
         """The contracts that logged a swap."""
+        self.loggers = {log.address for log in transaction.logs}
+        """The contracts that logged anything."""
         self.assets = {flow.asset for flow in transaction.flows} | {WRAPPED_COIN[chain]}
 
     def total_of(self, addresses: Set[bytes]) -> Balances:
@@ -223,8 +225,8 @@ def loans_to(side: SenderSide, effects: Effects) -> list[Payment]:
 
 def _relays(effects: Effects, contracts: Set[bytes]) -> set[bytes]:
     """Return the silent contracts that the side's contracts paid, and that kept none of it."""
-    loggers = {log.address for log in effects.transaction.logs}
     payers, relays = set(contracts) - {effects.signer}, set[bytes]()
+    loggers = effects.loggers
     for _, sender, recipient, _, _ in effects.payments:
         is_new = recipient not in payers and recipient not in loggers and not is_reserved(recipient)
         if sender in payers and is_new and not any(effects.net[recipient].values()):
