@@ -75,6 +75,9 @@ class Incident(Struct, frozen=True, rename={"model_signals": "flags", "rule_sign
         by_rules = [*self.rule_signals, *(s for s in added if isinstance(s, RuleSignal))]
         if any(isinstance(signal, RuleSignal) and signal.withdraws for signal in added):
             by_rules = _without_withdrawn(by_rules)
+        for signal in added:
+            if isinstance(signal, RuleSignal) and signal.clears:
+                by_rules = [_with_service(earlier, signal) for earlier in by_rules]
         return replace(
             self,
             model_signals=tuple(sorted(latest.values(), key=_BY_BLOCK)),
@@ -177,10 +180,10 @@ def still_applies(signal: Signal, labels: LabelIndex, seconds: int) -> bool:
 
 
 def is_urgent(signal: Signal, labels: LabelIndex) -> bool:
-    """Return whether a signal cannot wait: it withdraws one, or names a watched address."""
+    """Return whether a signal cannot wait: it takes one back, or names a watched address."""
     named = (bytes.fromhex(address[2:]) for address in _addresses_in(signal))
-    is_withdrawal = isinstance(signal, RuleSignal) and signal.withdraws is not None
-    return is_withdrawal or not labels.watched.isdisjoint(named)
+    takes_back = isinstance(signal, RuleSignal) and bool(signal.withdraws or signal.clears)
+    return takes_back or not labels.watched.isdisjoint(named)
 
 
 def _is_theft(signal: Signal) -> bool:
@@ -218,6 +221,13 @@ def _without_cleared_suspects(signal: RuleSignal, labels: LabelIndex, seconds: i
     }
     parties = tuple(party for party in signal.parties if party not in cleared)
     return replace(signal, parties=parties) if cleared else signal
+
+
+def _with_service(signal: RuleSignal, clearing: RuleSignal) -> RuleSignal:
+    if signal.detector != clearing.detector or clearing.clears not in signal.suspects[1:]:
+        return signal
+    parties = ((it, Role.SERVICE if it == clearing.clears else role) for it, role in signal.parties)
+    return replace(signal, parties=tuple(parties))
 
 
 def _without_withdrawn(signals: list[RuleSignal]) -> list[RuleSignal]:

@@ -187,6 +187,8 @@ class RuleSignal(Struct, frozen=True, rename={"phase": "stage", "correlation_key
     """The suspect on whose fraud label it rests. If that label is withdrawn, so is the signal."""
     withdraws: Evidence | None = None
     """If set, this withdraws the same detector's earlier signal whose first evidence it is."""
+    clears: str | None = None
+    """An address that has proved a service. The detector's earlier signals then name it as one."""
     value_usd: float = 0
     """The sum at stake, or 0 if that is not known."""
     losses: tuple[VictimLoss, ...] = ()

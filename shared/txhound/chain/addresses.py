@@ -1,4 +1,4 @@
-"""Parses and formats addresses, and lists those of the mixer Tornado Cash.
+"""Parses and formats addresses, and lists those of ERC-4337's EntryPoints and of Tornado Cash.
 
 Addresses are 20 bytes inside txhound and lower-case hex outside.
 """
@@ -33,6 +33,14 @@ def is_reserved(address: bytes) -> bool:
     """Return whether it is zero, 0x…dEaD, a precompile or a system contract: those have no key."""
     return not any(address[:18])
 
+
+ENTRY_POINTS = {
+    bytes.fromhex("5ff137d4b0fdcd49dca30c7cf57e578a026d2789"),
+    bytes.fromhex("0000000071727de22e5e9d8baf0edac6f37da032"),
+    bytes.fromhex("4337084d9e255ff0702461cf8895ce9e3b5ff108"),
+    bytes.fromhex("433709009b8330fda32311df1c2afa402ed8d009"),
+}
+"""Versions 0.6 to 0.9, which have the same address on every chain."""
 
 _POOLS = {
     Chain.ETHEREUM: """

@@ -2,17 +2,29 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from txhound.chain.columns import byte_matrix
+from txhound.chain.columns import are_valid, byte_matrix
+from txhound.chain.delegations import Delegation, unpack_authorizations
 from txhound.chain.flows import UNKNOWN, Flow, FlowKind, Transactions, flows_of, unpack_flows
 from txhound.chain.logged_flows import logged_flows, with_coin_logs_as_payments
 from txhound.chain.logs import Log, LogTable
 from txhound.chain.networks import Chain
 from txhound.chain.records import ChainBatch
+
+
+class Event(Protocol):
+    """A flow, a log, or anything else that happened in a transaction."""
+
+    @property
+    def block(self) -> int: ...
+    @property
+    def time(self) -> int: ...
+    @property
+    def hash(self) -> bytes | None: ...
 
 
 class TransactionDetails(NamedTuple):
@@ -23,10 +35,11 @@ class TransactionDetails(NamedTuple):
 
 
 class TransactionParties(NamedTuple):
-    """Who sent any of one transaction's flows, and who received one of some value."""
+    """Who sent any of one transaction's flows, who received one of some value, and their number."""
 
     senders: set[bytes]
     paid: set[bytes]
+    flows: int
 
 
 class ContractChange(NamedTuple):
@@ -35,7 +48,7 @@ class ContractChange(NamedTuple):
     block: int
     time: int
     hash: bytes | None
-    signer: bytes
+    actor: bytes | None
     contract: bytes | None
     """None for a transaction's own creation, if the source has no receipts."""
     creator: bytes | None
@@ -44,7 +57,7 @@ class ContractChange(NamedTuple):
 
 
 class WholeTransaction(NamedTuple):
-    """All that is known of one transaction that did not fail. Its first flow is its own."""
+    """All that one actor did in a transaction that did not fail. Its first flow is its own."""
 
     flows: list[Flow]
     logs: list[Log]
@@ -72,6 +85,20 @@ class DecodedBatch:
         self._parties: dict[tuple[int, bytes | None], TransactionParties] = {}
 
     @cached_property
+    def delegations(self) -> list[Delegation]:
+        """The EIP-7702 delegations, in the order of the chain."""
+        table, found = self.records.transactions, []
+        rows = np.flatnonzero(are_valid(table["authorizations"]))
+        for row, sent in zip(rows, table.take(rows).to_pylist() if len(rows) else (), strict=True):
+            block, time = sent["block_number"], sent["block_timestamp"]
+            place = block, int(self.transactions.position[row]), UNKNOWN
+            for authorization in unpack_authorizations(sent["authorizations"]):
+                found.append(
+                    Delegation(place, block, time, sent["transaction_hash"], authorization)
+                )
+        return found
+
+    @cached_property
     def contract_changes(self) -> dict[int, list[ContractChange]]:
         """The contracts that each transaction created and destroyed, in order, by its row."""
         changes: dict[int, list[ContractChange]] = {}
@@ -87,13 +114,13 @@ class DecodedBatch:
         rows = self.transactions.rows_of(table).tolist() if len(table) else []
         for row, change in zip(rows, table.to_pylist(), strict=True):
             if self.transactions.by_user[row]:
-                is_creation = change["is_creation"]
+                is_creation, actor = change["is_creation"], self.transactions.actor[row].tobytes()
                 changes.setdefault(row, []).append(
                     ContractChange(
                         block=change["block_number"],
                         time=change["block_timestamp"],
                         hash=change["transaction_hash"],
-                        signer=self.transactions.signer[row].tobytes(),
+                        actor=actor if any(actor) else None,
                         contract=change["to_address" if is_creation else "from_address"],
                         creator=change["from_address"] if is_creation else None,
                         code=change["code"],
@@ -102,7 +129,7 @@ class DecodedBatch:
         return dict(sorted(changes.items()))
 
     def whole_transactions(self, is_wanted: NDArray[np.bool_]) -> Iterator[WholeTransaction]:
-        """Yield the wanted rows of `transactions`, in order, as Python values."""
+        """Yield the wanted rows of `transactions` in order, a relayed one in a part per actor."""
         is_signed = self.flows["kind"] <= FlowKind.CREATION
         signed = self.flows.compress(is_signed & is_wanted[self.flows["transaction"]])
         if not len(signed):
@@ -121,9 +148,11 @@ class DecodedBatch:
                 logs[row].append(log)
         for row, nonce in nonces.items():
             changes = self.contract_changes.get(row, [])
-            yield WholeTransaction(
+            whole = WholeTransaction(
                 flows[row], logs[row], changes, None if nonce == UNKNOWN else nonce
             )
+            is_relayed = self.transactions.actor[row].tobytes() != flows[row][0].signer
+            yield from _by_actor(whole) if is_relayed else [whole]
 
     def flows_at(self, rows: NDArray[np.bool_] | NDArray[np.int64] | list[int]) -> list[Flow]:
         """Return these rows of `flows` as Python values, at some microseconds each."""
@@ -151,10 +180,11 @@ class DecodedBatch:
             self._parties[key] = TransactionParties(
                 senders={flow.sender for flow in flows},
                 paid={flow.recipient for flow in flows if flow.value},
+                flows=len(flows),
             )
         return self._parties[key]
 
-    def transaction_details(self, event: Flow | Log) -> TransactionDetails:
+    def transaction_details(self, event: Event) -> TransactionDetails:
         """Return the nonce and the selector of the event's transaction."""
         row = self._transaction_rows.get((event.block, event.hash)) if event.hash else None
         if row is None:
@@ -178,3 +208,22 @@ class DecodedBatch:
     @cached_property
     def _block_numbers(self) -> NDArray[np.int64]:
         return np.ascontiguousarray(self.flows["block"])
+
+
+def _by_actor(relayed: WholeTransaction) -> Iterator[WholeTransaction]:
+    """Split a relayed transaction as if each actor had sent its own part to itself."""
+    sent, *inner = relayed.flows
+    parts: dict[bytes | None, WholeTransaction] = {}
+    for flow in inner:
+        if actor := flow.actor:
+            if actor not in parts:
+                own = sent._replace(actor=actor, called=actor, sender=actor, recipient=actor)
+                parts[actor] = WholeTransaction([own._replace(value=0)], [], [], nonce=None)
+            parts[actor].flows.append(flow)
+    for log in relayed.logs:
+        if part := parts.get(log.actor):
+            part.logs.append(log)
+    for change in relayed.contract_changes:
+        if part := parts.get(change.actor):
+            part.contract_changes.append(change)
+    yield from parts.values()

@@ -154,7 +154,16 @@ SWAP = EventType(
     "d78ad95fa46c994b6551d0da85fc275fe613ce37657fb8d5e3d130840159d822",
 )
 
-# Other exchanges. The amounts of a v3 swap are what the pool gained.
+# Other exchanges. The amounts of a v3 swap are what the pool gained, and of v4 what it lost.
+V3_POOL_CREATED = EventType(
+    "PoolCreated(address indexed token0, address indexed token1, uint24 indexed fee, "
+    "int24 tickSpacing, address pool)",
+    "783cca1c0412dd0d695e784568c96da2e9c22ff989357a2e8b1d9b2b4e6b7118",
+)
+V3_INITIALIZE = EventType(
+    "Initialize(uint160 sqrtPriceX96, int24 tick)",
+    "98636036cb66a9c19a37435efc1e90142190214e8abeb821bdba3f2990dd4c95",
+)
 V3_MINT = EventType(
     "Mint(address sender, address indexed owner, int24 indexed tickLower, "
     "int24 indexed tickUpper, uint128 amount, uint256 amount0, uint256 amount1)",
@@ -176,6 +185,16 @@ PANCAKE_V3_SWAP = EventType(
     "uint128 protocolFeesToken1)",
     "19b47279256b2a23a1665c810c8d55a1758940ee09377d4f8d26497a3577dc83",
 )
+V4_INITIALIZE = EventType(
+    "Initialize(bytes32 indexed id, address indexed currency0, address indexed currency1, "
+    "uint24 fee, int24 tickSpacing, address hooks, uint160 sqrtPriceX96, int24 tick)",
+    "dd466e674ea557f56295e2d0218a125ea4b4f0f6f3307b95f85e6110838d6438",
+)
+V4_MODIFY_LIQUIDITY = EventType(
+    "ModifyLiquidity(bytes32 indexed id, address indexed sender, int24 tickLower, "
+    "int24 tickUpper, int256 liquidityDelta, bytes32 salt)",
+    "f208f4912782fd25c7f114ca3723a2d5dd6f3bcc3ac8db5af63baa85f711d5ec",
+)
 V4_SWAP = EventType(
     "Swap(bytes32 indexed id, address indexed sender, int128 amount0, int128 amount1, "
     "uint160 sqrtPriceX96, uint128 liquidity, int24 tick, uint24 fee)",
@@ -193,6 +212,34 @@ CURVE_EXCHANGE = EventType(
 )
 V3_SWAPS = V3_SWAP, PANCAKE_V3_SWAP
 SWAPS = SWAP, *V3_SWAPS, V4_SWAP, BALANCER_SWAP, CURVE_EXCHANGE
+
+# Seaport. An item is its type, token, id and amount, and in the consideration its recipient too.
+ORDER_FULFILLED = EventType(
+    "OrderFulfilled(bytes32 orderHash, address indexed offerer, address indexed zone, "
+    "address recipient, (uint8,address,uint256,uint256)[] offer, "
+    "(uint8,address,uint256,uint256,address)[] consideration)",
+    "9d9af8e38d66c62e2c12f0225249fd9d721c54b83f48d9352c97c6cacdcb6f31",
+)
+
+# Acting for another. An ERC-4337 EntryPoint logs the first once it has validated a whole bundle,
+# and the second after each operation. The third is a Safe's, and the last an ERC-3009 token's.
+BEFORE_EXECUTION = EventType(
+    "BeforeExecution()", "bb47ee3e183a558b1a2ff0874b079f3fc5478b7454eacf2bfc5af2ff5878f972"
+)
+USER_OPERATION = EventType(
+    "UserOperationEvent(bytes32 indexed userOpHash, address indexed sender, "
+    "address indexed paymaster, uint256 nonce, bool success, uint256 actualGasCost, "
+    "uint256 actualGasUsed)",
+    "49628fd1471006c1482da88028e9ce4dbb080b815c9b0344d39e5a8e6ec1419f",
+)
+SAFE_EXECUTED = EventType(
+    "ExecutionSuccess(bytes32 txHash, uint256 payment)",
+    "442e715f626346e8c54381002da614f62bee8d27386535b2521ec8540898556e",
+)
+AUTHORIZATION_USED = EventType(
+    "AuthorizationUsed(address indexed authorizer, bytes32 indexed nonce)",
+    "98de503528ee59b575ef0c0a2576a82497bfc029a5685b209e9ec333479b10a5",
+)
 
 # Flash loans and liquidations.
 AAVE_V2_FLASH_LOAN = EventType(

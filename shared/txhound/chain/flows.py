@@ -1,4 +1,4 @@
-"""The table of value flows: every movement of a coin, token or NFT, with who signed for it."""
+"""The table of value flows: every movement of a coin, token or NFT, with who was behind it."""
 
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -63,6 +63,7 @@ FLOW_ROW = np.dtype(
         ("sender", ADDRESS),
         ("recipient", ADDRESS),
         ("signer", ADDRESS),
+        ("actor", ADDRESS),  # the signer, until the rule stage has resolved who really acted
         ("called", ADDRESS),
         ("time", "u4"),
         ("transaction", "i4"),  # its row in the batch's transactions
@@ -82,6 +83,8 @@ class Flow(NamedTuple):
     hash: bytes | None
     signer: bytes | None
     """Who signed its transaction. None where the source has no transactions."""
+    actor: bytes | None
+    """On whose authority it happened: the signer, or an account that the signer relayed for."""
     called: bytes | None
     """The address that its transaction was sent to."""
     kind: FlowKind
@@ -102,6 +105,8 @@ class Transactions:
     def __init__(self, table: pa.Table, chain: Chain) -> None:
         self.table = table
         self.signer = _with_blank(byte_matrix(table["from_address"]).view("<u4"), 0)
+        self.actor = self.signer.copy()
+        """Who acted in it as a whole. It is zero for a bundle of several accounts' operations."""
         self.called = _with_blank(byte_matrix(table["to_address"]).view("<u4"), 0)
         self.position = _with_blank(
             numbers_of(table["transaction_index"], LAST_IN_BLOCK), LAST_IN_BLOCK
@@ -183,7 +188,7 @@ def unpack_flows(flows: Records) -> list[Flow]:
     if not len(flows):
         return []
     numbers = (flows[name].tolist() for name in ("block", "position", "log_index", "time", "kind"))
-    names = "hash", "signer", "called", "asset", "sender", "recipient", "value"
+    names = "hash", "signer", "actor", "called", "asset", "sender", "recipient", "value"
     rows = zip(*numbers, *(as_bytes(flows[name]) for name in names), strict=True)
     return [
         Flow(
@@ -192,6 +197,7 @@ def unpack_flows(flows: Records) -> list[Flow]:
             time=time,
             hash=hashed if any(hashed) else None,
             signer=signer if any(signer) else None,
+            actor=actor if any(actor) else None,
             called=called if any(called) else None,
             kind=FlowKind(kind),
             asset=asset,
@@ -199,8 +205,8 @@ def unpack_flows(flows: Records) -> list[Flow]:
             recipient=to,
             value=int.from_bytes(value),
         )
-        for block, position, log_index, time, kind, hashed, signer, called, asset, sender, to, value
-        in rows
+        for block, position, log_index, time, kind, hashed, signer, actor, called, asset, sender,
+        to, value in rows
     ]  # fmt: skip
 
 
@@ -214,7 +220,7 @@ def _flows(table: pa.Table, transactions: Transactions, rows: NDArray[np.integer
     flows["hash"] = byte_matrix(table["transaction_hash"]).view("<u8")
     flows["sender"] = byte_matrix(table["from_address"]).view("<u4")
     flows["recipient"] = byte_matrix(table["to_address"]).view("<u4")
-    flows["signer"] = transactions.signer.take(rows, axis=0)
+    flows["signer"] = flows["actor"] = transactions.signer.take(rows, axis=0)
     flows["called"] = transactions.called.take(rows, axis=0)
     flows["transaction"] = rows
     return flows

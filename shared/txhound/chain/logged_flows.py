@@ -113,6 +113,7 @@ def _flows_at(logs: LogTable, rows: Rows, kind: FlowKind) -> Records:
     flows["hash"] = np.ascontiguousarray(own["hash"]).view("<u8").reshape(-1, 4)
     for name, column in (("asset", "address"), ("signer", "signer"), ("called", "called")):
         flows[name] = _words_of(own[column])
+    flows["actor"] = flows["signer"]
     return flows
 
 

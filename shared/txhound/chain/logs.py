@@ -25,7 +25,7 @@ _ROW = np.dtype(
         *((name, "i8") for name in ("block", "position", "index", "time", "start", "end")),
         ("transaction", "i8"),
         ("hash", "V32"),
-        *((name, "V20") for name in ("signer", "called", "address")),
+        *((name, "V20") for name in ("signer", "actor", "called", "address")),
         ("topics", "u1"),
         *((f"topic{position}", "V32") for position in range(4)),
     ]
@@ -33,13 +33,14 @@ _ROW = np.dtype(
 
 
 class Log(Struct, frozen=True):
-    """One log as Python values. Its first six fields mean what they do in a `Flow`."""
+    """One log as Python values. Its first seven fields mean what they do in a `Flow`."""
 
     place: tuple[int, int, int]
     block: int
     time: int
     hash: bytes | None
     signer: bytes | None
+    actor: bytes | None
     called: bytes | None
     address: bytes
     event: EventType
@@ -103,14 +104,15 @@ class LogTable:
                 time=time,
                 hash=None if hashed == _NO_HASH else hashed,
                 signer=None if signer == ZERO_ADDRESS else signer,
+                actor=None if actor == ZERO_ADDRESS else actor,
                 called=None if called == ZERO_ADDRESS else called,
                 address=address,
                 event=EVENTS.get(topics[0], UNDECLARED),
                 topics=tuple(topics[:count]),
                 data=bytes(data[start:end]),
             )
-            for block, position, index, time, start, end, _, hashed, signer, called, address,
-            count, *topics in self.array[rows].tolist()
+            for block, position, index, time, start, end, _, hashed, signer, actor, called,
+            address, count, *topics in self.array[rows].tolist()
         ]  # fmt: skip
 
     def matching(self, *events: EventType, min_words: int = 0) -> list[Log]:
@@ -162,7 +164,7 @@ class LogTable:
         transactions = self._transactions
         array["transaction"] = rows = transactions.rows_of(logs)
         array["position"] = transactions.positions_of(logs, rows)
-        array["signer"] = transactions.signer.view("V20")[rows, 0]
+        array["signer"] = array["actor"] = transactions.signer.view("V20")[rows, 0]
         array["called"] = transactions.called.view("V20")[rows, 0]
         return array
 

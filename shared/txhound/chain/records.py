@@ -36,6 +36,7 @@ TRANSACTIONS = pa.schema(
         pa.field("succeeded", pa.bool_()),
         pa.field("contract_address", ADDRESS),
         pa.field("code", pa.large_binary()),  # the whole input, if it creates a contract
+        pa.field("authorizations", pa.binary()),  # those of EIP-7702, packed
     ]
 )
 

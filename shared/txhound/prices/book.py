@@ -116,6 +116,12 @@ class PriceBook:
         """Do as `dollars`, but return None for a token that could have staged its own price."""
         return self.dollars(asset, units, at) if asset in self.assets.trusted else None
 
+    def depth_elsewhere(self, asset: bytes, pool: bytes, at: Moment) -> float:
+        """Return the dollars that the asset lately traded against, in pools other than this."""
+        market = self._market_before(self._key(asset), at.block)
+        quotes = market.quotes if market and at.time <= market.time + PRICE_SECONDS else ()
+        return sum(quote.depth for quote in quotes if quote.pool != pool)
+
     def trusted_prices(
         self, asset: bytes, blocks: NDArray[np.integer], times: NDArray[np.integer]
     ) -> NDArray[np.float64]:

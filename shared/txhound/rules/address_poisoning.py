@@ -46,11 +46,9 @@ _CHANCE_OF_BAIT = 3e-5
 _CHANCE_TO_PAGE = 3e-6
 _CHANCE_OF_TWINS = 1e-7
 
-# ERC-4337 entry points, whose callers sign for strangers.
-_ENTRY_POINTS = {
-    bytes.fromhex("5ff137d4b0fdcd49dca30c7cf57e578a026d2789"),
-    bytes.fromhex("0000000071727de22e5e9d8baf0edac6f37da032"),
-}
+_MIN_BRAND_DIGITS = 2
+"""A look-alike that was ground shares at least so many digits at each end, if it is a contract."""
+_CAMPAIGN_SECONDS = 30 * DAY_SECONDS
 
 
 class PoisoningOptions(RuleOptions):
@@ -60,6 +58,7 @@ class PoisoningOptions(RuleOptions):
     min_digits: int = Field(7, ge=7, le=40)
     memory_days: float = Field(90, gt=0, le=36_500)
     dust_dollars: float = Field(20, ge=0)
+    least_dollars: float = Field(0.1, ge=0)
 
 
 class RealFlow(Struct, frozen=True):
@@ -81,6 +80,13 @@ class Bait(Struct, frozen=True):
     """The flow that it imitated. Snapshots up to version 5 did not keep it."""
 
 
+class Campaign(Struct, frozen=True):
+    """The finding that a victim's baits are filed in, and when it last got one."""
+
+    correlation_key: str
+    time: int
+
+
 class AddressPoisoning(Rule[PoisoningOptions]):
     """Tells a bait from a real flow, and a mistaken payment from an intended one."""
 
@@ -98,6 +104,7 @@ class AddressPoisoning(Rule[PoisoningOptions]):
         """The latest bait, by the victim's address and the look-alike's, joined."""
         self._imitated = self.add_map("imitated", bytes, bytes)
         self._counterfeits = self.add_map("counterfeits", bytes, bool)
+        self._campaigns = self.add_map("campaigns", bytes, Campaign, keep_seconds=_CAMPAIGN_SECONDS)
 
     def inspect(self, batch: DecodedBatch) -> Iterator[RuleSignal]:
         matches, sent_as = self._peers.process(batch)
@@ -109,7 +116,8 @@ class AddressPoisoning(Rule[PoisoningOptions]):
                 new = PeerFlow(LATEST, flow.block, level, flow.recipient, flow.asset, flow.value)
                 found = [LookalikeMatch(flow, flow.sender, new, [], [], peer_count=0), *found]
             for match in found:
-                yield from self._inspect_match(match)
+                if not self._is_use_of_a_contract(match, batch):
+                    yield from self._inspect_match(match)
 
     def _payments_to_lookalikes(
         self,
@@ -130,6 +138,22 @@ class AddressPoisoning(Rule[PoisoningOptions]):
             for row, pair in zip(rows.tolist(), pairs, strict=True)
             if pair in baited or pair in new
         }
+
+    def _is_use_of_a_contract(self, match: LookalikeMatch, batch: DecodedBatch) -> bool:
+        """Return whether the flow is part of a call, which nobody makes by copying an address."""
+        flow, owner = match.flow, match.owner
+        if flow.kind is not FlowKind.TRANSACTION:
+            return flow.actor == owner and (
+                flow.recipient == owner or flow.called == flow.recipient
+            )
+        if flow.value:
+            return False
+        if flow.sender == owner or batch.transaction_details(flow).selector:
+            return True
+        # Where a source has no call data, all calls look like transfers of nothing.
+        origin = self.origins.at(owner, flow.block)
+        is_unknown = batch.transaction_details(flow).selector is None
+        return is_unknown and bool(origin and origin.is_code)
 
     def _inspect_match(self, match: LookalikeMatch) -> Iterator[RuleSignal]:
         bait = self._baits.get(match.owner + match.new.peer)
@@ -178,14 +202,16 @@ class AddressPoisoning(Rule[PoisoningOptions]):
         if self.label_index.is_cleared(new.peer, flow.time):
             return
         bait = self._baits.get(match.owner + new.peer)
-        if not bait and self._is_established(match, real):
+        if not bait and (self._is_established(match, real) or self._is_branded(match, real)):
             return
         is_real_asset = new.credibility is Credibility.PAID or new.asset == real.asset
         if flow.sender == match.owner and flow.value and is_real_asset:
             if bait and self._is_return(flow, bait) and new.amount != real.amount:
                 return
             if bait or not self._is_planted(match):
-                yield from self._report_payment(match, real, bait)
+                dollars = self._dollars(new, match)
+                if dollars is None or dollars >= self.options.least_dollars:
+                    yield from self._report_payment(match, real, bait)
                 return
         elif not bait and not self._is_bait(match, real):
             return
@@ -213,6 +239,15 @@ class AddressPoisoning(Rule[PoisoningOptions]):
         is_senior = busy and busy.is_hub and not (other and other.first_time <= busy.first_time)
         return bool(is_senior) and match.flow.sender == match.owner
 
+    def _is_branded(self, match: LookalikeMatch, real: PeerFlow) -> bool:
+        """Return whether it is a contract that shares only one end, as one team's contracts do."""
+        one, other = match.new.peer.hex(), real.peer.hex()
+        ends = slice(_MIN_BRAND_DIGITS), slice(-_MIN_BRAND_DIGITS, None)
+        if all(one[end] == other[end] for end in ends):
+            return False
+        origin = self.origins.at(match.new.peer, match.flow.block)
+        return bool(origin and origin.is_code)
+
     def _is_return(self, flow: Flow, bait: Bait) -> bool:
         """Return whether the flow sends the dust back, as some wallets do."""
         dust = bait.evidence.transfer
@@ -223,7 +258,7 @@ class AddressPoisoning(Rule[PoisoningOptions]):
     def _is_planted(self, match: LookalikeMatch) -> bool:
         """Return whether it is under a cent, and leaves the victim without its signature."""
         dollars = self._dollars(match.new, match)
-        return match.flow.signer != match.owner and dollars is not None and dollars < _CENT
+        return match.flow.actor != match.owner and dollars is not None and dollars < _CENT
 
     def _is_bait(self, match: LookalikeMatch, real: PeerFlow) -> bool:
         new = match.new
@@ -257,8 +292,8 @@ class AddressPoisoning(Rule[PoisoningOptions]):
         self._imitated.put(new.peer, real.peer, flow.block)
         if is_counterfeit:
             self._counterfeits.put(flow.asset, True, flow.block)
-        token, signer = flow.asset if is_counterfeit else None, self._operator(match, real)
-        campaign = signer, token, new.peer, flow.hash, self._funder(match)
+        token, operator = flow.asset if is_counterfeit else None, self._operator(match, real)
+        campaign = operator, token, new.peer, flow.hash, self._funder(match)
         how = "A counterfeit token" if token else "Dust" if flow.value else "An empty transfer"
         yield self.signal(
             flow,
@@ -268,11 +303,23 @@ class AddressPoisoning(Rule[PoisoningOptions]):
             headline="Address poisoning campaign",
             reason=f"{how} put {to_hex(new.peer)} in the history of {to_hex(match.owner)}. "
             f"It shares {digits} digits with {to_hex(real.peer)}, a peer in block {real.block}.",
-            parties=[*_parties(match, real), (signer, Role.SUSPECT), (token, Role.CONTRACT)],
+            parties=[*_parties(match, real), (operator, Role.SUSPECT), (token, Role.CONTRACT)],
             evidence=[evidence],
-            # Not bare addresses, or a victim's loss would be buried in the campaign's finding.
-            correlation_keys=[f"bait:{to_hex(link)}" for link in campaign if link],
+            correlation_keys=self._campaign_keys(match, list(filter(None, campaign))),
         )
+
+    def _campaign_keys(self, match: LookalikeMatch, links: list[bytes]) -> list[str]:
+        """File a bait with its victim's recent baits, or else with those that share a link.
+
+        Joining by both at once would merge every campaign on the chain, as they share victims.
+        """
+        flow, known = match.flow, self._campaigns.get(match.owner)
+        # Not bare addresses, or a victim's loss would be buried in the campaign's finding.
+        keys = [f"bait:{to_hex(link)}" for link in links]
+        if known and flow.time <= known.time + _CAMPAIGN_SECONDS:
+            keys = [known.correlation_key]
+        self._campaigns.put(match.owner, Campaign(keys[0], flow.time), flow.block)
+        return keys
 
     def _report_payment(
         self, match: LookalikeMatch, real: PeerFlow, bait: Bait | None
@@ -284,12 +331,13 @@ class AddressPoisoning(Rule[PoisoningOptions]):
             f"which shares {digits} digits with {to_hex(real.peer)}, a peer in block {real.block}."
         )
         was_baited = any(map(_is_spam, match.own)) or self._imitated.get(peer) == real.peer
-        is_clear = real.credibility >= Credibility.MONEY_IN and chance < _CHANCE_TO_PAGE
+        is_clear = self._is_money(real, match) and chance < _CHANCE_TO_PAGE
         if bait or (was_baited and is_clear):
             evidence = self.cite(flow, "mistaken payment")
             if not bait:
                 self._remember(match, real, evidence, is_certain=True)
-            is_certain = not bait or bait.is_certain
+            is_small = self._is_dust(match.new, match)
+            is_certain = (not bait or bait.is_certain) and not is_small
             yield self.signal(
                 flow,
                 kind="payment",
@@ -324,10 +372,10 @@ class AddressPoisoning(Rule[PoisoningOptions]):
         self._baits.put(match.owner + match.new.peer, bait, match.flow.block)
 
     def _operator(self, match: LookalikeMatch, real: PeerFlow) -> bytes | None:
-        flow = match.flow
-        if flow.signer in (None, match.owner, real.peer) or flow.called in _ENTRY_POINTS:
+        actor = match.flow.actor
+        if not actor or actor in (match.owner, real.peer):
             return None
-        return None if self.label_index.is_cleared(flow.signer or b"", flow.time) else flow.signer
+        return None if self.label_index.is_cleared(actor, match.flow.time) else actor
 
     def _funder(self, match: LookalikeMatch) -> bytes | None:
         """Return who gave gas to a look-alike that sent its own dust. One account hands it out."""
@@ -337,9 +385,12 @@ class AddressPoisoning(Rule[PoisoningOptions]):
         return None if funder is None or self.label_index.is_cleared(funder, flow.time) else funder
 
     def _is_money(self, peer_flow: PeerFlow, match: LookalikeMatch) -> bool:
+        is_credible = peer_flow.credibility >= Credibility.MONEY_IN
+        return is_credible and not self._is_dust(peer_flow, match)
+
+    def _is_dust(self, peer_flow: PeerFlow, match: LookalikeMatch) -> bool:
         dollars = self._dollars(peer_flow, match)
-        is_small = dollars is not None and dollars < self.options.dust_dollars
-        return peer_flow.credibility >= Credibility.MONEY_IN and not is_small
+        return dollars is not None and dollars < self.options.dust_dollars
 
     def _dollars(self, peer_flow: PeerFlow, match: LookalikeMatch) -> float | None:
         """Return the flow's worth at the prices of the match's block."""

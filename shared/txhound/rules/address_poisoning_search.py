@@ -41,7 +41,7 @@ class Credibility(IntEnum):
 
     EMPTY = 0
     CLAIMED = 1
-    """An unknown token's log, in a transaction that the sender did not sign."""
+    """An unknown token's log, in a transaction in which the sender did not act."""
     DUST_IN = 2
     TOKEN_IN = 3
     TOKEN_OUT = 4
@@ -348,7 +348,7 @@ def _fill_record(record: Record, flow: Record, dollars: float, dust_dollars: flo
     elif not np.isnan(dollars):
         sent = Credibility.PAID
         received = Credibility.DUST_IN if dollars < dust_dollars else Credibility.MONEY_IN
-    elif same_address(flow.signer, flow.sender) or same_address(flow.called, flow.sender):
+    elif same_address(flow.actor, flow.sender) or same_address(flow.called, flow.sender):
         sent, received = Credibility.PAID, Credibility.TOKEN_IN
     elif _is_reserved(flow.signer):
         sent, received = Credibility.TOKEN_OUT, Credibility.TOKEN_IN

@@ -16,10 +16,16 @@ from txhound.chain.events import (
 )
 from txhound.chain.flows import Flow
 from txhound.chain.logs import Log, LogTable
+from txhound.rules.origins import Origin
 from txhound.rules.rule import Rule
 from txhound.state.clock import times_at
 
 PERMIT2 = bytes.fromhex("000000000022d473030f116ddee9f6b43ac78ba3")
+# transferFrom, ERC-721's two safeTransferFroms, and ERC-1155's two. A plain account has no other
+# way to spend from a token. Each function of Permit2 that moves tokens spends.
+SPENDING_CALLS = set(
+    map(bytes.fromhex, ["23b872dd", "42842e0e", "b88d4fde", "f242432a", "2eb2c2d6"])
+)
 _MAX_SPENDERS = 6
 
 
@@ -35,7 +41,9 @@ class Grant(Struct, frozen=True, rename={"logged_by": "keeper"}):
     block: int
     time: int
     by_owner: bool
-    """The owner sent the transaction. Otherwise it is a permit, or a forgery."""
+    """The owner acted in the transaction. Otherwise it is a permit, or a forgery."""
+    nonce: int | None = None
+    """Of the transaction, if the owner signed that."""
 
 
 Grants: TypeAlias = tuple[Grant, ...]
@@ -46,45 +54,60 @@ class Approval(Struct, frozen=True):
 
     place: tuple[int, int, int]
     block: int
+    time: int
     hash: bytes | None
-    key: bytes
-    """The owner's address and the token's, joined."""
+    owner: bytes
+    token: bytes
     grant: Grant
+    is_established: bool = False
+    """The spender is a contract that is busy or not new, or this is a busy account's old right."""
+
+    @property
+    def key(self) -> bytes:
+        return self.owner + self.token
 
 
 class Allowances:
     """Remembers who may spend whose tokens, as far as logs show."""
 
     def __init__(self, rule: Rule[Any], *, new_days: float, memory_days: float) -> None:
-        self._origins, self._label_index = rule.origins, rule.label_index
+        self._origins = rule.origins
         self._clock, self._new_seconds = rule.storage.clock, new_days * DAY_SECONDS
         # An approval's age is counted in whole days, so it still counts throughout the last.
         self._keep_seconds = (memory_days + 1) * DAY_SECONDS
         self.grants = rule.add_map("grants", bytes, Grants, keep_seconds=self._keep_seconds)
         """By the owner's address and the token's, joined."""
 
-    def notable_approvals(self, batch: DecodedBatch) -> list[Approval]:
-        """Return the approvals but those of established spenders, which would fill the map."""
+    def approvals_in(self, batch: DecodedBatch) -> list[Approval]:
         if not len(batch.records.transactions):
             return []
-        approvals = list(filter(None, map(_decode_approval, _deliberate_approvals(batch.logs))))
+        decoded = (_decode_approval(log, batch) for log in _deliberate_approvals(batch.logs))
+        approvals = list(filter(None, decoded))
         if not approvals:
             return []
-        times = {(each.grant.spender, each.block): each.grant.time for each in approvals}
-        spenders, blocks = zip(*times, strict=True)
-        origins, established = self._origins.each_at(spenders, blocks), set()
-        for spender, block, origin in zip(spenders, blocks, origins, strict=True):
-            if origin and spender not in self._label_index.accused:
-                age = times[spender, block] - origin.first_time
-                is_new = origin.creator and age <= self._new_seconds
-                if origin.is_hub or (origin.is_contract and not origin.is_plain and not is_new):
-                    established.add((spender, block))
+        origins = self._origins.each_at(
+            [approval.grant.spender for approval in approvals],
+            [approval.block for approval in approvals],
+        )
         return [
-            approval
-            for approval in approvals
-            if (approval.grant.spender, approval.block) not in established
-            or not approval.grant.units
+            replace(approval, is_established=True)
+            if origin and self._is_established(origin, approval, batch)
+            else approval
+            for approval, origin in zip(approvals, origins, strict=True)
         ]
+
+    def _is_established(self, spender: Origin, approval: Approval, batch: DecodedBatch) -> bool:
+        if spender.is_code:
+            is_new = spender.creator and approval.time - spender.first_time <= self._new_seconds
+            return spender.is_hub or not is_new
+        # Many tokens log what is left of an allowance when it is spent, however old it is.
+        is_spending = batch.transaction_details(approval).selector in SPENDING_CALLS
+        return spender.is_hub and is_spending and not approval.grant.by_owner
+
+    def holds(self, approval: Approval) -> bool:
+        """Return whether the owner has already approved this spender for this token."""
+        held = self._held(approval.key, approval.time)
+        return any(grant.spender == approval.grant.spender for grant in held)
 
     def record(self, approval: Approval) -> None:
         """Add an approval to its owner's allowances, in place of the one that it replaces."""
@@ -108,20 +131,23 @@ class Allowances:
     def revoke(self, flow: Flow, grant: Grant) -> None:
         """Forget the allowance that a flow spent."""
         revoked = replace(grant, units=0, block=flow.block, by_owner=True)
-        self.record(Approval(flow.place, flow.block, flow.hash, flow.sender + flow.asset, revoked))
+        place = flow.place, flow.block, flow.time, flow.hash
+        self.record(Approval(*place, flow.sender, flow.asset, revoked))
 
     def possible_grants(self, flow: Flow) -> list[Grant]:
         """Return the allowances that a flow may have spent, the likeliest first.
 
-        A call to the token or Permit2 spends the signer's allowance, and any other a contract's.
+        A call to the token or Permit2 spends the actor's allowance, and any other a contract's.
         """
         grants = self._held(flow.sender + flow.asset, flow.time)
-        call = flow.signer, flow.called
-        if direct := [grant for grant in grants if (grant.spender, grant.logged_by) == call]:
+        # A relayed account is called, and calls the token itself.
+        is_relayed = flow.actor != flow.signer
+        own = [grant for grant in grants if grant.spender == flow.actor]
+        if direct := [grant for grant in own if is_relayed or grant.logged_by == flow.called]:
             return direct
         if flow.called in (flow.asset, PERMIT2):
             return []
-        by_code = (grant for grant in grants if grant.spender != flow.signer)
+        by_code = (grant for grant in grants if grant.spender != flow.actor)
         return sorted(by_code, key=lambda grant: grant.spender != flow.called)
 
     def _held(self, key: bytes, now: int) -> list[Grant]:
@@ -135,13 +161,16 @@ def _deliberate_approvals(table: LogTable) -> list[Log]:
     if not len(rows):
         return []
     owners = table.addresses(APPROVAL, "owner", rows)  # All four have it in the same topic.
-    signers, called, loggers = (table.array[name][rows] for name in ("signer", "called", "address"))
+    signers, actors, called, loggers = (
+        table.array[name][rows] for name in ("signer", "actor", "called", "address")
+    )
     is_called = owners == called
-    by_owner, by_permit = (called == loggers) | is_called, (owners != loggers) & ~is_called
-    return table.at(rows[np.where(owners == signers, by_owner, by_permit)])
+    by_owner = (called == loggers) | is_called | (actors != signers)
+    by_permit = (owners != loggers) & ~is_called
+    return table.at(rows[np.where(owners == actors, by_owner, by_permit)])
 
 
-def _decode_approval(log: Log) -> Approval | None:
+def _decode_approval(log: Log, batch: DecodedBatch) -> Approval | None:
     if log.extra_topics < 0 or log.signer is None:
         return None
     logged = log.arguments
@@ -154,8 +183,11 @@ def _decode_approval(log: Log) -> Approval | None:
         token, spender, units = logged.token, logged.spender, logged.amount
     if log.extra_topics:  # It is the id of an NFT.
         units = 1
-    by_owner = log.signer == owner
-    if not any(spender) or not (by_owner or units):
+    by_owner = log.actor == owner
+    # Whoever may send a Safe's transactions takes nothing from it by approving itself.
+    if not any(spender) or not (by_owner or units) or (by_owner and spender == log.signer):
         return None
-    grant = Grant(spender, log.address, units, log.hash, log.block, log.time, by_owner=by_owner)
-    return Approval(log.place, log.block, log.hash, owner + token, grant)
+    nonce = batch.transaction_details(log).nonce if log.signer == owner else None
+    place = log.hash, log.block, log.time
+    grant = Grant(spender, log.address, units, *place, by_owner=by_owner, nonce=nonce)
+    return Approval(log.place, log.block, log.time, log.hash, owner, token, grant)

@@ -40,24 +40,25 @@ class AttackContract(Rule[RuleOptions]):
         for changes in batch.contract_changes.values():
             creations = [change for change in changes if change.creator and change.code]
             for change in creations[: 1 + _MAX_INNER_PER_TRANSACTION]:
-                if change.creator != change.signer:
+                if change.creator != change.actor:
                     inner_bytes[change.block] += len(change.code or b"")
                     if inner_bytes[change.block] > _MAX_INNER_BYTES_PER_BLOCK:
                         continue
                 yield self._candidate(change)
 
     def _candidate(self, change: ContractChange) -> RuleSignal:
-        code, signer, watched = change.code or b"", change.signer, self.label_index.watched
-        is_suspect = not self._is_routine(change) and watched.isdisjoint((signer, change.contract))
+        code, actor, watched = change.code or b"", change.actor, self.label_index.watched
+        is_suspect = not self._is_routine(change) and watched.isdisjoint((actor, change.contract))
         targets = sorted(address for address in watched if address[-_MATCHED_BYTES:] in code)
         del targets[_MAX_TARGETS:]
         contract = f"the contract {to_hex(change.contract)}" if change.contract else "a contract"
         holds = f" Its code holds the watched address {', '.join(map(to_hex, targets))}."
+        deployer = to_hex(actor or change.creator or ZERO_ADDRESS)
         deployment = CitedFlow(
             transaction_hash=to_hex(change.hash) if change.hash else None,
             block_number=change.block,
             block_timestamp=change.time,
-            from_address=to_hex(change.creator or signer),
+            from_address=to_hex(change.creator or ZERO_ADDRESS),
             to_address=to_hex(change.contract or ZERO_ADDRESS),
             value_wei=0,
         )
@@ -66,10 +67,10 @@ class AttackContract(Rule[RuleOptions]):
             kind="targeted" if targets else "deployment",
             phase=AttackPhase.PREPARATION,
             severity=Severity.INFORMATIONAL,
-            headline=f"Attack contract deployed by {to_hex(signer)}",
-            reason=f"{to_hex(signer)} deployed {contract}.{holds if targets else ''}",
+            headline=f"Attack contract deployed by {deployer}",
+            reason=f"{deployer} deployed {contract}.{holds if targets else ''}",
             parties=[
-                (signer if is_suspect else None, Role.SUSPECT),
+                (actor if is_suspect else None, Role.SUSPECT),
                 (change.contract, Role.CONTRACT),
                 *((target, Role.VICTIM) for target in targets),
             ],
@@ -80,7 +81,7 @@ class AttackContract(Rule[RuleOptions]):
 
     def _is_routine(self, change: ContractChange) -> bool:
         """Return whether a factory has made the like before, so that its user did not write it."""
-        if change.creator in (None, change.signer):
+        if change.creator in (None, change.actor):
             return False
         code = change.code or b""
         template = b"%b %d %b" % (change.creator, len(code), code[:_TEMPLATE_BYTES])

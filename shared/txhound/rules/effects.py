@@ -45,6 +45,7 @@ class Effects:
     def __init__(self, transaction: WholeTransaction, chain: Chain, prices: PriceBook) -> None:
         self.transaction, self.prices, self.at = transaction, prices, transaction.flows[0]
         self.signer = self.at.sender
+        """The account that acted, which a relayer may have signed for."""
         self.payments = _payments(transaction.flows, WRAPPED_COIN[chain])
         self.net: defaultdict[bytes, Balances] = defaultdict(Counter)
         for asset, sender, recipient, units, _ in self.payments:

@@ -1,6 +1,7 @@
 """Finds the relays that money passes through, for the rule `laundering`.
 
-A *relay* is an address that has done little else, and sends on most of a sum within a day.
+A *relay* has one payer, does little else, and sends on most of a sum within a day. An exchange that
+rolls its wallets forward differs in that it merges sums, and pays customers before it moves on.
 """
 
 from typing import NamedTuple
@@ -37,6 +38,7 @@ _LAST_RECEIPT = np.dtype(
         ("address", ADDRESS),
         ("payer", ADDRESS),
         ("source", ADDRESS),  # whoever paid the first relay on the way here
+        ("head", ADDRESS),  # the first of the relays in a row
         ("gathering", ADDRESS),  # the source whose relays it is being paid by
         ("dollars", "f4"),
         ("time", "u4"),
@@ -46,6 +48,7 @@ _LAST_RECEIPT = np.dtype(
         ("peels", "u2"),
         ("gathered", "u2"),
         ("has_relayed", "?"),
+        ("has_merged", "?"),  # it has had more than one payer
     ],
     align=True,
 )
@@ -60,6 +63,7 @@ _EVENT = np.dtype(
         ("time", "u4"),
         ("row", "i4"),
         ("may_relay", "?"),
+        ("has_paid_before", "?"),
     ],
     align=True,
 )
@@ -71,7 +75,7 @@ _STEP = np.dtype(
         ("hops", "i4"),  # relays in a row, of which this flow's sender is the last
         ("peels", "i4"),  # those of them that kept a part back
         ("gathered", "i4"),  # relays of one source that have paid the recipient
-        ("payer", ADDRESS),
+        ("head", ADDRESS),
         ("source", ADDRESS),
     ],
     align=True,
@@ -101,10 +105,11 @@ class RelayTracker(TableStore[RecordTable, Records]):
             events[name] = flows[name]
         events["row"], events["hash"] = rows, flows["hash"][:, 0]
         events["dollars"] = np.minimum(batch.dollars[rows], np.finfo("f4").max)
-        signers = flows["signer"][:, 0]
+        signers = flows["actor"][:, 0]
         is_signer = (signers == flows["sender"][:, 0]) | (signers == 0)
         is_code = (flows["kind"] == FlowKind.INTERNAL) | (flows["kind"] == FlowKind.CREATION)
         events["may_relay"] = is_signer & ~is_code & (flows["nonce"] <= _MAX_NONCE)
+        events["has_paid_before"] = flows["nonce"] > 0
         return concatenate_records(self._process(batch, events), _STEP)
 
     def _empty_table(self) -> RecordTable:
@@ -142,7 +147,7 @@ def _follow_events(
             step: Record = steps[found]
             step.row, step.hops, step.peels = event.row, recipient.hops, recipient.peels
             step.gathered = recipient.gathered
-            copy_words(sender.payer, step.payer)
+            copy_words(recipient.head, step.head)
             copy_words(sender.source, step.source)
             # A relay that pays a busy address is likely to be an exchange's deposit address.
             is_quiet = recipient.moves <= recipient.gathered + _MAX_OTHER_FLOWS
@@ -150,6 +155,8 @@ def _follow_events(
         else:
             recipient.hops = recipient.peels = 0
             copy_words(event.sender, recipient.source)
+        if recipient.dollars and not same_address(event.sender, recipient.payer):
+            recipient.has_merged = True
         copy_words(event.sender, recipient.payer)
         recipient.dollars, recipient.time, recipient.paid_in = event.dollars, event.time, event.hash
         for party in (sender, recipient):
@@ -161,7 +168,7 @@ def _follow_events(
 def _is_relay(sender: Record, event: Record, windows: RelayWindows) -> bool:
     return bool(
         event.may_relay
-        and not sender.has_relayed
+        and not (sender.has_relayed or sender.has_merged)
         and sender.moves <= _MAX_OTHER_FLOWS
         and event.time <= sender.time + windows.slow_seconds
         and _MIN_SHARE * sender.dollars <= event.dollars <= _MAX_SHARE * sender.dollars
@@ -174,7 +181,9 @@ def _is_relay(sender: Record, event: Record, windows: RelayWindows) -> bool:
 def _relay(sender: Record, recipient: Record, event: Record, windows: RelayWindows) -> None:
     sender.has_relayed = True
     is_peel = event.dollars < _WHOLE_SHARE * sender.dollars
-    if is_peel or event.time <= sender.time + windows.quick_seconds:
+    is_quick = event.time <= sender.time + windows.quick_seconds
+    if is_peel or (is_quick and not event.has_paid_before):
+        copy_words(sender.head if sender.hops else sender.address, recipient.head)
         recipient.hops = min(sender.hops + 1, _MAX_COUNTED)
         recipient.peels = min(sender.peels + is_peel, _MAX_COUNTED)
     else:

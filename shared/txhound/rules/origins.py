@@ -1,4 +1,4 @@
-"""Tracks where each address came from: its age, its funder or creator, and whether it is a hub.
+"""Tracks what each address is: its age, its funder or creator, and whether it acts as a service.
 
 Each fact is set once, beside the block that set it. So a record also shows what was known at any
 earlier block, and a rule can ask after the whole batch has been applied.
@@ -8,10 +8,12 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
 import numpy as np
+import pyarrow as pa
 from msgspec import Struct
 from numpy.typing import NDArray
 
 from txhound.alerts.inputs import ANCESTORS, GENERATIONS
+from txhound.chain.addresses import ENTRY_POINTS
 from txhound.chain.clock import DAY_SECONDS
 from txhound.chain.columns import (
     ADDRESS,
@@ -21,6 +23,9 @@ from txhound.chain.columns import (
     as_bytes,
     byte_matrix,
     concatenate_records,
+    flags_of,
+    is_nonzero,
+    numbers_of,
 )
 from txhound.chain.decoded import DecodedBatch
 from txhound.chain.flows import Flow, FlowKind
@@ -31,10 +36,16 @@ from txhound.state.storage import Storage
 from txhound.state.table import Addresses, Index, RecordTable, copy_words, find_or_add
 from txhound.state.table_store import EVENTS_PER_CALL, TableStore
 
-HUB_TRANSFERS = 500
-"""An address is a hub once it has signed this many transactions, or received as many payments."""
-HUB_CHILDREN = 25
-"""An address that has funded this many new addresses is a hub."""
+# A hub has so many counterparties that sharing it links nobody. Every service is a hub too.
+_HUB_SIGNED, _HUB_CHILDREN, _HUB_PEERS_EACH_WAY = 100, 25, 8
+# A service holds many strangers' money. About 32 distinct payers set 25 of a sketch's 64 bits.
+_SERVICE_TRANSFERS, _SERVICE_PAYER_BITS = 500, 25
+_DEPOSIT_FORWARDS = 2
+"""A deposit wallet has paid one service this many times, and has paid nobody else."""
+_MONEY_DOLLARS = 20
+"""A smaller payment makes nobody a peer, or dust would make a service of any address."""
+_TOP_UP_DUSTS = 50
+"""A payment of up to so many times the chain's dust may be meant for gas."""
 _MAX_PREALLOCATED = 2_000_000
 
 # A field named `_since` holds a block's number plus one, or 0 for never.
@@ -45,12 +56,21 @@ ORIGIN = np.dtype(
         ("signer_since", "i8"),
         ("contract_since", "i8"),
         ("hub_since", "i8"),
+        ("service_since", "i8"),
+        ("deposit_since", "i8"),
+        ("not_deposit_since", "i8"),
+        ("next_gas_since", "i8"),
+        ("payers", "u8"),  # a sketch, in which each distinct address sets one bit
+        ("payees", "u8"),
         ("address", ADDRESS),
         ("parent", ADDRESS),
+        ("gas_payer", ADDRESS),  # the last to top it up before it first signed
+        ("next_gas_payer", ADDRESS),  # the first to do so afterwards
         ("first_time", "u4"),
         ("signed", "u2"),
         ("paid", "u2"),
         ("children", "u1"),
+        ("forwards", "u1"),
         ("was_created", "?"),
         ("is_older", "?"),  # its first nonce was not 0
     ],
@@ -59,13 +79,16 @@ ORIGIN = np.dtype(
 
 
 class _Action(IntEnum):
-    """What the actor of an event did. Only a payment or a creation has a target."""
+    """What the actor of an event did."""
 
     SIGNED = 0
     PAID = 1
     CREATED = 2
     RAN = 3
     PAID_BY_CODE = 4
+    PAID_IN_TOKENS = 5
+    CREATED_INSIDE = 6
+    DELEGATED = 7
 
 
 _EVENT = np.dtype(
@@ -74,8 +97,12 @@ _EVENT = np.dtype(
         ("nonce", "i8"),
         ("actor", ADDRESS),
         ("target", ADDRESS),
+        ("signer", ADDRESS),
         ("time", "u4"),
         ("action", "u1"),
+        ("has_target", "?"),
+        ("is_money", "?"),
+        ("is_top_up", "?"),
     ],
     align=True,
 )
@@ -87,15 +114,26 @@ class Origin(Struct, frozen=True):
     first_time: int
     """When it first signed, ran, was created or was paid more than dust."""
     is_plain: bool = False
-    """It has signed a transaction, so it is a plain account."""
+    """It has signed a transaction or a delegation, so it is a plain account."""
     is_contract: bool = False
+    """It runs code, as a plain account also does once it has delegated."""
     is_older: bool = False
     """Its nonce shows that it was in use before it was first seen."""
     is_hub: bool = False
     """It has so many counterparties that sharing it links nobody."""
+    is_service: bool = False
+    """It acts as an exchange's wallet, a deposit wallet or a router does."""
     funder: bytes | None = None
     """The plain account whose payment was the first that was seen of it."""
     creator: bytes | None = None
+    """Who sent the transaction that created it, even if a factory did the work."""
+    gas_payers: tuple[bytes, ...] = ()
+    """Who sent it a little of the coin just before it first signed, and who next did."""
+
+    @property
+    def is_code(self) -> bool:
+        """Whether it is a contract, and no plain account."""
+        return self.is_contract and not self.is_plain
 
 
 class OriginTable(TableStore[RecordTable, None]):
@@ -108,6 +146,7 @@ class OriginTable(TableStore[RecordTable, None]):
         self._dust_wei = NETWORKS[chain].dust_wei
 
     def process(self, batch: DecodedBatch) -> None:
+        """Apply a batch whose `dollars` are filled in."""
         list(self._process(batch, self._events(batch)))
 
     def at(self, address: bytes, block: int) -> Origin | None:
@@ -118,12 +157,17 @@ class OriginTable(TableStore[RecordTable, None]):
         """Do as `at` for each address and its block. It is far quicker for many."""
         then = np.array(blocks, np.int64)
         records = self._records_of(address_words(list(addresses)))
-        seen, plain, contract, hub = (
+        seen, plain, contract, next_gas = (
             _was_known(records[f"{fact}_since"], then).tolist()
-            for fact in ("seen", "signer", "contract", "hub")
+            for fact in ("seen", "signer", "contract", "next_gas")
         )
+        hub, service = _are_hubs(records, then).tolist(), _are_services(records, then).tolist()
         columns = (records[name].tolist() for name in ("first_time", "is_older", "was_created"))
-        parents = (parent if any(parent) else None for parent in as_bytes(records["parent"]))
+        addresses_named = (
+            (address if any(address) else None for address in as_bytes(records[name]))
+            for name in ("parent", "gas_payer", "next_gas_payer")
+        )
+        rows = enumerate(zip(*columns, *addresses_named, strict=True))
         return [
             Origin(
                 first_time=time,
@@ -131,13 +175,19 @@ class OriginTable(TableStore[RecordTable, None]):
                 is_contract=contract[i],
                 is_older=older and plain[i],
                 is_hub=hub[i],
+                is_service=service[i],
                 funder=None if created else parent,
                 creator=parent if created else None,
+                gas_payers=tuple(filter(None, (plain[i] and payer, next_gas[i] and next_payer))),
             )
             if seen[i]
             else None
-            for i, (time, older, created, parent) in enumerate(zip(*columns, parents, strict=True))
+            for i, (time, older, created, parent, payer, next_payer) in rows
         ]
+
+    def are_plain(self, addresses: Addresses, blocks: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Return whether each address was known to be a plain account at its block."""
+        return _was_known(self._records_of(addresses)["signer_since"], blocks)
 
     def parents_at(self, addresses: Addresses, blocks: NDArray[np.int64]) -> Addresses:
         """Return each address's creator, or funder if it was new. It is zero for a hub or none."""
@@ -145,7 +195,7 @@ class OriginTable(TableStore[RecordTable, None]):
         is_new = _was_known(records["signer_since"], blocks) & ~records["is_older"]
         is_child = (is_new | records["was_created"]) & _was_known(records["seen_since"], blocks)
         parents: Addresses = records["parent"] * is_child[:, None]
-        parents[_was_known(self._records_of(parents)["hub_since"], blocks)] = 0
+        parents[_are_hubs(self._records_of(parents), blocks)] = 0
         return parents
 
     def ancestors_of(self, parts: Iterable[Records]) -> Records:
@@ -174,10 +224,23 @@ class OriginTable(TableStore[RecordTable, None]):
         return RecordTable(min(self._capacity, _MAX_PREALLOCATED) + 4 * EVENTS_PER_CALL, ORIGIN)
 
     def _events(self, batch: DecodedBatch) -> Records:
-        flows, logs = batch.flows, batch.records.logs
-        kind = flows["kind"]
-        is_payment = flows["amount"] > self._dust_wei
-        has_no_recipient, is_logged = ~flows["recipient"].any(axis=1), kind >= FlowKind.TOKEN
+        parts = [
+            _inner_creations(batch),
+            _delegations(batch),
+            *self._flow_events(batch),
+            _log_events(batch),
+        ]
+        if len(parts := [part for part in parts if len(part)]) == 1:
+            return parts[0]
+        events = concatenate_records(parts, _EVENT)
+        return events.take(np.argsort(events["block"], kind="stable"))
+
+    def _flow_events(self, batch: DecodedBatch) -> tuple[Records, Records]:
+        """Return an event for each flow, and one more for each payment of money in a token."""
+        flows = batch.flows
+        kind, amount = flows["kind"], flows["amount"]
+        is_payment = amount > self._dust_wei
+        has_no_recipient, is_logged = ~is_nonzero(flows["recipient"]), kind >= FlowKind.TOKEN
         by_code = np.where(is_payment & ~has_no_recipient, _Action.PAID_BY_CODE, _Action.RAN)
         events = np.zeros(len(flows), _EVENT)
         events["action"] = np.select(
@@ -185,21 +248,22 @@ class OriginTable(TableStore[RecordTable, None]):
             [_Action.RAN, by_code, _Action.SIGNED, _Action.CREATED],
             default=np.where(is_payment, _Action.PAID, _Action.SIGNED),
         )
-        events["block"], events["time"] = flows["block"], flows["time"]
-        events["nonce"], events["target"] = flows["nonce"], flows["recipient"]
-        events["actor"] = np.where(is_logged[:, None], flows["asset"], flows["sender"])
-        if not len(logs):
-            return events
-        logged = np.zeros(len(logs), _EVENT)
-        logged["block"] = logs["block_number"].to_numpy()
-        logged["time"] = logs["block_timestamp"].to_numpy()
-        logged["actor"], logged["action"] = byte_matrix(logs["address"]).view("<u4"), _Action.RAN
-        events = concatenate_records([events, logged], _EVENT)
-        return events.take(np.argsort(events["block"], kind="stable"))
+        for name in ("block", "time", "nonce", "signer"):
+            events[name] = flows[name]
+        events["actor"], events["target"] = flows["sender"], flows["recipient"]
+        is_money = (batch.dollars >= _MONEY_DOLLARS) & ~has_no_recipient
+        in_tokens = events.compress(is_money & is_logged & is_nonzero(flows["sender"]))
+        in_tokens["action"] = _Action.PAID_IN_TOKENS
+        in_tokens["has_target"] = in_tokens["is_money"] = True
+        pays_coins = ~is_logged & ~has_no_recipient & (amount > 0)
+        events["actor"][is_logged] = flows["asset"][is_logged]
+        events["has_target"] = pays_coins | (events["action"] == _Action.CREATED)
+        events["is_money"] = is_money & ~is_logged
+        events["is_top_up"] = pays_coins & (amount <= _TOP_UP_DUSTS * self._dust_wei)
+        return events, in_tokens
 
     def _touched_by(self, events: Records) -> Addresses:
-        has_target = (events["action"] != _Action.SIGNED) & (events["action"] != _Action.RAN)
-        return np.concatenate([events["actor"], events["target"][has_target]])
+        return np.concatenate([events["actor"], events["target"][events["has_target"]]])
 
     def _run_kernel(self, events: Records) -> None:
         table = self._table
@@ -209,6 +273,53 @@ class OriginTable(TableStore[RecordTable, None]):
 
 def _was_known(since: NDArray[np.int64], blocks: NDArray[np.int64]) -> NDArray[np.bool_]:
     return np.asarray((since > 0) & (since <= blocks + 1))
+
+
+def _are_services(records: Records, blocks: NDArray[np.int64]) -> NDArray[np.bool_]:
+    is_deposit = _was_known(records["deposit_since"], blocks)
+    is_deposit &= ~_was_known(records["not_deposit_since"], blocks)
+    return is_deposit | _was_known(records["service_since"], blocks)
+
+
+def _are_hubs(records: Records, blocks: NDArray[np.int64]) -> NDArray[np.bool_]:
+    return _was_known(records["hub_since"], blocks) | _are_services(records, blocks)
+
+
+def _events_of(table: pa.Table, action: _Action, actor: str) -> Records:
+    events = np.zeros(len(table), _EVENT)
+    if len(table):
+        events["block"] = numbers_of(table["block_number"], 0)
+        events["time"] = numbers_of(table["block_timestamp"], 0)
+        events["actor"], events["action"] = byte_matrix(table[actor]).view("<u4"), action
+    return events
+
+
+def _log_events(batch: DecodedBatch) -> Records:
+    return _events_of(batch.records.logs, _Action.RAN, actor="address")
+
+
+def _inner_creations(batch: DecodedBatch) -> Records:
+    """Credit each to the signer. What a bundle creates is not the bundler's, and has no creator."""
+    table, transactions = batch.records.contract_changes, batch.transactions
+    events = _events_of(table, _Action.CREATED_INSIDE, actor="from_address")
+    if not len(events):
+        return events
+    rows = transactions.rows_of(table)
+    events["target"], events["has_target"] = byte_matrix(table["to_address"]).view("<u4"), True
+    is_bundle = [called in ENTRY_POINTS for called in as_bytes(transactions.called[rows])]
+    events["signer"] = transactions.signer[rows] * ~np.array(is_bundle)[:, None]
+    return events.compress(flags_of(table["is_creation"]))
+
+
+def _delegations(batch: DecodedBatch) -> Records:
+    events = np.zeros(len(batch.delegations), _EVENT)
+    if len(events):
+        _, events["block"], events["time"], _, signed = zip(*batch.delegations, strict=True)
+        events["actor"] = address_words([authorization.account for authorization in signed])
+        # A stale authorization may claim any nonce, so it shows only whether the account is new.
+        events["nonce"] = [min(authorization.nonce, 1) for authorization in signed]
+        events["action"] = _Action.DELEGATED
+    return events
 
 
 class PartyOrigins:
@@ -225,6 +336,9 @@ class PartyOrigins:
 
     def __getitem__(self, address: bytes | None) -> Origin:
         return self._origins.get(address) or self._unseen
+
+    def was_seen(self, address: bytes | None) -> bool:
+        return self._origins.get(address) is not None
 
     def is_new(self, address: bytes | None, days: float) -> bool:
         """Return whether nothing shows that it was in use more than `days` ago."""
@@ -243,6 +357,10 @@ class PartyOrigins:
         is_new_account = origin.is_plain and not origin.is_older
         return origin.creator or (origin.funder if is_new_account else None)
 
+    def backers(self, address: bytes) -> set[bytes]:
+        """Return whoever created or funded the address, or paid for its gas."""
+        return set(filter(None, (self.parent(address), *self[address].gas_payers)))
+
     def are_related(self, one: bytes | None, other: bytes | None) -> bool:
         """Return whether they are the same, or one created or funded the other."""
         return bool(one and other) and (
@@ -255,20 +373,32 @@ def _apply_events(events: Records, storage: Records, index: Index, salt: Address
     for row in range(len(events)):
         event: Record = events[row]
         actor: Record = storage[find_or_add(storage, index, salt, event.actor)]
-        _mark_seen(actor, event)
-        by_code = event.action == _Action.RAN.value or event.action == _Action.PAID_BY_CODE.value
-        if not by_code:
-            _count_signature(actor, event)
-        elif not actor.contract_since:
-            actor.contract_since = event.block + 1
-        if event.action != _Action.SIGNED.value and event.action != _Action.RAN.value:
-            _update_target(storage[find_or_add(storage, index, salt, event.target)], actor, event)
+        _update_actor(actor, event)
+        if event.has_target:
+            target: Record = storage[find_or_add(storage, index, salt, event.target)]
+            _update_target(target, actor, event)
+            if event.is_money:
+                _count_peers(actor, target, event)
+
+
+@compiled
+def _update_actor(actor: Record, event: Record) -> None:
+    actor.last_block, action = event.block, event.action
+    if action == _Action.PAID_IN_TOKENS.value:
+        return
+    _mark_seen(actor, event)
+    if action <= _Action.CREATED.value or action == _Action.DELEGATED.value:
+        if not actor.signer_since:
+            actor.signer_since, actor.is_older = event.block + 1, event.nonce > 0
+        actor.signed = min(max(actor.signed + 1, event.nonce), _SERVICE_TRANSFERS)
+        _update_standing(actor, event)
+    if action > _Action.CREATED.value and not actor.contract_since:
+        actor.contract_since = event.block + 1
 
 
 @compiled
 def _mark_seen(origin: Record, event: Record) -> bool:
     """Record activity, and return whether it is the first."""
-    origin.last_block = event.block
     if origin.seen_since:
         return False
     origin.seen_since, origin.first_time = event.block + 1, event.time
@@ -276,30 +406,67 @@ def _mark_seen(origin: Record, event: Record) -> bool:
 
 
 @compiled
-def _count_signature(actor: Record, event: Record) -> None:
-    if not actor.signer_since:
-        actor.signer_since, actor.is_older = event.block + 1, event.nonce > 0
-    actor.signed = min(max(actor.signed + 1, event.nonce), HUB_TRANSFERS)
-    _update_hub(actor, event)
-
-
-@compiled
 def _update_target(target: Record, actor: Record, event: Record) -> None:
-    is_creation = event.action == _Action.CREATED.value
-    if _mark_seen(target, event) and event.action != _Action.PAID_BY_CODE.value:
-        copy_words(event.actor, target.parent)
-        target.was_created = is_creation
-        actor.children = min(actor.children + 1, HUB_CHILDREN)
-        _update_hub(actor, event)
-    if not is_creation:
-        target.paid = min(target.paid + 1, HUB_TRANSFERS)
-        _update_hub(target, event)
-    elif not target.contract_since:
-        target.contract_since = event.block + 1
+    target.last_block, action = event.block, event.action
+    if event.is_top_up and not target.signer_since:
+        copy_words(event.signer, target.gas_payer)
+    elif event.is_top_up and not target.next_gas_since:
+        copy_words(event.signer, target.next_gas_payer)
+        target.next_gas_since = event.block + 1
+    if action == _Action.CREATED.value or action == _Action.CREATED_INSIDE.value:
+        if _mark_seen(target, event):
+            copy_words(event.signer, target.parent)
+            target.was_created = True
+            actor.children = min(actor.children + 1, _HUB_CHILDREN)
+        if not target.contract_since:
+            target.contract_since = event.block + 1
+    elif action == _Action.PAID.value or action == _Action.PAID_BY_CODE.value:
+        if _mark_seen(target, event) and action == _Action.PAID.value:
+            copy_words(event.actor, target.parent)
+            actor.children = min(actor.children + 1, _HUB_CHILDREN)
+        target.paid = min(target.paid + 1, _SERVICE_TRANSFERS)
+        if target.paid == _SERVICE_TRANSFERS and not target.service_since:
+            target.service_since = event.block + 1
+    if actor.children == _HUB_CHILDREN and not actor.hub_since:
+        actor.hub_since = event.block + 1
 
 
 @compiled
-def _update_hub(origin: Record, event: Record) -> None:
-    is_busy = max(origin.signed, origin.paid) == HUB_TRANSFERS or origin.children == HUB_CHILDREN
-    if is_busy and not origin.hub_since:
+def _count_peers(payer: Record, payee: Record, event: Record) -> None:
+    # The middle of an address is random even in one that was ground for its ends.
+    payer_bit = np.uint64(1) << np.uint64(event.actor[2] & 63)
+    payee_bit = np.uint64(1) << np.uint64(event.target[2] & 63)
+    payee.payers |= payer_bit
+    payer.payees |= payee_bit
+    if payer.payees != payee_bit:
+        if not payer.not_deposit_since:
+            payer.not_deposit_since = event.block + 1
+    elif payee.service_since and (payee.signer_since or not payee.contract_since):
+        payer.forwards = min(payer.forwards + 1, _DEPOSIT_FORWARDS)
+        if payer.forwards == _DEPOSIT_FORWARDS and not payer.deposit_since:
+            payer.deposit_since = event.block + 1
+    _update_standing(payer, event)
+    _update_standing(payee, event)
+
+
+@compiled
+def _update_standing(origin: Record, event: Record) -> None:
+    if origin.service_since:
+        return
+    payers = _count_bits(origin.payers)
+    if origin.signed == _SERVICE_TRANSFERS or payers >= _SERVICE_PAYER_BITS:
+        # An address that only ever holds tokens is first seen here.
+        _mark_seen(origin, event)
+        origin.service_since = event.block + 1
+    is_two_sided = min(payers, _count_bits(origin.payees)) >= _HUB_PEERS_EACH_WAY
+    if (is_two_sided or origin.signed >= _HUB_SIGNED) and not origin.hub_since:
         origin.hub_since = event.block + 1
+
+
+@compiled
+def _count_bits(sketch: np.uint64) -> int:
+    count = 0
+    while sketch:
+        sketch &= sketch - np.uint64(1)
+        count += 1
+    return count

@@ -1,4 +1,4 @@
-"""Follows the liquidity of Uniswap v2 pools and their copies, for the rule `rug-pull`."""
+"""Follows the liquidity of pools and the listings of their tokens, for the rule `rug-pull`."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -20,7 +20,14 @@ from txhound.chain.events import (
     PAIR_CREATED,
     SWAP,
     SYNC,
+    V3_BURN,
+    V3_INITIALIZE,
     V3_MINT,
+    V3_POOL_CREATED,
+    V3_SWAPS,
+    V4_INITIALIZE,
+    V4_MODIFY_LIQUIDITY,
+    V4_SWAP,
     WORD_BYTES,
     EventType,
 )
@@ -32,10 +39,19 @@ Reserves: TypeAlias = tuple[float, float]
 """An amount of each of a pool's two tokens, in base units."""
 
 _POOL_EVENTS = {SYNC, MINT, BURN, SWAP}
+RANGED_SWAPS = *V3_SWAPS, V4_SWAP
+_OPENINGS = PAIR_CREATED, V3_POOL_CREATED, V3_INITIALIZE, V4_INITIALIZE
+_LIQUIDITY_EVENTS = MINT, BURN, V3_MINT, V3_BURN, V4_MODIFY_LIQUIDITY
 _LARGE_SWAP = 0.05
 """A swap is large if it takes more than this share of a reserve."""
 _MAX_BUYERS = 4
 _MIN_GROWTH = 1e-30
+
+
+def pool_key(log: Log) -> bytes:
+    """Return the pool that a log is about. One v4 contract holds many, which its ids tell apart."""
+    is_v4 = log.event in (V4_INITIALIZE, V4_MODIFY_LIQUIDITY, V4_SWAP)
+    return log.address + b"".join(log.topics[1:2]) if is_v4 else log.address
 
 
 @dataclass
@@ -47,6 +63,12 @@ class ReserveChange:
     after: tuple[int, int] | None = None
     gained: list[int] = field(default_factory=lambda: [0, 0])
     events: set[EventType] = field(default_factory=set)
+    """Which of MINT, BURN and SWAP it had, whatever the pool's version calls them."""
+    was_empty: bool = False
+
+    @property
+    def pool(self) -> bytes:
+        return pool_key(self.log)
 
     @property
     def before(self) -> Reserves:
@@ -55,7 +77,7 @@ class ReserveChange:
 
     @property
     def is_launch(self) -> bool:
-        return MINT in self.events and max(self.before) <= 0
+        return MINT in self.events and (self.was_empty or max(self.before) <= 0)
 
     @property
     def kept(self) -> Reserves:
@@ -68,7 +90,7 @@ class ReserveChange:
 
 
 def reserve_changes(logs: Iterable[Log]) -> list[ReserveChange]:
-    """Sum one transaction's logs by pool, so that a trade that it undoes comes to nothing."""
+    """Sum one transaction's logs by v2 pool, so that a trade that it undoes comes to nothing."""
     changes: dict[bytes, ReserveChange] = {}
     for log in logs:
         if log.event not in _POOL_EVENTS or len(log.data) != WORD_BYTES * log.event.word_count:
@@ -90,17 +112,24 @@ def reserve_changes(logs: Iterable[Log]) -> list[ReserveChange]:
 
 
 class PoolTransaction:
-    """A transaction that acted on a pool, known by one of its logs."""
+    """What one actor did to pools in one transaction, known by one of its logs."""
 
-    def __init__(self, log: Log, signer: bytes, batch: DecodedBatch) -> None:
-        self.log, self.signer, self.batch = log, signer, batch
+    def __init__(self, log: Log, actor: bytes, batch: DecodedBatch) -> None:
+        self.log, self.actor, self.batch = log, actor, batch
+        self.ranged_swaps: list[bytes] | None = []
+        """The v3 and v4 pools that it swapped in, or None if it did more than that."""
+
+    @cached_property
+    def logs(self) -> list[Log]:
+        return [log for log in self.batch.transaction_logs(self.log) if log.actor == self.actor]
 
     @cached_property
     def transfers(self) -> defaultdict[bytes, list[Flow]]:
-        """Its token transfers, under each of their two parties."""
+        """Its token transfers and inner payments, under each of their two parties."""
         by_party = defaultdict(list)
         for flow in self.batch.transaction_flows(self.log):
-            for party in {flow.sender, flow.recipient} if flow.kind is FlowKind.TOKEN else ():
+            is_transfer = flow.kind in (FlowKind.TOKEN, FlowKind.INTERNAL)
+            for party in {flow.sender, flow.recipient} if is_transfer else ():
                 by_party[party].append(flow)
         return by_party
 
@@ -116,9 +145,9 @@ class BlockActivity(NamedTuple):
     """The mints of a token that the transaction called."""
     openings: list[Log]
     purchases: list[tuple[bytes, int, bytes]]
-    """Each is a pool, the side that was bought, and the signer."""
-    transactions: dict[bytes | None, PoolTransaction]
-    """The transactions that changed a pool's liquidity, or made a large swap."""
+    """Each is a pool, the side that was bought, and the buyer."""
+    transactions: dict[tuple[bytes | None, bytes], PoolTransaction]
+    """Those that changed a pool's liquidity or may have made a large swap, by hash and actor."""
 
 
 def activity_by_block(batch: DecodedBatch) -> dict[int, BlockActivity]:
@@ -126,22 +155,29 @@ def activity_by_block(batch: DecodedBatch) -> dict[int, BlockActivity]:
     table = batch.logs
     for mint in _direct_mints(batch):
         activities[mint.block].mints.append(mint)
-    notable = table.rows(PAIR_CREATED, MINT, BURN, V3_MINT, min_words=1).tolist()
+    notable = table.rows(*_OPENINGS, *_LIQUIDITY_EVENTS, *RANGED_SWAPS, min_words=1).tolist()
     if len(rows := table.rows(SWAP, min_words=SWAP.word_count)):
         swaps = table.amounts(SWAP, rows)
         bought0 = swaps.amount0_out - swaps.amount0_in
         bought1 = swaps.amount1_out - swaps.amount1_in
         sides = (bought1 > bought0).tolist()
-        columns = (table.array[name][rows].tolist() for name in ("block", "address", "signer"))
-        for block, pool, signer, side in zip(*columns, sides, strict=True):
-            if signer != ZERO_ADDRESS:
-                activities[block].purchases.append((pool, side, signer))
+        columns = (table.array[name][rows].tolist() for name in ("block", "address", "actor"))
+        for block, pool, buyer, side in zip(*columns, sides, strict=True):
+            if buyer != ZERO_ADDRESS:
+                activities[block].purchases.append((pool, side, buyer))
         notable += rows[~_are_small(table, rows, swaps)].tolist()
     for log in table.at(sorted(notable)):
-        if log.event is PAIR_CREATED:
-            activities[log.block].openings.append(log)
-        elif log.signer:
-            activities[log.block].transactions[log.hash] = PoolTransaction(log, log.signer, batch)
+        activity = activities[log.block]
+        if log.event in _OPENINGS:
+            activity.openings.append(log)
+        elif log.actor:
+            if (key := (log.hash, log.actor)) not in activity.transactions:
+                activity.transactions[key] = PoolTransaction(log, log.actor, batch)
+            transaction = activity.transactions[key]
+            if log.event not in RANGED_SWAPS:
+                transaction.ranged_swaps = None
+            elif transaction.ranged_swaps is not None:
+                transaction.ranged_swaps.append(pool_key(log))
     return activities
 
 
@@ -177,17 +213,25 @@ class PoolHistory(Struct, frozen=True):
     """Who launched a pool, and who bought from it."""
 
     tokens: tuple[bytes, ...] = ()
-    """Its tokens as a PairCreated log claimed, if one was seen."""
+    """Its tokens as the log of its creation claimed, if one was seen."""
     opener: bytes | None = None
-    """Who signed for that log."""
+    """Who acted in that log."""
+    opened_at: int | None = None
     launcher: bytes | None = None
-    """Who signed for its first liquidity."""
+    """Who added its first liquidity."""
     seed: Reserves = (0, 0)
     """Its first liquidity."""
     launch_share: float = 0
     """How much of the liquidity is the launcher's, whoever holds it now."""
     buyers: tuple[tuple[bytes, ...], tuple[bytes, ...]] = ((), ())
     """The first few buyers of each token."""
+
+
+class Listing(Struct, frozen=True):
+    """The first pool that one account opened for a token."""
+
+    opener: bytes | None
+    time: int
 
 
 class PoolOpening(Struct, frozen=True):
@@ -219,6 +263,8 @@ class PoolTracker:
             "openings", bytes, PoolOpening, keep_seconds=window_seconds + 1
         )
         self._drains = rule.add_map("runs", bytes, PoolDrain, keep_seconds=window_seconds + 1)
+        self._listings = rule.add_map("listings", bytes, tuple[Listing, ...])
+        """For each token, the listings by its first two openers."""
         self._window_seconds = window_seconds
 
     def __getitem__(self, address: bytes) -> PoolHistory:
@@ -228,19 +274,36 @@ class PoolTracker:
         """Read these pools from disk in one go."""
         self._pools.fetch(addresses)
 
-    def record_opening(self, log: Log) -> None:
-        """Record a PairCreated log, unless its pool is already known."""
-        created, signer = log.arguments, log.signer
-        if signer and not log.extra_topics and (address := created.pair) not in self._pools:
+    def record_opening(self, log: Log) -> tuple[bytes, tuple[bytes, bytes]] | None:
+        """Record a pool's creation and return the pool and its tokens, unless it is known."""
+        if log.extra_topics or log.event is V3_INITIALIZE:
+            return None
+        created, opener = log.arguments, log.actor
+        if log.event is V4_INITIALIZE:
+            pool, tokens = pool_key(log), (created.currency0, created.currency1)
+        else:
+            pool = created.pair if log.event is PAIR_CREATED else created.pool
             tokens = created.token0, created.token1
-            self._pools.put(address, PoolHistory(tokens, opener=signer), log.block)
-            for token in tokens:
-                self._openings.put(signer + token, PoolOpening(address, log.time), log.block)
+        if pool in self._pools:
+            return None
+        self._pools.put(pool, PoolHistory(tokens, opener=opener, opened_at=log.time), log.block)
+        for token in tokens:
+            if opener:
+                self._openings.put(opener + token, PoolOpening(pool, log.time), log.block)
+            listings = self._listings.get(token) or ()
+            if len(listings) < 2 and all(opener != listing.opener for listing in listings):
+                self._listings.put(token, (*listings, Listing(opener, log.time)), log.block)
+        return pool, tokens
 
-    def successor(self, log: Log, signer: bytes, token: bytes) -> PoolHistory | None:
-        """Return another pool of the token that the signer has lately opened."""
-        opening = self._openings.get(signer + token)
-        if not opening or opening.pool == log.address:
+    def listed_since(self, token: bytes, *, not_by: bytes) -> int | None:
+        """Return when anyone but this account first opened a pool for the token."""
+        listings = self._listings.get(token) or ()
+        return next((listing.time for listing in listings if listing.opener != not_by), None)
+
+    def successor(self, log: Log, actor: bytes, token: bytes) -> PoolHistory | None:
+        """Return another pool of the token that the actor has lately opened."""
+        opening = self._openings.get(actor + token)
+        if not opening or opening.pool == pool_key(log):
             return None
         return self[opening.pool] if log.time - opening.time <= self._window_seconds else None
 
@@ -252,25 +315,25 @@ class PoolTracker:
             both = (pool.buyers[0], buyers) if side else (buyers, pool.buyers[1])
             self._pools.put(address, replace(pool, buyers=both), block)
 
-    def update_launch_share(self, change: ReserveChange, signer: bytes) -> None:
+    def update_launch_share(self, change: ReserveChange, actor: bytes) -> None:
         """Record a launch or a change of liquidity. Others remove their own share first."""
         log, (first, second) = change.log, change.kept
-        pool = self[log.address]
+        pool = self[change.pool]
         if change.is_launch:
             seed = float(change.gained[0]), float(change.gained[1])
-            pool = replace(pool, launcher=signer, seed=seed, launch_share=1)
+            pool = replace(pool, launcher=actor, seed=seed, launch_share=1)
         elif pool.launcher and not change.events.isdisjoint((MINT, BURN)):
             growth = max((first * second) ** 0.5, _MIN_GROWTH)
-            own = pool.launch_share + (growth - 1 if signer == pool.launcher else 0)
+            own = pool.launch_share + (growth - 1 if actor == pool.launcher else 0)
             pool = replace(pool, launch_share=min(max(own / growth, 0), 1))
         else:
             return
-        self._pools.put(log.address, pool, log.block)
+        self._pools.put(change.pool, pool, log.block)
 
-    def extend_drain(self, change: ReserveChange, signer: bytes) -> PoolDrain | None:
-        """Add a change to the signer's drain, and return that if the change took something out."""
+    def extend_drain(self, change: ReserveChange, actor: bytes) -> PoolDrain | None:
+        """Add a change to the actor's drain, and return that if the change took something out."""
         log, kept, before = change.log, change.kept, change.before
-        drain = self._drains.get(log.address + signer)
+        drain = self._drains.get(change.pool + actor)
         if drain is None or log.time - drain.since > self._window_seconds:
             if min(kept) >= 1:
                 return None
@@ -281,8 +344,8 @@ class PoolTracker:
             kept=(min(drain.kept[0] * kept[0], 1), min(drain.kept[1] * kept[1], 1)),
             was_reported=drain.was_reported and MINT not in change.events,
         )
-        self._drains.put(log.address + signer, drain, log.block)
+        self._drains.put(change.pool + actor, drain, log.block)
         return drain if min(kept) < 1 else None
 
-    def mark_reported(self, log: Log, signer: bytes, drain: PoolDrain) -> None:
-        self._drains.put(log.address + signer, replace(drain, was_reported=True), log.block)
+    def mark_reported(self, log: Log, actor: bytes, drain: PoolDrain) -> None:
+        self._drains.put(pool_key(log) + actor, replace(drain, was_reported=True), log.block)

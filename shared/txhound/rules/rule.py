@@ -11,9 +11,8 @@ from txhound.alerts.severity import Severity
 from txhound.alerts.signal import AttackPhase, CitedFlow, Evidence, Role, RuleSignal
 from txhound.chain.addresses import to_hex
 from txhound.chain.assets import asset_name
-from txhound.chain.decoded import DecodedBatch
+from txhound.chain.decoded import DecodedBatch, Event
 from txhound.chain.flows import Flow, FlowKind
-from txhound.chain.logs import Log
 from txhound.chain.networks import Chain
 from txhound.labels.index import LabelIndex
 from txhound.labels.label import LabelKind
@@ -159,7 +158,7 @@ class Rule(ABC, Generic[_Options]):
         return cited
 
     def cite_event(
-        self, at: Flow | Log, name: str, asset: bytes, ends: tuple[bytes, bytes], value: int = 0
+        self, at: Event, name: str, asset: bytes, ends: tuple[bytes, bytes], value: int = 0
     ) -> Evidence:
         """Return an event as evidence, in the form of a flow from the first end to the second."""
         cited = CitedFlow(

@@ -24,6 +24,7 @@ from txhound.chain.records import TRANSACTIONS, ChainBatch
 from txhound.labels.index import LabelIndex
 from txhound.prices.book import PriceBook
 from txhound.prices.token_lists import assets_of
+from txhound.rules.actors import resolve_actors
 from txhound.rules.origins import OriginTable
 from txhound.rules.registry import configured
 from txhound.rules.rule import Rule, RuleContext
@@ -87,8 +88,9 @@ class RuleStage(StoreGroup):
         self._limit.advance(batch.last_block, final=batch.final)
         blocks, times = block_times(batch.records)
         self._clock.advance(blocks, times, final=batch.final)
-        self.origins.process(batch)
         self.prices.process(batch)
+        self.origins.process(batch)
+        resolve_actors(batch, self.origins, self.prices.assets.trusted)
         self.ticks = converted(self._clock.ticks, PRICED_TICK)
         self.ticks["coin_dollars"] = (
             self.prices.trusted_prices(NATIVE, blocks, times) * WEI_PER_COIN

@@ -131,6 +131,7 @@ class Ledger:
             succeeded=succeeded,
             contract_address=contract,
             code=None,
+            authorizations=None,
         )
         self._nonces[sender] += 1
 

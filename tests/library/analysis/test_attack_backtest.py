@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.chains import HOUR, address
-from tests.library.rules.events import USDT, EventChain, usdt
+from tests.library.rules.events import USDT, EventChain, hexes, usdt
 from tests.library.rules.test_exploit import an_attack
 from txhound.chain.addresses import to_hex
 from txhound.chain.networks import Chain
@@ -48,6 +48,27 @@ def test_it_reports_recall_false_alarms_and_lead_time(txhound, history, delimite
     assert (medium["false_alarms"], high["false_alarms"]) == (1, 0)
     assert medium["false_alarms_per_million"]["value"] == pytest.approx(1e6 / 4)
     assert (figures["warned"], figures["median_lead_seconds"]) == (1, 2 * HOUR + 24)
+
+
+def test_it_counts_the_listed_senders_and_contracts_that_were_accused(txhound, history):
+    folder, rows = history
+    (_, (caught, _), (missed, _)), unseen = rows, to_hex(address("any") + bytes(12))
+    lines = [
+        ("transaction_hash", "label", "sender", "incident"),
+        (caught, "attack", *hexes("thief"), "the vault"),
+        (missed, "attack", *hexes("sneak"), ""),
+        (unseen, "benign", *hexes("unlisted"), ""),
+        ("", "benign", "", *hexes("quiet pool")),
+    ]
+    folder.with_suffix(".csv").write_text("".join(",".join(line) + "\n" for line in lines))
+
+    figures = json.loads(txhound("evaluate", folder, "--backtest", "--json").out)
+
+    medium = figures["levels"]["medium"]
+    assert figures["senders"] == {"attack": 2, "benign": 1}
+    assert medium["senders_accused"] == {"attack": 1, "benign": 1}
+    assert (figures["contracts"]["benign"], medium["contracts_named"]["benign"]) == (1, 0)
+    assert medium["other_suspects"] == 1
 
 
 def test_the_report_has_the_figures_in_words(txhound, history, tmp_path):

@@ -6,20 +6,20 @@ from tests.library.rules.events import USDT, WETH, EventChain, hexes, with_role
 from tests.library.rules.running import a_quiet_pipeline, assert_invariant, findings_of, signals_of
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import Role
-from txhound.chain.events import APPROVAL, APPROVAL_FOR_ALL, PERMIT2_PERMIT
+from txhound.chain.events import APPROVAL, APPROVAL_FOR_ALL, PERMIT2_PERMIT, TRANSFER_SINGLE
 from txhound.rules.approval_drain_allowances import PERMIT2
 
 UNLIMITED, SUM = 2**256 - 1, 5000 * 10**6
 TRANSFER_FROM = "23b872dd"
 
 
-def approved(spender="thief", token="token", chain=None, units=UNLIMITED):
-    chain = (chain or EventChain()).call("owner", token, "095ea7b3")
-    return chain.log(token, APPROVAL, ["owner", spender], [units])
+def approved(spender="thief", token="token", chain=None, units=UNLIMITED, owner="owner", **call):
+    chain = (chain or EventChain()).call(owner, token, "095ea7b3", **call)
+    return chain.log(token, APPROVAL, [owner, spender], [units])
 
 
-def take(chain, token="token", to="thief", units=SUM, **call):
-    return chain.call("thief", token, TRANSFER_FROM, **call).token("owner", to, units, token)
+def take(chain, token="token", to="thief", units=SUM, owner="owner", **call):
+    return chain.call("thief", token, TRANSFER_FROM, **call).token(owner, to, units, token)
 
 
 def through_a_contract(token="token", signer="thief", days=0):
@@ -58,6 +58,69 @@ def test_a_permit_or_a_permit2_signature_needs_no_transaction_of_the_owner():
     chain = EventChain().call("thief", PERMIT2)
     chain.log(PERMIT2, PERMIT2_PERMIT, ["owner", "token", "thief"], [SUM, 0, 0])
     assert_drain(chain.call("thief", PERMIT2, "36c78516").token("owner", "thief", SUM))
+
+
+@pytest.mark.parametrize("selector", ["30f28b7a", "edd9444b", "137c29fe", "fe8ec1a7"])
+def test_each_form_of_a_signature_that_permit2_uses_once_is_a_drain(selector):
+    chain = EventChain().call("thief", PERMIT2, selector).token("owner", "thief", SUM, USDT)
+    assert_drain(chain, Severity.MEDIUM)
+
+
+def test_erc1155_tokens_are_drained_after_an_approval_for_all():
+    chain = EventChain().call("owner", "game")
+    chain.log("game", APPROVAL_FOR_ALL, ["owner", "thief"], [1]).call("thief", "game", "f242432a")
+    assert_drain(chain.log("game", TRANSFER_SINGLE, ["thief", "owner", "thief"], [7, 30]))
+
+
+@pytest.mark.parametrize("has_traces", [True, False])
+def test_a_spender_that_a_factory_makes_in_the_draining_transaction_is_high(has_traces):
+    chain = approved("empty", USDT, nonce=40).call("thief", "factory")
+    if has_traces:
+        chain.create_inside("factory", "empty")
+    assert_drain(chain.token("owner", "stash", SUM, USDT), suspects=["thief", "stash"])
+
+
+@pytest.mark.parametrize("nonce", [600, 90_000])
+def test_being_busy_does_not_clear_a_drainer(nonce):
+    assert_drain(take(approved(nonce=40), nonce=nonce))
+
+
+def test_the_wallet_that_gets_a_tokens_tax_is_no_suspect():
+    assert_drain(take(approved(), to="tax wallet", units=SUM // 20).token("owner", "thief", SUM))
+
+
+def pulled(gas_paid):
+    """One owner is pulled from for each entry, which says whether the spender paid its gas."""
+    chain = EventChain()
+    for number, is_paid in enumerate(gas_paid):
+        if is_paid:
+            chain.call("thief", f"owner {number}", "", coins=0.001)
+        take(approved(chain=chain, owner=f"owner {number}"), owner=f"owner {number}")
+    return chain
+
+
+def test_a_sweeper_pays_its_wallets_gas_and_is_excused_the_odd_one_that_had_its_own():
+    assert signals(pulled([True] * 8 + [False] + [True] * 8)) == []
+
+
+def test_a_drainer_is_not_excused_by_paying_some_victims_gas():
+    found = signals(pulled([False, False, True, False, True]))
+    assert [signal.kind for signal in found].count("drain") == 5
+
+
+def test_an_approval_of_an_accused_or_listed_spender_is_warned_of_before_the_loss():
+    accused = approved(chain=approved(chain=take(approved()), owner="next"), owner="next")
+    listed = approved(owner="next")
+    for found in (signals(accused)[1:], signals(listed, labels=[a_label(*hexes("thief"))])):
+        (warning,) = found
+        assert (warning.kind, warning.severity, warning.phase) == (
+            "approval",
+            Severity.MEDIUM,
+            None,
+        )
+        assert with_role(warning, Role.VICTIM) == hexes("next")
+    assert signals(listed) == []
+    assert_invariant(accused.records())
 
 
 def test_an_owner_that_approves_by_calling_itself_is_drained_too():
@@ -120,7 +183,7 @@ INNOCENT = {
     "a swap": lambda: through_a_contract().token("pool", "owner", 1, "other"),
     "a sale for coins": lambda: through_a_contract().internal("tool", "owner", 2),
     "a relayer's fee": lambda: through_an_unseen_contract(("shop", SUM * 9 // 10), ("thief", 9)),
-    "a busy relayer": lambda: take(approved(), nonce=9000),
+    "an exchange that sweeps a new wallet": lambda: take(approved(), nonce=90_000),
     "a sweep": lambda: take(approved(chain=EventChain().call("thief", "owner", coins=0.1))),
     "a small sum": lambda: take(approved(token=USDT), USDT, units=10**6),
     "no value": lambda: take(approved(), units=0),

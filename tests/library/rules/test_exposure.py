@@ -46,11 +46,11 @@ def test_funds_from_a_listed_address_are_followed_with_the_list_and_the_hops_nam
 
     signals = [it for it in assert_invariant(records, labels=LISTED) if it.detector == NAME]
 
-    assert [it.severity for it in signals] == [Severity.MEDIUM, Severity.LOW, Severity.LOW]
+    assert [it.severity for it in signals] == [Severity.MEDIUM, *[Severity.LOW] * 3]
     for hops, signal in enumerate(signals, 1):
         assert f"{hops} hop" in signal.reason
         assert "scam-list" in signal.reason
-    assert roles_of(signals[-1], "thief", "b", "c") == ["suspect"] * 3
+    assert roles_of(signals[-1], "thief", "c", "d") == ["suspect"] * 3
 
 
 def test_one_who_pays_is_a_victim_and_takes_no_taint_even_from_a_refund():
@@ -77,16 +77,17 @@ def test_tokens_count_when_they_are_known_or_the_payer_signed():
     assert [it.kind for it in exposures(chain)] == ["payment", "receipt"]
 
 
-@pytest.mark.parametrize("stop", ["listed service", "hub", "router"])
+@pytest.mark.parametrize("stop", ["listed service", "hub", "contract"])
 def test_the_trail_stops_at(stop):
     chain, labels = a_chain(), list(LISTED)
     if stop == "hub":
         chain.pay("stop", "customer", 1, nonce=9000)
     if stop == "listed service":
         labels.append(a_label(hex_of("stop"), "service"))
+    if stop == "contract":
+        chain.pay("team", None, 0, contract_address=address("stop"))
     chain.later().pay("thief", "stop", 5)
-    if stop == "router":
-        chain.token("pool", "thief", 10**9)
+    if stop == "contract":
         chain.later().pay("trader", "stop", 0).internal("stop", "trader", 5)
     else:
         chain.later().pay("stop", "customer", 5)
@@ -94,12 +95,12 @@ def test_the_trail_stops_at(stop):
     (signal,) = exposures(chain, labels)
 
     assert signal.suspects == (hex_of("thief"),)
-    assert roles_of(signal, "stop") == ["contract" if stop == "router" else "service"]
+    assert roles_of(signal, "stop") == ["contract" if stop == "contract" else "service"]
 
 
 def test_no_more_is_passed_on_than_was_received_and_not_for_ever():
     chain = a_trail("thief", "rich", "first").later().pay("rich", "second", 5)
-    chain.later(31 * DAY).pay("first", "late", 5)
+    chain.later(91 * DAY).pay("first", "late", 5)
 
     assert [it.suspects[-1] for it in exposures(chain)] == [hex_of("rich"), hex_of("first")]
 

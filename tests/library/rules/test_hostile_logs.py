@@ -59,8 +59,8 @@ def test_a_thiefs_transaction_of_many_transfers_is_not_searched_for_each(monkeyp
         return flows
 
     monkeypatch.setattr(DecodedBatch, "transaction_flows", counted)
-    chain = EventChain().call("ann", "one").log("one", events.APPROVAL, ["ann", "ben"], [9])
-    chain.call("ben", "one", "23b872dd").token("ann", "ben", 9, "one").call("ben", "one")
+    chain = EventChain().call("ann", "one").log("one", events.APPROVAL, ["ann", "ben"], [10**9])
+    chain.call("ben", "one", "23b872dd").token("ann", "ben", 10**9, "one").call("ben", "one")
     for payee in range(300):
         chain.token("ben", f"payee {payee}", 1, "one")
     assert "proceeds" in {signal.kind for signal in run(a_stage(), chain.records())}

@@ -58,13 +58,13 @@ def a_theft():
 @pytest.mark.parametrize(
     ("chain", "kind", "suspects"),
     [
-        (relayed(4), "pass-through", [1, 2, 3, 4]),
-        (relayed(4, pause=5 * HOUR, peel=8), "peel-chain", [1, 2, 3, 4]),
-        (fanned(), "fan", ["collector", 1, 2, 3, 4, 5]),
+        (relayed(4), "pass-through", [1]),
+        (relayed(4, pause=5 * HOUR, peel=8), "peel-chain", [1]),
+        (fanned(), "fan", ["collector"]),
         (mixed(5), "mixer-deposits", ["depositor"]),
     ],
 )
-def test_each_pattern_is_one_low_finding(chain, kind, suspects):
+def test_each_pattern_is_one_low_finding_against_one_address(chain, kind, suspects):
     assert {signal.kind for signal in assert_invariant(chain.records())} == {kind}
 
     (finding,) = still_open(findings_of(chain.records()))
@@ -104,7 +104,25 @@ def routed():
     return chain
 
 
+def rolled_forward():
+    """Each withdrawal wallet pays customers, takes in deposits, and hands the rest to the next."""
+    chain, coins = a_chain().pay("cold", "wallet 0", 5000), 5000
+    for turn in range(60):
+        wallet = f"wallet {turn}"
+        chain.later(600).pay(wallet, f"customer {turn}", 200, nonce=0)
+        chain.pay(f"depositor {turn}", wallet, 150)
+        coins -= 50
+        chain.later(600).pay(wallet, f"wallet {turn + 1}", coins, nonce=1)
+    return chain
+
+
+def test_a_long_chain_with_no_theft_behind_it_names_no_crowd():
+    (finding,) = still_open(findings_of(relayed(60, peel=1.5).records()))
+    assert (finding.suspects, finding.severity) == ([hex_of(1)], Severity.LOW)
+
+
 INNOCENT = {
+    "an exchange that rolls its withdrawal wallet forward": rolled_forward(),
     "sweeps to a known exchange": swept(is_known=True),
     "sweeps to an exchange that has not signed yet": swept(is_known=False),
     "payroll": fanned(lambda employee: f"savings {employee}"),

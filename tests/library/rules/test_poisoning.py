@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.chains import DAY, a_chain, address
+from tests.library.rules.events import EventChain, hexes, usdt, with_role
 from tests.library.rules.running import (
     a_stage,
     assert_invariant,
@@ -265,3 +266,38 @@ def test_batches_restarts_and_reorgs_change_nothing(steps, entries):
     signals = assert_invariant(chain.records(), rules={NAME: {"max_entries": entries}})
 
     assert all(to_hex(VICTIM) not in signal.suspects for signal in signals)
+
+
+def test_calling_two_contracts_of_one_brand_is_nothing():
+    first = address("first")
+    second, chain = like(first, first=8, last=0), EventChain().create("team", first)
+    chain.create("team", second).call(VICTIM, first, coins=2).call(VICTIM, second)
+    assert kinds_of(chain.call(VICTIM, second, coins=2)) == []
+
+
+@pytest.mark.parametrize("selector", [b"call", None])
+def test_a_call_with_no_value_to_a_contract_is_no_bait(selector):
+    chain = EventChain().create("team", VICTIM).call(PAYEE, VICTIM, coins=2)
+    assert kinds_of(chain.later().pay(FAKE, VICTIM, 0, selector=selector)) == []
+
+
+@pytest.mark.parametrize(
+    ("dollars", "severities"),
+    [(0.0003, []), (5, [Severity.MEDIUM]), (20, [Severity.CRITICAL])],
+)
+def test_only_real_money_makes_a_payment_critical(dollars, severities):
+    chain = send(a_paid_chain().later().pay(FAKE, VICTIM, 0), VICTIM, FAKE, usdt(dollars))
+    assert [it.severity for it in signals_of(chain.records())] == [Severity.LOW, *severities]
+
+
+def test_baits_from_unrelated_senders_make_one_finding_for_each_victim():
+    chain, victims = a_chain(), range(4)
+    for victim in victims:
+        chain.later().pay(victim, PAYEE, 2)
+    for seed in range(40):
+        chain.later(DAY // 4).pay(like(PAYEE, 4, 5, seed), victims[seed % 4], 0.00001)
+
+    findings = still_open(findings_of(chain.records()))
+
+    assert [len(it.suspects) for it in findings] == [10] * 4
+    assert [with_role(it, Role.VICTIM) for it in findings] == [hexes(it) for it in victims]

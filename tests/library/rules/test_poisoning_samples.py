@@ -45,7 +45,7 @@ def suspects_of(found):
 
 @pytest.mark.parametrize(("turn", "has_signers"), [(0, True), (1, False), (2, False)])
 def test_real_payoffs_are_caught_at_the_bait_and_again_at_the_payment(real_data, turn, has_signers):
-    chain, cases, innocent = a_chain(), [], set()
+    chain, cases, innocent, small = a_chain(), [], set(), set()
     for number, row in enumerate(rows_of(real_data, "payoffs-ethereum.csv")):
         names = "topics_from_addr", "topics_to_addr", "intended_addr", "addr"
         victim, lookalike, payee, token = (parse_address(row[name]) for name in names)
@@ -54,13 +54,17 @@ def test_real_payoffs_are_caught_at_the_bait_and_again_at_the_payment(real_data,
         baited = bait(chain, sort, victim, lookalike, units, token)
         cases.append((baited, transfer(chain, victim, victim, lookalike, units, token)))
         innocent |= {to_hex(victim), to_hex(payee)}
+        if float(row["value_usd"]) < 20:
+            small.add(chain.block)
 
     found = found_in(chain, has_signers)
 
     severities = {block: signal.severity for block, signal in found.items()}
     assert len(cases) == 1738
     assert sum(severities.get(baited) is Severity.LOW for baited, _ in cases) >= 1737
-    assert sum(severities.get(paid) is Severity.CRITICAL for _, paid in cases) >= 1730
+    are_right = [(severities.get(it) is Severity.CRITICAL) != (it in small) for _, it in cases]
+    assert sum(are_right) >= 1730
+    assert sum(severities.get(paid) is Severity.MEDIUM for paid in small) >= 0.9 * len(small)
     assert innocent.isdisjoint(suspects_of(found))
 
 

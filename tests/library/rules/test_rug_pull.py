@@ -1,7 +1,7 @@
 import pytest
 
 from tests.chains import DAY, address, wei
-from tests.library.rules.events import WETH, EventChain, hexes, with_role
+from tests.library.rules.events import USDT, WETH, EventChain, hexes, with_role
 from tests.library.rules.running import (
     a_quiet_pipeline,
     assert_invariant,
@@ -13,7 +13,7 @@ from tests.ocsf_schema import validate_ocsf
 from txhound.alerts.ocsf import replay_alert
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import AttackPhase, Role
-from txhound.chain.events import BURN, MINT, PAIR_CREATED, SWAP, SYNC
+from txhound.chain.events import APPROVAL, BURN, MINT, PAIR_CREATED, SWAP, SYNC
 
 
 class Pool:
@@ -193,3 +193,57 @@ def test_forged_logs_accuse_only_who_signed_and_hide_nothing():
     pool.chain.call("forger", "fake").log("fake", PAIR_CREATED, ["a", "b"], ["pool", 1])
     pool.chain.log("fake", SYNC, [], [0, 0]).log("fake", BURN, ["bystander"] * 2, [9, 9])
     assert verdicts(pool.remove("founder")) == [(Severity.HIGH, *hexes("founder"))]
+
+
+def test_the_only_provider_of_two_established_tokens_may_leave():
+    chain = EventChain()
+    Pool(chain, "older").open("team").provide("team").chain.later(2 * DAY)
+    listed = Pool(chain).open("provider").provide("provider").swap("buyer", coins=2)
+    (signal,) = signals(listed.remove("provider"))
+    assert (signal.severity, signal.phase) == (Severity.LOW, None)
+    trusted = Pool(EventChain(), token=USDT).open("provider").provide("provider")
+    assert signals(trusted.swap("buyer", coins=2).remove("provider")) == []
+
+
+def test_a_deployer_cannot_make_its_new_token_established_through_an_accomplices_pool():
+    chain = EventChain().create("founder", "token")
+    Pool(chain, "older").open("accomplice").provide("accomplice").chain.later(2 * DAY)
+    pool = Pool(chain).open("founder").provide("founder").swap("buyer", coins=2)
+    assert verdicts(pool.remove("founder")) == [(Severity.HIGH, *hexes("founder"))]
+
+
+def failed_sales(buyers, sellers=0, selector="791ac947", is_approved=False, days=0):
+    pool = a_launch()
+    for trader in range(buyers + sellers):
+        pool.swap(trader, coins=0.1)
+    for seller in range(buyers, buyers + sellers):
+        pool.swap(seller, tokens=1)
+    chain = pool.chain.later(days * DAY).call("someone", "shop").call("someone", "shop")
+    for buyer in range(buyers):
+        if is_approved:
+            chain.call(buyer, "token").log("token", APPROVAL, [address(buyer), "router"], [1])
+        chain.call(buyer, "router", selector, succeeded=False)
+    return pool
+
+
+@pytest.mark.parametrize("sale", [{}, {"selector": "3593564c", "is_approved": True}])
+def test_a_token_whose_buyers_cannot_sell_is_reported_once(sale):
+    (signal,) = assert_invariant(failed_sales(5, sellers=1, **sale).chain.records())
+    assert (signal.kind, signal.severity) == ("honeypot", Severity.MEDIUM)
+    assert (set(signal.suspects), with_role(signal, Role.VICTIM)) == (
+        hexes("founder"),
+        hexes(0, 1, 2),
+    )
+
+
+@pytest.mark.parametrize(
+    "sales",
+    [
+        {"buyers": 2},
+        {"buyers": 5, "sellers": 3},
+        {"buyers": 5, "selector": "12345678"},
+        {"buyers": 5, "days": 8},
+    ],
+)
+def test_a_few_failed_sales_or_other_failures_make_no_honeypot(sales):
+    assert signals(failed_sales(**sales)) == []

@@ -12,6 +12,14 @@ from txhound.chain.networks import NETWORKS
 from txhound_training.evaluation.report import Caveat, EvaluationReport, Section, Table
 
 _FEW_TRANSACTIONS = 10_000
+_ADDRESS_COLUMNS = [
+    "Severity",
+    "Attackers",
+    "Honest senders",
+    "Attack contracts",
+    "Honest contracts",
+    "Other suspects",
+]
 
 
 def backtest_report(result: Backtest) -> EvaluationReport:
@@ -97,12 +105,23 @@ def attack_report(result: AttackBacktest) -> EvaluationReport:
         f"{format_count(result.ordinary_transactions, 'ordinary transaction')}. Listed attack "
         f"transactions that it lacks: {result.listed_unseen:,}."
     )
-    recall, alarms = [], []
+    recall, alarms, addresses = [], [], []
     for level, own in result.levels.items():
         name = f"{level.title()} or more"
         recall.append([name, f"{own.caught:,}", _cell(own.recall), _named(own.caught_by_detector)])
         rate = _cell(own.false_alarms_per_million, "{:,.0f}".format)
         alarms.append([name, f"{own.false_alarms:,}", rate, _named(own.false_alarms_by_detector)])
+        shares = [
+            f"{found[label]:,} of {listed[label]:,}" if listed[label] else "-"
+            for found, listed in (
+                (own.senders_accused, result.senders),
+                (own.contracts_named, result.contracts),
+            )
+            for label in ("attack", "benign")
+        ]
+        per_million = own.other_suspects_per_million
+        others = f"{own.other_suspects:,}" + (f" ({per_million:,.0f})" if per_million else "")
+        addresses.append([name, *shares, others])
     lead = f"Senders that were accused before their first attack: {result.warned:,}."
     if result.median_lead_seconds is not None:
         lead += f" The median lead is {format_span(result.median_lead_seconds)}."
@@ -127,6 +146,14 @@ def attack_report(result: AttackBacktest) -> EvaluationReport:
                     ),
                 ],
             ),
+            Section(
+                "Addresses",
+                [
+                    "Listed senders that were accused, listed contracts that were named, and the "
+                    "other suspects of rules, with their number a million ordinary transactions.",
+                    Table(_ADDRESS_COLUMNS, addresses),
+                ],
+            ),
             Section("Lead time", [lead]),
         ],
     )
@@ -134,7 +161,7 @@ def attack_report(result: AttackBacktest) -> EvaluationReport:
 
 def attack_caveats(result: AttackBacktest) -> Iterator[str]:
     """Yield the warnings that apply to a backtest on attacks."""
-    if not result.attacks:
+    if not (result.attacks or result.senders["attack"] or result.contracts["attack"]):
         yield "With no listed attack in the period, only false alarms are measured."
     if result.ordinary_transactions < _FEW_TRANSACTIONS:
         yield "There is too little ordinary traffic here to show a rate of false alarms."

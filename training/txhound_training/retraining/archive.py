@@ -116,8 +116,9 @@ def write_records(records: ChainBatch, chain: Chain, folder: Path) -> None:
     transactions = transactions.with_columns(input=pl.coalesce("code", "selector"))
     trace_type = pl.when("is_creation").then(pl.lit("create")).otherwise(pl.lit("suicide"))
     changes = changes.with_columns(trace_type=trace_type, value=pl.lit("0")).drop("is_creation")
+    transactions = transactions.drop("code", "selector", "authorizations")
     tables = {
-        "transactions": transactions.drop("code", "selector").rename({"succeeded": "status"}),
+        "transactions": transactions.rename({"succeeded": "status"}),
         "traces": calls.with_columns(pl.col("trace_address").fill_null(numbered)),
         "contract_traces": changes.rename({"code": "input"}),
         "logs": logs,

@@ -1,6 +1,6 @@
 """Decodes a node's blocks, receipts, logs, traces and transactions into fragments."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import groupby, zip_longest
 from typing import Any, TypeVar
@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 import pyarrow as pa
 
+from txhound.chain.delegations import Authorization, pack_authorizations, recover_authorization
 from txhound.sources import limits
 from txhound.sources.formats import node_objects as node
 from txhound.sources.formats.bigquery import (
@@ -178,6 +179,10 @@ class Decoder:
             gas_price=_prices("gasPrice", [tx.gas_price for tx in sent]),
             selector=hex_bytes("input", [tx.input[:10] if tx.input else None for tx in sent]),
             code=[None if to else _code(tx.input) for tx, to in zip(sent, recipients, strict=True)],
+            authorizations=[
+                pack_authorizations(_authorizations(tx)) if tx.authorization_list else None
+                for tx in sent
+            ],
         )
         for chain_id in filter(None, chain_ids):
             self._chain_ids.setdefault(chain_id, self._origin)
@@ -251,6 +256,19 @@ class Decoder:
             self._keep(FragmentKind.CONTRACT_CHANGES, **call, is_creation=[creates], code=code)
         if has_flow:
             self._keep(FragmentKind.INTERNAL_TRANSFERS, **call, value=[wei.to_bytes(32)])
+
+
+def _authorizations(transaction: node.RpcTransaction) -> Iterator[Authorization]:
+    """Yield those that are validly signed for this chain. A block may include any others too."""
+    (own_chain,) = _uint256s("chainId", [transaction.chain_id])
+    for entry in transaction.authorization_list or ():
+        cells = [entry.chain_id, entry.nonce, entry.y_parity or entry.v or 0, entry.r, entry.s]
+        chain_id, nonce, y_parity, r, s = _uint256s("a number of an authorization", cells)
+        (delegate,) = _addresses("an authorization's address", [entry.address])
+        if chain_id and own_chain and chain_id != own_chain:
+            continue
+        if found := recover_authorization(chain_id, delegate, nonce, y_parity=y_parity, r=r, s=s):
+            yield found
 
 
 def _code(text: str | None) -> bytes | None:

@@ -24,6 +24,17 @@ class NodeObject(msgspec.Struct, rename="camel", kw_only=True, gc=False):
     """Only the fields in use are declared, as nodes and forks keep adding others."""
 
 
+class RpcAuthorization(NodeObject, kw_only=True):
+    chain_id: str | int
+    address: str
+    nonce: str | int
+    r: str | int
+    s: str | int
+    y_parity: str | int | None = None
+    v: str | int | None = None
+    """Some nodes give the parity under this name."""
+
+
 class RpcTransaction(NodeObject, kw_only=True):
     hash: str
     sender: str = msgspec.field(name="from")
@@ -35,6 +46,7 @@ class RpcTransaction(NodeObject, kw_only=True):
     gas_price: str | int | None = None
     input: str | None = None
     chain_id: str | int | None = None
+    authorization_list: list[RpcAuthorization] | None = None
 
 
 class RpcBlock(NodeObject, kw_only=True):

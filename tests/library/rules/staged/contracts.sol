@@ -260,3 +260,10 @@ contract Liar {
         paid.transfer(address(uint160(uint256(keccak256("stash")))), 100 ether);
     }
 }
+
+// Code for an account to delegate to. It lets anyone send the account's tokens anywhere.
+contract Delegate {
+    function send(Token token, address to, uint256 units) external {
+        token.transfer(to, units);
+    }
+}

@@ -8,8 +8,7 @@ import pytest
 from tests.chains import wei
 from tests.library.rules.events import hexes, with_role
 from tests.library.rules.running import assert_invariant, findings_of, still_open
-from tests.library.rules.staged.market import UNLIMITED, Market, bytecodes
-from tests.library.sources.nodes.anvil import running_anvil
+from tests.library.rules.staged.market import UNLIMITED, alerts, assert_caught
 from tests.ocsf_schema import validate_ocsf
 from tests.pipelines import a_pipeline, changed
 from txhound.alerts.severity import Severity
@@ -25,46 +24,16 @@ class Plan(IntEnum):
     ARBITRAGE, MOVE_PRICE, RESCUE = range(3)
 
 
-@pytest.fixture(scope="module")
-def opened_market(node_modules):
-    with running_anvil(node_modules) as anvil:
-        yield Market(anvil, bytecodes(node_modules))
-
-
-@pytest.fixture
-def market(opened_market):
-    start = opened_market.anvil.call("evm_snapshot")
-    yield opened_market
-    opened_market.anvil.call("evm_revert", start)
-
-
-def alerts(market, first_block=0, **settings):
-    """Which must be of the same detectors and suspects, with traces and without."""
-    without, traced = (
-        still_open(findings_of(records, max_addresses=1000, **settings))
-        for records in (market.records(first_block), market.records(first_block, traces=True))
-    )
-    assert [(it.detectors, it.suspects) for it in without] == [
-        (it.detectors, it.suspects) for it in traced
-    ]
-    return without
-
-
-def assert_caught(market, detector, suspects, victims, severity=Severity.HIGH, first_block=0):
-    (finding,) = alerts(market, first_block)
-    detectors = [detector] if isinstance(detector, str) else detector
-    assert (finding.detectors, finding.severity) == (detectors, severity)
-    assert set(finding.suspects) == hexes(*suspects)
-    assert with_role(finding, Role.VICTIM) == hexes(*victims)
-
-
 def test_a_plain_account_drains_several_owners_to_a_third_address(market):
     token = market.a_token("issuer", ann=100, ben=250)
     for owner, allowed in (("ann", UNLIMITED), ("ben", wei(250))):
         market.approve(owner, token, "thief", allowed)
         function, units = "transferFrom(address,address,uint256)", market.balance(token, owner)
         market.call("thief", token, function, owner, "stash", units)
-    assert_caught(market, "approval-drain", ["thief", "stash"], ["ann", "ben"])
+    drain, warning = alerts(market)
+    assert (drain.severity, set(drain.suspects)) == (Severity.HIGH, hexes("thief", "stash"))
+    assert with_role(drain, Role.VICTIM) == hexes("ann", "ben")
+    assert (warning.severity, with_role(warning, Role.VICTIM)) == (Severity.MEDIUM, hexes("ben"))
 
 
 def an_owner_who_can_sign(market):
@@ -222,7 +191,7 @@ def shipped_findings(market, **settings):
 def test_a_contract_aimed_at_a_watched_vault_is_high_before_its_first_call(market):
     _, _, lender, shop = a_lending_market(market)
     tool = market.deploy("thief", "Raider", lender, shop, market.wrapped)
-    market.deploy("integrator", "Proxy", shop, "integrator", [])
+    market.deploy("integrator", "Proxy", shop, "integrator", b"")
 
     findings = shipped_findings(market, watch=[*hexes(shop)])
 
@@ -285,7 +254,7 @@ def test_a_token_that_fakes_its_price_and_its_transfers_pages_nobody(market):
 
 def test_only_a_watched_proxy_raises_an_alert_by_its_upgrade(market):
     old, new = (market.deploy("team", "Pawnshop") for _ in range(2))
-    watched, other = (market.deploy("team", "Proxy", old, "team", []) for _ in range(2))
+    watched, other = (market.deploy("team", "Proxy", old, "team", b"") for _ in range(2))
     for proxy in (watched, other):
         market.call("team", proxy, "upgradeTo(address)", new)
     (finding,) = alerts(market, watch=[*hexes(watched)])

@@ -18,10 +18,15 @@ from tests.services.kafka.stack import wait_for
 from txhound.chain.addresses import to_hex
 
 PACKAGES = [
+    "@account-abstraction/contracts@0.8.0",
     "@foundry-rs/anvil@1.7.1",
     "@openzeppelin/contracts@4.9.6",
     "@uniswap/v2-core@1.0.1",
     "@uniswap/v2-periphery@1.1.0-beta.0",
+    "@uniswap/v3-core@1.0.1",
+    "@uniswap/v3-periphery@1.4.4",
+    "@uniswap/v4-core@1.0.2",
+    "@uniswap/v4-periphery@1.0.3",
     "solc@0.8.24",
 ]
 
