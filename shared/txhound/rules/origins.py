@@ -433,8 +433,10 @@ def _update_target(target: Record, actor: Record, event: Record) -> None:
 
 @compiled
 def _count_peers(payer: Record, payee: Record, event: Record) -> None:
+    # One account's transactions count as one payer, or an exploit would make a hub of its contract.
+    is_others = event.signer[2] != 0 and event.signer[2] != event.target[2]
     # The middle of an address is random even in one that was ground for its ends.
-    payer_bit = np.uint64(1) << np.uint64(event.actor[2] & 63)
+    payer_bit = np.uint64(1) << np.uint64((event.signer[2] if is_others else event.actor[2]) & 63)
     payee_bit = np.uint64(1) << np.uint64(event.target[2] & 63)
     payee.payers |= payer_bit
     payer.payees |= payee_bit

@@ -256,9 +256,9 @@ class TrailFollower(ABC, Generic[_Holding]):
         if self._is_victim(holding, recipient):
             return Role.VICTIM
         held = self._holding_of(recipient, flow.time)
-        if held and not held.hops:
-            return Role.SUSPECT
         role = role_of(rule, batch, flow, recipient)
+        if held and not held.hops:
+            return Role.CONTRACT if role is Role.CONTRACT else Role.SUSPECT
         if held and (held.is_service or role is Role.SERVICE):
             is_service = self._has_proved_a_service(held, flow, recipient)
             return Role.SERVICE if is_service else Role.SUSPECT

@@ -68,7 +68,7 @@ def test_it_counts_the_listed_senders_and_contracts_that_were_accused(txhound, h
     assert figures["senders"] == {"attack": 2, "benign": 1}
     assert medium["senders_accused"] == {"attack": 1, "benign": 1}
     assert (figures["contracts"]["benign"], medium["contracts_named"]["benign"]) == (1, 0)
-    assert medium["other_suspects"] == 1
+    assert medium["other_suspects"] == len({"unlisted", "tool of thief"})
 
 
 def test_the_report_has_the_figures_in_words(txhound, history, tmp_path):

@@ -42,6 +42,14 @@ def test_an_address_that_many_pay_is_a_service_though_it_only_holds_tokens():
     assert not is_service(paid_by([1, 2, 3] * 30, 500), "it")
 
 
+def test_one_accounts_transaction_through_many_pools_makes_no_hub_of_its_contract():
+    chain = a_chain().pay("thief", "it", 0)
+    for pool in range(80):
+        chain.token(pool, "it", usdt(500), USDT).token("it", pool, usdt(400), USDT)
+    (stage := a_stage()).process(decoded(chain.internal("it", "thief", 1).records()))
+    assert not stage.origins.at(address("it"), chain.block).is_hub
+
+
 def test_a_wallet_that_pays_only_one_exchange_is_its_deposit_wallet():
     chain = a_chain().pay("exchange", "customer", 1, nonce=9000)
     for _ in range(2):
