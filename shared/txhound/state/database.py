@@ -4,6 +4,7 @@ The open database is a working copy. It has no write-ahead log, and is thrown aw
 What lasts is a *checkpoint*: a folder of links to its files, which RocksDB never changes.
 """
 
+import ctypes
 import os
 import resource
 import shutil
@@ -152,6 +153,9 @@ class Database:
             # A checkpoint would flush too, but would hold Python's lock all the while.
             self._open.flush(True)
             rocksdict.Checkpoint(self._open).create_checkpoint(str(folder))
+        # With glibc, RocksDB's threads leave ever more freed memory unreturned.
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+            trim(0)
 
     def close(self) -> None:
         if self._open is not None:
