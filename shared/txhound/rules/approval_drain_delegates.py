@@ -4,6 +4,7 @@ A sponsored payment also leaves an account in a stranger's transaction. What tel
 is who gains: whoever sent the transaction or made the delegate, or one collector for all accounts.
 """
 
+import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -60,7 +61,8 @@ class DelegateJudge:
     def __init__(
         self, rule: Rule[Any], spenders: Spenders, *, new_days: float, least_dollars: float
     ) -> None:
-        self._rule, self._spenders = rule, spenders
+        self._rule: Rule[Any] = weakref.proxy(rule)
+        self._spenders = spenders
         self._new_days, self._least_dollars = new_days, least_dollars
         self._delegations = rule.add_map("delegations", bytes, bytes)
         self._delegates = rule.add_map("delegates", bytes, Delegate)

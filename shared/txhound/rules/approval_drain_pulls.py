@@ -1,5 +1,6 @@
 """Judges tokens that a spender pulled from their owner, for the rule `approval-drain`."""
 
+import weakref
 from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
 from typing import Any, TypeAlias
@@ -32,7 +33,8 @@ class PullJudge:
     def __init__(
         self, rule: Rule[Any], allowances: Allowances, spenders: Spenders, new_days: float
     ) -> None:
-        self._rule, self._allowances, self._spenders = rule, allowances, spenders
+        self._rule: Rule[Any] = weakref.proxy(rule)
+        self._allowances, self._spenders = allowances, spenders
         self._new_days = new_days
 
     def pulls_in(self, batch: DecodedBatch, approved: Set[bytes]) -> list[Flow]:

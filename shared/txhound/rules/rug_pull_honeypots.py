@@ -4,6 +4,7 @@ A failed transaction logs nothing, and so does not say which token it tried to s
 be the one that its sender had lately bought, and had approved or was calling a router to sell.
 """
 
+import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -70,7 +71,8 @@ class Honeypots:
     """Watches the first week of each launch for buyers whose sales fail."""
 
     def __init__(self, rule: Rule[Any], pools: PoolTracker, min_blocked: int) -> None:
-        self._rule, self._pools, self._min_blocked = rule, pools, min_blocked
+        self._rule: Rule[Any] = weakref.proxy(rule)
+        self._pools, self._min_blocked = pools, min_blocked
         self._launches = rule.add_map("launches", bytes, Launch, keep_seconds=_WATCH_SECONDS)
         self._purchases = rule.add_map("purchases", bytes, Purchase, keep_seconds=_WATCH_SECONDS)
 

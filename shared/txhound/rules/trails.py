@@ -4,6 +4,7 @@ Each address on a trail has a *holding*: the traced dollars that it has yet to p
 other money that it has received since. A payment carries the traced share of its worth.
 """
 
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Container, Iterable, Iterator
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -136,7 +137,8 @@ class TrailFollower(ABC, Generic[_Holding]):
         quota: SignalQuota,
         limits: TrailLimits,
     ) -> None:
-        self._rule, self._holdings, self._quota, self._limits = rule, holdings, quota, limits
+        self._rule: Rule[Any] = weakref.proxy(rule)
+        self._holdings, self._quota, self._limits = holdings, quota, limits
         self._deposits: set[Flow] = set()
         self._routed: set[tuple[int, bytes | None, bytes]] = set()
         """Each holder's transactions in this batch whose route through contracts was followed."""

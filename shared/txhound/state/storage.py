@@ -6,6 +6,7 @@ entries of all stores are dropped, which can change alerts, and so is reported.
 """
 
 import logging
+import weakref
 from abc import abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
@@ -90,7 +91,9 @@ class Storage(Store):
         if prefix_of(name) in self._keyspaces:
             raise ValueError(f"the keyspace {name} needs another name")
         keyspace = Keyspace(self.database, name, keep_seconds)
-        self._keyspaces[prefix_of(name)] = keyspace, cache
+        # A cycle would keep a dropped pipeline's tables until Python's next full collection.
+        owner = None if cache is None else weakref.proxy(cache)
+        self._keyspaces[prefix_of(name)] = keyspace, owner
         return keyspace
 
     def tidy(self) -> None:

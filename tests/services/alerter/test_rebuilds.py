@@ -32,6 +32,11 @@ def drains(block, *victims, thief="thief"):
     return chain.records()
 
 
+def warning(victim):
+    """The page for an approval of a thief who is already accused, which is a finding of its own."""
+    return 1, "Medium", victim
+
+
 class Deployment:
     """A stream whose services are stopped between runs, and a webhook that gets every alert."""
 
@@ -97,16 +102,21 @@ def test_whatever_is_lost_or_restored_only_new_drains_page(deployment, tmp_path)
         victims = ascii_lowercase[:count]
         pages = deployment.run(drains(1000 * count, victims[-1]))
 
-        assert pages == [(count, "High", victims)], (files, source)
+        assert pages == [warning(victims[-1]), (count, "High", victims)], (files, source)
 
 
 def test_a_rebuild_with_a_rule_switched_off_loses_no_later_alert(tmp_path, any_kafka, pager):
     deployment = Deployment(tmp_path, any_kafka, pager)
-    assert len(deployment.run(drains(1000, "a", "b", "c"))) == 3
+    assert len(deployment.run(drains(1000, "a", "b", "c"))) == 5
     deployment.lose(FILES)
     assert deployment.run(drains(2000, "d"), **OFF) == []
 
-    assert deployment.run(drains(3000, "e", "f")) == [(4, "High", "abce"), (5, "High", "abcef")]
+    assert deployment.run(drains(3000, "e", "f")) == [
+        warning("e"),
+        (4, "High", "abce"),
+        warning("f"),
+        (5, "High", "abcef"),
+    ]
 
 
 @pytest.mark.parametrize("files", [FILES[:1], FILES], ids="+".join)
@@ -116,7 +126,7 @@ def test_a_rebuild_with_a_rule_switched_on_files_no_signal_twice(deployment, fil
 
     deployment.lose(files)
 
-    assert deployment.run(drains(3000, "e")) == [(2, "High", "de")]
+    assert deployment.run(drains(3000, "e")) == [warning("e"), (2, "High", "de")]
     assert len(deployment.pager.documents[-1]["evidences"]) == 4
 
 
@@ -126,6 +136,9 @@ def test_a_finding_that_a_rebuild_changes_gets_one_new_revision_and_goes_on_from
 
     deployment.lose(FILES)
     assert deployment.run(quiet, watch=watch) == [(4, "Critical", "abc")]
-    assert deployment.run(drains(3000, "d"), watch=watch) == [(5, "Critical", "abcd")]
+    assert deployment.run(drains(3000, "d"), watch=watch) == [warning("d"), (5, "Critical", "abcd")]
     deployment.lose(FILES)
-    assert deployment.run(drains(4000, "e"), watch=watch) == [(6, "Critical", "abcde")]
+    assert deployment.run(drains(4000, "e"), watch=watch) == [
+        warning("e"),
+        (6, "Critical", "abcde"),
+    ]
