@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test test-fast lint servers servers-stop bench bench-stream bench-disk bench-more soak bundle constraints
+.PHONY: demo install test test-fast lint servers servers-stop bench bench-stream bench-disk bench-more soak bundle results constraints
 
 demo: .venv/.base
 	$(BIN)/txhound demo
@@ -57,11 +57,20 @@ KILLS ?= 24
 soak: .venv/.full
 	$(BIN)/python -m tests.services.kafka.chaos $(KILLS) $(if $(DATA),"$(DATA)/xblock-2019")
 
+# The run of 2017-03-29 is left out, to test on.
+BACKGROUND = $(foreach blocks,run-2017-03-16 run-2022-01 run-2023-08 blocks-traced blocks-logs,\
+	--background "$(DATA)/traffic/ethereum-$(blocks)")
+
 # On one thread, as the number of threads changes the last bits of the weights.
 bundle: .venv/.full
 	rm -rf .venv/bundle
-	OMP_NUM_THREADS=1 $(BIN)/txhound train "$(or $(DATA),$(error set DATA to the labelled folders))" --contract-chain polygon --out .venv/bundle
+	OMP_NUM_THREADS=1 $(BIN)/txhound train "$(or $(DATA),$(error set DATA to the labelled folders))" \
+		--contract-chain polygon $(BACKGROUND) --out .venv/bundle
 	cp .venv/bundle/* shared/txhound/models/default/
+
+include tests/benchmarks/results.mk
+
+results: $(RESULTS)
 
 constraints: .venv/.full
 	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \

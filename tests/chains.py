@@ -107,6 +107,7 @@ def chains(draw, wallets=9, most_blocks=25):
                 1: {"succeeded": False},
                 2: {"succeeded": None, "gas_used": None, "selector": None},
                 3: {"selector": b"\xa9\x05\x9c\xbb", "gas_used": 60_000},
+                7: {"nonce": 9},
             }
             chain.pay(
                 sender, None if twist == 4 else draw(wallet), draw(amount), **columns.get(twist, {})

@@ -77,7 +77,7 @@ def changed(bundle, **manifest):
 
 def eager(bundle):
     """Alerts on ordinary wallets too, so that small random chains have alerts to compare."""
-    return changed(bundle, threshold=0.05, least_received=0)
+    return changed(bundle, threshold=0.05, least_received=0, least_payment=0)
 
 
 def findings_of(pipeline, records, rows=10**6):

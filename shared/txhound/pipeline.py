@@ -24,7 +24,8 @@ from txhound.chain.records import ChainBatch
 from txhound.labels.label import Label
 from txhound.models.bundle import Bundle
 from txhound.models.code_scorer import CodeScorer
-from txhound.models.scorers import ScoredTokens, Scores, Timer, TokenScorer, WalletScorer, can_alert
+from txhound.models.eligibility import can_alert
+from txhound.models.scorers import ScoredTokens, Scores, Timer, TokenScorer, WalletScorer
 from txhound.rules.stage import RuleStage
 from txhound.settings import Settings
 from txhound.state.storage import Storage
@@ -108,6 +109,7 @@ class FeatureStage(StoreGroup):
         with ThreadPoolExecutor(1) as thread:
             with self.timer("wallets"):
                 batch = DecodedBatch(records, self.rules.chain, final=final)
+                self.rules.price(batch)
                 is_large = records.rows >= _MIN_ROWS_FOR_A_THREAD
                 running = thread.submit(self._run_rules, batch) if is_large else None
                 wallets = self.wallets.process(batch)
@@ -128,7 +130,7 @@ class FeatureStage(StoreGroup):
 
     def _run_rules(self, batch: DecodedBatch) -> list[tuple[RuleSignal, ...]]:
         with self.timer("rules"):
-            return self.rules.process(batch)
+            return self.rules.inspect(batch)
 
 
 class Scorer:

@@ -17,6 +17,14 @@ from txhound.sources.source import OpenSource, Totals, totals_in_range
 from txhound.state.snapshots import read_snapshot
 from txhound.state.store import BEFORE_GENESIS
 
+_COSTS = {
+    "nonce": "there are no nonces here, so the wallet model takes an old wallet that it has just "
+    "met for a new one, and raises more false alarms",
+    "selector": "there is no call data here, so contracts are told from wallets only by their logs "
+    "and gas, and some may be scored as wallets",
+}
+"""What the lack of each column costs."""
+
 
 class ScanJob:
     """A source and a pipeline. The source is opened at once, so bad files stop it early.
@@ -55,6 +63,8 @@ class ScanJob:
         self._passed_over = self.source.totals(first_block, self._reached)
         self._expected = self.source.totals(self._first_block, last_block)
         self.scanned = Totals()
+        self._columns = set[str]()
+        """Those of _COSTS that any transaction has had."""
 
     @property
     def expected_rows(self) -> int | None:
@@ -71,6 +81,8 @@ class ScanJob:
             yield ChainBatch(), BatchResult(self._relabelled)
         for batch in self.source.batches(self._batch_size, self._first_block, self._last_block):
             self.scanned += Totals.of(batch)
+            sent = batch.transactions
+            self._columns.update(name for name in _COSTS if sent[name].null_count < len(sent))
             yield batch, self.pipeline.process(batch)
         if not self._will_resume and (gathered := self.pipeline.alerter.flush()):
             yield ChainBatch(), BatchResult(gathered)
@@ -95,6 +107,8 @@ class ScanJob:
             yield f"the contract model was not validated on {network.title}: its alerts are Low"
         if totals.rows and not totals.transactions:
             yield (
-                f"there are no transactions here, and wallets are judged by their {network.coin} "
-                "payments: a lack of alerts does not mean that these wallets are clean"
+                f"there are no transactions here, so payments in {network.coin} are not seen: a "
+                "lack of alerts does not mean that these wallets are clean"
             )
+        if self.scanned.transactions:
+            yield from (cost for name, cost in _COSTS.items() if name not in self._columns)

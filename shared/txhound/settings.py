@@ -169,6 +169,7 @@ class Settings(BaseSettings):
     state_gigabytes: float = Field(200, gt=0, allow_inf_nan=False)
     state_cache_megabytes: int = Field(256, ge=8)
     gather_seconds: int = Field(60, ge=0, le=86_400)
+    model_internals: bool = False
     allow: Annotated[frozenset[bytes], NoDecode] = frozenset()
     watch: Annotated[frozenset[bytes], NoDecode] = frozenset()
     rules: dict[str, dict[str, Any]] = {}

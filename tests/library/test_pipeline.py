@@ -1,5 +1,7 @@
 """Alerts and scores are a function of the chain alone. They are compared to the last bit."""
 
+import gc
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.chains import DAY, blocks_of, chains, through
+from tests.chains import DAY, a_phishing_chain, blocks_of, chains, through
 from tests.pipelines import a_pipeline, eager, findings_of, scores_of, tiny_caches
 from txhound.alerts.finding import RevisionCause
 from txhound.chain.records import ChainBatch
@@ -148,19 +150,30 @@ def test_shifting_dates_and_blocks_by_years_changes_no_score(bundle, chain, year
     ]
 
 
-def test_the_shipped_models_ignore_gas_and_tokens_which_most_exports_lack(
-    bundle, simulation, expected
-):
+def test_the_shipped_models_ignore_gas_which_most_exports_lack(bundle, simulation, expected):
     transactions = simulation.records.transactions
-    for name in ("gas", "gas_price", "gas_used", "nonce"):
+    for name in ("gas", "gas_price", "gas_used"):
         place = transactions.schema.get_field_index(name)
         nulls = pc.if_else(False, transactions[name], None)
         transactions = transactions.set_column(place, transactions.field(place), nulls)
-    bare = replace(
-        ChainBatch(transactions), internal_transfers=simulation.records.internal_transfers
-    )
+    bare = replace(simulation.records, transactions=transactions)
     pipeline = a_pipeline(bundle)
 
     findings_of(pipeline, bare)
 
     assert scores_of(pipeline) == expected[1]
+
+
+def test_a_dropped_pipeline_frees_its_tables_at_once(bundle):
+    pipeline = a_pipeline(bundle)
+    pipeline.process(a_phishing_chain().records())
+    tables = [
+        weakref.ref(it) for it in (pipeline.features.wallets, pipeline.features.rules.origins)
+    ]
+
+    gc.disable()
+    del pipeline
+    alive = [table() for table in tables]
+    gc.enable()
+
+    assert alive == [None, None]

@@ -23,6 +23,8 @@ from txhound_services.kafka.messages import Message, read_dead_letter
 from txhound_services.kafka.raw import RawReader
 
 V1 = Path(__file__).parent / "v1"
+FOR_PEOPLE = "/message", "/finding_info/desc", "/unmapped/reasons/"
+"""Text whose wording may change."""
 RECORDS = (
     a_phishing_chain(victims=12)
     .token("thief", "mule", 2**255)
@@ -36,8 +38,8 @@ def message(name):
     return Message(0, json.dumps(header).encode(), body.read_bytes() if body.exists() else b"")
 
 
-def pipeline():
-    return a_pipeline(load_bundle(V1 / "bundle"), undo_blocks=3, max_addresses=8)
+def pipeline(**settings):
+    return a_pipeline(load_bundle(V1 / "bundle"), undo_blocks=3, max_addresses=8, **settings)
 
 
 def fields(value, path=""):
@@ -51,10 +53,16 @@ def test_the_bundle_still_gives_its_alert_with_every_field():
     released = fields(json.loads((V1 / "alert.json").read_text()))
     del released["/metadata/product/version"]
 
-    finding, *_ = findings_of(pipeline(), RECORDS)
+    texts = {path: released.pop(path) for path in list(released) if path.startswith(FOR_PEOPLE)}
 
-    current = fields(to_ocsf(finding, detected_at_ms=1, replay=True))
+    finding, *_ = findings_of(pipeline(model_internals=True), RECORDS)
+
+    alert = to_ocsf(finding, detected_at_ms=1, replay=True)
+    current = fields(alert)
     assert {path: current.get(path) for path in released} == pytest.approx(released, abs=2e-4)
+    assert all(current[path] for path in texts)
+    reasons = [text for path, text in texts.items() if "reasons" in path]
+    assert alert["unmapped"]["reasons"][-len(reasons) :] == reasons
 
 
 def test_the_snapshot_restores_whole_with_its_undo_journal():

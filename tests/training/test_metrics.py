@@ -5,12 +5,13 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 from tests.chains import DAY, a_chain, address
+from tests.training.examples import examples_about
 from txhound.analysis.estimates import proportion
 from txhound.models.scorers import sigmoid
-from txhound_training.datasets.examples import ABOUT, Examples
 from txhound_training.datasets.folders import LabelledFolder
 from txhound_training.evaluation.bias import date_scores
 from txhound_training.metrics import Logistic, alert_threshold, measure
+from txhound_training.recipe import Recipe
 
 
 @given(st.integers(0, 1000), st.integers(2, 600), st.sampled_from([1, 3]))
@@ -63,8 +64,10 @@ def test_the_threshold_holds_the_worst_folder_to_the_budget_at_any_milestone():
     moments = [(moment(n, folder), 0.6) for folder in (0, 1) for n in range(100)]
     moments += [(moment(n, 1), score) for n, score in [(0, 0.99), (0, 0.98), (1, 0.9), (2, 0.8)]]
     moments += [(moment(3, 1, received=1), 0.97), (moment(4, 1, is_last=True), 0.97)]
-    examples = Examples(None, np.array([about for about, _ in moments], ABOUT))
-    peaks = examples.peaks(np.array([score for _, score in moments]), least_received=2)
+    examples = examples_about([about for about, _ in moments])
+    peaks = examples.peaks(
+        np.array([score for _, score in moments]), Recipe(least_received=2, least_payment=0)
+    )
 
     threshold = alert_threshold(examples, peaks, [0, 0], budget=0.02)
 

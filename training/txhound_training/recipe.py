@@ -37,6 +37,10 @@ class Recipe:
     """The share of any folder's benign wallets that may ever be flagged."""
     least_received: float = 0.5
     """A wallet that has received fewer coins raises no alert, whatever its score."""
+    least_payment: float = 0.05
+    """Nor does one that is usually paid fewer coins at a time, as a shop or a tip jar is."""
+    medium_per_million: float = 25
+    """The Medium findings allowed for each million transactions of the background."""
     self_play_rounds: int = 6
     """Each round adds a fraudster to the pool. With 0 there is no adversarial training."""
     fraudster_steps: int = 40_000

@@ -25,9 +25,10 @@ from txhound_services.cli.outputs import (
     refuse_overlap,
     saying_notes,
 )
-from txhound_services.cli.training import Folders, Seed
+from txhound_services.cli.training import BackgroundOption, Folders, Seed
 from txhound_training.recipe import ATTACK_STEPS, require_train_extra
 from txhound_training.research.dlg_gnn.options import PASSES, LossName, StudyOptions
+from txhound_training.research.gcn_ppo.preset import PAPER, Scaling
 
 if TYPE_CHECKING:
     from txhound.chain.records import ChainBatch
@@ -97,6 +98,7 @@ def evaluate(
     across: Annotated[
         bool, typer.Option(help="Also fit trees on some folders and test them on the others.")
     ] = True,
+    background: BackgroundOption = None,
     attack: Annotated[
         bool,
         typer.Option("--attack", help="Instead, measure the recall that a fraudster can take."),
@@ -115,6 +117,12 @@ def evaluate(
             max=100,
             metavar="N",
             help=f"Runs of --preset, from --seed up. Default: {_SEEDS}.",
+        ),
+    ] = None,
+    scaling: Annotated[
+        Scaling | None,
+        typer.Option(
+            case_sensitive=False, help="How --preset scales. Default: the paper's min-max."
         ),
     ] = None,
     contracts: Annotated[
@@ -158,8 +166,12 @@ def evaluate(
     """
     if preset and (model or all_wallets or attack):
         raise InputError("--preset trains its own models: no --model, --all-wallets or --attack")
-    if seeds and not preset:
-        raise InputError("--seeds goes with --preset")
+    if (seeds or scaling) and not preset:
+        raise InputError(f"--{'seeds' if seeds else 'scaling'} goes with --preset")
+    if background and (preset or attack or backtest or contracts):
+        raise InputError(
+            "--background goes with none of --preset, --attack, --backtest and --contracts"
+        )
     settings = load_settings(config, model=model, device=device)
     backtest_options = BacktestOptions(
         lists=labels,
@@ -217,11 +229,11 @@ def evaluate(
             with progress_bars() as progress:
                 if not bundle:
                     from txhound_training.research.gcn_ppo.compare import compare
-                    from txhound_training.research.gcn_ppo.preset import PAPER
                     from txhound_training.research.gcn_ppo.report import comparison_report
 
                     runs = range(seed, seed + (seeds or _SEEDS))
-                    comparison, plot_data = compare(labelled, PAPER, runs, progress)
+                    chosen = replace(PAPER, scaling=scaling or PAPER.scaling)
+                    comparison, plot_data = compare(labelled, chosen, runs, progress)
                     results = comparison, comparison_report(comparison, plot_data if page else ())
                 elif attack:
                     from txhound_training.evaluation.evasion import evasion_report, measure_evasion
@@ -237,8 +249,12 @@ def evaluate(
                     )
                     results = evasion, evasion_report(evasion)
                 else:
+                    from txhound_training.datasets.background import read_background
                     from txhound_training.evaluation import evaluate as bundles
 
+                    blocks = read_background(
+                        background or (), chain, skip_bad_rows=skip_bad_rows, note=note
+                    )
                     evaluation = bundles.evaluate(
                         bundle,
                         labelled,
@@ -247,6 +263,7 @@ def evaluate(
                         all_wallets=all_wallets,
                         across_folders=across,
                         with_curves=page is not None,
+                        background=blocks,
                         seed=seed,
                     )
                     results = evaluation, bundles.bundle_report(evaluation)

@@ -1,6 +1,6 @@
 """`txhound explain`: why an address has an alert, or has none."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -26,6 +26,9 @@ def explain(
     ] = None,
     state: options.StateOption = None,
     as_json: options.JsonOption = False,
+    internals: Annotated[
+        bool, typer.Option("--internals", help="Also show the wallet models' scores and features.")
+    ] = False,
     chain: options.ChainOption = None,
     model: options.ModelOption = None,
     device: options.DeviceOption = None,
@@ -36,7 +39,7 @@ def explain(
     skip_bad_rows: options.SkipBadRows = False,
     config: options.ConfigOption = None,
 ) -> None:
-    """Show an address's features, scores and reasons, or why it has no alert."""
+    """Show what an address did and how it scores, or why it has no alert."""
     wanted = parse_address(address)
     if not paths and not state:
         raise InputError("give files of chain history, or --state FILE")
@@ -60,7 +63,7 @@ def explain(
             progress.advance(bar, batch.rows)
     result = explain_address(job.pipeline, wanted)
     if not as_json:
-        typer.echo("\n".join(_explanation_lines(result)))
+        typer.echo("\n".join(_explanation_lines(result, internals or settings.model_internals)))
         return
     document = msgspec.to_builtins(result)
     # An amount in wei is too large for a JSON number.
@@ -70,7 +73,7 @@ def explain(
     print_json(document)
 
 
-def _explanation_lines(result: "Explanation") -> Iterator[str]:
+def _explanation_lines(result: "Explanation", with_internals: bool) -> Iterator[str]:
     from txhound.chain.amounts import format_coins
     from txhound.models.reasons import in_words
     from txhound.wallets.features import WALLET_FEATURES
@@ -89,16 +92,21 @@ def _explanation_lines(result: "Explanation") -> Iterator[str]:
     yield from _status_lines(result, subject, result.bundle_version)
     if result.score is None:
         return
+    yield from _section("What it did", result.reasons)
     if result.neighbours:
         yield "\nLargest counterparties"
     for neighbour in result.neighbours:
         paid = format_coins(neighbour.paid_to_suspect, network.coin)
         received = format_coins(neighbour.paid_by_suspect, network.coin)
         yield f"  {neighbour.address}  paid it {paid}, was paid {received}"
+    if not with_internals:
+        return
+    yield from _section("Scores of each model", _model_scores(result))
+    yield from _section("Reasons that raise its score most", result.model_reasons)
     yield "\nFeatures"
     for name, value in result.features.items():
         shown = "-" if value is None else in_words(value, WALLET_FEATURES[name].unit, network.coin)
-        yield f"  {name:24}{shown}"
+        yield f"  {name:34}{shown}"
 
 
 def _token_lines(token: "TokenExplanation", subject: str, bundle: str) -> Iterator[str]:
@@ -106,6 +114,8 @@ def _token_lines(token: "TokenExplanation", subject: str, bundle: str) -> Iterat
     from txhound.tokens.features import TOKEN_FEATURES
 
     yield from _status_lines(token, subject, bundle)
+    yield from _section("Scores of each model", _model_scores(token))
+    yield from _section("Reasons that raise its score most", token.reasons)
     if token.related:
         yield "\nRelated tokens"
     for related in token.related:
@@ -127,9 +137,15 @@ def _status_lines(
     yield f"{subject}: {result.status}"
     yield result.summary
     if result.score is not None:
-        models = ", ".join(f"{model} {score:.4f}" for model, score in result.model_scores.items())
-        yield f"\nScore at block {result.last_block}: {result.score:.4f} ({models})"
+        yield f"\nScore at block {result.last_block}: {result.score:.4f}"
         yield f"Threshold of bundle {bundle}: {result.threshold:.4f}"
-    if result.reasons:
-        yield "\nReasons that raise its score most"
-        yield from (f"  {reason}" for reason in result.reasons)
+
+
+def _model_scores(result: "Explanation | TokenExplanation") -> list[str]:
+    return [f"{model} {score:.4f}" for model, score in result.model_scores.items()]
+
+
+def _section(title: str, lines: Sequence[str]) -> Iterator[str]:
+    if lines:
+        yield f"\n{title}"
+        yield from (f"  {line}" for line in lines)

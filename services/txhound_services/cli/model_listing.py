@@ -40,6 +40,7 @@ def description(catalog: ModelCatalog, version: str, manifest: Manifest | str) -
         yield (
             f"Models {', '.join(model.name for model in manifest.models)}; "
             f"{len(manifest.features)} features; threshold {manifest.threshold:.4f}; "
+            f"Medium from {manifest.medium_threshold or manifest.threshold:.4f}; "
             f"least received {manifest.least_received:g}; "
             f"validated on {', '.join(manifest.validated_chains) or 'no chain'}"
         )

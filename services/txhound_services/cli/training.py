@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from txhound.chain.networks import Chain
+from txhound.errors import InputError
 from txhound.settings import load_settings
 from txhound_services.cli import options
 from txhound_services.cli.outputs import note, progress_bars, say
@@ -24,6 +25,10 @@ Folders = Annotated[
         metavar="FOLDER", help="Folders with a labels.csv or XBlock's layout, or a folder of those."
     ),
 ]
+BackgroundOption = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="PATH", help="Whole blocks with no labels; may be repeated."),
+]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="One seed gives one result.")]
 
 
@@ -40,6 +45,13 @@ def train(
     least_received: Annotated[
         float, typer.Option(min=0, help="Coins that a wallet must have received to raise an alert.")
     ] = Recipe.least_received,
+    least_payment: Annotated[
+        float, typer.Option(min=0, help="Coins that it must usually be paid at a time.")
+    ] = Recipe.least_payment,
+    background: BackgroundOption = None,
+    medium_per_million: Annotated[
+        float, typer.Option(min=0, help="Medium findings a million transactions of --background.")
+    ] = Recipe.medium_per_million,
     tree_rounds: Annotated[int, typer.Option(min=1, help="Trees to grow.")] = Recipe.tree_rounds,
     gcn_steps: Annotated[int, typer.Option(min=10, help="GCN batches.")] = Recipe.gcn_steps,
     self_play_rounds: Annotated[
@@ -87,6 +99,7 @@ def train(
         with_code_model_of,
         with_token_model_of,
     )
+    from txhound_training.datasets.background import read_background
     from txhound_training.datasets.contracts import contract_files, read_contracts
     from txhound_training.datasets.folders import (
         each_folder,
@@ -103,8 +116,12 @@ def train(
     contracts = read_contracts(code_files) if code_files else None
     histories = [path for path in folders if not contract_files([path]) or labelled_folders(path)]
     every = list(each_folder(histories, named_chain, skip_bad_rows=skip_bad_rows, note=note))
-    of_tokens, rest = token_folders(every, note), [f for f in every if not f.is_of_tokens]
+    of_tokens = token_folders(every, note, contract_chain or chain)
+    rest = [folder for folder in every if not folder.is_of_tokens]
     of_wallets = wallet_folders(rest, note) if rest else []
+    if background and not of_wallets:
+        raise InputError("--background is for the wallet models, and no folder is of wallets")
+    blocks = read_background(background or (), chain, skip_bad_rows=skip_bad_rows, note=note)
     from txhound_training.bytecode.train import check_enough, train_code
     from txhound_training.tokens.train import train_tokens, training_labels
     from txhound_training.wallets.train import train as train_wallets
@@ -117,7 +134,7 @@ def train(
     recipe = recipe_from(Recipe, context.params)
     with progress_bars() as progress:
         if of_wallets:
-            bundle = train_wallets(of_wallets, chain, recipe, progress, note)
+            bundle = train_wallets(of_wallets, chain, recipe, progress, note, blocks)
         if of_tokens:
             plan = recipe_from(TokenRecipe, context.params)
             bundle = train_tokens(bundle, of_tokens, [contract_chain or chain], plan, progress)

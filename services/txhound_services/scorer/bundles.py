@@ -16,8 +16,9 @@ from txhound.alerts.inputs import ScoredBatch
 from txhound.chain.networks import Chain
 from txhound.errors import InputError, short_error
 from txhound.models.drift import DriftMeasure, DriftWindows, ModelKind, models_of
+from txhound.models.eligibility import can_alert
 from txhound.models.manifest import Manifest, Pin
-from txhound.models.scorers import NO_EVIDENCE, can_alert
+from txhound.models.scorers import NO_EVIDENCE
 from txhound.pipeline import FeatureBatch, Scorer
 from txhound.settings import Settings
 from txhound.wallets.layout import WALLET

@@ -96,7 +96,7 @@ class Alerter(StoreGroup):
     def __init__(
         self, chain: Chain, bundle: Bundle, settings: Settings, *, undo_blocks: int = 0
     ) -> None:
-        self._chain = chain
+        self._chain, self._internals = chain, settings.model_internals
         self.label_index = LabelIndex(chain, allow=settings.allow, watch=settings.watch)
         """Change it only through `relabel`."""
         self.use(bundle)
@@ -132,7 +132,7 @@ class Alerter(StoreGroup):
     def use(self, bundle: Bundle) -> None:
         """Switch to the bundle that the scores from now on are from."""
         self.manifest = bundle.manifest
-        self._builder = ModelSignalBuilder(self._chain, bundle)
+        self._builder = ModelSignalBuilder(self._chain, bundle, with_internals=self._internals)
 
     def process(
         self, scored: ScoredBatch, last_block: int, *, final: bool = False
@@ -143,7 +143,9 @@ class Alerter(StoreGroup):
         token. `final` blocks cannot be undone.
         """
         self._limit.advance(last_block, final=final)
-        by_models = self._builder.for_wallets(scored.suspects, scored.suspect_scores, self.wallets)
+        by_models = self._builder.for_wallets(
+            scored.suspects, scored.suspect_scores, self.wallets, scored.rules.coin_dollars_at
+        )
         if scored.flagged_tokens:
             by_models += self._builder.for_tokens(scored.flagged_tokens, self.tokens)
         # A scorer of an earlier txhound passes candidates on unjudged.

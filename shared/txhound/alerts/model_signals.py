@@ -1,5 +1,6 @@
 """Turns scores over the threshold into signals with reasons, and suppresses repeats."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -22,12 +23,16 @@ from txhound.chain.columns import Record, Records, addresses_of
 from txhound.chain.networks import NETWORKS, Chain
 from txhound.labels.index import LabelIndex
 from txhound.models.bundle import Bundle
+from txhound.models.eligibility import are_medium, takings_of
 from txhound.models.reasons import TokenExplainer, WalletExplainer
 from txhound.models.scorers import ScoredTokens, Scores, flagged_wallets
 from txhound.state.map import UndoableMap
 from txhound.state.storage import Storage
 from txhound.state.store import RollbackLimit
+from txhound.tokens.features import Roles
 from txhound.tokens.layout import NO_GRAPH
+from txhound.tokens.money import dollars_lost, money_story
+from txhound.wallets.story import story_of
 
 WORSE_FACTOR = 10
 """A signal is renewed when the odds of fraud, or what is at stake, have grown by this factor."""
@@ -41,6 +46,8 @@ class LastSignal(Struct, frozen=True):
     score: float
     stake: float
     """What a wallet has received, or the number of addresses that a token has reached."""
+    is_medium: bool = True
+    """Whether its evidence was enough for Medium."""
 
     def in_words(self) -> str:
         return f"It was last flagged at block {self.block}, with a score of {self.score:.4f}."
@@ -64,7 +71,7 @@ class SignalSuppressor(UndoableMap[bytes, LastSignal]):
     def admit(self, suspect: bytes, now: LastSignal) -> bool:
         """Record a flagged score, and return True if it should raise a signal.
 
-        It should if it is new, if it is much worse, or if a label that closed it has expired.
+        It should if it is new, more severe or much worse, or if a label that closed it has expired.
         """
         before, is_cleared = self.get(suspect), self._label_index.is_cleared
         if is_cleared(suspect, now.seconds):
@@ -76,6 +83,8 @@ class SignalSuppressor(UndoableMap[bytes, LastSignal]):
 
 
 def _is_worse(now: LastSignal, before: LastSignal) -> bool:
+    if now.is_medium != before.is_medium:
+        return now.is_medium
     if now.score < before.score:
         return False
     # Odds are compared cross-multiplied, since a score can be exactly 1.
@@ -86,45 +95,53 @@ def _is_worse(now: LastSignal, before: LastSignal) -> bool:
 class ModelSignalBuilder:
     """Makes signals of flagged scores. Explaining is costly, so repeats are suppressed first."""
 
-    def __init__(self, chain: Chain, bundle: Bundle) -> None:
-        self._chain, self._manifest = chain, bundle.manifest
+    def __init__(self, chain: Chain, bundle: Bundle, *, with_internals: bool = False) -> None:
+        self._chain, self._manifest, self._with_internals = chain, bundle.manifest, with_internals
         self._explainer = WalletExplainer(bundle, NETWORKS[chain].coin)
         self._token_explainer = TokenExplainer(bundle)
 
     def for_wallets(
-        self, wallets: Records, scores: Scores, suppressor: SignalSuppressor
+        self,
+        wallets: Records,
+        scores: Scores,
+        suppressor: SignalSuppressor,
+        coin_dollars_at: Callable[[int], float],
     ) -> list[ModelSignal]:
         is_flagged = flagged_wallets(wallets, scores, self._manifest)
         wallets, scores = wallets[is_flagged], scores.take(is_flagged)
-        if not len(
-            admitted := _admitted(suppressor, wallets, scores, wallets["incoming"]["total"])
-        ):
-            return []
-        wallets, scores = wallets[admitted], scores.take(admitted)
-        reasons = self._explainer.reasons(wallets)
-        return [
-            replace(
-                self._signal(WALLET_DETECTOR, wallet, activity_of(wallet), scores, i),
-                reasons=reasons[i],
-                neighbours=neighbours_of(wallet),
+        is_medium = are_medium(takings_of(wallets), scores.combined, self._manifest)
+        admitted = _admitted(suppressor, wallets, scores, wallets["incoming"]["total"], is_medium)
+        wallets, scores, is_medium = wallets[admitted], scores.take(admitted), is_medium[admitted]
+        internals = self._explainer.reasons(wallets) if self._with_internals else []
+        signals = []
+        for row, wallet in enumerate(wallets):
+            signal = self._signal(WALLET_DETECTOR, wallet, activity_of(wallet), scores, row)
+            price = coin_dollars_at(signal.block_number)
+            story = story_of(wallet, NETWORKS[self._chain].coin, price)
+            signals.append(
+                replace(
+                    signal,
+                    severity=signal.severity if is_medium[row] else Severity.LOW,
+                    reasons=story + (internals[row] if internals else ()),
+                    neighbours=neighbours_of(wallet),
+                )
             )
-            for i, wallet in enumerate(wallets)
-        ]
+        return signals
 
     def for_tokens(self, flagged: ScoredTokens, suppressor: SignalSuppressor) -> list[ModelSignal]:
         tokens = flagged.captured.tokens
-        if not len(
-            admitted := _admitted(suppressor, tokens, flagged.scores, tokens["recipients"]["peers"])
-        ):
+        stakes, is_medium = tokens["recipients"]["peers"], np.ones(len(tokens), np.bool_)
+        if not len(admitted := _admitted(suppressor, tokens, flagged.scores, stakes, is_medium)):
             return []
         flagged = flagged.take(admitted)
         tokens = flagged.captured.tokens
-        reasons = self._token_explainer.reasons(tokens)
+        reasons, roles = self._token_explainer.reasons(tokens), Roles(tokens)
+        lost = dollars_lost(roles).tolist()
         return [
             replace(
                 self._signal(TOKEN_DETECTOR, token, token_activity(token), flagged.scores, i),
-                reasons=reasons[i],
-                token=token_evidence(flagged, i),
+                reasons=(*money_story(roles, i), *reasons[i]),
+                token=replace(token_evidence(flagged, i), dollars_lost=lost[i]),
             )
             for i, token in enumerate(tokens)
         ]
@@ -152,9 +169,13 @@ class ModelSignalBuilder:
 
 
 def _admitted(
-    suppressor: SignalSuppressor, records: Records, scores: Scores, stakes: NDArray[np.floating]
+    suppressor: SignalSuppressor,
+    records: Records,
+    scores: Scores,
+    stakes: NDArray[np.floating],
+    is_medium: NDArray[np.bool_],
 ) -> NDArray[np.int64]:
-    columns = records["last_block"], records["last_time"], scores.combined, stakes
+    columns = records["last_block"], records["last_time"], scores.combined, stakes, is_medium
     candidates = map(LastSignal, *(column.tolist() for column in columns))
     suppressor.fetch(suspects := addresses_of(records))
     return np.flatnonzero(list(map(suppressor.admit, suspects, candidates)))
@@ -194,7 +215,12 @@ def _neighbour(entry: Record, suspect: str) -> Neighbour:
         to_address=payee,
         value_wei=int.from_bytes(entry["evidence_wei"].tobytes(), "big"),
     )
-    return Neighbour(address, float(entry["paid_in"]), float(entry["paid_out"]), transfer)
+    neighbour = Neighbour(address, float(entry["paid_in"]), float(entry["paid_out"]), transfer)
+    if any(token := entry["evidence_asset"].tobytes()):
+        return replace(
+            neighbour, token=to_hex(token), token_coins=abs(float(entry["evidence_amount"]))
+        )
+    return neighbour
 
 
 def token_activity(token: Record) -> Activity:

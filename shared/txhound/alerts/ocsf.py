@@ -80,12 +80,17 @@ def evidence_of(finding: Finding) -> list[Evidence]:
     """Return a finding's evidence, that of its most severe signal first."""
     network, cited = NETWORKS[finding.chain], list[Evidence]()
     for signal in finding.signals:
-        if isinstance(signal, ModelSignal):
-            for flow in signal.transfers:
-                dollars = 0 if signal.token else flow.value_wei / WEI_PER_COIN * signal.coin_dollars
-                cited.append(Evidence("transfer", _asset(signal, network), flow, value_usd=dollars))
-        else:
+        if not isinstance(signal, ModelSignal):
             cited += signal.evidence
+        elif signal.token:
+            cited += (Evidence("transfer", signal.suspect, flow) for flow in signal.transfers)
+        else:
+            for peer in signal.neighbours:
+                flow, asset = peer.largest_transfer, peer.token or network.coin
+                coins = peer.token_coins if peer.token else flow.value_wei / WEI_PER_COIN
+                cited.append(
+                    Evidence("transfer", asset, flow, value_usd=coins * signal.coin_dollars)
+                )
     return list(dict.fromkeys(cited))[:_MAX_EVIDENCE]
 
 

@@ -36,6 +36,10 @@ class Neighbour:
     paid_to_suspect: float
     paid_by_suspect: float
     largest_transfer: CitedFlow
+    token: str | None = None
+    """The token of that transfer, if it was not of the coin."""
+    token_coins: float = 0
+    """What those tokens were worth."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,8 @@ class TokenEvidence:
     """Those with the most attention come first."""
     transfers: tuple[CitedFlow, ...]
     """Its latest withdrawal, if it has had one, and the largest of its latest and first blocks."""
+    dollars_lost: float = 0
+    """How far the money in its main pool has fallen, or 0 if that is not known."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +88,7 @@ class ModelSignal:
     score: float
     model_scores: tuple[tuple[str, float], ...]
     reasons: tuple[str, ...]
-    """Sentences on what raised the score, the strongest first."""
+    """What a wallet did, or what raised a token's score, in sentences."""
     caveat: str | None
     """Why the signal deserves less trust than usual."""
     activity: Activity
@@ -99,8 +105,8 @@ class ModelSignal:
 
     @property
     def value_usd(self) -> float:
-        """The worth of the coins that a wallet has received. A token's is not known."""
-        return 0 if self.token else self.activity.received * self.coin_dollars
+        """The worth of what a wallet has received, or of what has left a token's pool."""
+        return self.token.dollars_lost if self.token else self.activity.received * self.coin_dollars
 
     @property
     def subject(self) -> str:

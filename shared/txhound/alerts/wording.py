@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from txhound.alerts.finding import Finding, RevisionCause, Signal
 from txhound.alerts.signal import Evidence, ModelSignal
 from txhound.chain.addresses import from_hex
-from txhound.chain.amounts import format_coins
 from txhound.chain.assets import NATIVE, Assets
 from txhound.chain.networks import NETWORKS, Chain
 
@@ -81,7 +80,7 @@ def _reasons(signal: Signal, *, is_alone: bool) -> tuple[str, ...]:
         return signal.reasons
     model = "contract" if signal.token else "wallet"
     scored = f"The {model} model scored {signal.suspect} at {signal.score:.3f}."
-    return (" ".join([scored, *signal.reasons[:3]]),)
+    return (" ".join([scored, *signal.reasons[:4]]),)
 
 
 def _summary(finding: Finding) -> list[str]:
@@ -89,14 +88,13 @@ def _summary(finding: Finding) -> list[str]:
     if count := len(others) + finding.omitted:
         phases = f" Stages seen: {', '.join(finding.phases)}." if len(finding.phases) > 1 else ""
         return [f"This finding joins {count + 1:,} observations.{phases}"]
-    return _totals(first, NETWORKS[finding.chain].coin) if isinstance(first, ModelSignal) else []
+    return _totals(first) if isinstance(first, ModelSignal) else []
 
 
-def _totals(signal: ModelSignal, coin: str) -> list[str]:
+def _totals(signal: ModelSignal) -> list[str]:
     activity = signal.activity
     if not signal.token:
-        received, sent = format_coins(activity.received, coin), format_coins(activity.sent, coin)
-        return [f"So far it has received {received} and sent {sent}."]
+        return []
     totals = [f"So far it has had {activity.payments_in:,} transfers."]
     if related := ", ".join(token.address for token in signal.token.related):
         totals.append(f"It shares holders with these tokens, the weightiest first: {related}.")

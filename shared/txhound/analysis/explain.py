@@ -11,19 +11,25 @@ from txhound.alerts.signal import TOKEN_DETECTOR, WALLET_DETECTOR, Neighbour, Re
 from txhound.alerts.wording import text_of
 from txhound.chain.addresses import to_hex
 from txhound.chain.amounts import format_coins
+from txhound.chain.assets import NATIVE
 from txhound.chain.clock import now_ms
 from txhound.chain.columns import Records
-from txhound.chain.networks import NETWORKS, Chain
+from txhound.chain.networks import NETWORKS, WEI_PER_COIN, Chain
+from txhound.models.eligibility import can_alert, takings_of
+from txhound.models.manifest import Manifest
 from txhound.models.reasons import TokenExplainer, WalletExplainer
 from txhound.models.scorers import ScoredTokens
 from txhound.pipeline import Pipeline
 from txhound.state.store import BEFORE_GENESIS
 from txhound.tokens.captures import MIN_BLOCKS as MIN_TOKEN_BLOCKS
-from txhound.tokens.captures import MIN_RECIPIENTS, MIN_TRANSFERS, can_alert
+from txhound.tokens.captures import MIN_RECIPIENTS, MIN_TRANSFERS
+from txhound.tokens.captures import can_alert as token_can_alert
 from txhound.tokens.captures import has_history as token_has_history
 from txhound.tokens.features import TOKEN_FEATURES, Roles, token_values
 from txhound.wallets.features import WALLET_FEATURES, feature_matrix
 from txhound.wallets.kernel import MIN_BLOCKS, MIN_PAYMENTS, has_history, is_contract
+from txhound.wallets.story import story_of
+from txhound.wallets.tensors import coin_factors
 
 _CLEARED = "It is on the allow-list, is labelled benign or a service, or is a system address."
 _LOW_SCORING = "Its score did not reach the threshold."
@@ -38,6 +44,7 @@ class WalletStatus(StrEnum):
     EVICTED = "evicted"
     UNSEEN = "unseen"
     CONTRACT = "contract"
+    OLDER = "older"
     LOW_SCORING = "low-scoring"
     SHORT_HISTORY = "short-history"
     RECEIVED_TOO_LITTLE = "small-takings"
@@ -102,6 +109,9 @@ class Explanation:
     score: float | None = None
     model_scores: dict[str, float] = field(default_factory=dict)
     reasons: tuple[str, ...] = ()
+    """What the wallet did."""
+    model_reasons: tuple[str, ...] = ()
+    """The features that raised its score most."""
     features: dict[str, float | None] = field(default_factory=dict)
     neighbours: tuple[Neighbour, ...] = ()
 
@@ -141,13 +151,18 @@ def explain(pipeline: Pipeline, address: bytes) -> Explanation:
     if score is None:
         return explanation
     values = feature_matrix(wallet, list(WALLET_FEATURES))[0].tolist()
-    explainer = WalletExplainer(pipeline.bundle, NETWORKS[pipeline.chain].coin)
+    coin, is_active = NETWORKS[pipeline.chain].coin, wallet[0]["activity"] > 0
+    blocks, times = wallet["last_block"], wallet["last_time"]
+    price = WEI_PER_COIN * pipeline.features.rules.prices.trusted_prices(NATIVE, blocks, times)[0]
     return replace(
         explanation,
         last_block=int(wallet[0]["last_block"]),
         score=score,
         model_scores={name: float(row[0]) for name, row in scores.by_model.items()},
-        reasons=explainer.reasons(wallet)[0] if wallet[0]["activity"] else (),
+        reasons=story_of(wallet[0], coin, price) if is_active else (),
+        model_reasons=WalletExplainer(pipeline.bundle, coin).reasons(wallet)[0]
+        if is_active
+        else (),
         features=_by_name(WALLET_FEATURES, values),
         neighbours=neighbours_of(wallet[0]),
     )
@@ -168,7 +183,7 @@ def _wallet_status(
             )
         return WalletStatus.UNSEEN, (
             "There is no record of a transaction that it signed or a payment to it. Dust, failed "
-            "transactions and tokens sent to it do not count. Unseen does not mean clean."
+            "transactions and untrusted tokens do not count. Unseen does not mean clean."
         )
     if is_contract(wallet[0]):
         summary = "It behaves as a contract, and the wallet model alerts on none."
@@ -180,14 +195,27 @@ def _wallet_status(
         return WalletStatus.SHORT_HISTORY, (
             f"An alert takes at least {MIN_PAYMENTS} payments and {MIN_BLOCKS} blocks."
         )
-    if wallet[0]["incoming"]["total"] < manifest.least_received:
-        minimum = format_coins(manifest.least_received, NETWORKS[pipeline.chain].coin)
-        summary = f"It has received less than {minimum}, the least for an alert."
-        return WalletStatus.RECEIVED_TOO_LITTLE, summary
+    if not can_alert(wallet, manifest)[0]:
+        return _why_not_eligible(wallet, manifest, NETWORKS[pipeline.chain].coin)
     return WalletStatus.AWAITING_MILESTONE, (
         "Its score has passed the threshold since it was last due for scoring. It is due again "
         "when its activity or turnover has grown."
     )
+
+
+def _why_not_eligible(wallet: Records, manifest: Manifest, coin: str) -> tuple[WalletStatus, str]:
+    (takings,) = takings_of(wallet, manifest.coin_dollars)
+    (factor,) = coin_factors(wallet, manifest.coin_dollars)
+    if takings["is_old"]:
+        return WalletStatus.OLDER, (
+            f"Its nonce shows {wallet[0]['unseen_signed']:,} transactions that were not seen, so "
+            "its score means little. Scan its history from the start."
+        )
+    if takings["received"] < manifest.least_received:
+        lack = f"has received less than {format_coins(manifest.least_received / factor, coin)}"
+    else:
+        lack = f"is usually paid less than {format_coins(manifest.least_payment / factor, coin)}"
+    return WalletStatus.RECEIVED_TOO_LITTLE, f"It {lack}, the least for an alert."
 
 
 def _explain_token(pipeline: Pipeline, address: bytes) -> TokenExplanation | None:
@@ -237,7 +265,7 @@ def _token_status(scored: ScoredTokens, threshold: float) -> tuple[TokenStatus, 
         )
     if scored.scores.combined[0] < threshold:
         return TokenStatus.LOW_SCORING, _LOW_SCORING
-    if not (token_has_history(token[0]) and can_alert(token)[0]):
+    if not (token_has_history(token[0]) and token_can_alert(token)[0]):
         return TokenStatus.SHORT_HISTORY, (
             f"An alert takes at least {MIN_TRANSFERS} transfers, {MIN_TOKEN_BLOCKS} blocks and "
             f"{MIN_RECIPIENTS} recipients."

@@ -99,6 +99,11 @@ class Assets:
         return amount if asset in self.trusted else f"{amount} ({to_hex(asset)})"
 
 
+def rough_coin_dollars(chain: Chain) -> float:
+    """Return the fixed price that stands in for that of the chain's coin."""
+    return WELL_KNOWN[chain][NATIVE].dollars or 0
+
+
 def asset_name(chain: Chain, asset: bytes) -> str:
     """Return the coin's symbol or the token's address, as alerts name an asset."""
     return NETWORKS[chain].coin if asset == NATIVE else to_hex(asset)

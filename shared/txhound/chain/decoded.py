@@ -81,6 +81,8 @@ class DecodedBatch:
         self.flows = flows_of(records, self.transactions, logged_flows(self.logs))
         self.dollars = np.full(len(self.flows), np.nan)
         """The worth of each payment in a trusted asset, once the price book has filled it in."""
+        self.coins = np.full(len(self.flows), np.nan)
+        """The same for tokens alone, in the chain's coin."""
         self._flows_by_transaction: dict[tuple[int, bytes], list[Flow]] = {}
         self._parties: dict[tuple[int, bytes | None], TransactionParties] = {}
 

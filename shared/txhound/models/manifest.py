@@ -128,6 +128,12 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
     contracts: TokenModel | None = None
     reference: Reference | None = None
     code: CodeModel | None = None
+    least_payment: Annotated[float, Meta(ge=0)] = 0
+    """The threshold was also set for wallets that are usually paid at least so many coins."""
+    medium_threshold: Annotated[float, Meta(gt=0, le=1)] | None = None
+    """A flagged wallet with a lower score is Low. With None, each is Medium."""
+    coin_dollars: Annotated[float, Meta(ge=0)] = 0
+    """The rough price of the coin that its amounts are in. With 0, they are in any chain's own."""
 
     @property
     def feature_names(self) -> list[str]:

@@ -13,15 +13,17 @@ from zipfile import BadZipFile
 import numpy as np
 from numpy.typing import NDArray
 
-from txhound.chain.amounts import format_coins
+from txhound.chain.amounts import format_coins, format_dollars
 from txhound.chain.clock import DAY_SECONDS, HOUR_SECONDS
 from txhound.chain.columns import Records
+from txhound.chain.networks import NETWORKS
 from txhound.errors import InputError
 from txhound.models.bundle import Bundle
 from txhound.models.manifest import ATTRIBUTIONS_FILE, FeatureEntry
 from txhound.tokens.features import TOKEN_FEATURES, Roles, encode_values, token_values
-from txhound.wallets.features import WALLET_FEATURES, Column, Feature, Unit, feature_matrix
+from txhound.wallets.features import WALLET_FEATURES, Column, Feature, Unit
 from txhound.wallets.layout import SKETCH_SIZE
+from txhound.wallets.tensors import ModelInputs
 
 MAX_REASONS = 4
 
@@ -80,16 +82,19 @@ class Forest:
 
 
 class WalletExplainer:
-    """Gives the reasons for wallets' scores."""
+    """Gives the features behind wallets' scores, with amounts in the bundle's own coin."""
 
     def __init__(self, bundle: Bundle, coin: str) -> None:
         self._manifest = manifest = bundle.manifest
         self._forest = _load_forest(bundle, ATTRIBUTIONS_FILE)
+        if manifest.coin_dollars and manifest.validated_chains:
+            coin = NETWORKS[manifest.validated_chains[0]].coin
         self._writer = _ReasonWriter(manifest.features, WALLET_FEATURES, "wallet", coin)
 
     def reasons(self, wallets: Records) -> list[tuple[str, ...]]:
         """Return, for each wallet, sentences about the features that raised its score most."""
-        values = feature_matrix(wallets, self._manifest.feature_names)
+        manifest = self._manifest
+        values = ModelInputs.of(wallets, manifest.feature_names, manifest.coin_dollars).features
         return list(map(self._writer.reasons, values, self._forest.attributions(values)))
 
 
@@ -161,6 +166,8 @@ def in_words(value: float, unit: Unit, coin: str) -> str:
             return f"{value:,.0f}"
         case Unit.COINS:
             return format_coins(value, coin)
+        case Unit.DOLLARS:
+            return format_dollars(value)
         case Unit.SMALL_SHARE if 0 < value < 0.01:
             return "under 0.01%" if value < 0.0001 else f"{value:.2%}"
         case Unit.SHARE | Unit.SMALL_SHARE:

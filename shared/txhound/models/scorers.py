@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from txhound.chain.columns import Records
 from txhound.errors import InputError, short_error
 from txhound.models.bundle import Bundle
+from txhound.models.eligibility import can_alert
 from txhound.models.manifest import Manifest, TokenModel
 from txhound.models.runtime import Session, open_sessions, run
 from txhound.settings import VRAM_MEGABYTES, Device
@@ -84,8 +85,9 @@ class WalletScorer:
         return self._runtime.describe()
 
     def score(self, wallets: Records) -> Scores:
+        names, coin_dollars = self._feature_names, self._manifest.coin_dollars
         return self._score(
-            lambda rows: ModelInputs.of(wallets[rows], self._feature_names), wallets["activity"] > 0
+            lambda rows: ModelInputs.of(wallets[rows], names, coin_dollars), wallets["activity"] > 0
         )
 
     def score_inputs(self, inputs: ModelInputs, has_activity: NDArray[np.bool_]) -> Scores:
@@ -100,11 +102,6 @@ class WalletScorer:
                 with self.timer(entry.name):
                     logits[number, rows] = run_model(self._runtime.sessions[number], inputs)
         return Scores.calibrated(self._manifest, logits, known)
-
-
-def can_alert(wallets: Records, manifest: Manifest) -> NDArray[np.bool_]:
-    """Select the wallets that have received enough to alert, so that the rest need no scoring."""
-    return np.asarray(wallets["incoming"]["total"] >= manifest.least_received)
 
 
 def flagged_wallets(wallets: Records, scores: Scores, manifest: Manifest) -> NDArray[np.bool_]:

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from itertools import accumulate, groupby
 from math import inf
 from operator import attrgetter
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 from msgspec import Struct
@@ -20,7 +20,7 @@ from txhound.chain.assets import NATIVE, WRAPPED_COIN, Assets
 from txhound.chain.clock import DAY_SECONDS, HOUR_SECONDS
 from txhound.chain.decoded import DecodedBatch
 from txhound.chain.flows import FlowKind
-from txhound.chain.networks import Chain
+from txhound.chain.networks import WEI_PER_COIN, Chain
 from txhound.prices.trades import Trade, trades_in
 from txhound.state.map import UndoableMap
 from txhound.state.storage import Storage
@@ -91,8 +91,13 @@ class PriceBook:
         self._earlier: dict[bytes, tuple[list[int], list[Market | None]]] = {}
         """The blocks of this batch that changed each market, and the market before each."""
 
+    @classmethod
+    def in_memory(cls, chain: Chain) -> Self:
+        """Make a book of the well-known assets, for a replay that is never saved or undone."""
+        return cls(chain, Assets(chain), Storage(), capacity=1, limit=RollbackLimit(0))
+
     def process(self, batch: DecodedBatch) -> None:
-        """Learn from the batch's trades, and fill in `batch.dollars`."""
+        """Learn from the batch's trades, and fill in its `dollars` and `coins`."""
         self._earlier = {}
         trades = sorted(trades_in(batch), key=attrgetter("block"))
         self.markets.fetch(asset for trade in trades for asset in trade.units)
@@ -107,6 +112,9 @@ class PriceBook:
                 rows = rows[flows["kind"][rows] <= FlowKind.TOKEN]
                 prices = self.trusted_prices(asset, flows["block"][rows], flows["time"][rows])
                 batch.dollars[rows] = prices * flows["amount"][rows]
+        if len(rows := np.flatnonzero((flows["kind"] == FlowKind.TOKEN) & (batch.dollars > 0))):
+            prices = self.trusted_prices(NATIVE, flows["block"][rows], flows["time"][rows])
+            batch.coins[rows] = batch.dollars[rows] / (prices * WEI_PER_COIN)
 
     def dollars(self, asset: bytes, units: float, at: Moment) -> float | None:
         """Return what an amount is worth, or None if nothing has shown the asset's price."""

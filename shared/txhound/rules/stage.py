@@ -82,19 +82,29 @@ class RuleStage(StoreGroup):
 
     def process(self, batch: DecodedBatch) -> list[tuple[RuleSignal, ...]]:
         """Return signals in block order, in groups that are of one block and fit in one finding."""
+        self.price(batch)
+        return self.inspect(batch)
+
+    def price(self, batch: DecodedBatch) -> None:
+        """Move the clock on, and value the batch's flows. This is the first half of `process`."""
         if batch.last_block is None:
             self.ticks = self.ticks[:0]
-            return []
+            return
         self._limit.advance(batch.last_block, final=batch.final)
         blocks, times = block_times(batch.records)
         self._clock.advance(blocks, times, final=batch.final)
         self.prices.process(batch)
-        self.origins.process(batch)
-        resolve_actors(batch, self.origins, self.prices.assets.trusted)
         self.ticks = converted(self._clock.ticks, PRICED_TICK)
         self.ticks["coin_dollars"] = (
             self.prices.trusted_prices(NATIVE, blocks, times) * WEI_PER_COIN
         )
+
+    def inspect(self, batch: DecodedBatch) -> list[tuple[RuleSignal, ...]]:
+        """Run the rules on the batch that was last priced."""
+        if batch.last_block is None:
+            return []
+        self.origins.process(batch)
+        resolve_actors(batch, self.origins, self.prices.assets.trusted)
         self._signals.clear()
         for rule in self._rules:
             if found := list(_isolated(rule, batch, self._clock.now)):

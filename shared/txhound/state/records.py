@@ -5,6 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+PADDING = "spare"
+"""A field of this name only fills a record up to its alignment, and so may change its length."""
+
 
 class LayoutError(ValueError):
     """Stored values cannot be read as the layout that is wanted."""
@@ -37,5 +40,5 @@ def _copy_fields(stored: NDArray[Any], target: NDArray[Any], name: str) -> None:
     shared = [field for field in target.dtype.names if field in (stored.dtype.names or ())]
     if not shared:
         raise LayoutError(f"{name} has none of the fields that are expected")
-    for field in shared:
+    for field in (it for it in shared if it != PADDING):
         _copy_fields(stored[field], target[field], f"its field {field}")

@@ -18,6 +18,9 @@ from txhound.wallets.features import Column, Feature, Unit, if_any, ratio, secon
 DEFINITIONS_VERSION = 1
 """Covers these features and those of `tensors.py`. Add features freely, but never redefine one."""
 
+MONEY_TOPIC = "money"
+"""The topic of the features that need the payments made with a token, which some sources lack."""
+
 # What the models take for the distance from something that never happened.
 _NEVER_TRANSFERS, _NEVER_SECONDS = 3000, 730 * DAY_SECONDS
 _SMALLEST_SHARE = 1e-12
@@ -295,6 +298,22 @@ _FEATURES: tuple[Feature[Roles], ...] = (
             _last_flow("transfers")),
     Feature("last_relays", Unit.COUNT, "routing", "Routers in its latest move: {}",
             _last_flow("relays")),
+
+    Feature("pool_peak_dollars", Unit.DOLLARS, MONEY_TOPIC, "Its main pool has held up to {}",
+            lambda r: if_any(r.pool["peak_dollars"], r.pool["peak_dollars"])),
+    Feature("pool_money_left", Unit.SHARE, MONEY_TOPIC,
+            "Its main pool has {} left of the most money that it held",
+            lambda r: np.clip(ratio(r.pool["dollars"], r.pool["peak_dollars"]), 0, 1),
+            if_absent=1),
+    Feature("creator_gain", Unit.DOLLARS, MONEY_TOPIC,
+            "Its creator has taken out {} more than it put in",
+            lambda r: np.maximum(r.creator["dollars"], 0)),
+    Feature("creator_stake", Unit.DOLLARS, MONEY_TOPIC,
+            "Its creator has put in {} more than it took out",
+            lambda r: np.maximum(-r.creator["dollars"], 0)),
+    Feature("holders_stake", Unit.DOLLARS, MONEY_TOPIC,
+            "Its other main holders have paid {} more than they got back",
+            lambda r: (np.maximum(-r.holders["dollars"], 0) * ~r.is_creator).sum(axis=1)),
 
     *_role_features("creator", "creator"),
     *_role_features("pool", "main pool"),

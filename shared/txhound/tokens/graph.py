@@ -84,6 +84,15 @@ def add_transfer(token: Record, source: int, target: int, amount: float) -> None
 
 
 @compiled
+def add_dollars(token: Record, slot: int, gain: float) -> None:
+    """Record the money that the holder in a slot gained, or paid, as it moved the token."""
+    if slot != NULL_HOLDER:
+        holder = token.holders[slot]
+        holder.dollars += gain
+        holder.peak_dollars = max(holder.peak_dollars, holder.dollars)
+
+
+@compiled
 def _add_sample(sums: Record, value: float) -> None:
     sums.values += value
     sums.squares += value * value

@@ -108,6 +108,8 @@ def _apply_block(
                 slots[side] = slot
                 inflow[slot] = outflow[slot] = 0
         graph.add_transfer(token, slots[0], slots[1], transfer.amount)
+        for side in range(2):
+            graph.add_dollars(token, slots[side], transfer.dollars[side])
         outflow[slots[0]] += transfer.amount
         inflow[slots[1]] += transfer.amount
     record_net_flows(token, transfers, inflow, outflow)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from txhound.chain.columns import ADDRESS, WORD
+from txhound.state.records import PADDING
 from txhound.wallets.layout import SKETCH_SIZE
 
 MAX_HOLDERS = 32
@@ -28,7 +29,7 @@ def _record_dtype(fields: list[Any]) -> np.dtype[np.void]:
     """Return an aligned dtype with no padding, in which numpy's copies would leave old memory."""
     fields = sorted(fields, key=lambda field: -np.dtype(field[1]).alignment)
     spare = np.dtype(fields, align=True).itemsize - np.dtype(fields).itemsize
-    return np.dtype([*fields, ("spare", "u1", (spare,))] if spare else fields, align=True)
+    return np.dtype([*fields, (PADDING, "u1", (spare,))] if spare else fields, align=True)
 
 
 HOLDER = _record_dtype(
@@ -38,6 +39,8 @@ HOLDER = _record_dtype(
         ("balance", "f8"),  # since it entered the graph, so it can be negative
         ("peak", "f8"),
         ("largest_gain", "f8"),
+        ("dollars", "f8"),  # its net gain of money, in the transactions in which it moved the token
+        ("peak_dollars", "f4"),
         ("address", ADDRESS),
         ("transfers_in", "i4"),
         ("transfers_out", "i4"),

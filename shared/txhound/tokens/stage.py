@@ -25,6 +25,7 @@ from txhound.tokens.captures import TokenCaptures
 from txhound.tokens.kernel import WANTED, CaptureBuffer, apply_blocks, capture_rows
 from txhound.tokens.layout import CAPTURE, MAX_HOLDERS, MAX_RELATED, NO_GRAPH, NULL_HOLDER, TOKEN
 from txhound.tokens.meta_graph import MAX_HOLDINGS, TokenTable
+from txhound.tokens.money import dollar_gains
 
 _MAX_PREALLOCATED = 100_000
 _TOKENS_PER_CAPTURE = 1024
@@ -34,6 +35,7 @@ TOKEN_EVENT = np.dtype(
     [
         ("block", "i8"),
         ("amount", "f8"),
+        ("dollars", "f8", 2),  # what the sender and the recipient gained with it
         ("hash", WORD),
         ("value", WORD),
         ("token", ADDRESS),
@@ -194,7 +196,7 @@ def _token_events(batch: DecodedBatch) -> Records:
     flows, keys = batch.flows.take(rows[order]), keys[order]
     for name in ("block", "time", "amount", "value", "hash", "sender", "recipient"):
         events[name] = flows[name]
-    events["token"] = flows["asset"]
+    events["token"], events["dollars"] = flows["asset"], dollar_gains(batch, rows[order])
     if len(creations := batch.flows.compress(kinds == FlowKind.CREATION)):
         deployed = _sort_keys(creations["block"], creations["recipient"])
         events["was_deployed"] = np.isin(keys, deployed)

@@ -1,9 +1,11 @@
 """Decides which flows and logs may affect which wallet, and puts them in one order.
 
 Anyone can send a wallet dust, a failing transaction or a counterfeit token, and any contract can
-log a transfer in its name. So a wallet is changed only by what it signed and by real payments.
+log a transfer in its name. So a wallet is changed only by what it signed and by real payments:
+those of the coin, and those of trusted tokens once the batch has been priced.
 """
 
+from collections.abc import Sequence
 from enum import IntEnum
 
 import numpy as np
@@ -11,31 +13,39 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from txhound.chain.assets import rough_coin_dollars
 from txhound.chain.columns import (
     ADDRESS,
     WORD,
     Records,
+    address_words,
     are_valid,
     byte_matrix,
     coins,
     concatenate_records,
     exceeds,
+    is_nonzero,
     numbers_of,
     same_addresses,
 )
 from txhound.chain.decoded import DecodedBatch
+from txhound.chain.delegations import Delegation
 from txhound.chain.flows import (
     FLOW_ROW,
     LAST_IN_BLOCK,
+    UNKNOWN,
     FlowKind,
     Transactions,
     in_chain_order,
     transaction_flows,
 )
-from txhound.chain.networks import NETWORKS
+from txhound.chain.networks import NETWORKS, WEI_PER_COIN
 
 # Above any chain's supply. Keeps a forged amount from overflowing single-precision state.
 _MAX_COINS = 1e12
+_TRANSFER_GAS = 21_000
+_MAX_TRANSFER_LIMIT = 100_000
+"""Wallets rarely allow more gas than this for a plain transfer."""
 
 
 class WalletEventKind(IntEnum):
@@ -45,11 +55,12 @@ class WalletEventKind(IntEnum):
     DUST = 1
     EMPTY = 2  # signed and moved nothing to another address: a call, a creation, a cancellation
     FAILURE = 3
-    INTERNAL_PAYMENT = 4
+    INTERNAL_PAYMENT = 4  # by a contract, or any other that is not the transaction itself
     TOKEN_SENT = 5
     TOKEN_OBTAINED = 6
     DEPLOYED = 7  # the actor is a contract that was just created
     LOGGED = 8  # the actor is a contract that emitted a log
+    DELEGATED = 9  # the actor signed an EIP-7702 authorization
 
 
 WALLET_EVENT = np.dtype(
@@ -57,11 +68,15 @@ WALLET_EVENT = np.dtype(
         ("block", "i8"),
         ("position", "i8"),  # of the transaction in its block
         ("amount", "f8"),
+        ("units_per_coin", "f8"),  # of a token, and zero for the coin
         ("hash", WORD),
         ("wei", WORD),
+        ("asset", ADDRESS),
         ("actor", ADDRESS),
         ("target", ADDRESS),
         ("time", "u4"),
+        ("nonce", "u4"),  # zero when unknown
+        ("coin_dollars", "f4"),
         ("gas_used", "f4"),  # zero when unknown
         ("kind", "u1"),
         ("is_call", "?"),
@@ -76,6 +91,10 @@ def wallet_events(batch: DecodedBatch) -> Records:
     kinds = flows["kind"].copy()
     signed = _add_failures(_select(flows, kinds <= FlowKind.CREATION), batch.transactions)
     parts = [_transaction_events(signed, batch.transactions, dust_wei)]
+    if len(rows := np.flatnonzero(batch.coins > dust_wei / WEI_PER_COIN)):
+        parts.append(_token_payments(batch, rows, parts[0], signed["transaction"]))
+    if batch.delegations:
+        parts.append(_delegation_events(batch.delegations))
     if batch.transactions.table["to_address"].null_count:
         parts.append(_deployment_events(signed, batch.transactions))
     if len(calls := _select(flows, kinds == FlowKind.INTERNAL)):
@@ -86,7 +105,9 @@ def wallet_events(batch: DecodedBatch) -> Records:
         parts.append(_new_events(tokens, WalletEventKind.LOGGED, actor="asset"))
     if len(batch.records.logs):
         parts.append(_log_events(batch.records.logs))
-    return in_chain_order(parts)
+    events = in_chain_order(parts)
+    events["coin_dollars"] = rough_coin_dollars(batch.chain)
+    return events
 
 
 def _add_failures(signed: Records, transactions: Transactions) -> Records:
@@ -102,12 +123,69 @@ def _transaction_events(signed: Records, transactions: Transactions, dust_wei: i
     events, is_real = _coin_events(signed, WalletEventKind.EMPTY, dust_wei)
     rows, table = signed["transaction"].copy(), transactions.table
     events["gas_used"] = numbers_of(table["gas_used"], 0)[rows]
-    events["is_call"] = numbers_of(pc.binary_length(table["selector"]), 0)[rows] >= 4
+    events["is_call"] = _are_calls(table)[rows]
+    events["nonce"] = np.clip(signed["nonce"], 0, np.iinfo("u4").max)
     kinds = np.full(len(events), WalletEventKind.EMPTY, np.uint8)
     kinds[_pays_another(signed) & (events["amount"] > 0)] = WalletEventKind.DUST
     kinds[is_real] = WalletEventKind.PAYMENT
     kinds[transactions.failed[rows]] = WalletEventKind.FAILURE
     events["kind"] = kinds
+    return events
+
+
+def _are_calls(transactions: pa.Table) -> NDArray[np.bool_]:
+    """Select those with call data. Where a source has none, their gas has to show it."""
+    selectors = transactions["selector"]
+    is_call = numbers_of(pc.binary_length(selectors), 0) >= 4
+    if selectors.null_count:
+        used, limit = (numbers_of(transactions[name], 0) for name in ("gas_used", "gas"))
+        by_gas = np.where(used > 0, used > _TRANSFER_GAS, limit > _MAX_TRANSFER_LIMIT)
+        is_call |= by_gas & ~are_valid(selectors)
+    return np.asarray(is_call)
+
+
+def _token_payments(
+    batch: DecodedBatch, rows: NDArray[np.intp], signed: Records, signed_rows: NDArray[np.int32]
+) -> Records:
+    """Return these flows as payments, less the plain transfers that are written into `signed`.
+
+    A plain transfer is one event, as in the coin: its transaction is the payment, and no call.
+    """
+    flows = batch.flows.take(rows)
+    is_real = _pays_another(flows) & is_nonzero(flows["sender"]) & is_nonzero(flows["recipient"])
+    flows, worth = flows.compress(is_real), np.minimum(batch.coins[rows[is_real]], _MAX_COINS)
+    events = _new_events(flows, WalletEventKind.INTERNAL_PAYMENT, actor="sender")
+    events["target"], events["hash"] = flows["recipient"], flows["hash"]
+    events["wei"], events["asset"] = flows["value"], flows["asset"]
+    events["amount"], events["units_per_coin"] = worth, flows["amount"] / worth
+    events["is_call"] = same_addresses(flows["called"], flows["recipient"])
+    if (is_unsigned := flows["transaction"] == UNKNOWN).any():
+        events["kind"][is_unsigned & _are_alone(flows, batch.flows)] = WalletEventKind.PAYMENT
+    is_plain = same_addresses(flows["sender"], flows["signer"])
+    plain = np.flatnonzero(is_plain & same_addresses(flows["called"], flows["asset"]))
+    transactions, firsts = np.unique(flows["transaction"][plain], return_index=True)
+    _, own, found = np.intersect1d(signed_rows, transactions, return_indices=True)
+    is_empty = signed["kind"][own] == WalletEventKind.EMPTY
+    own, merged = own[is_empty], plain[firsts[found[is_empty]]]
+    for name in ("target", "wei", "asset", "amount", "units_per_coin", "is_call"):
+        signed[name][own] = events[name][merged]
+    signed["kind"][own] = WalletEventKind.PAYMENT
+    return np.delete(events, merged)
+
+
+def _are_alone(flows: Records, among: Records) -> NDArray[np.bool_]:
+    """Select the flows that are the only one of their transaction, or that have no hash."""
+    own, every = (it["hash"][:, 0] + it["block"].astype("u8") for it in (flows, among))
+    every = np.sort(every)
+    counts = every.searchsorted(own, side="right") - every.searchsorted(own)
+    return np.asarray((counts == 1) | ~flows["hash"].any(axis=1))
+
+
+def _delegation_events(delegations: Sequence[Delegation]) -> Records:
+    events = np.zeros(len(delegations), WALLET_EVENT)
+    events["block"], events["position"], _ = zip(*(it.place for it in delegations), strict=True)
+    events["actor"] = address_words([it.authorization.account for it in delegations])
+    events["kind"] = WalletEventKind.DELEGATED
     return events
 
 

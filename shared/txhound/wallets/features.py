@@ -4,10 +4,10 @@ No feature depends on a date, a block number or an identity. Keep kernels out of
 rewording a reason would recompile them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
@@ -15,12 +15,16 @@ from numpy.typing import NDArray
 
 from txhound.chain.clock import DAY_SECONDS
 from txhound.chain.columns import Records
+from txhound.wallets.layout import COIN_RESOLUTION, PROFILE
 
 DEFINITIONS_VERSION = 1
 """Bundles name the version that they were trained on, and any later txhound serves them.
 
 Add features freely, but never redefine one: a new definition takes a new name.
 """
+
+NEIGHBOURS_TOPIC = "neighbours"
+"""The topic of the features that describe a wallet's counterparties, and not the wallet itself."""
 
 Column: TypeAlias = NDArray[Any]
 _Subjects = TypeVar("_Subjects")
@@ -32,6 +36,7 @@ class Unit(Enum):
     COUNT = auto()
     PEERS = auto()  # a count that is estimated when it is large
     COINS = auto()
+    DOLLARS = auto()
     SECONDS = auto()
     SHARE = auto()
     SMALL_SHARE = auto()  # a share that matters even when it is tiny
@@ -107,6 +112,42 @@ def _age(wallets: Records) -> Column:
 
 def _top_share(wallets: Records, paid: str, total: Column) -> Column:
     return np.minimum(ratio(reduce(np.maximum, wallets["neighbours"][paid].T), total), 1)
+
+
+def _of_peers(wallets: Records, paid: str, shown: str) -> Column:
+    """Return the geometric mean of a feature over the largest payers or payees, by their sums."""
+    sums, logarithms = wallets["neighbours"][paid], wallets["neighbours"]["profile"]
+    mean = ratio((sums * logarithms[..., PROFILE.index(shown)]).sum(axis=1), sums.sum(axis=1))
+    return np.asarray(np.expm1(mean) * (COIN_RESOLUTION if shown.startswith("mean") else 1))
+
+
+def _of_busiest_peer(wallets: Records, shown: str) -> Column:
+    logarithms = wallets["neighbours"]["profile"][..., PROFILE.index(shown)]
+    return if_any(wallets["neighbour_count"], np.expm1(reduce(np.maximum, logarithms.T)))
+
+
+def _neighbour_features() -> Iterator[Feature[Records]]:
+    """Yield aggregates of what the largest counterparties had done, by their latest payment."""
+    topic = NEIGHBOURS_TOPIC
+    counts = {
+        "transactions_sent": "sent {} transactions",
+        "payments_in": "been paid {} times",
+        "distinct_senders": "been paid by {} addresses",
+        "distinct_recipients": "paid {} addresses",
+    }
+    sums = {"mean_sent": "paid {} at a time", "mean_in": "been paid {} at a time"}
+    for shown, did in (counts | sums).items():
+        unit = Unit.COUNT if shown in counts else Unit.COINS
+        for side, paid in (("payers", "paid_in"), ("payees", "paid_out")):
+            wording = f"Its main {side} had typically {did}"
+            compute = partial(_of_peers, paid=paid, shown=shown)
+            yield Feature(f"{side}_{shown}", unit, topic, wording, compute)
+    for shown, did in counts.items():
+        wording, most = (
+            f"Its busiest counterparty had {did}",
+            partial(_of_busiest_peer, shown=shown),
+        )
+        yield Feature(f"busiest_peer_{shown}", Unit.COUNT, topic, wording, most)
 
 
 # fmt: off
@@ -247,6 +288,9 @@ _FEATURES: tuple[Feature[Records], ...] = (
             lambda w: if_any(_out(w), seconds_between(w["first_time"], _out(w, "first_time")))),
 
     Feature("age", Unit.SECONDS, "age", "Its whole activity spans {}", _age),
+    Feature("unseen_transactions", Unit.COUNT, "age",
+            "Transactions of its own before those that were seen: {}",
+            lambda w: w["unseen_signed"]),
     Feature("sessions", Unit.COUNT, "age", "Spells of activity, more than a day apart: {}",
             lambda w: w["sessions"]),
     Feature("longest_interval", Unit.SECONDS, "age", "Its longest pause was {}",
@@ -295,7 +339,7 @@ _FEATURES: tuple[Feature[Records], ...] = (
 )
 # fmt: on
 
-WALLET_FEATURES = {feature.name: feature for feature in _FEATURES}
+WALLET_FEATURES = {feature.name: feature for feature in (*_FEATURES, *_neighbour_features())}
 
 # Few enough records to stay in the processor's cache while each feature passes over them.
 _RECORDS_PER_PASS = 2048

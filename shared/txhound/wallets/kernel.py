@@ -75,7 +75,7 @@ def apply_event(event: Record, actor: Record, payee: Record) -> tuple[bool, bool
         return actor_entered, False
     payee_entered = _enter_block(payee, event.block)
     _record_activity(payee, event)
-    digits = significant_digits(event.amount)
+    digits = significant_digits(event.amount * (event.units_per_coin or 1.0))
     _record_payment_out(actor, event, digits)
     _record_payment_in(payee, event, digits)
     link_neighbours(actor, payee, event)
@@ -140,6 +140,8 @@ def _record_action(actor: Record, event: Record) -> None:
         actor.tokens_obtained += 1
     elif event.kind == WalletEventKind.DEPLOYED.value:
         actor.ran_code = 1
+    elif event.kind == WalletEventKind.DELEGATED.value:
+        actor.has_delegated = 1
     elif event.kind == WalletEventKind.INTERNAL_PAYMENT.value:
         _record_activity(actor, event)
         actor.ran_code = 1
@@ -162,6 +164,7 @@ def _record_activity(wallet: Record, event: Record) -> None:
         wallet.sessions += interval > DAY_SECONDS
         wallet.coin_seconds += wallet.balance * interval
     wallet.last_time = max(wallet.last_time, event.time)
+    wallet.coin_dollars = event.coin_dollars
     wallet.activity += 1
 
 
@@ -170,6 +173,7 @@ def _record_signed(wallet: Record, event: Record) -> None:
     if wallet.signed == 0:
         wallet.first_signed_time = wallet.last_time
     wallet.last_signed_time = wallet.last_time
+    wallet.unseen_signed = max(wallet.unseen_signed, np.int64(event.nonce) - wallet.signed)
     wallet.signed += 1
     wallet.gas_total += event.gas_used
     wallet.gas_reports += event.gas_used > 0
@@ -274,7 +278,8 @@ def has_history(wallet: Record) -> bool:
 def is_contract(wallet: Record) -> bool:
     """Return whether it has never signed, and has run code or is mostly paid with call data."""
     is_mostly_called = wallet.calls_in * 2 > wallet.incoming.count
-    return bool(wallet.signed == 0 and (wallet.ran_code > 0 or is_mostly_called))
+    has_key = wallet.signed > 0 or wallet.has_delegated > 0
+    return bool(not has_key and (wallet.ran_code > 0 or is_mostly_called))
 
 
 @compiled

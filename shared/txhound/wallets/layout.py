@@ -1,8 +1,8 @@
 """The fixed-size record that is all that txhound remembers of a wallet.
 
-A *payment* is a flow of the native coin to another address that succeeded and is not dust.
-Amounts are in whole coins unless named `_wei`. A record refers to no other record, so it can be
-copied, evicted or restored by itself. Snapshots and messages store the field names.
+A *payment* is a flow of the coin or a trusted token to another address, which is not dust.
+Amounts are its worth in whole coins, unless named `_wei`. A record refers to no other record,
+so it can be copied, evicted or restored by itself. Snapshots and messages store the field names.
 """
 
 import numpy as np
@@ -12,6 +12,8 @@ from txhound.chain.columns import ADDRESS, WORD
 FANOUT = 5
 """How many of its largest counterparties a wallet keeps as neighbours."""
 SKETCH_SIZE = 24
+COIN_RESOLUTION = 1e-3
+"""Amounts are divided by this before their logarithm is taken."""
 
 PROFILE = (
     "mean_sent",
@@ -59,6 +61,7 @@ NEIGHBOUR = np.dtype(
         ("evidence_block", "i8"),
         ("evidence_time", "u4"),
         ("evidence_amount", "f4"),  # negative when this wallet paid
+        ("evidence_asset", ADDRESS),
         ("address", ADDRESS),
         ("paid_in", "f4"),
         ("paid_out", "f4"),
@@ -76,6 +79,7 @@ WALLET = np.dtype(
         ("first_time", "u4"),
         ("last_time", "u4"),
         ("active_blocks", "i4"),
+        ("coin_dollars", "f4"),  # the rough, fixed price of its chain's coin, or 0 if not known
         ("activity", "i4"),  # transactions signed, payments received, and internal payments made
         # Its activity, and its total paid in and out, when it was last due a score.
         ("scored_activity", "i4"),
@@ -91,7 +95,9 @@ WALLET = np.dtype(
         ("empty_sent", "i4"),
         ("tokens_sent", "i4"),
         ("tokens_obtained", "i4"),
-        # Signs of being a contract.
+        ("unseen_signed", "u4"),  # those that were not seen, as far as nonces show
+        # Signs of being a contract, and one against.
+        ("has_delegated", "i4"),
         ("calls_in", "i4"),  # payments received with call data
         ("ran_code", "i4"),
         # Timing, in seconds.

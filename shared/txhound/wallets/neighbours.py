@@ -13,10 +13,7 @@ from numpy.typing import NDArray
 from txhound.chain.columns import Record
 from txhound.state.compiled import compiled
 from txhound.state.table import copy_words, same_address
-from txhound.wallets.layout import FANOUT, PROFILE
-
-COIN_RESOLUTION = 1e-3
-"""Amounts are divided by this before their logarithm is taken."""
+from txhound.wallets.layout import COIN_RESOLUTION, FANOUT, PROFILE
 
 _MEAN_SENT = PROFILE.index("mean_sent")
 _MEAN_GAS = PROFILE.index("mean_gas")
@@ -63,6 +60,7 @@ def _update_neighbour(wallet: Record, peer: Record, event: Record, gain: float) 
         entry.evidence_time = event.time
         copy_words(event.hash, entry.evidence_hash)
         copy_words(event.wei, entry.evidence_wei)
+        copy_words(event.asset, entry.evidence_asset)
     return slot
 
 

@@ -136,9 +136,7 @@ def test_evidence_links_to_its_transaction_or_else_to_its_block():
 def test_the_texts_give_the_reasons_and_the_caveat():
     alert = an_alert(reasons=("First.", "Second."), caveat="Beware.", severity=Severity.LOW)
     assert alert["message"] == f"Suspected fraud by {SUSPECT} on Ethereum. First. Beware."
-    assert alert["finding_info"]["desc"] == (
-        "First. Second. So far it has received 12.5 ETH and sent 12 ETH. Beware."
-    )
+    assert alert["finding_info"]["desc"] == ("First. Second. Beware.")
     assert (alert["severity_id"], alert["severity"]) == (2, "Low")
 
 

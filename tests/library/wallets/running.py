@@ -6,6 +6,7 @@ from tests.chains import address, decoded
 from tests.pipelines import records_of
 from txhound.chain.columns import addresses_of
 from txhound.chain.networks import Chain
+from txhound.prices.book import PriceBook
 from txhound.state.storage import Storage
 from txhound.wallets.features import WALLET_FEATURES, feature_matrix
 from txhound.wallets.stage import WalletStage
@@ -19,6 +20,7 @@ class TidiedWalletStage(WalletStage):
         self.storage = storage
 
     def process(self, batch):
+        PriceBook.in_memory(batch.chain).process(batch)
         milestones = super().process(batch)
         self.storage.tidy()
         return milestones

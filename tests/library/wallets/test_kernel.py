@@ -25,7 +25,8 @@ def test_every_feature_equals_its_plain_python_twin(chain):
 
     assert set(addresses_of(records_of(stage))) == expected.keys()
     for wallet_address, wallet in expected.items():
-        actual, wanted = features_of(stage, wallet_address), twin.features(wallet)
+        actual = features_of(stage, wallet_address)
+        wanted = twin.features(wallet) | twin.neighbour_features(wallet)
         # Rounding down a single-precision balance can land one step lower.
         assert actual.pop("balance") == pytest.approx(wanted.pop("balance"), rel=1e-4, abs=0.011)
         assert actual == pytest.approx(wanted, rel=2e-3, abs=1e-3, nan_ok=True)

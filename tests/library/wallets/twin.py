@@ -22,6 +22,7 @@ class Event:
     peer: bytes | None = None
     signed: bool = False
     gas: int | None = None
+    nonce: int | None = None
 
     @property
     def coins(self):
@@ -56,11 +57,12 @@ def replay(rows):
     for tx in rows["transactions"]:
         sender, recipient, time = tx["from_address"], tx["to_address"], tx["block_timestamp"]
         value = 0 if recipient in (None, sender) else int.from_bytes(tx["value"])
+        signing = {"signed": True, "gas": tx["gas_used"], "nonce": tx.get("nonce")}
         if tx["succeeded"] is not False and value > DUST_WEI:
-            _pay(wallets, sender, recipient, value, time, signed=True, gas=tx["gas_used"])
+            _pay(wallets, sender, recipient, value, time, **signing)
         else:
             kind = "failure" if tx["succeeded"] is False else "dust" if value else "empty"
-            wallets[sender].events.append(Event(time, kind, signed=True, gas=tx["gas_used"]))
+            wallets[sender].events.append(Event(time, kind, **signing))
         for call in _within(tx, rows["internal_transfers"]):
             payer, payee, value = (
                 call["from_address"],
@@ -172,6 +174,7 @@ def features(wallet):
         **{
             f"{k}_share": _mean([a.kind == k for a in signed]) for k in ("dust", "empty", "failure")
         },
+        "unseen_transactions": max([0, *((a.nonce or 0) - n for n, a in enumerate(signed))]),
         "tokens_sent": wallet.tokens_sent,
         "tokens_obtained": wallet.tokens_obtained,
         **_rhythm(events, ""),
@@ -179,6 +182,21 @@ def features(wallet):
         **_payment_stats(outs, "_out"),
         **_funds(events, total_in, total_out, len(outs)),
     }
+
+
+def neighbour_features(wallet):
+    values = {}
+    for column, name in enumerate(PROFILE):
+        if name in ("mean_gas", "mean_send_interval"):
+            continue
+        shown = [entry.profile[column] for entry in wallet.neighbours]
+        for side, paid in (("payers", "paid_in"), ("payees", "paid_out")):
+            sums = [getattr(entry, paid) for entry in wallet.neighbours]
+            mean = statistics.fmean(shown, sums) if any(sums) else NAN
+            values[f"{side}_{name}"] = math.expm1(mean) / (1000 if name.startswith("mean") else 1)
+        if not name.startswith("mean"):
+            values[f"busiest_peer_{name}"] = math.expm1(max(shown, default=NAN))
+    return values
 
 
 def _payment_stats(payments, side):

@@ -12,7 +12,8 @@ from txhound.wallets.features import WALLET_FEATURES
 @pytest.fixture
 def alert(txhound, simulated_folder, tmp_path):
     out = txhound("scan", simulated_folder, "--save-state", tmp_path / "state.npz").out
-    return json.loads(out.splitlines()[0])
+    alerts = map(json.loads, out.splitlines())
+    return next(it for it in alerts if it["finding_info"]["types"] == ["wallet-model"])
 
 
 @pytest.mark.slow
@@ -36,6 +37,9 @@ def test_files_and_a_saved_state_explain_a_suspect_alike(
     text = txhound("explain", suspect, simulated_folder).out
     assert explanation["reasons"][0] in text
     assert f"{explanation['score']:.4f}" in text
+    internals = txhound("explain", suspect, simulated_folder, "--internals").out
+    assert explanation["model_reasons"][0] in internals
+    assert explanation["model_reasons"][0] not in text
 
 
 @pytest.mark.slow

@@ -133,7 +133,8 @@ def test_three_chains_garbage_and_a_huge_block_over_sasl_and_tls_then_a_clean_st
         in metrics["features"]
     )
     assert all(kafka.password not in stack.log(name) for name in PIPELINE)
-    suspect = next(iter(expected.values()))["resources"][0]["uid"]
+    by_model = (it for it in expected.values() if it["finding_info"]["types"] == ["wallet-model"])
+    suspect = next(by_model)["resources"][0]["uid"]
     state = stack.settings.state_dir / stack.settings.stream / "ethereum"
     assert ": alerted" in txhound("explain", suspect, "--state", state).out
 

@@ -142,8 +142,10 @@ def test_old_checkpoints_and_dead_working_copies_go_and_a_clean_stop_leaves_no_w
     assert len(list(databases.glob("checkpoint-*"))) == 2
 
 
-def _unpriced(alerts):
-    return json.loads(json.dumps(alerts), object_hook=lambda it: it | {"value_usd": None})
+def _comparable(alerts):
+    """The signal that the release made has no worth in dollars, and keeps its own wording."""
+    blank = dict.fromkeys(["value_usd", "message", "desc", "reasons"])
+    return json.loads(json.dumps(alerts), object_hook=lambda it: it | blank)
 
 
 def test_services_go_on_from_a_releases_snapshots_and_move_them_to_disk(stack, state):
@@ -167,9 +169,8 @@ def test_services_go_on_from_a_releases_snapshots_and_move_them_to_disk(stack, s
     read_snapshot(folder).restore_into(restored := a_pipeline(bundle))
     assert state_of(restored.features.wallets) == state_of(reference.features.wallets)
     assert expected
-    # The release had no prices, so what it remembers has no worth in dollars.
     wanted = [without_clock(replay_alert(finding)) for finding in expected]
-    assert _unpriced(stack.delivered()) == _unpriced(wanted)
+    assert _comparable(stack.delivered()) == _comparable(wanted)
     assert all(read_snapshot(path).databases for path in folder.glob("*.npz"))
     assert f"block {later.last_block}," in state("check").out
 

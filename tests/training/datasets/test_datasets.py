@@ -9,19 +9,20 @@ from rich.progress import Progress
 from tests.chains import DAY, a_chain, address, decoded
 from tests.library.sources.exports import a_transaction, write
 from tests.library.wallets.running import a_stage
+from tests.pipelines import a_pipeline
+from tests.training.examples import examples_about
 from txhound.chain.columns import addresses_of
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
-from txhound.wallets.features import WALLET_FEATURES, feature_matrix
+from txhound.wallets.features import NEIGHBOURS_TOPIC, WALLET_FEATURES, feature_matrix
 from txhound_training.datasets.examples import (
-    ABOUT,
     NEWEST_BOOST,
-    Examples,
     example_weights,
     focused,
 )
 from txhound_training.datasets.folders import PARTS, part_of, read_folders, read_labels
 from txhound_training.datasets.replay import View, replay_folders
+from txhound_training.recipe import Recipe
 
 A, B = "0x" + "ab" * 20, "0x" + "cd" * 20
 
@@ -120,9 +121,12 @@ def test_the_split_is_even_and_never_changes():
 
 
 @pytest.mark.slow
-def test_examples_are_the_very_features_that_production_scores(folders):
-    folder, names = folders[0], list(WALLET_FEATURES)
-    milestones = a_stage(max_addresses=10**5).process(decoded(folder.records))
+def test_examples_are_the_very_features_that_production_scores(bundle, folders):
+    """Those of neighbours differ, as each part is replayed without the others' histories."""
+    folder = folders[0]
+    names = [name for name, it in WALLET_FEATURES.items() if it.topic != NEIGHBOURS_TOPIC]
+    with a_pipeline(bundle).features.start(folder.records) as run:
+        milestones = run.due.wallets
     scored = zip(addresses_of(milestones), feature_matrix(milestones, names), strict=True)
 
     examples = replay_folders(
@@ -158,7 +162,7 @@ def test_the_newest_folder_is_weighed_up_but_not_past_half(newest_wallets, ratio
         for label in (0, 1)
         for n in range(wallets)
     ]
-    examples = Examples(None, np.array(rows, ABOUT))
+    examples = examples_about(rows)
 
     older, newest = np.bincount(examples.about["folder"], example_weights(examples, 1))
 
@@ -168,10 +172,15 @@ def test_the_newest_folder_is_weighed_up_but_not_past_half(newest_wallets, ratio
 def test_a_wallets_weight_goes_to_the_milestone_where_it_could_soonest_alert():
     moments = [("ann", 0.1, False), ("ann", 2, False), ("ann", 3, False), ("ann", 3, True)]
     moments += [("bob", 0.1, False), ("bob", 0.2, False)]
-    rows = [(address(name), 0, 1, 1, 5, received, is_last) for name, received, is_last in moments]
+    rows = [(address(name), 0, 1, 1, 5, paid, last) for name, paid, last in moments]
     logits = np.array([9.0, 5, -5, 0, 1, 1])
 
-    weights = focused(Examples(None, np.array(rows, ABOUT)), np.ones(6), logits, least_received=1)
+    weights = focused(
+        examples_about(rows),
+        np.ones(6),
+        logits,
+        Recipe(least_received=1, least_payment=0),
+    )
 
     assert weights == pytest.approx([0, 3, 0, 1, 1, 1], abs=1e-3)
 
@@ -184,7 +193,7 @@ def test_joined_midway_a_wallet_keeps_an_unbroken_end_of_its_history():
         chain.later(DAY)
     stage = a_stage(max_addresses=1000)
 
-    stage.process(decoded(View.MIDWAY.of(chain.records(), wallets)))
+    stage.process(decoded(View.MIDWAY.of(chain.records(), wallets, Chain.ETHEREUM)))
 
     incoming = np.concatenate([stage.lookup(wallet) for wallet in wallets])["incoming"]
     assert 4 <= incoming["count"].min() < 8 < 12 < incoming["count"].max() <= 16
@@ -194,7 +203,7 @@ def test_joined_midway_a_wallet_keeps_an_unbroken_end_of_its_history():
 
 
 def test_masked_columns_leave_the_payments_and_nothing_that_a_source_may_lack(folders):
-    masked = replace(folders[0], records=View.MASKED.of(folders[0].records, []))
+    masked = replace(folders[0], records=View.MASKED.of(folders[0].records, [], Chain.ETHEREUM))
 
     assert (len(folders[0].extras), masked.extras) == (3, set())
     assert masked.records.transactions["nonce"].null_count == len(folders[0].records.transactions)

@@ -11,6 +11,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from txhound.chain.columns import Records
+from txhound.models.eligibility import TAKINGS, Minimums, are_eligible, takings_of
+from txhound.wallets.layout import FANOUT
 from txhound.wallets.tensors import ModelInputs
 
 ABOUT = np.dtype(
@@ -20,12 +23,16 @@ ABOUT = np.dtype(
         ("part", "i4"),
         ("label", "i4"),
         ("activity", "i4"),
-        ("received", "f8"),
+        *((name, TAKINGS[name]) for name in TAKINGS.names or ()),
+        # For each neighbour, for the ablations: its payments' share of their dealings, and the
+        # logarithm of the seconds since their largest payment.
+        ("edge_inflow", "f2", FANOUT),
+        ("edge_age", "f2", FANOUT),
         ("is_last", "?"),  # its state at its last activity, which need not be a milestone
     ]
 )
 
-FRAUD_LAST_SHARE, BENIGN_LAST_SHARE = 0.4, 0.25
+FRAUD_LAST_SHARE, BENIGN_LAST_SHARE = 0.5, 0.4
 """The share of a wallet's weight that goes to its last activity. Its milestones, where alerts are
 raised, share the rest, however many they are."""
 
@@ -85,13 +92,24 @@ class Examples:
         """Return the row of each wallet's first example."""
         return np.unique(self.wallet_numbers(), return_index=True)[1]
 
-    def peaks(self, scores: NDArray[np.float64], least_received: float) -> NDArray[np.float64]:
+    def peaks(self, scores: NDArray[np.float64], minimums: Minimums) -> NDArray[np.float64]:
         """Return, for each example, its wallet's highest score when it could alert, or 0."""
-        could_alert = ~self.about["is_last"] & (self.about["received"] >= least_received)
+        could_alert = ~self.about["is_last"] & are_eligible(self.about, minimums)
         wallets = self.wallet_numbers()
         peak = np.zeros(len(self))
         np.maximum.at(peak, wallets, np.where(could_alert, scores, 0))
         return peak[wallets]
+
+
+def describe_wallets(about: Records, wallets: Records) -> None:
+    """Fill in the columns of ABOUT that come from the wallets' records."""
+    about["activity"], takings = wallets["activity"], takings_of(wallets)
+    for name in TAKINGS.names or ():
+        about[name] = takings[name]
+    edges = wallets["neighbours"]
+    about["edge_inflow"] = edges["paid_in"] / np.maximum(edges["paid_in"] + edges["paid_out"], 1e-9)
+    seconds = wallets["last_time"][:, None].astype(np.float64) - edges["evidence_time"]
+    about["edge_age"] = np.log1p(np.maximum(seconds, 0))
 
 
 def example_weights(examples: Examples, newest_folder: int | None = None) -> NDArray[np.float64]:
@@ -125,7 +143,7 @@ def focused(
     examples: Examples,
     weights: NDArray[np.float64],
     logits: NDArray[np.float64],
-    least_received: float,
+    minimums: Minimums,
 ) -> NDArray[np.float64]:
     """Move each labelled wallet's weight to the milestones where it is nearest to an alert.
 
@@ -135,7 +153,7 @@ def focused(
     about, wallets = examples.about, examples.wallet_numbers()
     rows = examples.is_labelled & ~about["is_last"]
     # Far below any logit, so that these count only in a wallet that has no others.
-    nearness = np.where(about["received"] >= least_received, logits, logits - 50)[rows]
+    nearness = np.where(are_eligible(about, minimums), logits, logits - 50)[rows]
     shares, wallets = np.exp(nearness / _FOCUS_LOGITS), wallets[rows]
     moved = weights.copy()
     moved[rows] = shares / np.bincount(wallets, shares)[wallets]

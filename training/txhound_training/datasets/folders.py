@@ -12,6 +12,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -73,6 +74,13 @@ class LabelledFolder:
         return {extra for extra, is_present in present.items() if is_present}
 
 
+class Payments(NamedTuple):
+    """The records of a folder of tokens, in which the money paid for them is looked for."""
+
+    records: ChainBatch
+    chain: Chain
+
+
 @dataclass(frozen=True)
 class TokenFolder:
     """The transfers and labels of a folder whose labels are of tokens."""
@@ -82,6 +90,7 @@ class TokenFolder:
     """ERC-20 transfers in chain order, of unlabelled tokens too."""
     labels: Mapping[bytes, bool]
     """True means fraud. Each of these tokens has transfers."""
+    payments: Payments | None = None
 
 
 def read_folders(
@@ -129,9 +138,12 @@ def wallet_folders(
 
 
 def token_folders(
-    every: Iterable[LabelledFolder], note: Callable[[str], None]
+    every: Iterable[LabelledFolder], note: Callable[[str], None], chain: Chain | None = None
 ) -> list[TokenFolder]:
-    """Select the folders of tokens, without the labels of tokens that have no transfers."""
+    """Select the folders of tokens, without the labels of tokens that have no transfers.
+
+    With their `chain`, the folders whose transfers have hashes get their payments too.
+    """
     folders = []
     for folder in (folder for folder in every if folder.is_of_tokens):
         transfers = folder.records.token_transfers
@@ -140,7 +152,9 @@ def token_folders(
         labels = {token: is_fraud for token, is_fraud in folder.labels.items() if token in seen}
         if unseen := len(folder.labels) - len(labels):
             note(f"{folder.name}: left out {unseen} labelled tokens that have no ERC-20 transfers")
-        folders.append(TokenFolder(folder.name, transfers, labels))
+        has_hashes = transfers["transaction_hash"].null_count < len(transfers)
+        payments = Payments(folder.records, chain) if chain and has_hashes else None
+        folders.append(TokenFolder(folder.name, transfers, labels, payments))
     return sorted(folders, key=lambda folder: folder.name)
 
 

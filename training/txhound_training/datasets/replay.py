@@ -1,10 +1,10 @@
 """Makes examples by running labelled folders through the production feature stage.
 
 A folder can be replayed in several views, which imitate the histories that txhound meets outside a
-crawl: those that begin late, and those from a source with fewer columns.
+crawl: those that begin late, come from a source with fewer columns, or are paid in tokens.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import partial
@@ -19,12 +19,14 @@ from txhound.chain.columns import Records, address_words, addresses_of
 from txhound.chain.decoded import DecodedBatch
 from txhound.chain.networks import Chain
 from txhound.chain.records import ADDRESS, ChainBatch
+from txhound.prices.book import PriceBook
 from txhound.state.storage import Storage
 from txhound.wallets.layout import WALLET
 from txhound.wallets.stage import WalletStage
 from txhound.wallets.tensors import ModelInputs
-from txhound_training.datasets.examples import ABOUT, ExampleLabel, Examples
+from txhound_training.datasets.examples import ABOUT, ExampleLabel, Examples, describe_wallets
 from txhound_training.datasets.folders import PARTS, LabelledFolder, part_of
+from txhound_training.datasets.stablecoin import in_a_stablecoin
 
 _BATCH_ROWS = 50_000
 _TRANSFER_TABLES = ("transactions", "internal_transfers", "token_transfers")
@@ -39,11 +41,14 @@ class View(StrEnum):
     WHOLE = "whole"
     MIDWAY = "joined midway"
     MASKED = "columns masked"
+    STABLECOIN = "paid in a stablecoin"
 
-    def of(self, records: ChainBatch, wallets: list[bytes]) -> ChainBatch:
+    def of(self, records: ChainBatch, wallets: list[bytes], chain: Chain) -> ChainBatch:
         """Return the records as this view shows them for `wallets`."""
         if self is View.MIDWAY:
             return _joined_midway(records, wallets)
+        if self is View.STABLECOIN:
+            return in_a_stablecoin(records, chain)
         return _masked(records) if self is View.MASKED else records
 
 
@@ -79,12 +84,12 @@ def replay_folders(
         return address not in labelled_anywhere and part_of(address) in parts
 
     for number, folder in enumerate(progress.track(folders, description="Computing features")):
-        examples = partial(_examples, folder, number, feature_names)
+        examples = partial(_examples, folder.labels, number, feature_names)
         room = 3 * folder.records.rows
         for part in parts:
             wallets = {address for address in folder.labels if part_of(address) == part}
             stage = WalletStage(Storage(), room)
-            records = view.of(part_history(folder, wallets), sorted(wallets))
+            records = view.of(part_history(folder, wallets), sorted(wallets), chain)
             pieces += map(examples, _milestones(stage, records, chain, wallets.__contains__))
             pieces.append(examples(_last_states(stage, sorted(wallets)), is_last=True))
         if view is View.WHOLE:
@@ -106,11 +111,32 @@ def part_history(folder: LabelledFolder, wallets: Iterable[bytes]) -> ChainBatch
     return _filtered(folder.records, lambda t: involves(t, own) | ~involves(t, labelled))
 
 
+def milestone_examples(
+    records: ChainBatch,
+    chain: Chain,
+    number: int,
+    feature_names: Sequence[str],
+    wanted: Callable[[bytes], bool],
+) -> Examples:
+    """Capture some wallets of an unlabelled history at each milestone, as folder `number`."""
+    stage = WalletStage(Storage(), 3 * records.rows + 1)
+    batches = np.empty(0, WALLET), *_milestones(stage, records, chain, wanted)
+    return Examples.joined([_examples({}, number, feature_names, each) for each in batches])
+
+
+def priced_batches(records: ChainBatch, chain: Chain) -> Iterator[DecodedBatch]:
+    """Decode a history, and value its tokens as the feature stage would."""
+    prices = PriceBook.in_memory(chain)
+    for batch in records.split(_BATCH_ROWS):
+        prices.process(decoded := DecodedBatch(batch, chain, final=True))
+        yield decoded
+
+
 def _milestones(
     stage: WalletStage, records: ChainBatch, chain: Chain, wanted: Callable[[bytes], bool]
 ) -> Iterator[Records]:
-    for batch in records.split(_BATCH_ROWS):
-        milestones = stage.process(DecodedBatch(batch, chain))
+    for batch in priced_batches(records, chain):
+        milestones = stage.process(batch)
         yield milestones[np.fromiter(map(wanted, addresses_of(milestones)), np.bool_)]
 
 
@@ -125,7 +151,7 @@ def _last_states(stage: WalletStage, addresses: list[bytes]) -> Records:
 
 
 def _examples(
-    folder: LabelledFolder,
+    labels: Mapping[bytes, bool],
     number: int,
     names: Sequence[str],
     wallets: Records,
@@ -135,8 +161,8 @@ def _examples(
     about = np.empty(len(wallets), ABOUT)
     about["address"], about["folder"], about["is_last"] = addresses, number, is_last
     about["part"] = [part_of(address) for address in addresses]
-    about["label"] = [folder.labels.get(address, ExampleLabel.UNLABELLED) for address in addresses]
-    about["activity"], about["received"] = wallets["activity"], wallets["incoming"]["total"]
+    about["label"] = [labels.get(address, ExampleLabel.UNLABELLED) for address in addresses]
+    describe_wallets(about, wallets)
     return Examples(ModelInputs.of(wallets, names), about)
 
 

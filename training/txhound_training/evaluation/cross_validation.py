@@ -18,6 +18,7 @@ from txhound.analysis.estimates import Estimate
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.models.scorers import NO_EVIDENCE
+from txhound_training.datasets.background import read_background
 from txhound_training.datasets.examples import Examples
 from txhound_training.datasets.folders import FOLDS, read_folders
 from txhound_training.datasets.replay import View
@@ -63,7 +64,7 @@ def evaluate_folds(training_set: TrainingSet, logits: NDArray[np.float64]) -> Fi
         stack = Logistic.fit(logits[training], examples.is_fraud[training], weights[training])
         combined = np.where(examples.about["activity"], stack.probabilities(logits), NO_EVIDENCE)
         peaks = {
-            view: views[view].peaks(combined[rows], recipe.least_received)
+            view: views[view].peaks(combined[rows], recipe)
             for view, rows in training_set.rows.items()
         }
         others = training[training_set.rows[View.WHOLE]]
@@ -110,29 +111,38 @@ def _mean(runs: Sequence[KeyMetrics]) -> KeyMetrics:
     return KeyMetrics(**{field.name: of(field.name) for field in fields(KeyMetrics)})
 
 
-def _command(
-    paths: Annotated[list[Path], typer.Argument(metavar="FOLDER...")],
-    count: Annotated[int, typer.Option("--repeats", min=1)] = 3,
-    chain: Chain = Chain.ETHEREUM,
-) -> None:
-    """Cross-validate the default recipe for wallets, and print the figures with intervals."""
+def read_training_set(
+    paths: Sequence[Path], background: Sequence[Path], chain: Chain, recipe: Recipe
+) -> tuple[list[str], TrainingSet]:
+    """Return the folders' names and their training set, for a command. Bad input ends it."""
 
     def note(text: str) -> None:
         typer.echo(f"note: {text}", err=True)
 
-    progress = Progress(disable=True)
     try:
         folders = read_folders(paths, chain, skip_bad_rows=False, note=note)
-        training_set = TrainingSet.of(folders, chain, Recipe(), progress, note)
+        blocks = read_background(background, chain, skip_bad_rows=False, note=note)
+        training_set = TrainingSet.of(folders, chain, recipe, Progress(disable=True), note, blocks)
     except InputError as error:
         raise SystemExit(f"error: {error}") from error
+    return [folder.name for folder in folders], training_set
+
+
+def _command(
+    paths: Annotated[list[Path], typer.Argument(metavar="FOLDER...")],
+    count: Annotated[int, typer.Option("--repeats", min=1)] = 3,
+    chain: Chain = Chain.ETHEREUM,
+    background: Annotated[list[Path] | None, typer.Option(metavar="PATH")] = None,
+) -> None:
+    """Cross-validate the default recipe for wallets, and print the figures with intervals."""
+    names, training_set = read_training_set(paths, background or (), chain, Recipe())
     results, original = [], training_set.self_play
     for repeat in range(count):
         # The first repeat has the very folds of `train`.
         self_play = reshuffle_folds(original, repeat) if repeat else original
-        logits = self_play.out_of_fold(progress)
+        logits = self_play.out_of_fold(Progress(disable=True))
         results.append(evaluate_folds(replace(training_set, self_play=self_play), logits))
-    typer.echo(to_markdown(report([folder.name for folder in folders], results)))
+    typer.echo(to_markdown(report(names, results)))
 
 
 if __name__ == "__main__":

@@ -9,9 +9,12 @@ from rich.progress import Progress
 
 from txhound.analysis.estimates import Estimate, proportion
 from txhound.chain.networks import Chain
+from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
 from txhound.models.bundle import Bundle
+from txhound.models.eligibility import are_medium
 from txhound.models.scorers import NO_EVIDENCE, WalletScorer
+from txhound_training.datasets.background import Background
 from txhound_training.datasets.examples import ExampleLabel, Examples
 from txhound_training.datasets.folders import HOLDOUT, PARTS, LabelledFolder
 from txhound_training.datasets.replay import View, replay_folders
@@ -31,6 +34,7 @@ from txhound_training.metrics import DECISION_SCORE, measure
 Metrics = dict[str, Estimate]
 
 FIRST_TRANSACTIONS = 5
+BUSY_VIEW = "among busy neighbours"
 _RANKING = {
     "roc_auc": "ROC-AUC",
     "pr_auc": "PR-AUC",
@@ -63,6 +67,8 @@ class FolderResult:
     first_transactions: dict[str, Metrics]
     ever_flagged: dict[str, Estimate | None]
     """The share of each class that passed the alert threshold at any milestone."""
+    ever_medium: dict[str, Estimate | None]
+    """The share that had enough evidence for Medium."""
     curves: dict[str, Curves]
     """The curves of each model at last activity. Empty unless they were asked for."""
     views: dict[str, KeyMetrics]
@@ -90,6 +96,7 @@ def evaluate(
     all_wallets: bool = False,
     across_folders: bool = True,
     with_curves: bool = False,
+    background: Sequence[ChainBatch] = (),
     seed: int = 0,
 ) -> Evaluation:
     """Evaluate a bundle on the holdout. Use `all_wallets` only if it saw none of the wallets."""
@@ -108,18 +115,27 @@ def evaluate(
     whole = by_model | {"date only": _date_scores(examples, folders, with_last_date=True)}
     early = {model: _early_scores(examples, values) for model, values in by_model.items()}
     early["date only"] = _date_scores(examples, folders, with_last_date=False)
-    flagged = examples.peaks(scores.combined, manifest.least_received) >= manifest.threshold
+    flagged = examples.peaks(scores.combined, manifest) >= manifest.threshold
+    medium_scores = scores.combined * are_medium(examples.about, scores.combined, manifest)
+    medium = examples.peaks(medium_scores, manifest) >= manifest.threshold
     unlabelled = replayed.unlabelled_wallets[:, tested_parts].sum(axis=1)
-    by_view = {View.WHOLE: (examples, scores.combined)}
-    for view in (View.MIDWAY, View.MASKED):
-        names = manifest.feature_names
-        seen = replay_folders(folders, chain, tested_parts, names, progress, view).examples
-        combined = scorer.score_inputs(seen.inputs, seen.about["activity"] > 0).combined
-        by_view[view] = seen, combined
+    names, by_view = manifest.feature_names, {View.WHOLE.value: (examples, scores.combined)}
+    impaired = {
+        view.value: replay_folders(folders, chain, tested_parts, names, progress, view).examples
+        for view in View
+        if view is not View.WHOLE
+    }
+    if background:
+        whole_chain = Background.of(background, folders, chain, names, manifest)
+        impaired[BUSY_VIEW] = whole_chain.as_neighbours_of(
+            examples.take(examples.is_labelled), seed
+        )
+    for view, seen in impaired.items():
+        by_view[view] = seen, scorer.score_inputs(seen.inputs, seen.about["activity"] > 0).combined
 
-    def of_view(view: View, numbers: list[int]) -> KeyMetrics:
+    def of_view(view: str, numbers: list[int]) -> KeyMetrics:
         seen, combined = by_view[view]
-        ever_flagged = seen.peaks(combined, manifest.least_received) >= manifest.threshold
+        ever_flagged = seen.peaks(combined, manifest) >= manifest.threshold
         last = seen.about["is_last"] & np.isin(seen.about["folder"], numbers)
         return key_metrics(seen.is_fraud[last], combined[last], ever_flagged[last], seed)
 
@@ -137,8 +153,11 @@ def evaluate(
             ever_flagged=_flagged_shares(
                 examples.take(rows), flagged[rows], unlabelled[numbers].sum()
             ),
+            ever_medium=_flagged_shares(
+                examples.take(rows), medium[rows], unlabelled[numbers].sum()
+            ),
             curves={m: Curves.of(is_fraud, s[last]) for m, s in drawn.items()},
-            views={view.value: of_view(view, numbers) for view in by_view},
+            views={view: of_view(view, numbers) for view in by_view},
         )
 
     numbers = list(range(len(folders)))
@@ -257,8 +276,11 @@ def _folder_blocks(folder: FolderResult) -> Iterator[Block]:
             yield f"Losing to the date-only baseline: {', '.join(losers)}."
     else:
         yield "Ranking metrics need wallets of both classes."
-    shares = [[label, as_percent(share)] for label, share in folder.ever_flagged.items()]
-    yield Table(["Wallets", "Ever flagged"], shares)
+    shares = [
+        [label, as_percent(share), as_percent(folder.ever_medium[label])]
+        for label, share in folder.ever_flagged.items()
+    ]
+    yield Table(["Wallets", "Ever flagged", "At Medium"], shares)
     yield key_metrics_table(folder.views)
 
 

@@ -13,6 +13,7 @@ from txhound.analysis.estimates import Estimate, proportion
 from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.models.bundle import Bundle
+from txhound.models.eligibility import can_alert
 from txhound.models.scorers import WalletScorer
 from txhound.wallets.tensors import ModelInputs
 from txhound_training.datasets.examples import ExampleLabel, Examples
@@ -178,7 +179,7 @@ class _Target:
 
     def _alerted(self, episodes: Episodes) -> NDArray[np.bool_]:
         states, owners = episodes.milestones()
-        is_material = states["incoming"]["total"] >= self._manifest.least_received
+        is_material = can_alert(states, self._manifest)
         scores = self._scorer.score(states.compress(is_material)).combined
         flagged = owners[is_material][scores >= self._manifest.threshold]
         return np.isin(np.arange(len(episodes.wallets)), flagged)

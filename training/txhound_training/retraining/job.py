@@ -18,7 +18,7 @@ RESULT_FILE = "result.json"
 CURRENT_BUNDLE = "current"
 CANDIDATE_BUNDLE = "candidate"
 
-_ALERT_BUDGET = ("false_positive_budget", "least_received")
+_ALERT_BUDGET = ("false_positive_budget", "least_received", "least_payment")
 _RANGES = {"trees": (1, math.inf), "dlg_steps": (10, math.inf), "precision": (0, 1)}
 
 
@@ -80,7 +80,12 @@ def token_recipe_with(overrides: Mapping[str, Any], current: TokenModel | None) 
 def within_budget_of(current: Manifest, recipe: Recipe) -> Recipe:
     """Return the recipe with the current bundle's alert budget."""
     budget = _recorded(current, "false_positive_budget", recipe.false_positive_budget)
-    return replace(recipe, false_positive_budget=budget, least_received=current.least_received)
+    return replace(
+        recipe,
+        false_positive_budget=budget,
+        least_received=current.least_received,
+        least_payment=current.least_payment,
+    )
 
 
 def _recorded(model: Manifest | TokenModel | None, name: str, default: float) -> float:

@@ -170,7 +170,7 @@ def _wallet_scores(
     examples = examples.take((examples.about["part"] == HOLDOUT) | ~examples.is_labelled)
     is_active = examples.about["activity"] > 0
     scores = WalletScorer(bundle).score_inputs(examples.inputs, is_active).combined
-    peaks = examples.peaks(scores, manifest.least_received)
+    peaks = examples.peaks(scores, manifest)
     last = examples.about["is_last"]
     one_each = examples.one_per_wallet()
     unlabelled = peaks[one_each[~examples.is_labelled[one_each]]]

@@ -1,7 +1,7 @@
 """Captures labelled tokens for training, with the same stage that serves them."""
 
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -15,11 +15,13 @@ from txhound.chain.clock import DAY_SECONDS
 from txhound.chain.decoded import DecodedBatch
 from txhound.chain.networks import Chain
 from txhound.chain.records import ADDRESS, ChainBatch
+from txhound.prices.book import PriceBook
 from txhound.settings import Settings
 from txhound.state.storage import Storage
 from txhound.tokens.captures import TokenCaptures
 from txhound.tokens.stage import TokenStage
 from txhound.tokens.tensors import GraphTensors, link_features
+from txhound_training.datasets.folders import Payments
 from txhound_training.tokens.graphs import Neighbourhoods, TransferGraph
 
 
@@ -31,13 +33,13 @@ class ReplayedTokens:
     is_last: NDArray[np.bool_]
 
     @classmethod
-    def of(cls, transfers: pa.Table, wanted: Container[bytes]) -> Self:
+    def of(
+        cls, transfers: pa.Table, wanted: Container[bytes], payments: Payments | None = None
+    ) -> Self:
         """Replay the transfers, and keep the captures of the wanted tokens."""
         stage = TokenStage(Storage(), Settings.model_fields["max_contracts"].default)
         stage.with_latest = True
-        # Token records are computed alike on every chain.
-        batch = DecodedBatch(ChainBatch(token_transfers=transfers), Chain.ETHEREUM)
-        captured = stage.process(batch)
+        captured = stage.process(_decoded(transfers, payments))
         captured = captured.take(np.array([token in wanted for token in captured.addresses], bool))
         is_last = np.zeros(len(captured), np.bool_)
         is_last[list({token: row for row, token in enumerate(captured.addresses)}.values())] = True
@@ -63,6 +65,19 @@ class ReplayedTokens:
         for token, score in zip(self.addresses, alerting, strict=True):
             peaks[token] = max(peaks[token], score)
         return peaks
+
+
+def _decoded(transfers: pa.Table, payments: Payments | None) -> DecodedBatch:
+    if payments is None:
+        # Without money, token records are computed alike on every chain.
+        return DecodedBatch(ChainBatch(token_transfers=transfers), Chain.ETHEREUM)
+    prices, every = PriceBook.in_memory(payments.chain), payments.records.token_transfers
+    trusted = list(prices.assets.trusted)
+    money = every.filter(pc.is_in(every["token_address"], pa.array(trusted, ADDRESS)))
+    merged = pa.concat_tables([without(transfers, trusted), money]).sort_by("block_number")
+    records = replace(payments.records, token_transfers=merged)
+    prices.process(batch := DecodedBatch(records, payments.chain, final=True))
+    return batch
 
 
 class BoundedGraphs:

@@ -6,6 +6,7 @@ The model is DLG-GNN and extremely randomised trees, stacked on their out-of-fol
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, Self
 
 import numpy as np
@@ -21,10 +22,17 @@ from txhound.models.bundle import Bundle, with_token_model
 from txhound.models.manifest import ModelEntry, TokenModel
 from txhound.models.reasons import Forest
 from txhound.models.scorers import TokenScorer
-from txhound.tokens.features import DEFINITIONS_VERSION, TOKEN_FEATURES, Roles, token_values
+from txhound.tokens.features import (
+    DEFINITIONS_VERSION,
+    MONEY_TOPIC,
+    TOKEN_FEATURES,
+    Roles,
+    token_values,
+)
 from txhound_training.datasets.folders import (
     FOLDS,
     HOLDOUT,
+    Payments,
     TokenFolder,
     agreed_labels,
     class_shortage,
@@ -43,7 +51,8 @@ from txhound_training.tokens.dense import to_onnx
 from txhound_training.tokens.network import DlgGnn, FitPlan, fit
 from txhound_training.tokens.replay import BoundedGraphs, ReplayedTokens, first_day, without
 
-NAMES = list(TOKEN_FEATURES)
+NAMES = [name for name, feature in TOKEN_FEATURES.items() if feature.topic != MONEY_TOPIC]
+"""The features that a token's own transfers give."""
 
 # A token's captures are alike, so a leaf's size is set by weight: this many tokens' worth.
 _TOKENS_PER_LEAF = 1.5
@@ -70,7 +79,8 @@ def train_tokens(
     labels = training_labels(folders)
     held = [token for folder in folders for token in folder.labels if part_of(token) == HOLDOUT]
     bar = progress.add_task("Fitting the token model", total=len(FOLDS) + 2)
-    examples = TokenExamples.of([without(folder.transfers, held) for folder in folders], labels)
+    histories = [without(folder.transfers, held) for folder in folders]
+    examples = TokenExamples.of(histories, labels, [folder.payments for folder in folders])
     ensemble = TokenEnsemble.of(examples, recipe, lambda: progress.advance(bar))
     scores = ensemble.stack.probabilities(ensemble.out_of_fold)
     peaks = examples.replayed.peaks(np.where(examples.is_early, 0, scores))
@@ -89,11 +99,11 @@ def train_tokens(
     files = {
         _ENCODER_FILE: level1,
         _ATTRIBUTIONS_FILE: forest.to_bytes(),
-        _FILES["token_trees"]: forest_to_onnx(forest, len(NAMES)),
+        _FILES["token_trees"]: forest_to_onnx(forest, len(examples.names)),
         _FILES["dlg_gnn"]: level2,
     }
     benign = Roles(examples.replayed.captured.take(last & ~examples.is_fraud).tokens)
-    columns = zip(NAMES, token_values(benign, NAMES).T, strict=True)
+    columns = zip(examples.names, token_values(benign, examples.names).T, strict=True)
     model = TokenModel(
         feature_definitions=DEFINITIONS_VERSION,
         features=tuple(feature_entry(name, column, min_share=0.5) for name, column in columns),
@@ -125,6 +135,7 @@ class TokenExamples:
     """Captures of labelled tokens, with their graphs, labels, weights and folds."""
 
     replayed: ReplayedTokens
+    names: list[str]
     graphs: BoundedGraphs
     is_early: NDArray[np.bool_]
     """Whether the capture ends a token's first day, in a replay of first days alone."""
@@ -133,10 +144,21 @@ class TokenExamples:
     parts: NDArray[np.int64]
 
     @classmethod
-    def of(cls, histories: Sequence[pa.Table], labels: Mapping[bytes, bool]) -> Self:
-        """Replay each history by itself, and weigh the captures so that the classes are equal."""
-        whole = ReplayedTokens.joined([ReplayedTokens.of(table, labels) for table in histories])
-        early = [ReplayedTokens.of(first_day(table), labels).latest() for table in histories]
+    def of(
+        cls,
+        histories: Sequence[pa.Table],
+        labels: Mapping[bytes, bool],
+        payments: Sequence[Payments | None] = (),
+    ) -> Self:
+        """Replay each history by itself, and weigh the captures so that the classes are equal.
+
+        Money is used only if every history shows some, as its presence would give one away.
+        """
+        sources = list(zip_longest(histories, payments))
+        each = [ReplayedTokens.of(table, labels, paid) for table, paid in sources]
+        has_money = all(it.captured.graphs["holders"]["dollars"].any() for it in each)
+        whole, names = ReplayedTokens.joined(each), list(TOKEN_FEATURES) if has_money else NAMES
+        early = [ReplayedTokens.of(first_day(it), labels, paid).latest() for it, paid in sources]
         replayed = ReplayedTokens.joined([whole, *early])
         tokens, is_last = replayed.addresses, replayed.is_last
         keys = list(zip(tokens, is_last.tolist(), strict=True))
@@ -149,7 +171,8 @@ class TokenExamples:
             weights[side] *= total / 2 / weights[side].sum()
         return cls(
             replayed=replayed,
-            graphs=BoundedGraphs(replayed.captured, NAMES),
+            names=names,
+            graphs=BoundedGraphs(replayed.captured, names),
             is_early=np.arange(len(tokens)) >= len(whole.captured),
             is_fraud=is_fraud,
             weights=weights,

@@ -11,7 +11,7 @@ in which an empty slot has weight zero.
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -34,7 +34,7 @@ WEIGHT_DECAY = 0.05
 BATCH_WALLETS = 256
 # In standard deviations. A hub with millions of payments must not extrapolate the logit.
 _MAX_DEVIATION = 5.0
-_WALLETS_PER_PASS = 4096
+WALLETS_PER_PASS = 4096
 
 
 class WalletTensors(NamedTuple):
@@ -58,8 +58,8 @@ class WalletNetwork(nn.Module):
     def logits(self, inputs: ModelInputs) -> NDArray[np.float64]:
         """Run the network, on a bounded number of wallets at a time."""
         logits = np.empty(len(inputs))
-        for start in range(0, len(inputs), _WALLETS_PER_PASS):
-            rows = slice(start, start + _WALLETS_PER_PASS)
+        for start in range(0, len(inputs), WALLETS_PER_PASS):
+            rows = slice(start, start + WALLETS_PER_PASS)
             logits[rows] = self(WalletTensors.of(inputs.take(rows))).numpy()
         return logits
 
@@ -137,27 +137,51 @@ class Gcn(WalletNetwork):
         seed: int,
     ) -> Self:
         """Train on batches of labelled examples, drawn in proportion to `weights`."""
-        torch.manual_seed(seed)
-        # Unlabelled wallets are left out. In a crawl they are just the labelled wallets'
-        # neighbours, and the network would learn to see that instead of behaviour.
-        chances = weights * examples.is_labelled
-        batches = np.random.default_rng(seed).choice(
-            len(examples), (steps, BATCH_WALLETS), p=chances / chances.sum()
+        batches, scaling = batches_and_scaling(
+            examples, weights, feature_names, steps=steps, seed=seed
         )
-        sample = torch.from_numpy(examples.inputs.features[batches[:100].ravel()])
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        network = cls(Scaling(feature_names, sample)).to(device)
-        optimiser = torch.optim.AdamW(network.parameters(), weight_decay=WEIGHT_DECAY)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, LEARNING_RATE, total_steps=steps)
-        targets = torch.from_numpy(examples.is_fraud).float()
-        for rows in batches:
+        network, targets = cls(scaling).to(device), torch.from_numpy(examples.is_fraud).float()
+
+        def loss(rows: NDArray[np.int64]) -> Tensor:
             logits = network(WalletTensors.of(examples.inputs.take(rows), device))
-            loss = nn.functional.binary_cross_entropy_with_logits(logits, targets[rows].to(device))
-            optimiser.zero_grad()
-            torch.autograd.backward(loss)
-            optimiser.step()
-            schedule.step()
+            return nn.functional.binary_cross_entropy_with_logits(logits, targets[rows].to(device))
+
+        optimise(network, batches, loss)
         return network.cpu().eval()
+
+
+def batches_and_scaling(
+    examples: Examples,
+    weights: NDArray[np.float64],
+    feature_names: Sequence[str],
+    *,
+    steps: int,
+    seed: int,
+) -> tuple[NDArray[np.int64], Scaling]:
+    """Seed torch, draw the rows of every batch, and fit a scaling to the first batches."""
+    torch.manual_seed(seed)
+    # Unlabelled wallets are left out. In a crawl they are just the labelled wallets'
+    # neighbours, and the network would learn to see that instead of behaviour.
+    chances = weights * examples.is_labelled
+    batches = np.random.default_rng(seed).choice(
+        len(examples), (steps, BATCH_WALLETS), p=chances / chances.sum()
+    )
+    sample = torch.from_numpy(examples.inputs.features[batches[:100].ravel()])
+    return batches, Scaling(feature_names, sample)
+
+
+def optimise(
+    network: nn.Module, batches: NDArray[np.int64], loss: Callable[[NDArray[np.int64]], Tensor]
+) -> None:
+    """Take one step for each batch of rows, in one cycle of the learning rate."""
+    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=WEIGHT_DECAY)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, LEARNING_RATE, len(batches))
+    for rows in batches:
+        optimiser.zero_grad()
+        torch.autograd.backward(loss(rows))
+        optimiser.step()
+        schedule.step()
 
 
 class DenseGcn(WalletNetwork):

@@ -1,4 +1,4 @@
-"""Gradient-boosted trees on a wallet's own features."""
+"""Gradient-boosted trees on a wallet's features."""
 
 import json
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _PARAMETERS = {
     "max_bin": _BINS,
     "min_child_weight": 1.0,
     "subsample": 0.8,
-    "colsample_bytree": 0.15,
+    "colsample_bytree": 0.2,
 }
 # All else equal, more of these may only raise a score, or only lower it. The few recent frauds
 # could otherwise be fitted by bends that no other wallet shares.
@@ -44,6 +44,7 @@ _LOWERING = {
     "sessions",
     "transactions_sent",
     "two_way_peers",
+    "unseen_transactions",
 }
 # Lighter examples are thinned out and the survivors given this weight: the fit is the same in
 # expectation, and several times quicker.

@@ -25,8 +25,8 @@ from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
 from txhound.models.bundle import Bundle, versioned
 from txhound.models.drift import ModelKind, ScoreSample, models_of
+from txhound.models.eligibility import can_alert
 from txhound.models.manifest import Manifest, TokenModel
-from txhound.models.scorers import can_alert
 from txhound.pipeline import BatchResult, Pipeline
 
 MIN_FINDINGS = 10

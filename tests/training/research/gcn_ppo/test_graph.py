@@ -10,6 +10,7 @@ from txhound_training.research.gcn_ppo.graph import (
     TransactionGraph,
 )
 from txhound_training.research.gcn_ppo.pipelines import as_senders
+from txhound_training.research.gcn_ppo.preset import Scaling
 
 ADDRESSES = [bytes([n]) * 20 for n in range(1, 60)]
 FRAUD, BENIGN, PEER, IDLE = [a for a in ADDRESSES if part_of(a) != HOLDOUT][:4]
@@ -50,7 +51,17 @@ def test_features_are_of_what_a_wallet_sent_and_are_scaled_without_the_test_wall
     assert features[FRAUD] == pytest.approx([1, 1, 0, 1 / 3])
     assert features[TESTED] == pytest.approx([1, 1, 0, 1 / 3])
     assert features[IDLE] == [0, 0, 0, 0]
-    assert graph.scaler.data_max_.tolist() == pytest.approx([10, 400, 30, 3])
+    assert graph.scaler[-1].data_max_.tolist() == pytest.approx([10, 400, 30, 3])
+
+
+@pytest.mark.parametrize("scaling", [Scaling.LOG, Scaling.QUANTILE])
+def test_other_scalings_keep_one_whale_from_flattening_everyone_else(scaling):
+    folder = a_folder([*PAYMENTS, (PEER, IDLE, 10**6, 100, 99)])
+    flat, spread = (TransactionGraph.of(folder, each) for each in (Scaling.MIN_MAX, scaling))
+
+    cell = flat.addresses.index(FRAUD), PaperFeature.MEAN_AMOUNT
+    assert flat.features[cell] < 1e-4 < 0.1 < spread.features[cell] < 1
+    assert np.median(flat.weights) < 1e-4 < 0.01 < np.median(spread.weights)
 
 
 def test_an_edge_points_at_the_receiver_and_adds_up_the_scaled_amounts():

@@ -37,8 +37,8 @@ def never_calls(inputs, _wallets):
     return 3 - 20 * np.nan_to_num(inputs.features[:, NAMES.index("empty_share")]).astype(float)
 
 
-def played(population, policy):
-    rng = np.random.default_rng(0)
+def played(population, policy, seed=0):
+    rng = np.random.default_rng(seed)
     episodes = Episodes(population.histories, np.arange(len(population.histories)), NAMES, rng)
     for _ in range(EPISODE_STEPS):
         episodes.step(policy(episodes, rng))
@@ -73,10 +73,11 @@ def test_the_detector_gets_the_papers_rewards_and_the_fraudster_what_it_gains(po
 def test_a_fraudster_learns_the_move_that_gets_past_a_toy_detector(population):
     fraudster = Fraudster.fit(population, never_calls, steps=12_000, seed=0)
 
-    learnt, random = (played(population, policy) for policy in (fraudster.actions, random_moves))
+    learnt = played(population, fraudster.actions)
+    random = [played(population, random_moves, seed) for seed in range(8)]
 
     assert (never_calls(learnt.inputs, None) < 0).mean() > 0.8
-    assert (never_calls(random.inputs, None) < 0).mean() < 0.4
+    assert np.mean([never_calls(it.inputs, None) < 0 for it in random]) < 0.4
 
 
 def test_one_seed_gives_one_fraudster(population):

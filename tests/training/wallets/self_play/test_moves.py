@@ -21,6 +21,7 @@ from txhound_training.wallets.self_play.histories import EventRole, FraudHistori
 from txhound_training.wallets.self_play.moves import TOP_LEVEL, EvasionMove, rewrite
 
 PLANS = st.lists(st.integers(0, TOP_LEVEL), min_size=len(EvasionMove), max_size=len(EvasionMove))
+PAYMENTS = WalletEventKind.PAYMENT, WalletEventKind.INTERNAL_PAYMENT
 FIRST = np.array([0])
 
 
@@ -67,6 +68,7 @@ def test_with_no_moves_the_game_sees_just_what_the_feature_stage_does(chain):
 def test_sent_as_real_transactions_a_rewritten_history_gives_the_same_features(plan, seed):
     _, histories = histories_of(a_phishing_chain(victims=12), ["thief"])
     plan[EvasionMove.ROUND] = 0  # The builder would write these amounts with other last digits.
+    plan[EvasionMove.ASSETS] = 0  # It writes only payments of the coin.
     events, _ = rewritten(histories, plan, seed)
 
     chain = a_chain(time=0)
@@ -112,7 +114,7 @@ def paid_out(events):
 
 
 def balances(events):
-    signs = np.array([-1, 1, 0])[events["role"]] * (events["kind"] == WalletEventKind.PAYMENT)
+    signs = np.array([-1, 1, 0])[events["role"]] * np.isin(events["kind"], PAYMENTS)
     return np.cumsum(signs * events["amount"])
 
 
@@ -129,6 +131,19 @@ def test_each_move_changes_what_the_models_see_and_costs_more_at_a_higher_level(
     (plain, free), (changed, cost) = outcomes
     assert (plain != changed).any()
     assert cost > free
+
+
+def test_a_payout_in_a_stablecoin_is_bought_first_and_rounded_in_dollars():
+    _, histories = histories_of(a_phishing_chain(victims=10), ["thief"])
+    plan = np.zeros(len(EvasionMove), int)
+    plan[[EvasionMove.ASSETS, EvasionMove.ROUND]] = TOP_LEVEL
+
+    events, _ = rewritten(histories, plan)
+
+    sold, bought, payout, rest = events[10:]
+    assert (sold["role"], bought["role"]) == (EventRole.ACTOR, EventRole.PAYEE)
+    assert sold["amount"] == bought["amount"] == pytest.approx(payout["amount"] + rest["amount"])
+    assert payout["amount"] * payout["units_per_coin"] == pytest.approx(40_000)
 
 
 def test_a_wallet_stops_at_its_budget(histories):

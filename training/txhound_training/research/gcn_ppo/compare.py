@@ -84,7 +84,7 @@ def compare(
 def _compare_on(
     folder: LabelledFolder, preset: Preset, seeds: Sequence[int], progress: Progress
 ) -> tuple[FolderComparison, PlotData]:
-    graph = TransactionGraph.of(folder)
+    graph = TransactionGraph.of(folder, preset.scaling)
     known, test = graph.wallets(folder, FOLDS), graph.wallets(folder, (HOLDOUT,))
     dates = date_scores(folder, with_last_date=True)
     baselines = {

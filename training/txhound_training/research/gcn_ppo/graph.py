@@ -7,14 +7,18 @@ from typing import Self
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from sklearn.preprocessing import MinMaxScaler
+from sklearn.base import TransformerMixin
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, QuantileTransformer
 
 from txhound.chain.columns import byte_matrix, coins
 from txhound_training.datasets.examples import ExampleLabel
 from txhound_training.datasets.folders import HOLDOUT, LabelledFolder, part_of
+from txhound_training.research.gcn_ppo.preset import Scaling
 
 MAX_NODES = 1000
 _MAX_NEIGHBOURS = 10
+_QUANTILES = 1000
 
 
 class PaperFeature(IntEnum):
@@ -60,10 +64,10 @@ class TransactionGraph:
     weights: NDArray[np.float32]
     transactions: pl.DataFrame
     """The TRANSACTION_VALUES of the transactions with no test wallet at either end."""
-    scaler: MinMaxScaler
+    scaler: TransformerMixin
 
     @classmethod
-    def of(cls, folder: LabelledFolder) -> Self:
+    def of(cls, folder: LabelledFolder, scaling: Scaling = Scaling.MIN_MAX) -> Self:
         addresses, transactions = _numbered(folder)
         is_test = np.array([a in folder.labels and part_of(a) == HOLDOUT for a in addresses])
         seen = transactions.filter(
@@ -71,15 +75,17 @@ class TransactionGraph:
             & ~is_test[transactions["receiver"].to_numpy()]
         )
         features = _sender_features(transactions, len(addresses))
-        scaler = MinMaxScaler(clip=True).fit(features[~is_test])
+        scaler = _scaler(scaling, int((~is_test).sum())).fit(features[~is_test])
 
         amounts = seen["amount"].to_numpy() if len(seen) else np.zeros(1)
-        scaled = (pl.col("amount") - amounts.min()) / (np.ptp(amounts) or 1)
+        every = transactions["amount"].to_numpy()[:, None]
+        scaled = _scaler(scaling, len(amounts)).fit(amounts[:, None]).transform(every)[:, 0]
         # A GCN adds up parallel edges, so one edge with their total weight gives the same logits.
         pairs = (
-            transactions.filter(pl.col("sender") != pl.col("receiver"))
+            transactions.with_columns(weight=scaled)
+            .filter(pl.col("sender") != pl.col("receiver"))
             .group_by("sender", "receiver")
-            .agg(weight=scaled.clip(0, 1).sum())
+            .agg(pl.col("weight").sum())
             .sort("receiver", "sender")
         )
         return cls(
@@ -104,6 +110,13 @@ class TransactionGraph:
         frauds = wallets.nodes[wallets.is_fraud].tolist()
         either = pl.col("sender").is_in(frauds) | pl.col("receiver").is_in(frauds)
         return self.transactions.filter(either).cast(pl.Float64).fill_null(0).to_numpy()
+
+
+def _scaler(scaling: Scaling, rows: int) -> TransformerMixin:
+    if scaling is Scaling.QUANTILE:
+        return QuantileTransformer(n_quantiles=min(rows, _QUANTILES), subsample=None)
+    logarithms = [FunctionTransformer(np.log1p)] if scaling is Scaling.LOG else []
+    return make_pipeline(*logarithms, MinMaxScaler(clip=True))
 
 
 def _numbered(folder: LabelledFolder) -> tuple[list[bytes], pl.DataFrame]:

@@ -1,6 +1,16 @@
 """The settings of a comparison."""
 
 from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Scaling(StrEnum):
+    """How features and amounts are brought to between 0 and 1."""
+
+    MIN_MAX = "min-max"
+    LOG = "log"
+    """Min-max, after taking logarithms."""
+    QUANTILE = "quantile"
 
 
 @dataclass(frozen=True)
@@ -8,6 +18,7 @@ class Preset:
     """The hyperparameters of every pipeline."""
 
     # The paper's.
+    scaling: Scaling = Scaling.MIN_MAX
     tree_depth: int = 6
     early_stopping_rounds: int = 30
     validation_share: float = 0.2

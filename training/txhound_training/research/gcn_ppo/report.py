@@ -55,7 +55,7 @@ _PERPLEXITY = 30
 
 def comparison_report(comparison: Comparison, plot_data: Sequence[PlotData]) -> EvaluationReport:
     """Return the comparison's report, with the paper's figures if there is `plot_data`."""
-    seeds = ", ".join(map(str, comparison.seeds))
+    seeds, scaling = ", ".join(map(str, comparison.seeds)), comparison.preset.scaling
     sections = [
         Section(
             f"{f.name}: {f.fraud_wallets:,} fraud, {f.benign_wallets:,} benign",
@@ -66,7 +66,8 @@ def comparison_report(comparison: Comparison, plot_data: Sequence[PlotData]) -> 
     ]
     return EvaluationReport(
         "The paper's pipelines on the holdout, a fifth of wallets",
-        f"Mean ± standard deviation over seeds ({seeds}), on the same test wallets. A wallet's "
+        f"Mean ± standard deviation over seeds ({seeds}), with {scaling} scaling, "
+        "on the same test wallets. A wallet's "
         f"reward is {TP:+g} for a fraud flagged, {FN:+g} for one missed, {FP:+g} for a false "
         f"alarm and {TN:+g} for a benign wallet passed.",
         sections,

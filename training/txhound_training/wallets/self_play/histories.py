@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from txhound.chain.columns import ADDRESS, Records, address_words, concatenate_records
-from txhound.chain.decoded import DecodedBatch
 from txhound.chain.networks import Chain
 from txhound.state.compiled import allocating
 from txhound.state.table import Addresses, Index, RecordTable, find_or_add
@@ -24,7 +23,7 @@ from txhound.wallets.layout import WALLET
 from txhound.wallets.neighbours import place_of
 from txhound_training.datasets.examples import ABOUT, ExampleLabel
 from txhound_training.datasets.folders import LabelledFolder, part_of
-from txhound_training.datasets.replay import part_history
+from txhound_training.datasets.replay import part_history, priced_batches
 
 
 class EventRole(IntEnum):
@@ -41,6 +40,8 @@ HISTORY_EVENT = np.dtype(
         ("block", "i8"),
         ("time", "i8"),
         ("amount", "f8"),
+        ("units_per_coin", "f8"),
+        ("nonce", "u4"),
         ("wallet", "i4"),
         ("peer", ADDRESS),
         ("slot", "i4"),  # the same for all of one wallet's events with one peer
@@ -129,7 +130,8 @@ def _starts(ordered: NDArray[np.int32], wanted: NDArray[np.intp]) -> NDArray[np.
 def _of_part(folder: LabelledFolder, number: int, part: int, chain: Chain) -> FraudHistories:
     wallets = {address for address in folder.labels if part_of(address) == part}
     frauds = sorted(address for address in wallets if folder.labels[address])
-    chain_events = wallet_events(DecodedBatch(part_history(folder, wallets), chain))
+    batches = priced_batches(part_history(folder, wallets), chain)
+    chain_events = concatenate_records(map(wallet_events, batches), WALLET_EVENT)
     payments = np.isin(chain_events["kind"], _PAYMENTS)
     events, sources, pairs = _fraud_events(chain_events, payments, frauds)
 
@@ -159,7 +161,16 @@ def _fraud_events(
     parties = np.column_stack([_positions(chain_events["actor"], frauds), payees])
     sources, roles = np.nonzero(parties >= 0)
     own, events = chain_events.take(sources), np.zeros(len(sources), HISTORY_EVENT)
-    for name in ("block", "time", "amount", "gas_used", "kind", "is_call"):
+    for name in (
+        "block",
+        "time",
+        "amount",
+        "units_per_coin",
+        "nonce",
+        "gas_used",
+        "kind",
+        "is_call",
+    ):
         events[name] = own[name]
     events["wallet"], events["role"], events["copy"] = parties[sources, roles], roles, -1
     events["peer"] = np.where((roles == EventRole.ACTOR)[:, None], own["target"], own["actor"])
@@ -237,6 +248,7 @@ def _apply_events(
         wallet, is_actor = states[event.wallet], event.role == EventRole.ACTOR.value
         applied.block, applied.time, applied.amount = event.block, event.time, event.amount
         applied.gas_used, applied.kind, applied.is_call = event.gas_used, event.kind, event.is_call
+        applied.units_per_coin, applied.nonce = event.units_per_coin, event.nonce
         if event.role == EventRole.BYSTANDER.value:
             pass
         elif is_payment(applied):

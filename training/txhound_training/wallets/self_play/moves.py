@@ -9,8 +9,10 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
+from txhound.chain.assets import rough_coin_dollars
 from txhound.chain.clock import DAY_SECONDS, HOUR_SECONDS
 from txhound.chain.columns import Records, concatenate_records
+from txhound.chain.networks import Chain
 from txhound.wallets.events import WalletEventKind
 from txhound_training.wallets.self_play.histories import HISTORY_EVENT, EventRole, FraudHistories
 
@@ -27,6 +29,7 @@ class EvasionMove(IntEnum):
     STAKE = 6
     CALLS = 7
     GAS = 8
+    ASSETS = 9
 
 
 TOP_LEVEL = 3
@@ -40,6 +43,7 @@ _SETTINGS = {
     EvasionMove.STAKE: (0.1, 1, 10, 100),  # the maximum coins in a decoy
     EvasionMove.CALLS: (0, 2, 8, 32),  # contract calls that pay nobody
     EvasionMove.GAS: (0, 1 / 3, 2 / 3, 1),  # share of transactions padded to a benign wallet's gas
+    EvasionMove.ASSETS: (0, 1 / 3, 2 / 3, 1),  # share of payouts that are first swapped to dollars
 }
 
 TRANSFER_GAS = 21_000
@@ -50,8 +54,12 @@ AGEING_COST = 5e-5
 """The share of the loot that each day of preparation costs."""
 CAPITAL_COST = 5e-3
 """The share of the largest decoy that it costs to put it up."""
+SWAP_COST = 3e-3
+"""The share of a swap that the pool keeps."""
 
-_CALL_GAS = 60_000
+_CALL_GAS, _SWAP_GAS = 60_000, 150_000
+_DOLLARS_PER_COIN = rough_coin_dollars(Chain.ETHEREUM)
+_SWAP_SECONDS = 60
 _PUPPETS = 6
 _MIN_PART_COINS = 0.01
 _PART_GAP_SECONDS = 1200
@@ -66,6 +74,7 @@ def rewrite(
     """Return the events under each wallet's plan, and its cost as a share of what it took in."""
     rewriter = _Rewriter(histories, wallets, plans, rng)
     rewriter.split()
+    rewriter.swap()
     rewriter.round()
     rewriter.wait()
     rewriter.route()
@@ -113,13 +122,32 @@ class _Rewriter:
         self._delay(later, part[later] * self._rng.exponential(_PART_GAP_SECONDS, len(later)))
         self._pay_fees(events.take(later), TRANSFER_GAS)
 
+    def swap(self) -> None:
+        """Make some payouts in a stablecoin, which is bought from a pool just before."""
+        events = self.events
+        is_coin = events["units_per_coin"] == 0
+        rows = np.flatnonzero(self._payouts() & is_coin & self._drawn(EvasionMove.ASSETS))
+        sold, pools = events.take(rows), self._fresh_addresses(self._count)
+        sold["peer"], sold["slot"] = pools[sold["wallet"]], self._next_slot[sold["wallet"]]
+        sold["copy"], sold["is_decoy"] = -1, True
+        bought = sold.copy()
+        bought["kind"], bought["role"] = WalletEventKind.INTERNAL_PAYMENT, EventRole.PAYEE
+        bought["gas_used"], sold["is_call"] = 0, True
+        bought["units_per_coin"] = events["units_per_coin"][rows] = _DOLLARS_PER_COIN
+        self._next_slot += 1
+        self._spent_coins += SWAP_COST * self._sum(sold, sold["amount"])
+        self._delay(rows, np.full(len(rows), float(_SWAP_SECONDS)))
+        self._add(sold, _SWAP_GAS)
+        self._add(bought, 0)
+
     def round(self) -> None:
         events = self.events
         digits = self._setting[EvasionMove.ROUND][events["wallet"]]
         rows = np.flatnonzero(self._payouts() & (digits > 0))
-        amounts = events["amount"][rows]
+        rates = np.where(events["units_per_coin"][rows] > 0, events["units_per_coin"][rows], 1)
+        amounts = events["amount"][rows] * rates
         unit = 10.0 ** (np.floor(np.log10(amounts)) + 1 - digits[rows])
-        rests = np.maximum(amounts - np.floor(amounts / unit) * unit, 0)
+        rests = np.maximum(amounts - np.floor(amounts / unit) * unit, 0) / rates
         pairs = events["wallet"][rows].astype(np.int64) << 32 | events["slot"][rows]
         _, from_end, pair = np.unique(pairs[::-1], return_index=True, return_inverse=True)
         owed = np.bincount(pair[::-1], rests, len(from_end))
@@ -217,7 +245,7 @@ class _Rewriter:
         return np.asarray(self._rng.random(len(shares)) < shares)
 
     def _payouts(self) -> NDArray[np.bool_]:
-        is_payment = self.events["kind"] == WalletEventKind.PAYMENT
+        is_payment = (self.events["kind"] == WalletEventKind.PAYMENT) & ~self.events["is_decoy"]
         return np.asarray(is_payment & (self.events["role"] == EventRole.ACTOR))
 
     def _delay(self, rows: NDArray[np.intp], seconds: NDArray[np.floating]) -> None:

@@ -12,7 +12,7 @@ from rich.progress import Progress
 from txhound.chain.columns import Records
 from txhound.wallets.layout import WALLET
 from txhound.wallets.tensors import ModelInputs
-from txhound_training.datasets.examples import ExampleLabel, Examples
+from txhound_training.datasets.examples import ExampleLabel, Examples, describe_wallets
 from txhound_training.datasets.folders import FOLDS
 from txhound_training.metrics import FALSE_POSITIVE_RATE, Logistic
 from txhound_training.recipe import Recipe
@@ -198,5 +198,5 @@ class SelfPlay:
 
     def _examples(self, states: Records) -> Examples:
         about = self.population.histories.about.copy()
-        about["activity"], about["received"] = states["activity"], states["incoming"]["total"]
+        describe_wallets(about, states)
         return Examples(ModelInputs.of(states, self.population.feature_names), about)
