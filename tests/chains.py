@@ -78,11 +78,11 @@ def a_chain(**start):
     return ChainBuilder(**start)
 
 
-def a_phishing_chain(victims=30, suspect="thief", **start):
+def a_phishing_chain(victims=30, suspect="thief", scale=1, **start):
     """A fresh wallet is paid uneven amounts by strangers within hours, and sweeps them on."""
     chain, held = a_chain(**start), 0
     for victim in range(victims):
-        coins = [0.5, 1, 2.3, 0.75, 5, 0.31, 1.5][victim % 7]
+        coins = scale * [0.5, 1, 2.3, 0.75, 5, 0.31, 1.5][victim % 7]
         chain.later(400 + 700 * (victim % 5)).pay(f"victim {victim}", suspect, coins)
         held += coins
         if victim % 10 == 9:

@@ -145,8 +145,8 @@ def test_shifting_dates_and_blocks_by_years_changes_no_score(bundle, chain, year
     moved = findings_of(then, shifted(chain.records(), abs(seconds) // 12, seconds))
 
     assert scores_of(then) == scores_of(now)
-    assert [(f.uid, f.top_model_signal.score, f.top_model_signal.reasons) for f in moved] == [
-        (f.uid, f.top_model_signal.score, f.top_model_signal.reasons) for f in findings
+    assert [(f.uid, f.top_model_signal.score, f.top_model_signal.model_scores) for f in moved] == [
+        (f.uid, f.top_model_signal.score, f.top_model_signal.model_scores) for f in findings
     ]
 
 

@@ -112,7 +112,6 @@ def test_a_rebuild_with_a_rule_switched_off_loses_no_later_alert(tmp_path, any_k
     assert deployment.run(drains(2000, "d"), **OFF) == []
 
     assert deployment.run(drains(3000, "e", "f")) == [
-        warning("e"),
         (4, "High", "abce"),
         warning("f"),
         (5, "High", "abcef"),

@@ -16,6 +16,7 @@ from tests.pipelines import changed
 from tests.servers import require_program
 from tests.services.kafka.conftest import scanned
 from tests.services.kafka.stack import PIPELINE, Stack, without_clock
+from txhound.chain.assets import rough_coin_dollars
 from txhound.chain.networks import Chain
 from txhound.models.bundle import save_bundle
 from txhound.pipeline import FeatureBatch
@@ -65,6 +66,10 @@ def test_real_history_gives_scans_alerts_with_one_scorer_and_with_three(kafka, r
     assert all(key == alert["finding_info"]["uid"] for key, alert in read)
 
 
+def coins_in_an_ether(chain):
+    return round(rough_coin_dollars(Chain.ETHEREUM) / rough_coin_dollars(chain))
+
+
 def test_three_chains_garbage_and_a_huge_block_over_sasl_and_tls_then_a_clean_stop(
     kafka, bundle, simulation, tmp_path, txhound
 ):
@@ -77,13 +82,13 @@ def test_three_chains_garbage_and_a_huge_block_over_sasl_and_tls_then_a_clean_st
         "kafka_ca_file": str(kafka.ca_file),
         "log_level": "debug",
     }
-    crowded = a_phishing_chain().later()
+    crowded = a_phishing_chain(scale=coins_in_an_ether(Chain.BSC)).later()
     for payer in range(12_000):
         crowded.pay(payer, "thief" if payer % 100 == 0 else -payer, 2.5)
     records = {
         Chain.ETHEREUM: simulation.records,
         Chain.BSC: crowded.records(),
-        Chain.POLYGON: a_phishing_chain().records(),
+        Chain.POLYGON: a_phishing_chain(scale=coins_in_an_ether(Chain.POLYGON)).records(),
     }
     ((header, body),) = encode_blocks(
         Chain.ETHEREUM, a_chain(block=3).pay("a", "b", 1).records(), replay=True, sent_at_ms=0
