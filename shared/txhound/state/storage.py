@@ -92,7 +92,7 @@ class Storage(Store):
             raise ValueError(f"the keyspace {name} needs another name")
         keyspace = Keyspace(self.database, name, keep_seconds)
         # A cycle would keep a dropped pipeline's tables until Python's next full collection.
-        owner = None if cache is None else weakref.proxy(cache)
+        owner: Cache | None = None if cache is None else weakref.proxy(cache)
         self._keyspaces[prefix_of(name)] = keyspace, owner
         return keyspace
 
