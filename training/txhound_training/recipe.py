@@ -38,7 +38,7 @@ class Recipe:
     least_received: float = 0.5
     """A wallet that has received fewer coins raises no alert, whatever its score."""
     least_payment: float = 0.05
-    """Nor does one that is usually paid fewer coins at a time, as a shop or a tip jar is."""
+    """A wallet that is usually paid fewer coins at a time, such as a shop, raises no alert."""
     medium_per_million: float = 25
     """The Medium findings allowed for each million transactions of the background."""
     self_play_rounds: int = 6

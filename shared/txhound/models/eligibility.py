@@ -15,11 +15,11 @@ from txhound.wallets.tensors import coin_factors
 OLD_NONCE = 100
 """A wallet that signed this many transactions unseen is old, and what was seen says little."""
 _MEDIUM_PAYERS = 3
-"""With fewer payers, a wallet cannot be told from one that its owner fills and empties."""
+"""The fewest payers for Medium. With fewer, its own owner may be filling and emptying a wallet."""
 _MAX_OVERSPENT = 1.5
-"""One that pays out more, for each coin that it was seen to get, has income that was not seen."""
-# Small payments that a thief adds itself cannot dilute its usual payment any further than this.
+"""The highest ratio of paid out to received for Medium. A higher one shows unseen income."""
 _MAX_AVERAGED = 100
+"""The largest divisor in the usual payment, so that a thief's own small payments cannot zero it."""
 
 TAKINGS = np.dtype(
     [("received", "f8"), ("usual_payment", "f8"), ("may_be_medium", "?"), ("is_old", "?")]

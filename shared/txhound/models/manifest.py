@@ -129,7 +129,7 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
     reference: Reference | None = None
     code: CodeModel | None = None
     least_payment: Annotated[float, Meta(ge=0)] = 0
-    """The threshold was also set for wallets that are usually paid at least so many coins."""
+    """A wallet that is usually paid fewer coins at a time raises no alert."""
     medium_threshold: Annotated[float, Meta(gt=0, le=1)] | None = None
     """A flagged wallet with a lower score is Low. With None, each is Medium."""
     coin_dollars: Annotated[float, Meta(ge=0)] = 0
