@@ -7,7 +7,7 @@ import pyarrow as pa
 from hypothesis import strategies as st
 
 from txhound.chain.decoded import DecodedBatch
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.chain.records import INTERNAL_TRANSFERS, TOKEN_TRANSFERS, TRANSACTIONS, ChainBatch
 
 ETH = 10**18
@@ -29,7 +29,7 @@ def wei(coins):
     return int(Decimal(str(coins)) * ETH)
 
 
-def decoded(records, chain=Chain.ETHEREUM, final=False):
+def decoded(records, chain=ETHEREUM, final=False):
     return DecodedBatch(records, chain, final=final)
 
 

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.simulated_folders import write_folder
+from txhound.chain.networks import BUILT_IN, NETWORKS
 from txhound.models.bundle import load_bundle
 from txhound.simulator.chain import simulate
 from txhound_services.cli.app import main
@@ -57,6 +58,13 @@ def _no_settings_from_the_developers_shell(monkeypatch):
     for name in list(os.environ):
         if name.startswith("TXHOUND_") and name != "TXHOUND_TEST_DATA":
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def _no_chains_from_another_tests_settings():
+    yield
+    for chain in NETWORKS.keys() - BUILT_IN.keys():
+        del NETWORKS[chain]
 
 
 @pytest.fixture(autouse=True)

@@ -19,7 +19,7 @@ from txhound.alerts.signal import (
     RuleSignal,
     TokenEvidence,
 )
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 
 BLOCK = 19_007_200
 TIMESTAMP = 1_704_153_600
@@ -88,7 +88,7 @@ def a_finding(**changes):
     own = {field.name for field in fields(ModelSignal)}
     flag = a_flag(**{name: value for name, value in changes.items() if name in own})
     uid = a_hash(f"{flag.detector} {flag.suspect}")[2:34]
-    finding = Finding(uid, Chain.ETHEREUM, flag.severity, flag.bundle_version, (flag,), revision=1)
+    finding = Finding(uid, ETHEREUM, flag.severity, flag.bundle_version, (flag,), revision=1)
     return replace(finding, **{name: value for name, value in changes.items() if name not in own})
 
 
@@ -118,9 +118,7 @@ def a_signal(suspect="drainer", victim="owner", block=BLOCK, **changes):
 def an_incident(*signals, **changes):
     signals = signals or (a_signal(),)
     severity, uid = max(signal.severity for signal in signals), a_hash(signals[0].subject)[2:34]
-    finding = Finding(
-        uid, Chain.ETHEREUM, severity, "test-bundle", rule_signals=signals, revision=1
-    )
+    finding = Finding(uid, ETHEREUM, severity, "test-bundle", rule_signals=signals, revision=1)
     return replace(finding, **changes)
 
 

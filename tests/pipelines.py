@@ -9,7 +9,7 @@ import numpy as np
 
 from txhound.alerts.inputs import WALLET_SCORE, ScoredBatch
 from txhound.chain.columns import addresses_of, concatenate_records
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.models.scorers import Scores
 from txhound.pipeline import Pipeline
 from txhound.rules.registry import RULES
@@ -19,15 +19,14 @@ from txhound.state.store import OWN, WALLETS_PREFIX, StoreGroup
 from txhound.wallets.layout import WALLET
 
 
-def a_pipeline(bundle, chain=Chain.ETHEREUM, undo_blocks=0, **settings):
+def a_pipeline(bundle, chain=ETHEREUM, undo_blocks=0, **settings):
     return Pipeline(chain, bundle, Settings(device="cpu", **settings), undo_blocks=undo_blocks)
 
 
 def tiny_caches(size=1, rules=None):
     """Settings with which nearly all state is on disk. `rules` holds other options of rules."""
-    tables = {
-        rule.name: {**(rules or {}).get(rule.name, {}), "max_entries": size} for rule in RULES
-    }
+    given = {rule.name: {} for rule in RULES} | (rules or {})
+    tables = {name: {**table, "max_entries": size} for name, table in given.items()}
     return {"max_addresses": size, "max_contracts": size, "max_findings": size, "rules": tables}
 
 
@@ -39,7 +38,7 @@ class WithStorage(StoreGroup):
         self.storages = {WALLETS_PREFIX: storage}
 
 
-def save(stage, path, chain=Chain.ETHEREUM):
+def save(stage, path, chain=ETHEREUM):
     with path.open("wb") as file:
         write_snapshot(file, chain, stage)
     return path

@@ -15,11 +15,11 @@ from deploy.grafana.panels import (
     stat,
     states,
 )
-from txhound.chain.networks import Chain
+from txhound.chain.networks import BUILT_IN
 
 FOLDER = Path(__file__).with_name("dashboards")
 
-CHAINS = choice("chain", list(Chain))
+CHAINS = choice("chain", list(BUILT_IN))
 CHAIN = '{chain=~"$chain"}'
 BEHIND = f"chain:txhound_behind:seconds{CHAIN}"
 GRADED = 'txhound_graded_alerts_total{chain=~"$chain", source=~"$source"}'

@@ -1,6 +1,7 @@
-"""Fraud detection for Ethereum, BSC and Polygon.
+"""Fraud detection for Ethereum, BSC, Polygon and other EVM chains.
 
-The names in `__all__` are the public Python API. Submodules may change in any release.
+The names in `__all__`, here and in `txhound.plugin`, are the public Python API. Other submodules
+may change in any release.
 """
 
 from collections.abc import Iterable, Iterator

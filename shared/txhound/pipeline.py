@@ -123,6 +123,10 @@ class FeatureStage(StoreGroup):
 
             yield FeatureRun(FeatureBatch(wallets, tokens), rule_output)
 
+    def relabel(self, labels: Sequence[Label]) -> FeatureBatch:
+        """Apply labels, and return the signals that they raise on what is remembered."""
+        return FeatureBatch(rules=RuleOutput(self.rules.relabel(labels)))
+
     def tidy(self) -> None:
         """Move state to disk. It is a step of its own so that a service can send results first."""
         with self.timer("storage"):
@@ -224,8 +228,11 @@ class Pipeline(StoreGroup):
 
     def relabel(self, labels: Sequence[Label]) -> list[Finding]:
         """Apply labels from the next batch on, and return the findings that they change at once."""
-        self.features.rules.label_index.update(labels)
-        return self.alerter.relabel(labels)
+        revealed, findings = self.features.relabel(labels), self.alerter.relabel(labels)
+        if revealed.rules.signals:
+            (scored,) = self.scorer.process([revealed])
+            findings += self.alerter.process(scored, self.features.last_block)
+        return findings
 
 
 def _consecutive(sizes: list[int]) -> list[NDArray[np.int64]]:

@@ -6,10 +6,10 @@ This module is not named `scan`, as importing it would then hide the function `t
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from txhound.chain.networks import NETWORKS, Chain
+from txhound.chain.networks import ETHEREUM, NETWORKS, Chain
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
-from txhound.labels.label import Label
+from txhound.labels.label import CONFIGURED, Label
 from txhound.models.bundle import load_bundle
 from txhound.pipeline import BatchResult, Pipeline
 from txhound.settings import Settings
@@ -52,9 +52,12 @@ class ScanJob:
             chain = snapshot.chain
         self._batch_size, self._will_resume = settings.batch_size, will_resume
         self.source = open_source(chain)
-        self.pipeline = Pipeline(chain or self.source.chain or Chain.ETHEREUM, bundle, settings)
+        self.pipeline = Pipeline(chain or self.source.chain or ETHEREUM, bundle, settings)
         if snapshot:
             snapshot.restore_into(self.pipeline)
+        if settings.watch_file or settings.watch_groups:
+            # The store's copy of them is as old as the last refresh.
+            labels = [label for label in labels if label.source != CONFIGURED]
         self._relabelled = self.pipeline.relabel(labels)
         self._reached, self._last_block = self.pipeline.features.last_block, last_block
         self._first_block = max(first_block, self._reached + 1)

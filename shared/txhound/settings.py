@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import tomllib
+from collections.abc import Iterable
 from difflib import get_close_matches
 from enum import StrEnum
 from functools import reduce
@@ -17,6 +18,7 @@ from pydantic import (
     ConfigDict,
     Field,
     FilePath,
+    PrivateAttr,
     SecretStr,
     ValidationError,
     field_validator,
@@ -31,17 +33,25 @@ from pydantic_settings import (
     SettingsError,
 )
 
-from txhound.chain.addresses import parse_address
+from txhound.chain.addresses import TypedAddress, parse_address, parse_typed_address
 from txhound.chain.assets import NATIVE
-from txhound.chain.networks import Chain, parse_chain
+from txhound.chain.networks import (
+    ETHEREUM,
+    MAX_DECIMALS,
+    NETWORKS,
+    SYMBOL_PATTERN,
+    Chain,
+    Network,
+    check_added_chains,
+)
 from txhound.errors import InputError, printable
 
 VRAM_MEGABYTES = 512
-MAX_DECIMALS, MAX_SYMBOL_LENGTH = 77, 20
 _PREFIX = "TXHOUND_"
 _OTHER_VARIABLES = {"config", "test_data"}
 # How alike a variable's name and a setting's must be for one to be a misspelling of the other.
 _MISSPELLING_LIKENESS = 0.85
+_NESTED_TABLES = {"chains", "watch_groups", "lists"}
 _SEVERITY_IDS = {"informational": 1, "low": 2, "medium": 3, "high": 4, "critical": 5}
 
 
@@ -57,23 +67,48 @@ class Device(StrEnum):
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,31}")
 
 
-class DestinationSettings(BaseModel):
+def _severity_id(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    if value.lower() not in _SEVERITY_IDS:
+        raise ValueError(f"should be one of {', '.join(_SEVERITY_IDS)}")
+    return _SEVERITY_IDS[value.lower()]
+
+
+def _words(value: object) -> object:
+    """Take a list, or one word by itself, in any letter case."""
+    words = [value] if isinstance(value, str) else value
+    return [str(word).strip().lower() for word in words] if isinstance(words, list) else words
+
+
+SeverityId = Annotated[int, BeforeValidator(_severity_id), Field(ge=1, le=len(_SEVERITY_IDS))]
+"""OCSF's `severity_id`. Users give it by name."""
+Words = Annotated[frozenset[str], BeforeValidator(_words)]
+_Dollars = Annotated[float, Field(gt=0)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", hide_input_in_errors=True, allow_inf_nan=False
+    )
+
+
+class DestinationSettings(_Table):
     """One table of `destinations`, as docs/forwarding.md describes it.
 
     Only the forwarder checks its secrets and files, as other services may lack them.
     """
 
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", hide_input_in_errors=True, allow_inf_nan=False
-    )
-
-    kind: Literal["webhook", "slack", "splunk", "elasticsearch"]
+    kind: Literal["webhook", "slack", "splunk", "elasticsearch", "pagerduty", "apprise"]
     url: SecretStr
     secret: SecretStr | None = None
     username: str | None = None
     index: str | None = Field(None, min_length=1)
-    least_severity: int = Field(_SEVERITY_IDS["medium"], ge=1, le=len(_SEVERITY_IDS))
-    """OCSF's `severity_id`. Users give it by name."""
+    least_severity: SeverityId = _SEVERITY_IDS["medium"]
+    least_dollars: float = Field(0, ge=0)
+    groups: Words = frozenset()
+    detectors: Words = frozenset()
+    chains: Words = frozenset()
     updates: Literal["all", "notable"] | None = None
     replays: bool = False
     since: AwareDatetime | None = None
@@ -84,16 +119,15 @@ class DestinationSettings(BaseModel):
     @property
     def wants_every_update(self) -> bool:
         """Whether to send every revision. In a chat, a campaign's would bury everything else."""
-        return self.updates == "all" if self.updates else self.kind != "slack"
+        is_for_people = self.kind in ("slack", "pagerduty", "apprise")
+        return self.updates == "all" if self.updates else not is_for_people
 
-    @field_validator("least_severity", mode="before")
+    @model_validator(mode="before")
     @classmethod
-    def _by_name(cls, value: object) -> object:
-        if not isinstance(value, str):
-            return value
-        if value.lower() not in _SEVERITY_IDS:
-            raise ValueError(f"should be one of {', '.join(_SEVERITY_IDS)}")
-        return _SEVERITY_IDS[value.lower()]
+    def _with_usual_url(cls, table: object) -> object:
+        if isinstance(table, dict) and table.get("kind") == "pagerduty":
+            return {"url": "https://events.pagerduty.com/v2/enqueue", **table}
+        return table
 
 
 def _by_destination(tables: object) -> dict[str, DestinationSettings]:
@@ -115,12 +149,10 @@ def _by_destination(tables: object) -> dict[str, DestinationSettings]:
 Destinations = Annotated[dict[str, DestinationSettings], BeforeValidator(_by_destination)]
 
 
-class AssetSettings(BaseModel):
+class AssetSettings(_Table):
     """One table `[assets.CHAIN.ADDRESS]`. What it leaves out comes from the lists."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
-
-    symbol: str | None = Field(None, pattern=rf"^[!-~]{{1,{MAX_SYMBOL_LENGTH}}}$")
+    symbol: str | None = Field(None, pattern=SYMBOL_PATTERN)
     decimals: int | None = Field(None, ge=0, le=MAX_DECIMALS)
     dollars: float | None = Field(None, gt=0, le=1e12)
 
@@ -137,7 +169,7 @@ def _by_asset(chains: object) -> dict[Chain, dict[bytes, AssetSettings]]:
                 address = (
                     name if isinstance(name, bytes) else NATIVE if is_coin else parse_address(name)
                 )
-                assets.setdefault(parse_chain(chain), {})[address] = AssetSettings.model_validate(
+                assets.setdefault(Chain(chain.lower()), {})[address] = AssetSettings.model_validate(
                     table
                 )
             except InputError as error:
@@ -147,6 +179,43 @@ def _by_asset(chains: object) -> dict[Chain, dict[bytes, AssetSettings]]:
                 place = ".".join(map(str, (chain, name, *problem["loc"][:1])))
                 raise ValueError(f"{place}: {problem['msg']}") from None
     return assets
+
+
+class WatchGroup(_Table):
+    """One table `[watch_groups.NAME]`: the group's addresses by name, and each one's limits."""
+
+    addresses: dict[TypedAddress, Annotated[str, Field(max_length=1000)]] = {}
+    min_dollars: _Dollars | None = None
+    max_payment_dollars: _Dollars | None = None
+    max_hour_dollars: _Dollars | None = None
+    max_day_dollars: _Dollars | None = None
+
+
+class ListSettings(_Table):
+    """One table `[lists.NAME]`: a list of addresses that is imported again and again."""
+
+    url: SecretStr | None = None
+    file: Path | None = None
+    kind: Literal["fraud", "sanction", "service", "benign", "watch"] | None = None
+    refresh_hours: float = Field(6, gt=0)
+
+    @model_validator(mode="after")
+    def _has_one_place(self) -> Self:
+        if (self.url is None) == (self.file is None):
+            raise ValueError("should have either a url or a file")
+        return self
+
+
+def _by_lower_case_name(tables: object) -> object:
+    if not isinstance(tables, dict):
+        return tables
+    return {str(name).strip().lower(): table for name, table in tables.items()}
+
+
+def _with_titles(tables: object) -> object:
+    if not (isinstance(tables, dict) and all(isinstance(it, dict) for it in tables.values())):
+        return tables
+    return {name.lower(): {"title": name.title(), **table} for name, table in tables.items()}
 
 
 _WEB_ADDRESS = r"^https?://[^\s/]+\S*$"
@@ -172,6 +241,10 @@ class Settings(BaseSettings):
     model_internals: bool = False
     allow: Annotated[frozenset[bytes], NoDecode] = frozenset()
     watch: Annotated[frozenset[bytes], NoDecode] = frozenset()
+    watch_file: Path | None = None
+    watch_groups: Annotated[dict[str, WatchGroup], BeforeValidator(_by_lower_case_name)] = {}
+    lists: dict[Annotated[str, Field(pattern=f"^{_NAME.pattern}$")], ListSettings] = {}
+    chains: Annotated[dict[Chain, Network], BeforeValidator(_with_titles)] = {}
     rules: dict[str, dict[str, Any]] = {}
     assets: Annotated[dict[Chain, dict[bytes, AssetSettings]], BeforeValidator(_by_asset)] = {}
     token_lists: Annotated[tuple[Path, ...], NoDecode] = ()
@@ -196,7 +269,7 @@ class Settings(BaseSettings):
 
     archive_dir: Path | None = None
     archive_retention_days: float = Field(90, gt=0)
-    trainer_chain: Chain = Chain.ETHEREUM
+    trainer_chain: Chain = ETHEREUM
     trainer_data: Annotated[tuple[Path, ...], NoDecode] = ()
     trainer_contract_chain: Chain | None = None
     trainer_schedule_hours: float = Field(168, ge=0)
@@ -253,6 +326,13 @@ class Settings(BaseSettings):
 
     destinations: Destinations = {}
 
+    _file: Path | None = PrivateAttr(None)
+
+    @property
+    def file(self) -> Path | None:
+        """The TOML file that these were read from, if any."""
+        return self._file
+
     @property
     def has_broker(self) -> bool:
         """Whether the user named a broker. Commands that can do without one go by this."""
@@ -289,7 +369,7 @@ class Settings(BaseSettings):
         if not isinstance(entries, list | frozenset):
             raise ValueError("should be a list of addresses, each in quotes")
         try:
-            return {e if isinstance(e, bytes) else parse_address(str(e)) for e in entries}
+            return {e if isinstance(e, bytes) else parse_typed_address(str(e)) for e in entries}
         except InputError as error:
             raise ValueError(error.cause) from error
 
@@ -313,6 +393,27 @@ class Settings(BaseSettings):
             raise ValueError("should be a number of blocks, or finalized")
         return text
 
+    @field_validator("chains")
+    @classmethod
+    def _distinct_chains(cls, chains: dict[Chain, Network]) -> dict[Chain, Network]:
+        check_added_chains(chains)
+        return chains
+
+    @model_validator(mode="after")
+    def _chains_are_known(self) -> Self:
+        known: list[str] = list(NETWORKS | self.chains)
+        named: dict[str, Iterable[str | None]] = {
+            "assets": self.assets,
+            "trainer_chain": [self.trainer_chain],
+            "trainer_contract_chain": [self.trainer_contract_chain],
+            **{f"destinations.{name}.chains": it.chains for name, it in self.destinations.items()},
+        }
+        for place, chains in named.items():
+            if unknown := [chain for chain in chains if chain and chain not in known]:
+                cause = f"{unknown[0]!r} is not a chain. These are: {', '.join(known)}"
+                raise ValueError(f"{place}: {cause}")
+        return self
+
     @model_validator(mode="after")
     def _credentials_fit_together(self) -> Self:
         uses_sasl, uses_tls = "sasl" in self.kafka_security, "ssl" in self.kafka_security
@@ -330,7 +431,8 @@ class Settings(BaseSettings):
 def load_settings(config: Path | None = None, **flags: object) -> Settings:
     """Read the settings, or raise an InputError that says where a bad value is from.
 
-    A flag that is None was not given. Tables, such as `rules`, are merged key by key.
+    A flag that is None was not given. Tables, such as `rules`, are merged key by key. The
+    chains that the settings describe are known to the whole process from then on.
     """
     _check_variable_names()
     if config is None and (named := os.environ.get("TXHOUND_CONFIG")):
@@ -343,14 +445,16 @@ def load_settings(config: Path | None = None, **flags: object) -> Settings:
     from_flags = {name: value for name, value in flags.items() if value is not None}
     layers = from_file, from_environment, from_flags
     try:
-        return Settings.model_validate(reduce(_merged, map(_with_rule_names, layers)))
+        settings = Settings.model_validate(reduce(_merged, map(_with_rule_names, layers)))
     except ValidationError as error:
         problem = error.errors()[0]
         cause = problem["msg"].removeprefix("Value error, ")
         if not problem["loc"]:
             raise InputError(f"settings: {cause}") from error
         name = str(problem["loc"][0])
-        if problem["type"] == "extra_forbidden":
+        if name in _NESTED_TABLES and (inner := problem["loc"][1:]):
+            cause = f"{printable('.'.join(str(key) for key in inner if key != '[key]'))}: {cause}"
+        elif problem["type"] == "extra_forbidden":
             cause = f"is not a setting. These are: {', '.join(Settings.model_fields)}"
         if name in from_flags:
             raise InputError(f"--{name.replace('_', '-')}: {cause}") from error
@@ -360,6 +464,19 @@ def load_settings(config: Path | None = None, **flags: object) -> Settings:
                 cause += f" (this table is merged with the one in {config})"
             raise InputError(f"TXHOUND_{name.upper()}: {cause}") from error
         raise InputError(f"{name}: {cause}", config) from error
+    settings._file = config
+    NETWORKS.update(settings.chains)
+    return settings
+
+
+def resolve_secret(option: str, value: SecretStr) -> str:
+    """Return a setting's text, or that of the variable which it names as `env:NAME`."""
+    text = value.get_secret_value().strip()
+    if not text.startswith("env:"):
+        return text
+    if found := os.environ.get(text.removeprefix("env:"), "").strip():
+        return found
+    raise InputError(f"{option} names an environment variable that is not set")
 
 
 def _check_variable_names() -> None:

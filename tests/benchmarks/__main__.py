@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tests.benchmarks.table import HEADER, rows_of
 
-PARTS = "features", "scan", "stream", "models", "tokens", "costs", "soak"
+PARTS = "features", "scan", "own_rules", "stream", "models", "tokens", "costs", "soak"
 
 
 def main():

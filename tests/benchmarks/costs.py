@@ -8,7 +8,7 @@ from tests.benchmarks.dense import BLOCK_TRANSACTIONS, dense_blocks
 from tests.benchmarks.table import Row
 from tests.pipelines import a_pipeline, features_of
 from txhound.alerts.ocsf import replay_alert
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.models.bundle import load_bundle
 from txhound_services.kafka.bodies import (
     encode_features,
@@ -39,7 +39,7 @@ def spent(batches, final):
         with charging("alerter"):
             for finding in pipeline.alerter.process(scored, batch.last_block):
                 replay_alert(finding)
-        parts = encode_blocks(Chain.ETHEREUM, batch, replay=final, sent_at_ms=0)
+        parts = encode_blocks(ETHEREUM, batch, replay=final, sent_at_ms=0)
         used["raw topic"] += sum(len(body) for _, body in parts)
     return {name: amount / MEASURED for name, amount in used.items()}
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from tests.simulated_folders import write_folder
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.models.bundle import load_bundle
 from txhound.models.scorers import WalletScorer
 from txhound.simulator.chain import simulate
@@ -38,8 +38,8 @@ def steps_per_second(casting, tables, scorer):
 
 
 def main(folder):
-    folders = read_folders([folder], Chain.ETHEREUM, skip_bad_rows=False, note=print)
-    bundle, histories = load_bundle(), FraudHistories.of(folders, Chain.ETHEREUM, FOLDS)
+    folders = read_folders([folder], ETHEREUM, skip_bad_rows=False, note=print)
+    bundle, histories = load_bundle(), FraudHistories.of(folders, ETHEREUM, FOLDS)
     casting = FraudPopulation(histories, np.ones(len(histories)), bundle.manifest.feature_names)
     print("| Detector | One table | Batched | Times |\n|---|--:|--:|--:|")
     for title, scorer in (("none", None), ("the shipped bundle", WalletScorer(bundle))):

@@ -12,7 +12,7 @@ from pathlib import Path
 from deploy.servers.neo4j import Neo4j
 from tests.services.graph.graphs import driver_for, fresh_settings
 from txhound.chain.addresses import to_hex
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.chain.records import ChainBatch
 from txhound.settings import Settings
 from txhound.simulator.chain import simulate
@@ -40,7 +40,7 @@ def graph_write_rate(
     with closing(GraphStore(settings)) as store:
         store.prepare()
         started = time.perf_counter()
-        written = sum(store.write_blocks(Chain.ETHEREUM, batch) for batch in batches)
+        written = sum(store.write_blocks(ETHEREUM, batch) for batch in batches)
         return written / (time.perf_counter() - started)
 
 

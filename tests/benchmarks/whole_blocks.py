@@ -12,7 +12,7 @@ import pyarrow as pa
 from tests.pipelines import a_pipeline
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import WALLET_DETECTOR
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.models.bundle import load_bundle
 from txhound.sources.history import read_history
 
@@ -39,7 +39,7 @@ def accused(records, bundle):
 def main(folders):
     bundle = load_bundle()
     for folder in map(Path, folders):
-        records = read_history([folder], chain=Chain.ETHEREUM).records
+        records = read_history([folder], chain=ETHEREUM).records
         count = len(records.transactions)
         for view, seen in (("as it is", records), ("no call data", without_call_data(records))):
             named = accused(seen, bundle)

@@ -7,7 +7,7 @@ from txhound.alerts.severity import Severity
 from txhound.errors import InputError
 from txhound.settings import load_settings
 
-ADDRESS = "0x" + "Ab" * 20
+ADDRESS = "0x" + "AB" * 20
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import shutil
 from pathlib import Path
 
 from tests.pipelines import a_pipeline
-from txhound.chain.networks import Chain
+from txhound.chain.networks import BSC
 from txhound.models.bundle import load_bundle
 from txhound.settings import Settings
 from txhound.sources.history import read_history
@@ -42,6 +42,6 @@ def test_the_recording_is_read_without_its_orphans():
 def test_a_skip_is_still_read():
     header = b'{"kind":"skip","format_version":2,"chain":"bsc","first_block":2,"last_block":5}'
 
-    (skip,) = RawReader(Chain.BSC).read(Message(0, header, b""))
+    (skip,) = RawReader(BSC).read(Message(0, header, b""))
 
     assert (skip.first_block, skip.last_block) == (2, 5)

@@ -13,7 +13,7 @@ from tests.released.test_v1 import V1, fields
 from txhound.alerts.finding import RevisionCause
 from txhound.alerts.ocsf import to_ocsf
 from txhound.chain.addresses import to_hex
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.models.bundle import load_bundle
 from txhound.state.snapshots import read_snapshot
 from txhound_services.kafka.batches import read_batch_header
@@ -73,7 +73,7 @@ def test_its_last_blocks_can_still_be_undone():
 
 
 def test_messages_with_labels_signals_and_tokens_are_still_read():
-    (entry,) = RawReader(Chain.ETHEREUM).read(message("raw-labels"))
+    (entry,) = RawReader(ETHEREUM).read(message("raw-labels"))
     due, scored = decode_features(message("features").body), decode_scores(message("scores").body)
 
     assert [read_batch_header(message(it)).sequence for it in ("scores-labels", "scores")] == [0, 1]

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tests.released.test_v1 import RECORDS, V1
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.models.bundle import load_bundle
 from txhound.models.manifest import Pin
 from txhound.settings import Settings
@@ -39,8 +39,8 @@ def message(header, body=None):
 def restored(folder):
     context = SimpleNamespace(settings=Settings(max_addresses=8))
     bundles = SimpleNamespace(configured=load_bundle(V1 / "bundle"))
-    features = ChainFeatures(context, Chain.ETHEREUM, None, Pin("other"), LabelFeed())
-    alerts = ChainAlerts(context, Chain.ETHEREUM, bundles)
+    features = ChainFeatures(context, ETHEREUM, None, Pin("other"), LabelFeed())
+    alerts = ChainAlerts(context, ETHEREUM, bundles)
     read_snapshot(folder / "features.npz").restore_into(features)
     read_snapshot(folder / "alerter.npz").restore_into(alerts)
     trial = msgspec.msgpack.decode(alerts.checkpoint()["trial"].tobytes())
@@ -58,7 +58,7 @@ def test_every_kind_of_notice_is_read_and_a_digest_still_fits_its_bundle():
 
 
 def test_control_messages_and_batches_in_shadow_are_read():
-    headers, reader = json.loads((FOLDER / "headers.json").read_text()), RawReader(Chain.ETHEREUM)
+    headers, reader = json.loads((FOLDER / "headers.json").read_text()), RawReader(ETHEREUM)
 
     switch, shadow = (e for k in ("use-bundle", "shadow") for e in reader.read(message(headers[k])))
     batch = read_batch_header(message(headers["wallets"]))

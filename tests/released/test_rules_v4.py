@@ -16,7 +16,7 @@ from tests.released.test_v1 import fields
 from txhound.alerts.ocsf import to_ocsf
 from txhound.chain.addresses import to_hex
 from txhound.chain.columns import as_bytes
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.models.bundle import load_bundle
 from txhound.rules.address_poisoning_search import Credibility
 from txhound.state.snapshots import read_snapshot, write_snapshot
@@ -38,7 +38,7 @@ def restored(path=FOLDER / "snapshot.npz", **caches):
 def records():
     header = json.loads((FOLDER / "headers.json").read_text())["raw-blocks"]
     message = Message(0, json.dumps(header).encode(), (FOLDER / "raw-blocks.bin").read_bytes())
-    (blocks,) = RawReader(Chain.ETHEREUM).read(message)
+    (blocks,) = RawReader(ETHEREUM).read(message)
     return blocks.records
 
 
@@ -57,7 +57,7 @@ def test_every_pattern_that_was_begun_ends_in_the_same_alert(records):
 
 def test_it_gives_the_same_alerts_after_being_saved_again(records, tmp_path):
     with (tmp_path / "state.npz").open("wb") as file:
-        write_snapshot(file, Chain.ETHEREUM, restored())
+        write_snapshot(file, ETHEREUM, restored())
 
     pipeline = restored(tmp_path / "state.npz")
 

@@ -11,7 +11,7 @@ from tests.pipelines import a_pipeline, copied, findings_of, scores_of
 from txhound.alerts.ocsf import to_ocsf
 from txhound.analysis.explain import explain
 from txhound.chain.columns import addresses_of
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.models.bundle import load_bundle
 from txhound.state.snapshots import read_snapshot
 from txhound_services.kafka.batches import read_batch_header
@@ -82,7 +82,7 @@ def test_the_snapshot_restores_whole_with_its_undo_journal():
 
 
 def test_raw_messages_are_still_read():
-    reader = RawReader(Chain.ETHEREUM)
+    reader = RawReader(ETHEREUM)
 
     blocks, revert, switch = (
         entry

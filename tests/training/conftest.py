@@ -2,7 +2,7 @@ import pytest
 from rich.progress import Progress
 
 from tests.simulated_folders import write_folder
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.simulator.chain import simulate
 from txhound_training.datasets.folders import read_folders
 from txhound_training.recipe import Recipe
@@ -21,7 +21,7 @@ def quick_bundle(folders, recipe=QUICK):
     # Imported here, so that the tests which train nothing do not load torch.
     from txhound_training.wallets.train import train
 
-    return train(folders, Chain.ETHEREUM, recipe, Progress(disable=True), note=print)
+    return train(folders, ETHEREUM, recipe, Progress(disable=True), note=print)
 
 
 @pytest.fixture(scope="session")
@@ -35,7 +35,7 @@ def labelled_root(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def folders(labelled_root):
-    return read_folders([labelled_root], Chain.ETHEREUM, skip_bad_rows=False, note=print)
+    return read_folders([labelled_root], ETHEREUM, skip_bad_rows=False, note=print)
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ from rich.progress import Progress
 from tests.chains import address, chains
 from tests.library.wallets.running import after
 from tests.pipelines import records_of
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.models.runtime import open_sessions
 from txhound.models.scorers import run_model
 from txhound.settings import Device
@@ -25,9 +25,7 @@ NAMES = list(WALLET_FEATURES)
 
 @pytest.fixture(scope="module")
 def examples(folders):
-    return replay_folders(
-        folders[:1], Chain.ETHEREUM, FOLDS, NAMES, Progress(disable=True)
-    ).examples
+    return replay_folders(folders[:1], ETHEREUM, FOLDS, NAMES, Progress(disable=True)).examples
 
 
 @pytest.fixture(scope="module")

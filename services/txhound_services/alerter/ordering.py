@@ -173,6 +173,8 @@ class ReorderBuffer:
         overlap = self._overlap
         if overlap is None or header.source is None or isinstance(header, LabelsHeader):
             return False
+        if isinstance(header, BatchHeader) and header.looks_back:
+            return False
         if isinstance(header, RevertHeader) or header.last_block < overlap.last_block:
             return True
         if isinstance(header, BatchHeader) and not header.more:

@@ -40,7 +40,11 @@ from txhound_services.kafka.meters import AlertMeter, StateMeter
 from txhound_services.kafka.notices import ComparisonNotice, announce
 from txhound_services.kafka.raw import SwitchCause, UseBundle
 from txhound_services.kafka.service import Handler, Service, ServiceContext, StatefulHandler
-from txhound_services.kafka.topics import CHAIN_OF, PARTITION_OF, Topic
+from txhound_services.kafka.topics import (
+    Topic,
+    chain_partitions,
+    partition_of,
+)
 
 # Scorers that run side by side finish out of order all the time.
 _USUAL_WAIT_SECONDS = 2
@@ -62,7 +66,7 @@ class AlerterService(Service):
         self._bundles = BundleResolver(settings, load_bundle(settings.model))
 
     def open(self, context: ServiceContext, topic: Topic, partition: int) -> Handler:
-        return ChainAlerts(context, CHAIN_OF[partition], self._bundles)
+        return ChainAlerts(context, chain_partitions()[partition], self._bundles)
 
 
 class ChainAlerts(StatefulHandler):
@@ -131,14 +135,14 @@ class ChainAlerts(StatefulHandler):
         self._shadow.trial = msgspec.msgpack.decode(trial, type=ShadowTrial | None)
 
     def _read_alerts(self) -> None:
-        broker, partition = Broker(self._context.settings), PARTITION_OF[self._chain]
+        broker, partition = Broker(self._context.settings), partition_of(self._chain)
         ends = broker.end_offsets([(Topic.SCORES, partition), (Topic.ALERTS, partition)])
         self._redo_until, end = ends[Topic.SCORES, partition], ends[Topic.ALERTS, partition]
         start = self._revisions.unread_offset(self._context.topics[Topic.ALERTS].identity, end)
         self._revisions.read(broker.read(Topic.ALERTS, {partition: start}) if start < end else ())
 
     def _read_scores(self) -> Iterator[Message]:
-        broker, partition = Broker(self._context.settings), PARTITION_OF[self._chain]
+        broker, partition = Broker(self._context.settings), partition_of(self._chain)
         return broker.read(Topic.SCORES, {partition: broker.first_offset(Topic.SCORES, partition)})
 
     def _reconcile_if_caught_up(self) -> None:
@@ -159,7 +163,7 @@ class ChainAlerts(StatefulHandler):
                 case RevertHeader(block):
                     self._alerter.rollback(block)
         except BadMessageError as error:
-            self._context.reject(Topic.SCORES, PARTITION_OF[self._chain], message, str(error))
+            self._context.reject(Topic.SCORES, partition_of(self._chain), message, str(error))
             if isinstance(header, BatchHeader):
                 self._send_gap(GapHeader.in_place_of(header, str(error)))
         self._advanced_at = time.monotonic()
@@ -169,13 +173,14 @@ class ChainAlerts(StatefulHandler):
             self._switch_bundle(header)
         self._shadow.add(header)
         findings = self._alerter.process(scored, header.last_block, final=header.replay)
-        if not header.more:
+        if not (header.more or header.looks_back):
             findings += self._alerter.settle()
         if header.ends_input:
             findings += self._alerter.flush()
         for finding in findings:
             self._send(to_ocsf(finding, detected_at_ms=now_ms(), replay=header.replay))
-        self._alert_meter.examined(header)
+        if not header.looks_back:
+            self._alert_meter.examined(header)
 
     def _switch_bundle(self, header: BatchHeader) -> None:
         try:
@@ -210,7 +215,7 @@ class ChainAlerts(StatefulHandler):
     def _publish(self, alerts: list[Alert]) -> None:
         for alert in alerts:
             key, body = alert["finding_info"]["uid"], msgspec.json.encode(alert)
-            self._context.publisher.send(Topic.ALERTS, PARTITION_OF[self._chain], None, body, key)
+            self._context.publisher.send(Topic.ALERTS, partition_of(self._chain), None, body, key)
             self._alert_meter.sent(alert)
 
 
@@ -271,7 +276,7 @@ class ShadowComparer:
         request = UseBundle.of(
             self._chain, trial.candidate, SwitchCause.AUTOMATIC, from_block=block
         )
-        self._context.publisher.send(Topic.RAW, PARTITION_OF[self._chain], request)
+        self._context.publisher.send(Topic.RAW, partition_of(self._chain), request)
         log.info("promoting", chain=self._chain, bundle=request.bundle, tally=repr(trial.tally))
 
     def _announce(self) -> None:

@@ -18,6 +18,7 @@ from txhound_services.cli.labels import labels
 from txhound_services.cli.models import models
 from txhound_services.cli.outputs import say
 from txhound_services.cli.replay import replay
+from txhound_services.cli.rules import rules
 from txhound_services.cli.scan import inspect, scan
 from txhound_services.cli.serve import send_test, serve, up
 from txhound_services.cli.state import state
@@ -36,7 +37,8 @@ for panel, commands in _COMMANDS.items():
         app.command(rich_help_panel=panel)(command)
 app.add_typer(state, name="state", rich_help_panel="Streaming")
 app.add_typer(models, name="models", rich_help_panel="Models")
-app.add_typer(labels, name="labels", rich_help_panel="Labels")
+app.add_typer(labels, name="labels", rich_help_panel="Labels and rules")
+app.add_typer(rules, name="rules", rich_help_panel="Labels and rules")
 
 
 def _print_version(asked: bool) -> None:
@@ -51,7 +53,7 @@ def _txhound(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Fraud detection for Ethereum, BSC and Polygon."""
+    """Fraud detection for Ethereum, BSC, Polygon and other EVM chains."""
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from txhound.chain.addresses import parse_address
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.settings import load_settings
 from txhound_services.cli.outputs import output_files, say
 
@@ -44,13 +44,13 @@ def demo(
             bots=_BOTS,
         )
         token_model = bundle.manifest.contracts if settings.max_contracts else None
-        pipeline = Pipeline(Chain.ETHEREUM, bundle, settings)
+        pipeline = Pipeline(ETHEREUM, bundle, settings)
         findings = ReportFindings(
             pipeline.process(simulation.records).findings + pipeline.alerter.flush()
         )
         summary = ScanSummary(
             volume=VolumeCounter([simulation.records]),
-            chain=Chain.ETHEREUM,
+            chain=ETHEREUM,
             sources=[f"simulated chain, seed {seed}"],
             skipped=0,
             notes=[],

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from txhound.chain.addresses import parse_address, to_hex
-from txhound.chain.networks import NETWORKS, Chain
+from txhound.chain.networks import ETHEREUM, NETWORKS, Chain
 from txhound.errors import InputError
 from txhound.settings import load_settings
 from txhound_services.cli import options
@@ -16,9 +16,7 @@ from txhound_services.cli.outputs import progress_bars, refuse_overlap, say
 
 def download(
     address: Annotated[str, typer.Argument(metavar="ADDRESS", help="The wallet to download.")],
-    chain: Annotated[
-        Chain, typer.Option(case_sensitive=False, help="The chain to ask about.")
-    ] = Chain.ETHEREUM,
+    chain: Annotated[Chain, options.chain_option("The chain to ask about.")] = ETHEREUM,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Default: CHAIN-ADDRESS.jsonl.")
     ] = None,

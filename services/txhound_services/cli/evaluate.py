@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
 import msgspec
 import typer
 
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM, Chain
 from txhound.errors import InputError
 from txhound.labels.label import LabelKind
 from txhound.settings import Settings, load_settings
@@ -206,7 +206,7 @@ def evaluate(
     is_gog = any(map(is_download, folders))
     if is_gog and (model or folders[1:]):
         raise InputError("Graphs of Graphs is evaluated by itself: no other folder, and no --model")
-    named_chain, chain = chain, chain or Chain.ETHEREUM
+    named_chain, chain = chain, chain or ETHEREUM
     with output_files(report) as (page,):
         paths = [] if is_gog else folders
         every = list(each_folder(paths, chain, skip_bad_rows=skip_bad_rows, note=note))
@@ -306,7 +306,7 @@ def _compare_token_models(
                 raise InputError("--contracts: none of the folders has labels of token contracts")
             for folder in folders:
                 study.require_both_classes(folder.name, folder.labels.values())
-            chain = chain or Chain.ETHEREUM
+            chain = chain or ETHEREUM
             datasets = (dataset.folder_dataset(one, chain, settings.temp_dir) for one in folders)
         chosen = replace(chosen, model=settings.model, device=study.torch_device(settings.device))
         result = study.run_study(datasets, chosen, progress, with_curves=with_curves)
@@ -364,7 +364,7 @@ class BacktestOptions:
         known = backtest.read_lists(self.known or (), self.kind, skip_bad_rows=skip_bad_rows)
         source = files_source(paths, settings, skip_bad_rows=skip_bad_rows)(chain)
         refuse_overlap(report, inputs=[*source.files, *list_paths, *(self.known or ())])
-        chain = chain or source.chain or Chain.ETHEREUM
+        chain = chain or source.chain or ETHEREUM
         # A suspect counts from the block that accused it, so no revision may wait.
         pipeline = Pipeline(chain, bundle, settings.model_copy(update={"gather_seconds": 0}))
         batches = _with_progress(source, settings.batch_size, self.to_block)
@@ -380,7 +380,7 @@ class BacktestOptions:
                 batches,
                 backtest.labels_on(chain, lists, note),
                 period,
-                rules=[rule.name for rule, _ in configured(settings.rules)],
+                rules=[rule.name for rule in configured(settings.rules) if rule.is_enabled],
                 known=backtest.known_labels(known, note),
                 holdout=(lambda address: part_of(address) == HOLDOUT) if self.holdout else None,
                 seed=seed,

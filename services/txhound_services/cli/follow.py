@@ -18,7 +18,7 @@ def follow(
     node: options.NodeOption = None,
     chain: Annotated[
         Chain | None,
-        typer.Option(case_sensitive=False, help="The chain to expect. Default: the node's."),
+        options.chain_option("The chain to expect. Default: the node's."),
     ] = None,
     confirmations: Annotated[
         str | None,
@@ -48,6 +48,7 @@ def follow(
     model: options.ModelOption = None,
     device: options.DeviceOption = None,
     allow: options.AllowOption = None,
+    watch: options.WatchOption = None,
     stream: options.StreamOption = None,
     metrics_port: options.MetricsPort = None,
     config: options.ConfigOption = None,
@@ -64,14 +65,15 @@ def follow(
         model=model,
         device=device,
         allow=allow or None,
+        watch=watch or None,
         stream=stream,
         metrics_port=metrics_port,
     )
     uses_kafka = settings.has_broker if kafka is None else kafka
-    if uses_kafka and (alerts or state or model or device or allow):
+    if uses_kafka and (alerts or state or model or device or allow or watch):
         raise InputError(
-            "with Kafka the services raise the alerts, so --alerts, --state, --model, --device "
-            "and --allow do not apply here. To use them, add --no-kafka"
+            "with Kafka the services raise the alerts, so --alerts, --state, --model, --device, "
+            "--allow and --watch do not apply here. To use them, add --no-kafka"
         )
     options.check_range(from_block, to_block)
     refuse_overlap(alerts, state, record, inputs=filter(None, [config]))

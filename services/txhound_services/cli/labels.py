@@ -13,16 +13,17 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import msgspec
 import typer
 
-from txhound.chain.addresses import parse_address, to_hex
+from txhound.chain.addresses import parse_typed_address, to_hex
 from txhound.chain.clock import now_ms
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM, NETWORKS, Chain
 from txhound.errors import InputError, printable
-from txhound.labels.label import VERDICT, Claim, Label, LabelKind, standing_now
+from txhound.labels.label import CONFIGURED, VERDICT, Claim, Label, LabelKind, standing_now
 from txhound.settings import Settings, load_settings
 from txhound_services.cli import options
 from txhound_services.cli.outputs import output_files, refuse_overlap, say
 
 if TYPE_CHECKING:
+    from txhound.labels.changes import ImportCounts
     from txhound.labels.screening import Screening
     from txhound.labels.store import LabelStore
 
@@ -35,7 +36,7 @@ _Kafka = Annotated[
     bool | None, typer.Option(help="Use the labels topic. Default: if kafka_servers is set.")
 ]
 _Source = Annotated[str | None, typer.Option(metavar="NAME", help="Only from this source.")]
-_Chain = Annotated[Chain | None, typer.Option(case_sensitive=False, help="Only on this chain.")]
+_Chain = Annotated[Chain | None, options.chain_option("Only on this chain.")]
 _JsonLines = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
 _Note = Annotated[str, typer.Option(metavar="TEXT", help="The reason.")]
 _Author = Annotated[str | None, typer.Option(metavar="NAME", help="Default: your login name.")]
@@ -45,15 +46,12 @@ _Author = Annotated[str | None, typer.Option(metavar="NAME", help="Default: your
 def import_(
     paths: Annotated[list[Path], typer.Argument(metavar="FILE", help="Lists of addresses.")],
     kind: Annotated[
-        LabelKind | None,
+        Literal["fraud", "sanction", "benign", "service", "watch"] | None,
         typer.Option("--as", case_sensitive=False, help="The kind of rows that state none."),
     ] = None,
     chain: Annotated[
-        Literal["ethereum", "bsc", "polygon", "all"] | None,
-        typer.Option(
-            case_sensitive=False,
-            help="The chain of rows that name none; `all` overrides every row.",
-        ),
+        str | None,
+        options.chain_option("The chain of rows that name none; `all` overrides every row.", "all"),
     ] = None,
     source: Annotated[
         str | None, typer.Option(metavar="NAME", help="Default: the publisher, or the file's name.")
@@ -74,7 +72,7 @@ def import_(
     from txhound.labels.lists.reading import ImportOptions, read_claims
 
     settings = load_settings(config, stream=stream)
-    reading = ImportOptions(kind=kind, scope=chain, source=source, skip_bad_rows=skip_bad_rows)
+    reading = ImportOptions.of(kind, scope=chain, source=source, skip_bad_rows=skip_bad_rows)
     lists = [read_claims(path, reading) for path in paths]
     for read in lists:
         kinds = Counter(f"{claim.kind} ({claim.scope})" for claim in read.claims.values())
@@ -89,10 +87,28 @@ def import_(
     with _open_store(settings, kafka, writes=True) as store:
         by_source = import_lists(store, lists, scope=chain, prune=prune, restore=restore)
         for name, outcome in by_source.items():
-            counts = (f"{n:,} {what.replace('_', ' ')}" for what, n in asdict(outcome).items())
-            typer.echo(f"{name}: {', '.join(counts)}")
+            typer.echo(_counts_line(name, outcome))
         if any(outcome.kept_withdrawn for outcome in by_source.values()):
             say("note: what an analyst withdrew comes back only with --restore.")
+
+
+@labels.command()
+def refresh(
+    kafka: _Kafka = None, stream: options.StreamOption = None, config: options.ConfigOption = None
+) -> None:
+    """Import the `lists` and the watched addresses of the settings now."""
+    from txhound.labels.refresh import ListRefresher
+
+    settings = load_settings(config, stream=stream)
+    refresher = ListRefresher(settings)
+    # Settings that watch nothing may be a laptop's, and must not end the stream's watch.
+    watches = settings.watch_file or settings.watch_groups
+    savers = [refresher.read(name) for name in refresher.names if watches or name != CONFIGURED]
+    with _open_store(settings, kafka, writes=True) as store:
+        outcomes = [save(store) for save in savers]
+    _print_lines(_counts_line(it.name, it.counts) for it in outcomes if it.counts)
+    if failures := [f"{it.name}: {it.after.cause}" for it in outcomes if not it.counts]:
+        raise InputError(f"these keep the addresses that they had. {'. '.join(failures)}")
 
 
 @labels.command()
@@ -144,8 +160,8 @@ def verdict(
     stream: options.StreamOption = None,
     config: options.ConfigOption = None,
 ) -> None:
-    """Record an analyst's verdict, which outranks every list. `benign` closes its findings."""
-    from txhound.labels.changes import parse_expiry_ms, record_verdict
+    """Record an analyst's verdict, which outranks lists. `benign` closes its findings."""
+    from txhound.labels.changes import parse_expiry_ms, record_verdict, sanctions_on
 
     claim = Claim(
         address=_normalise_address(address),
@@ -160,6 +176,9 @@ def verdict(
         say("note: that time has passed, so the verdict holds only in replays of earlier blocks.")
     with _open_store(load_settings(config, stream=stream), kafka, writes=True) as store:
         typer.echo(_label_line(record_verdict(store, claim)))
+        if claim.kind is LabelKind.BENIGN and (sanctions := sanctions_on(store, claim)):
+            where = chain or "every chain"
+            say(f"warning: this overrides the sanction of {sanctions[0].source}, on {where}.")
 
 
 @labels.command()
@@ -251,7 +270,7 @@ def show(
     wanted = _normalise_address(address)
     with _open_store(load_settings(config, stream=stream), kafka, writes=False) as store:
         found = store.find(address=wanted)
-    kinds = {chain: standing_now(found, chain) for chain in Chain}
+    kinds = {chain: standing_now(found, chain) for chain in NETWORKS}
     if as_json:
         typer.echo(_to_json({"address": wanted, "standing": kinds, "labels": found}))
     else:
@@ -265,9 +284,7 @@ def export(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Default: standard output.")
     ] = None,
-    chain: Annotated[
-        Chain, typer.Option(case_sensitive=False, help="The chain to train on.")
-    ] = Chain.ETHEREUM,
+    chain: Annotated[Chain, options.chain_option("The chain to train on.")] = ETHEREUM,
     services_as_benign: Annotated[
         bool, typer.Option("--services-as-benign", help="Default: leave services out.")
     ] = False,
@@ -309,12 +326,15 @@ def _open_store(
     settings: Settings, kafka: bool | None, *, writes: bool
 ) -> AbstractContextManager["LabelStore"]:
     from txhound_services.kafka.labels import shared_store
+    from txhound_services.kafka.monitoring import configure_logs
 
+    if settings.has_broker if kafka is None else kafka:
+        configure_logs(settings.log_level, service="labels", stream=settings.stream)
     return shared_store(settings, kafka=kafka, writes=writes, say=say)
 
 
 def _normalise_address(text: str) -> str:
-    return to_hex(parse_address(text))
+    return to_hex(parse_typed_address(text))
 
 
 def _normalise_source(text: str | None) -> str | None:
@@ -337,6 +357,11 @@ def _print_lines(lines: Iterable[str]) -> None:
     typer.echo("".join(f"{line}\n" for line in lines), nl=False)
 
 
+def _counts_line(source: str, outcome: "ImportCounts") -> str:
+    counts = (f"{n:,} {what.replace('_', ' ')}" for what, n in asdict(outcome).items())
+    return f"{source}: {', '.join(counts)}"
+
+
 def _label_line(label: Label) -> str:
     kind = "withdrawn" if label.withdrawal else label.kind
     day = _time(label.changed_at_ms)[:10]
@@ -347,9 +372,9 @@ def _label_line(label: Label) -> str:
 
 
 def _address_lines(address: str, labels: Sequence[Label]) -> Iterator[str]:
-    kinds = {chain: standing_now(labels, chain) or "no label" for chain in Chain}
+    kinds = {chain: standing_now(labels, chain) or "no label" for chain in NETWORKS}
     if len(set(kinds.values())) == 1:
-        yield f"{address}: {kinds[Chain.ETHEREUM]}"
+        yield f"{address}: {kinds[ETHEREUM]}"
     else:
         yield f"{address}: " + ", ".join(f"{kind} on {chain}" for chain, kind in kinds.items())
     for label in labels:
@@ -368,6 +393,12 @@ def _address_lines(address: str, labels: Sequence[Label]) -> Iterator[str]:
             why = f"by {withdrawal.author}" if withdrawal.by_analyst else "as it left the list"
             facts |= {"withdrawn": f"{_time(label.changed_at_ms)} {why}", "why": withdrawal.note}
         yield from (f"  {name:10}{printable(text)}" for name, text in facts.items() if text)
+        for old in reversed(label.history):
+            by = old.withdrawal or old
+            what = "withdrawn" if old.withdrawal else old.kind
+            until = f" until {_time(old.expires_at_ms)}" if old.expires_at_ms else ""
+            earlier = f"{_time(old.changed_at_ms)} {what}{until} by {by.author}: {by.note}"
+            yield f"  {'before':10}{printable(earlier.removesuffix(': '))}"
 
 
 def _screening_line(screening: "Screening") -> str:

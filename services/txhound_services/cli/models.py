@@ -22,7 +22,7 @@ models = typer.Typer()
 _VERSION = typer.Argument(metavar="VERSION", help="As `txhound models list` shows it.")
 _Version = Annotated[str, _VERSION]
 _AnyVersion = Annotated[str | None, _VERSION]
-_Chain = Annotated[Chain | None, typer.Option(case_sensitive=False, help="Only on this chain.")]
+_Chain = Annotated[Chain | None, options.chain_option("Only on this chain.")]
 _Wait = Annotated[
     float, typer.Option(min=0, metavar="SECONDS", help="How long to wait for the feature service.")
 ]
@@ -110,7 +110,7 @@ def publish(
     if shadow:
         _send(
             requests,
-            [requests.shadow(target, pin) for target in ([chain] if chain else Chain)],
+            [requests.shadow(target, pin) for target in ([chain] if chain else requests.chains)],
             wait,
         )
 
@@ -130,7 +130,9 @@ def shadow(
     requests = _open_requests(config, stream)
     pin = None if version is None else requests.pin(version)
     _send(
-        requests, [requests.shadow(target, pin) for target in ([chain] if chain else Chain)], wait
+        requests,
+        [requests.shadow(target, pin) for target in ([chain] if chain else requests.chains)],
+        wait,
     )
 
 
@@ -154,7 +156,7 @@ def promote(
         raise InputError("--at-block needs --chain")
     requests = _open_requests(config, stream)
     named = None if version is None else requests.pin(version)
-    pins = promotions(requests.catalog.schedules(), named, chain)
+    pins = promotions(requests.catalog.schedules(), named, chain, requests.chains)
     cause = SwitchCause.PROMOTION
     switches = [requests.switch(target, pin, cause, at_block) for target, pin in pins.items()]
     _send(requests, switches, wait)

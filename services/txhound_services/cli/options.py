@@ -4,16 +4,30 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from txhound.chain.networks import Chain
+from txhound.chain.networks import BUILT_IN, Chain, parse_chain
 from txhound.errors import InputError
 from txhound.settings import Device, Settings, load_settings
 
 if TYPE_CHECKING:
     from txhound.sources.source import OpenSource
+
+
+def chain_option(help_text: str, *words: str) -> Any:
+    """Return an option that takes a chain's name, or one of `words`."""
+
+    def checked(context: typer.Context, name: str | None) -> str | None:
+        if name is None or name.lower() in (*BUILT_IN, *words):
+            return name and name.lower()
+        config = context.params.get("config")
+        load_settings(config and Path(config))
+        return parse_chain(name)
+
+    return typer.Option(metavar="NAME", parser=str, callback=checked, help=help_text)
+
 
 Paths = Annotated[
     list[Path],
@@ -29,9 +43,9 @@ FromBlock = Annotated[int | None, typer.Option(min=0, metavar="N", help="The fir
 ToBlock = Annotated[int | None, typer.Option(min=0, metavar="N", help="The last block to read.")]
 ChainOption = Annotated[
     Chain | None,
-    typer.Option(
-        case_sensitive=False,
-        help="The chain that the history is from. Default: the one that it names, else ethereum.",
+    chain_option(
+        f"The history's chain: {', '.join(BUILT_IN)}, or one of the settings. "
+        "Default: the one that it names, else ethereum."
     ),
 ]
 SkipBadRows = Annotated[
@@ -46,7 +60,10 @@ DeviceOption = Annotated[
 ]
 ConfigOption = Annotated[
     Path | None,
-    typer.Option(metavar="FILE", envvar="TXHOUND_CONFIG", help="A TOML file of settings."),
+    # Eager, as it may describe the chain that another option names.
+    typer.Option(
+        metavar="FILE", envvar="TXHOUND_CONFIG", is_eager=True, help="A TOML file of settings."
+    ),
 ]
 StreamOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="The stream's name. Default: txhound.")
@@ -55,7 +72,7 @@ StateOption = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Start from a state that --save-state wrote.")
 ]
 MaxAddresses = Annotated[
-    int | None, typer.Option(metavar="N", help="Wallets to keep in memory. Default: 600000.")
+    int | None, typer.Option(metavar="N", help="Wallets to keep in memory. Default: 500000.")
 ]
 AllowOption = Annotated[
     list[str] | None,

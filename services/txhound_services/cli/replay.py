@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM, Chain
 from txhound.errors import InputError
 from txhound.settings import Settings
 from txhound_services.cli import options
@@ -69,7 +69,7 @@ def replay_source(
     from txhound_services.kafka.raw import encode_blocks
     from txhound_services.kafka.raw_topic import RECORDS_PER_MESSAGE, RawTopic
 
-    chain = chain or source.chain or Chain.ETHEREUM
+    chain = chain or source.chain or ETHEREUM
     sent = Totals()
     with saying_notes(lambda: source.notes):
         wanted = totals_in_range(source, first_block, last_block)

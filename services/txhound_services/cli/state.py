@@ -19,9 +19,7 @@ if TYPE_CHECKING:
 state = typer.Typer(no_args_is_help=True, help="Back up, restore and check a stream's state.")
 
 _LOCATION = "A folder, or a URL such as s3://bucket/path."
-_Chain = Annotated[
-    Chain | None, typer.Option(case_sensitive=False, help="Only this chain, and the labels.")
-]
+_Chain = Annotated[Chain | None, options.chain_option("Only this chain, and the labels.")]
 _Name = Annotated[
     str | None, typer.Option("--name", metavar="NAME", help="Which backup. Default: the latest.")
 ]

@@ -41,7 +41,7 @@ def trace(
     as_json: options.JsonOption = False,
     chain: Annotated[
         Chain | None,
-        typer.Option(case_sensitive=False, help="Default: the first chain that has the address."),
+        options.chain_option("Default: the first chain that has the address."),
     ] = None,
     stream: options.StreamOption = None,
     config: options.ConfigOption = None,

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM, Chain
 from txhound.errors import InputError
 from txhound.settings import load_settings
 from txhound_services.cli import options
@@ -66,9 +66,7 @@ def train(
     gan_steps: Annotated[int, typer.Option(min=1, help="GAN batches.")] = Recipe.gan_steps,
     contract_chain: Annotated[
         Chain | None,
-        typer.Option(
-            case_sensitive=False, help="The chain of the folders of tokens, if not --chain."
-        ),
+        options.chain_option("The chain of the folders of tokens, if not --chain."),
     ] = None,
     precision: Annotated[
         float,
@@ -110,7 +108,7 @@ def train(
 
     check_vacant(out)
     bundle = kept = load_bundle(load_settings(model=model).model)
-    chain = chain or Chain.ETHEREUM
+    chain = chain or ETHEREUM
     named_chain = None if contract_chain else chain
     code_files = contract_files(folders)
     contracts = read_contracts(code_files) if code_files else None

@@ -24,6 +24,7 @@ from txhound.settings import Settings
 from txhound.state.store import State, pack, unpack
 from txhound.tokens.layout import NO_GRAPH, TOKEN
 from txhound.wallets.layout import WALLET
+from txhound_services.features.lists import keep_lists_fresh
 from txhound_services.kafka import metrics
 from txhound_services.kafka.batches import (
     BatchHeader,
@@ -53,7 +54,11 @@ from txhound_services.kafka.raw import (
 )
 from txhound_services.kafka.schedule import BundleSchedule, BundleSwitch
 from txhound_services.kafka.service import Handler, Service, ServiceContext, StatefulHandler
-from txhound_services.kafka.topics import CHAIN_OF, PARTITION_OF, Topic
+from txhound_services.kafka.topics import (
+    Topic,
+    chain_partitions,
+    partition_of,
+)
 
 _MAX_BYTES = WALLETS_PER_BATCH * (WALLET.itemsize + ANCESTORS.itemsize)
 _NO_OFFSET = -1
@@ -78,9 +83,10 @@ class FeatureService(Service):
 
     def begin(self, context: ServiceContext) -> None:
         self._feed.begin(Broker(context.settings))
+        keep_lists_fresh(context)
 
     def open(self, context: ServiceContext, topic: Topic, partition: int) -> Handler:
-        chain = CHAIN_OF[partition]
+        chain = chain_partitions()[partition]
         return ChainFeatures(context, chain, self._bundles, self._configured, self._feed)
 
 
@@ -202,12 +208,29 @@ class ChainFeatures(StatefulHandler):
     def _relabel(self, labels: list[Label]) -> None:
         # One that lies amid the parts of a large block is read again after a restart.
         if news := self._label_index.news_among(labels):
-            self._label_index.update(news)
+            revealed = self._stage.relabel(news)
             header = LabelsHeader(chain=self._chain, sequence=self._sender.next_sequence)
             self._sender.add(header, msgspec.json.encode(news))
+            self._send_revealed(revealed, max(label.changed_at_ms for label in news))
+
+    def _send_revealed(self, revealed: FeatureBatch, labelled_at_ms: int) -> None:
+        for switch, part in batches(revealed, self._switcher.schedule):
+            header = BatchHeader(
+                bundle=switch.bundle.version,
+                first_block=self._stage.last_block,
+                last_block=self._stage.last_block,
+                replay=False,
+                sent_at_ms=labelled_at_ms,
+                looks_back=True,
+                digest=switch.bundle.digest,
+                fallback=switch.fallback,
+                chain=self._chain,
+                sequence=self._sender.next_sequence,
+            )
+            self._sender.add(header, encode_features(part))
 
     def _reject(self, rejected: Rejected) -> None:
-        partition, lost = PARTITION_OF[self._chain], rejected.lost
+        partition, lost = partition_of(self._chain), rejected.lost
         self._context.reject(Topic.RAW, partition, rejected.message, rejected.reason)
         if lost and lost.last_block > self._stage.last_block:
             self._send_gap(lost.first_block, lost.last_block, rejected.reason, replay=lost.replay)
@@ -379,7 +402,7 @@ class BundleSwitcher:
             self._chain, self._configured, SwitchCause.CONFIGURED, from_block=None
         )
         request = msgspec.structs.replace(request, shipped=self._shipped)
-        self._context.publisher.send(Topic.RAW, PARTITION_OF[self._chain], request)
+        self._context.publisher.send(Topic.RAW, partition_of(self._chain), request)
 
     def _decision(self, request_id: str, pin: Pin | None) -> DecisionNotice:
         """Test the bundle. An earlier decision stands, as the store may have changed since."""

@@ -4,6 +4,7 @@ Its own (a test, a heartbeat, a refusal) are OCSF findings too, so every receive
 """
 
 import hashlib
+import re
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,8 +20,16 @@ from txhound.errors import short_error
 from txhound_services.kafka.messages import BadMessageError, Natural
 
 _UPDATE, _CLOSE = 2, 3
-_MAX_IDS_SHOWN = 10
+SAFE_LINK = re.compile(r"https://[A-Za-z0-9./-]{1,150}")
+_SEVERITIES = {severity.value: severity.name.title() for severity in Severity}
+_MAX_IDS_SHOWN, _MAX_LINKS = 10, 5
 _YEAR_9999_MS = 253_370_764_800_000
+
+_ADVICE = {
+    "forwarder-test": "If this reached the right people, close it.",
+    "forwarder-heartbeat": "Nothing, unless these stop coming.",
+    "forwarder-refusal": "Read the refused alerts with `txhound dead-letters`.",
+}
 
 # An id goes into an HTTP header.
 _Id = Annotated[str, Meta(pattern=r"\A[!-~]{1,256}\Z")]
@@ -44,12 +53,20 @@ class _Unmapped(Struct, frozen=True):
     replay: bool = False
     closure_reason: str = ""
     stages: tuple[str, ...] = ()
+    chain: str = ""
+    value_usd: float = 0
+    watched_groups: tuple[str, ...] = ()
+
+
+class _Remediation(Struct, frozen=True):
+    desc: str = ""
 
 
 class AlertResource(Struct, frozen=True):
     """An address that an alert names, with its roles in `labels`."""
 
     uid: str = ""
+    name: str = ""
     labels: tuple[str, ...] = ()
     data: Any = None
 
@@ -72,7 +89,25 @@ class AlertFields(Struct, frozen=True):
     finding_info: _FindingInfo
     resources: tuple[AlertResource, ...] = ()
     evidences: tuple[_EvidenceLink, ...] = ()
+    remediation: _Remediation = _Remediation()
     unmapped: _Unmapped = _Unmapped()
+
+    @property
+    def headline(self) -> str:
+        """Return the title, after the severity or the closure."""
+        status = _SEVERITIES.get(self.severity_id, f"Severity {self.severity_id}")
+        if self.is_closure:
+            reason = self.unmapped.closure_reason
+            status = f"Closed ({reason})" if reason else "Closed"
+        elif self.is_update:
+            status = f"Updated, {status}"
+        return f"{'[Replay] ' * self.unmapped.replay}{status}: {self.finding_info.title}"
+
+    @property
+    def links(self) -> list[str]:
+        """Return the first few links to evidence, leaving out any that could hold markup."""
+        urls = dict.fromkeys(item.url.url_string for item in self.evidences if item.url)
+        return [url for url in urls if SAFE_LINK.fullmatch(url)][:_MAX_LINKS]
 
     @property
     def is_closure(self) -> bool:
@@ -158,6 +193,7 @@ def _own_alert(
             "time": time_ms,
             "message": f"{title}. {text}",
             "finding_info": {"uid": uid, "title": title, "desc": text, "types": [kind]},
+            "remediation": {"desc": _ADVICE[kind]},
             "resources": [],
             "evidences": [],
             "unmapped": {"format_version": FORMAT_VERSION, "revision": 1, "replay": False},

@@ -1,10 +1,10 @@
-"""Delivers alerts to one destination over HTTP, and retries for as long as it takes."""
+"""Delivers alerts to one destination and retries for as long as it takes."""
 
-import os
 import re
 import ssl
 import time
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from email.utils import parsedate_to_datetime
@@ -13,11 +13,10 @@ from pathlib import Path
 
 import httpx
 import structlog
-from pydantic import SecretStr
 
 from txhound import __version__
 from txhound.errors import InputError, without_secrets
-from txhound.settings import DestinationSettings, Settings
+from txhound.settings import DestinationSettings, Settings, resolve_secret
 from txhound.sources import http
 from txhound_services.forwarder.alert import ForwardedAlert, heartbeat_alert, refusal_alert
 from txhound_services.forwarder.formats import FORMATS, DeliveryResult, DestinationTarget, Fate
@@ -32,18 +31,53 @@ _MAX_PAUSE_SECONDS = 30
 log = structlog.get_logger()
 
 
-class DestinationClient:
-    """Makes single attempts at requests to one destination. No result or error shows a secret."""
+class DestinationClient(ABC):
+    """Makes single attempts to reach one destination. No result or error shows a secret."""
+
+    max_alerts = 1
 
     def __init__(self, name: str, settings: DestinationSettings) -> None:
-        """Check the settings, and raise InputError if they cannot work."""
         self.name, self.settings = name, settings
-        try:
-            self._target = _target(settings)
-            self._format = FORMATS[settings.kind](self._target)
-            tls = _tls_context(settings.ca_file)
-        except InputError as error:
-            raise InputError(f"destinations.{name}: {error}") from None
+
+    @property
+    def retry_after_seconds(self) -> float:
+        """Return what is left of the pause that the receiver last asked for."""
+        return 0
+
+    @abstractmethod
+    def send(self, alerts: Sequence[ForwardedAlert]) -> DeliveryResult | list[DeliveryResult]:
+        """Send one request, and return its result or one for each alert. Never raises."""
+
+    def send_one(self, alert: ForwardedAlert) -> DeliveryResult:
+        answer = self.send([alert])
+        return answer if isinstance(answer, DeliveryResult) else answer[0]
+
+
+class AppriseClient(DestinationClient):
+    """Reaches e-mail, Telegram, Teams and the many other services that Apprise knows."""
+
+    def __init__(self, name: str, settings: DestinationSettings) -> None:
+        from txhound_services.forwarder.notifications import Notifier
+
+        super().__init__(name, settings)
+        for option in ("secret", "username", "index", "ca_file"):
+            if getattr(settings, option) is not None:
+                raise InputError(f"the kind apprise takes no {option}: its URL says everything")
+        self._notifier = Notifier(resolve_secret("url", settings.url), settings.timeout_seconds)
+
+    def send(self, alerts: Sequence[ForwardedAlert]) -> DeliveryResult:
+        (alert,) = alerts
+        return self._notifier.notify(alert.fields)
+
+
+class HttpClient(DestinationClient):
+    """Posts requests in one of the `FORMATS`."""
+
+    def __init__(self, name: str, settings: DestinationSettings) -> None:
+        super().__init__(name, settings)
+        self._target = _target(settings)
+        self._format = FORMATS[settings.kind](self._target)
+        tls = _tls_context(settings.ca_file)
         self.max_alerts = self._format.max_alerts
         self._client = httpx.Client(
             timeout=settings.timeout_seconds,
@@ -55,11 +89,9 @@ class DestinationClient:
 
     @property
     def retry_after_seconds(self) -> float:
-        """Return what is left of the pause that the receiver last asked for."""
         return max(self._retry_after - time.monotonic(), 0)
 
     def send(self, alerts: Sequence[ForwardedAlert]) -> DeliveryResult | list[DeliveryResult]:
-        """Send one request, and return its result or one for each alert. Never raises."""
         time.sleep(max(self._next_request_at - time.monotonic(), 0))
         post = self._format.build_request(alerts)
         request = self._client.build_request(
@@ -75,10 +107,6 @@ class DestinationClient:
         if isinstance(answer, DeliveryResult):
             return self._redacted(answer, request)
         return [self._redacted(result, request) for result in answer]
-
-    def send_one(self, alert: ForwardedAlert) -> DeliveryResult:
-        answer = self.send([alert])
-        return answer if isinstance(answer, DeliveryResult) else answer[0]
 
     def _redacted(self, result: DeliveryResult, request: httpx.Request) -> DeliveryResult:
         """Remove secrets from the cause, as an error page may repeat any part of the request."""
@@ -113,17 +141,41 @@ def destination_clients(settings: Settings, names: Sequence[str] = ()) -> list[D
         raise InputError("no destination is set: see `destinations` in docs/forwarding.md")
     if set(names) - set(known):
         raise InputError(f"no such destination. These are set: {', '.join(known)}")
-    return [DestinationClient(name, known[name]) for name in names or known]
+    return [destination_client(name, known[name], settings.rules) for name in names or known]
+
+
+def destination_client(
+    name: str, settings: DestinationSettings, own_rules: Iterable[str] = ()
+) -> DestinationClient:
+    """Check one destination's settings, and raise InputError if they cannot work."""
+    try:
+        if settings.kind == "pagerduty" and settings.heartbeat_minutes:
+            raise InputError("a heartbeat would page someone: leave out heartbeat_minutes")
+        if settings.detectors:
+            _check_detectors(settings.detectors, own_rules)
+        return (AppriseClient if settings.kind == "apprise" else HttpClient)(name, settings)
+    except InputError as error:
+        raise InputError(f"destinations.{name}: {error}") from None
+
+
+def _check_detectors(wanted: frozenset[str], own_rules: Iterable[str]) -> None:
+    """Refuse a misspelt detector, whose alerts would otherwise never be sent."""
+    from txhound.rules.own.plugins import installed_plugins
+    from txhound.rules.registry import DETECTORS, OTHER_NAMES
+
+    known = dict.fromkeys([*DETECTORS, *OTHER_NAMES, *own_rules, *installed_plugins()])
+    if unknown := sorted(wanted - known.keys()):
+        raise InputError(f"detectors: {unknown[0]!r} is none of {', '.join(known)}")
 
 
 def _target(settings: DestinationSettings) -> DestinationTarget:
     for option in sorted({"secret", "username", "index"} - FORMATS[settings.kind].options):
         if getattr(settings, option) is not None:
             raise InputError(f"the kind {settings.kind} takes no {option}")
-    secret = _resolve_secret("secret", settings.secret) if settings.secret else None
+    secret = resolve_secret("secret", settings.secret) if settings.secret else None
     if secret and not (secret.isprintable() and (secret.isascii() or settings.username)):
         raise InputError("secret has a character that cannot be sent in a header")
-    url = _parse_url(_resolve_secret("url", settings.url))
+    url = _parse_url(resolve_secret("url", settings.url))
     return DestinationTarget(url, secret=secret, username=settings.username, index=settings.index)
 
 
@@ -135,15 +187,6 @@ def _parse_url(text: str) -> httpx.URL:
         if url.scheme in ("http", "https") and url.host and (url.port or 0) < 2**16:
             return url
     raise InputError("url should be an http:// or https:// address")
-
-
-def _resolve_secret(option: str, value: SecretStr) -> str:
-    text = value.get_secret_value().strip()
-    if not text.startswith("env:"):
-        return text
-    if found := os.environ.get(text.removeprefix("env:"), "").strip():
-        return found
-    raise InputError(f"{option} names an environment variable that is not set")
 
 
 def _tls_context(ca_file: Path | None) -> ssl.SSLContext:

@@ -22,7 +22,7 @@ import msgspec
 from txhound.alerts.severity import Severity
 from txhound.errors import InputError, printable
 from txhound.sources.http import Reply
-from txhound_services.forwarder.alert import AlertFields, AlertResource, ForwardedAlert
+from txhound_services.forwarder.alert import SAFE_LINK, AlertFields, AlertResource, ForwardedAlert
 
 
 class Fate(Enum):
@@ -264,11 +264,9 @@ def _bulk_item_result(result: _BulkResult) -> DeliveryResult:
 
 _SLACK_HEADER_CHARACTERS = 150
 _SLACK_TEXT_CHARACTERS = 3000
-_SLACK_MAX_ADDRESSES = 8
-_SLACK_MAX_EVIDENCES = 5
-_SAFE_LINK = re.compile(r"https://[A-Za-z0-9./-]{1,150}")
+_SLACK_MAX_ADDRESSES = 7
+_SLACK_LINK_CHARACTERS = 12
 _SAFE_WORD = re.compile(r"[A-Za-z0-9-]{1,66}")
-_SEVERITIES = {severity.value: severity.name.title() for severity in Severity}
 _SLACK_REFUSALS = {HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE}
 
 
@@ -298,7 +296,7 @@ class Slack(DestinationFormat):
 
 def _slack_message(alert: AlertFields) -> dict[str, Any]:
     finding = alert.finding_info
-    headline = f"{_slack_status(alert)}: {finding.title}"
+    headline = alert.headline
     blocks: list[dict[str, Any]] = [
         {"type": "header", "text": _slack_plain_text(headline, _SLACK_HEADER_CHARACTERS)}
     ]
@@ -307,6 +305,8 @@ def _slack_message(alert: AlertFields) -> dict[str, Any]:
     if links := "\n".join([*_slack_addresses(alert.resources), *_slack_evidence(alert)]):
         text = {"type": "mrkdwn", "text": links, "verbatim": True}
         blocks.append({"type": "section", "text": text})
+    if advice := alert.remediation.desc.strip():
+        blocks.append({"type": "section", "text": _slack_plain_text(f"What to do: {advice}")})
     footer = " · ".join([*finding.types, alert.metadata.uid])
     blocks.append({"type": "context", "elements": [_slack_plain_text(footer)]})
     return {
@@ -318,16 +318,6 @@ def _slack_message(alert: AlertFields) -> dict[str, Any]:
     }
 
 
-def _slack_status(alert: AlertFields) -> str:
-    status = _SEVERITIES.get(alert.severity_id, f"Severity {alert.severity_id}")
-    if alert.is_closure:
-        reason = alert.unmapped.closure_reason
-        status = f"Closed ({reason})" if reason else "Closed"
-    elif alert.is_update:
-        status = f"Updated, {status}"
-    return f"[Replay] {status}" if alert.unmapped.replay else status
-
-
 def _slack_addresses(resources: Sequence[AlertResource]) -> list[str]:
     shown = [resource for resource in resources if _SAFE_WORD.fullmatch(resource.uid)][
         :_SLACK_MAX_ADDRESSES
@@ -336,7 +326,7 @@ def _slack_addresses(resources: Sequence[AlertResource]) -> list[str]:
     for resource in shown:
         roles = ", ".join(role for role in resource.labels if _SAFE_WORD.fullmatch(role))[:40]
         url = str(resource.data.get("explorer_url")) if isinstance(resource.data, dict) else ""
-        address = f"<{url}|{resource.uid}>" if _SAFE_LINK.fullmatch(url) else resource.uid
+        address = f"<{url}|{resource.uid}>" if SAFE_LINK.fullmatch(url) else resource.uid
         lines.append(f"{roles or 'address'}: {address}")
     if left_out := len(resources) - len(shown):
         lines.append(f"and {left_out} more")
@@ -344,9 +334,8 @@ def _slack_addresses(resources: Sequence[AlertResource]) -> list[str]:
 
 
 def _slack_evidence(alert: AlertFields) -> list[str]:
-    urls = dict.fromkeys(item.url.url_string for item in alert.evidences if item.url)
-    shown = [url for url in urls if _SAFE_LINK.fullmatch(url)][:_SLACK_MAX_EVIDENCES]
-    links = [f"<{url}|{number}>" for number, url in enumerate(shown, 1)]
+    # Each link ends in a transaction's hash or a block's number.
+    links = [f"<{url}|{url.rpartition('/')[2][:_SLACK_LINK_CHARACTERS]}>" for url in alert.links]
     return [f"evidence: {', '.join(links)}"] if links else []
 
 
@@ -361,9 +350,75 @@ def _slack_escaped(text: str, max_characters: int) -> str:
     return re.sub(r"&\w*\Z", "", escaped[: max_characters - 1]) + "…"
 
 
+_PAGERDUTY_SEVERITIES = {
+    Severity.CRITICAL.value: "critical",
+    Severity.HIGH.value: "error",
+    Severity.MEDIUM.value: "warning",
+}
+_PAGERDUTY_SUMMARY_CHARACTERS, _PAGERDUTY_KEY_CHARACTERS = 1024, 255
+_PAGERDUTY_DETAIL_CHARACTERS, _PAGERDUTY_MAX_ADDRESSES = 10_000, 20
+
+
+class PagerDuty(DestinationFormat):
+    """Posts to the Events API v2. A finding is one alert there, which its closure resolves."""
+
+    options = frozenset({"secret"})
+    # An integration key may take 120 events a minute.
+    min_interval_seconds = 0.5
+
+    def __init__(self, target: DestinationTarget) -> None:
+        if not target.secret:
+            raise InputError("secret should be the integration key of an Events API v2 integration")
+        self._url, self._key = target.url, target.secret
+
+    def build_request(self, alerts: Sequence[ForwardedAlert]) -> HttpPost:
+        (alert,) = alerts
+        event = {
+            "routing_key": self._key,
+            "dedup_key": alert.finding_uid[:_PAGERDUTY_KEY_CHARACTERS],
+            **({"event_action": "resolve"} if alert.fields.is_closure else _trigger(alert.fields)),
+        }
+        return HttpPost(self._url, {"Content-Type": "application/json"}, msgspec.json.encode(event))
+
+    def read_reply(self, reply: Reply, count: int) -> DeliveryResult:
+        refused = reply.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+        return DeliveryResult.of(
+            reply, delivered=reply.status == HTTPStatus.ACCEPTED, refused=refused
+        )
+
+
+def _trigger(alert: AlertFields) -> dict[str, Any]:
+    finding, facts = alert.finding_info, alert.unmapped
+    addresses = [
+        printable(f"{', '.join(it.labels)}: {it.uid} {it.name}".strip())[:200]
+        for it in alert.resources[:_PAGERDUTY_MAX_ADDRESSES]
+    ]
+    return {
+        "event_action": "trigger",
+        "client": "txhound",
+        "payload": {
+            "summary": printable(alert.headline)[:_PAGERDUTY_SUMMARY_CHARACTERS],
+            "severity": _PAGERDUTY_SEVERITIES.get(alert.severity_id, "info"),
+            "source": facts.chain or "txhound",
+            "timestamp": (_EPOCH + timedelta(milliseconds=alert.raised_ms)).isoformat(),
+            "group": ", ".join(facts.watched_groups)[:_PAGERDUTY_KEY_CHARACTERS],
+            "class": ", ".join(finding.types)[:_PAGERDUTY_KEY_CHARACTERS],
+            "custom_details": {
+                "what_happened": printable(finding.desc)[:_PAGERDUTY_DETAIL_CHARACTERS],
+                "what_to_do": printable(alert.remediation.desc)[:_PAGERDUTY_DETAIL_CHARACTERS],
+                "value_usd": facts.value_usd,
+                "addresses": addresses,
+                "alert": alert.metadata.uid,
+            },
+        },
+        "links": [{"href": url, "text": url} for url in alert.links],
+    }
+
+
 FORMATS: dict[str, type[DestinationFormat]] = {
     "webhook": Webhook,
     "slack": Slack,
+    "pagerduty": PagerDuty,
     "splunk": Splunk,
     "elasticsearch": Elasticsearch,
 }

@@ -19,7 +19,7 @@ from txhound_services.forwarder.delivery import (
 from txhound_services.kafka import metrics
 from txhound_services.kafka.messages import Message
 from txhound_services.kafka.service import Handler, Service, ServiceContext
-from txhound_services.kafka.topics import CHAIN_OF, Topic
+from txhound_services.kafka.topics import Topic, chain_partitions
 
 # Whoever owns this partition sends the heartbeat, so several forwarders send only one.
 _HEARTBEAT_PARTITION = 0
@@ -77,7 +77,7 @@ class _AlertForwarder(Handler):
         self._context, self._partition = context, partition
         self._client, self._sender = client, sender
         settings = context.settings
-        folder = settings.state_dir / settings.stream / CHAIN_OF[partition]
+        folder = settings.state_dir / settings.stream / chain_partitions()[partition]
         self._sent = SentFindings(folder / f"{context.service}.sqlite")
         self._unsent: list[tuple[Message, ForwardedAlert]] = []
         self._first_offsets: dict[str, int] = {}
@@ -109,8 +109,15 @@ class _AlertForwarder(Handler):
 
     def _is_wanted(self, alert: ForwardedAlert) -> bool:
         wanted, fields = self._client.settings, alert.fields
+        filters = (
+            (wanted.groups, fields.unmapped.watched_groups),
+            (wanted.detectors, fields.finding_info.types),
+            (wanted.chains, [fields.unmapped.chain]),
+        )
         return (
             fields.severity_id >= wanted.least_severity
+            and fields.unmapped.value_usd >= wanted.least_dollars
+            and not any(chosen and chosen.isdisjoint(own) for chosen, own in filters)
             and (wanted.replays or not fields.unmapped.replay)
             and (wanted.since is None or fields.raised_ms >= wanted.since.timestamp() * 1000)
         )

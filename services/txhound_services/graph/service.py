@@ -28,7 +28,7 @@ from txhound_services.kafka.bodies import decode_scores
 from txhound_services.kafka.messages import BadMessageError, Message
 from txhound_services.kafka.raw import RawBlocks, RawReader, Revert
 from txhound_services.kafka.service import Handler, Service, ServiceContext
-from txhound_services.kafka.topics import CHAIN_OF, Topic
+from txhound_services.kafka.topics import Topic, chain_partitions
 
 _Result = TypeVar("_Result")
 
@@ -56,9 +56,9 @@ class GraphService(Service):
             context.outage_retry.retry(self._store.prepare, GraphUnavailableError)
             self._is_prepared = True
         if topic is Topic.RAW:
-            return _BlockWriter(context, self._store, CHAIN_OF[partition])
+            return _BlockWriter(context, self._store, chain_partitions()[partition])
         writer = _ScoreWriter if topic is Topic.SCORES else _AlertWriter
-        return writer(context, self._store, CHAIN_OF[partition])
+        return writer(context, self._store, chain_partitions()[partition])
 
 
 class _GraphWriter(Handler):

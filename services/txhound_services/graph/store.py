@@ -7,7 +7,7 @@ import numpy as np
 
 from txhound.chain.addresses import to_hex
 from txhound.chain.clock import DAY_SECONDS, block_times
-from txhound.chain.networks import Chain
+from txhound.chain.networks import NETWORKS, Chain
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
 from txhound.settings import Settings
@@ -187,7 +187,7 @@ class GraphStore:
         for name, (pattern, indexed) in _COUNTED.items():
             where = f"x.stream = $stream AND x.chain = $chain AND {indexed}"
             cypher = f"MATCH {pattern} WHERE {where} RETURN count(*) AS count"
-            counts[name] = sum(self._read(chain, cypher)[0]["count"] for chain in Chain)
+            counts[name] = sum(self._read(chain, cypher)[0]["count"] for chain in NETWORKS)
         return counts
 
     def _write_blocks(self, chain: Chain, batch: ChainBatch) -> int:
@@ -228,7 +228,7 @@ class GraphStore:
         return self._connection.read(self._scoped(chain, Statement(cypher, parameters)))
 
     def _scoped(self, chain: Chain, statement: Statement) -> Statement:
-        scope = {"stream": self._stream, "chain": chain.value}
+        scope = {"stream": self._stream, "chain": chain}
         return Statement(statement.cypher, {**statement.parameters, **scope})
 
 

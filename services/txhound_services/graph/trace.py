@@ -190,7 +190,7 @@ class _TraceReader:
         self._connection = connection
         self._request = request
         self._sign = -1 if request.backward else 1
-        self._scope = {"stream": stream, "chain": chain.value, "token": request.token or ""}
+        self._scope = {"stream": stream, "chain": chain, "token": request.token or ""}
 
     def party(self, address: str) -> TracedAddress | None:
         rows = self._read(f"{_ADDRESS} WITH a AS other RETURN other {_PARTY}", address=address)
@@ -267,7 +267,9 @@ def follow_funds(settings: Settings, chain: Chain | None, request: TraceRequest)
     with closing(GraphConnection(settings)) as connection:
         try:
             check_format(connection, settings.stream)
-            return _trace(connection, settings.stream, [chain] if chain else list(Chain), request)
+            return _trace(
+                connection, settings.stream, [chain] if chain else list(NETWORKS), request
+            )
         except GraphUnavailableError as error:
             raise InputError(f"nothing was traced. {error}") from error
 

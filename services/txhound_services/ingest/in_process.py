@@ -5,10 +5,12 @@ process is down, would never be closed.
 """
 
 import sqlite3
+import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -19,7 +21,7 @@ from txhound.alerts.finding import Finding
 from txhound.alerts.ocsf import coverage_gap_alert, to_ocsf
 from txhound.chain.clock import now_ms
 from txhound.errors import InputError
-from txhound.labels.store import store_path, stored_labels
+from txhound.labels.store import open_store, store_path, stored_labels
 from txhound.pipeline import Pipeline
 from txhound.settings import Settings
 from txhound.sources.nodes.cursor import ChainCursor
@@ -29,6 +31,7 @@ from txhound.state.snapshots import Snapshot
 from txhound.state.store import pack, unpack
 from txhound_services.kafka import metrics
 from txhound_services.kafka.labels import label_messages
+from txhound_services.kafka.list_thread import ListThread
 from txhound_services.kafka.messages import Message
 from txhound_services.kafka.meters import AlertMeter, StateMeter
 from txhound_services.kafka.raw import (
@@ -73,6 +76,9 @@ class InProcess:
         self._labels_changed_at = 0
         self.checkpoint(final=True)
         self._load_new_labels()
+        self._closed = threading.Event()
+        opened = partial(open_store, store_path(settings))
+        ListThread(settings, pipeline.chain, opened, self._print, self._closed).start()
 
     def trail(self) -> ChainCursor:
         return deepcopy(self._cursor)
@@ -106,6 +112,7 @@ class InProcess:
 
     def close(self) -> None:
         """Remove the working copies. What was not saved is still in the log."""
+        self._closed.set()
         self._writer.shutdown()
         self._log.close()
         self._checkpointer.close()
@@ -126,7 +133,7 @@ class InProcess:
             self.deliver(list(label_messages(self._pipeline.chain, changes)))
 
     def _check_chain(self, snapshot: Snapshot) -> None:
-        if snapshot.chain is not (chain := self._pipeline.chain):
+        if snapshot.chain != (chain := self._pipeline.chain):
             raise InputError(f"this state is of {snapshot.chain}, not {chain}", self._path)
 
     def _resume(self, snapshot: Snapshot) -> None:
@@ -188,12 +195,16 @@ class InProcess:
                     raise InputError(f"holds a damaged message: {entry.reason}", self._log_path)
             advance_cursor(self._cursor, entry, self._settings.undo_blocks)
         for alert in alerts:
-            self._alerts.write(msgspec.json.encode(alert) + b"\n")
-            self._alerts.flush()
-            self._alert_meter.sent(alert)
+            self._print(alert)
         if examined:
             self._alert_meter.examined(examined)
         self._next_offset = message.offset + 1
+
+    def _print(self, alert: dict[str, Any]) -> None:
+        """Write an alert in one call, since the thread that refreshes lists writes too."""
+        self._alerts.write(msgspec.json.encode(alert) + b"\n")
+        self._alerts.flush()
+        self._alert_meter.sent(alert)
 
 
 def _as_alerts(findings: Sequence[Finding], *, replay: bool) -> list[dict[str, Any]]:

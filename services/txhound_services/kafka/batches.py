@@ -78,6 +78,8 @@ class BatchHeader(_NumberedHeader, frozen=True, tag="wallets"):
     times: tuple[Natural, ...] = ()
     """The Unix times of the followed blocks that this batch completes."""
     ends_input: bool = False
+    looks_back: bool = False
+    """Whether it holds what new labels revealed of earlier blocks, and no blocks of its own."""
 
     @property
     def pin(self) -> Pin:

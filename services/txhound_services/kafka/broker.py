@@ -7,8 +7,9 @@ import logging
 import ssl
 import time
 from collections.abc import Callable, Generator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
@@ -21,13 +22,19 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AdminClient,
+    NewPartitions,
+    NewTopic,
+    OffsetSpec,
+)
 
+from txhound.chain.networks import Chain
 from txhound.errors import InputError
 from txhound.settings import Settings
 from txhound_services.kafka.messages import HEADER_NAME, Message
 from txhound_services.kafka.outages import OutageError, OutageRetry
-from txhound_services.kafka.topics import PARTITION_OF, PartitionKey, Topic
+from txhound_services.kafka.topics import PartitionKey, Topic, chain_partitions, partition_of
 
 if TYPE_CHECKING:
     from txhound_services.kafka.consumer import GroupConsumer
@@ -98,6 +105,21 @@ class Broker:
         if missing:
             self._request(create)
         return {topic: self._describe(topic) for topic in Topic}
+
+    def chains(self) -> list[Chain]:
+        """Return the chains whose partitions the stream has."""
+        count = self.partition_count(Topic.RAW)
+        return [chain for partition, chain in chain_partitions().items() if partition < count]
+
+    def add_chain(self, chain: Chain) -> None:
+        """Give the topics a chain's partition if they lack it. Their others are not touched."""
+        count = partition_of(chain) + 1
+        # The raw topic comes last, so that whatever is made of its messages has somewhere to go.
+        for topic in (Topic.ALERTS, Topic.SCORES, Topic.RAW):
+            if self.partition_count(topic) < count:
+                self._request(partial(_add_partitions, topic.of(self._stream), count))
+            # A new partition has no leader for a moment.
+            self.end_offsets([(topic, count - 1)])
 
     def partition_count(self, topic: Topic) -> int:
         name = topic.of(self._stream)
@@ -176,8 +198,9 @@ class Broker:
             lambda a: a.describe_topics(names, request_timeout=_TIMEOUT_SECONDS)[name].result()
         )
         partitions = len(description.partitions)
-        if topic.has_partition_per_chain and partitions < len(PARTITION_OF):
-            raise InputError(f"{name} needs {len(PARTITION_OF)} partitions, one for each chain")
+        least = topic.planned_partitions(self._settings)
+        if topic.has_partition_per_chain and partitions < least:
+            raise InputError(f"{name} needs {least} partitions, one for each chain")
         return TopicInfo(str(description.topic_id), partitions)
 
     def _offsets(self, keys: list[PartitionKey], spec: OffsetSpec) -> dict[PartitionKey, int]:
@@ -227,6 +250,13 @@ class Broker:
         return OutageError(f"{where} does not answer: {error.str()}")
 
 
+def _add_partitions(name: str, count: int, admin: AdminClient) -> None:
+    (future,) = admin.create_partitions([NewPartitions(name, count)], request_timeout=30).values()
+    # That code means that another process has just added them.
+    if (error := future.exception()) and error.args[0].code() != KafkaError.INVALID_PARTITIONS:
+        raise error
+
+
 class Publisher:
     """Writes to a stream's topics in order, once per call, and waits out any outage."""
 
@@ -271,6 +301,13 @@ class Publisher:
             except BufferError:
                 self._drain()
                 attempt()
+            except KafkaException as error:
+                if error.args[0].code() != KafkaError._UNKNOWN_PARTITION:
+                    raise
+                # A chain has joined the stream since the client last asked about the topic.
+                with suppress(KafkaException):
+                    self._producer.list_topics(topic.of(self._stream), _TIMEOUT_SECONDS)
+                raise OutageError(f"{topic} has no partition {partition} yet") from error
 
         self._outage_retry.retry(attempt)
 

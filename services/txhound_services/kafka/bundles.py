@@ -28,7 +28,7 @@ from txhound_services.kafka.raw import Shadow, SwitchCause, UseBundle
 from txhound_services.kafka.raw_topic import RawTopic
 from txhound_services.kafka.schedule import BundleSchedule
 from txhound_services.kafka.service import ServiceContext
-from txhound_services.kafka.topics import PARTITION_OF, Topic
+from txhound_services.kafka.topics import Topic, partition_of
 
 _QUIET_SECONDS = 60
 _POLL_SECONDS = 0.3
@@ -94,12 +94,15 @@ def publish_bundle(
 
 
 def promotions(
-    schedules: Mapping[Chain, BundleSchedule], pin: Pin | None, chain: Chain | None
+    schedules: Mapping[Chain, BundleSchedule],
+    pin: Pin | None,
+    chain: Chain | None,
+    every: Sequence[Chain],
 ) -> dict[Chain, Pin]:
     """Return the bundle to promote on each chain.
 
     With no `pin`, that is its candidate. With no `chain`, the chains are those on which the bundle
-    is the candidate, or else all.
+    is the candidate, or else `every` chain.
     """
     candidates = {
         each: schedule.candidate
@@ -111,7 +114,7 @@ def promotions(
             raise InputError("there is no candidate in shadow: name a version")
         return candidates
     shadowed = [each for each, candidate in candidates.items() if candidate.version == pin.version]
-    return dict.fromkeys([chain] if chain else shadowed or Chain, pin)
+    return dict.fromkeys([chain] if chain else shadowed or every, pin)
 
 
 def rollbacks(schedules: Mapping[Chain, BundleSchedule], chain: Chain | None) -> dict[Chain, Pin]:
@@ -139,6 +142,7 @@ class BundleRequests:
         self._settings = settings
         broker = Broker(settings)
         broker.create_topics()
+        self.chains = broker.chains()
         self.catalog = ModelCatalog(broker)
         self.catalog.refresh()
         self.store = BundleStore(settings)
@@ -164,8 +168,10 @@ class BundleRequests:
         self, requests: Sequence[UseBundle | Shadow], wait_seconds: float
     ) -> dict[Chain, DecisionNotice | None]:
         """Send requests and wait for the decisions. None is one that has not been made yet."""
+        if absent := [request.chain for request in requests if request.chain not in self.chains]:
+            raise InputError(f"{absent[0]} has not joined this stream: follow or replay it first")
         for request in requests:
-            self.publisher.send(Topic.RAW, PARTITION_OF[request.chain], request)
+            self.publisher.send(Topic.RAW, partition_of(request.chain), request)
         self.publisher.flush()
         deadline = time.monotonic() + wait_seconds
         while True:

@@ -70,6 +70,8 @@ class GroupConsumer:
             broker_commit_every=10**12,
             stream_buffer_maxsize=_BUFFERED_MESSAGES,
             stream_wait_empty=False,
+            # How soon the group notices the partition of a chain that joins the stream.
+            consumer_metadata_max_age_ms=5000,
             consumer_auto_offset_reset="earliest",
             table_standby_replicas=0,
             topic_allow_declare=False,

@@ -26,10 +26,13 @@ from txhound_services.kafka.messages import (
     decode_json,
     read_header,
 )
-from txhound_services.kafka.monitoring import configure_logs
 from txhound_services.kafka.outages import InterruptedWaitError, OutageError, OutageRetry
 from txhound_services.kafka.raw import Relabel
-from txhound_services.kafka.topics import MAX_MESSAGE_BYTES, PARTITION_OF, Topic
+from txhound_services.kafka.topics import (
+    MAX_MESSAGE_BYTES,
+    Topic,
+    partition_of,
+)
 
 LABEL_VERSION = 1
 """Other topics move to later versions without this one."""
@@ -76,7 +79,14 @@ def label_messages(chain: Chain, labels: Iterable[Label]) -> Iterator[tuple[Rela
 
 def relay(publisher: Publisher, chain: Chain, labels: Iterable[Label]) -> None:
     for header, body in label_messages(chain, labels):
-        publisher.send(Topic.RAW, PARTITION_OF[chain], header, body)
+        publisher.send(Topic.RAW, partition_of(chain), header, body)
+
+
+def published_labels(broker: Broker) -> Iterator[Label]:
+    """Yield every label on the topic that can be read."""
+    for message in broker.read(Topic.LABELS, {_PARTITION: 0}):
+        with suppress(BadMessageError):
+            yield read_label(message)
 
 
 class LabelFeed:
@@ -141,18 +151,20 @@ class LabelsTopic:
         outage_retry = OutageRetry()
         publisher = Publisher(self._settings, outage_retry)
         for batch in _batches(waiting):
-            _deliver(batch, publisher, outage_retry)
+            _deliver(batch, self._broker.chains(), publisher, outage_retry)
             self.sent += len(batch)
         # A label is marked as published when it is read back.
         self.pull()
 
 
-def _deliver(labels: list[Label], publisher: Publisher, outage_retry: OutageRetry) -> None:
+def _deliver(
+    labels: list[Label], chains: list[Chain], publisher: Publisher, outage_retry: OutageRetry
+) -> None:
     # A service waits out any outage, but here somebody is at the keyboard.
     limit = threading.Timer(_DELIVERY_SECONDS, outage_retry.stopping.set)
     limit.start()
     try:
-        for chain in Chain:
+        for chain in chains:
             relay(publisher, chain, labels)
         for label in labels:
             publisher.send(Topic.LABELS, _PARTITION, *encode_label(label), key=label.key)
@@ -185,7 +197,6 @@ def shared_store(
             say(f"Labels are in {path}. Kafka was not used ({why}).")
         return
 
-    configure_logs(settings.log_level, service="labels", stream=settings.stream)
     with open_store(path) as store:
         failure: InputError | None = None
         try:

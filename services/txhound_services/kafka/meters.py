@@ -11,10 +11,9 @@ from typing import Any
 import pynvml
 
 from txhound.alerts.severity import Severity
-from txhound.alerts.signal import GAP_DETECTOR, TOKEN_DETECTOR, WALLET_DETECTOR
 from txhound.chain.networks import Chain
 from txhound.models.runtime import has_cuda_build
-from txhound.rules.registry import RULES
+from txhound.rules.registry import DETECTORS
 from txhound.settings import Device
 from txhound.state.storage import Storage
 from txhound.state.store import WALLETS_PREFIX, Usage
@@ -22,7 +21,6 @@ from txhound_services.kafka import metrics
 from txhound_services.kafka.batches import BatchHeader
 from txhound_services.kafka.raw import BlocksHeader
 
-_DETECTORS = (WALLET_DETECTOR, TOKEN_DETECTOR, GAP_DETECTOR, *(it.name for it in RULES))
 _KNOWN_MODELS = {"xgboost", "gcn", "ppo", "token_trees", "dlg_gnn_level1", "dlg_gnn"}
 
 
@@ -61,14 +59,14 @@ class AlertMeter:
         # Prometheus sees no increase in a counter that first appears at 1.
         self._latency = metrics.LATENCY.labels(chain)
         self._block_to_alert = metrics.BLOCK_TO_ALERT.labels(chain)
-        for detector, severity, source in product(_DETECTORS, Severity, ("live", "replay")):
+        for detector, severity, source in product(DETECTORS, Severity, ("live", "replay")):
             metrics.ALERTS.labels(chain, detector)
             metrics.GRADED_ALERTS.labels(chain, detector, severity.name.lower(), source)
 
     def sent(self, alert: Mapping[str, Any]) -> None:
         named = alert["finding_info"]["types"][0]
         # A signal's detector is read from a topic, and labels must stay few.
-        detector = named if named in _DETECTORS else "other"
+        detector = named if named in DETECTORS else "other"
         metrics.ALERTS.labels(self._chain, detector).inc()
         if alert["is_alert"]:
             source = "replay" if alert["unmapped"]["replay"] else "live"

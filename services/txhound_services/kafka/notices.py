@@ -8,7 +8,7 @@ import msgspec
 import structlog
 from msgspec import Struct
 
-from txhound.chain.networks import Chain
+from txhound.chain.networks import NETWORKS, Chain
 from txhound.models.manifest import Pin, Version
 from txhound_services.kafka.batches import ShadowCounts
 from txhound_services.kafka.broker import Broker, Publisher
@@ -191,7 +191,7 @@ class ModelCatalog:
 
     def schedules(self) -> dict[Chain, BundleSchedule]:
         known = {notice.chain: notice.lineup for notice in self.all(ScheduleNotice)}
-        return {chain: known[chain] for chain in Chain if chain in known}
+        return {chain: known[chain] for chain in NETWORKS if chain in known}
 
     def decision(self, chain: Chain, request: str) -> DecisionNotice | None:
         """Return the feature service's answer to a request, if it has given one."""

@@ -233,7 +233,7 @@ class RawReader:
         """Take the next message, and yield whatever it completes. Bad input is `Rejected`."""
         try:
             header = read_header(message, _HEADERS)
-            if header.chain is not self._chain:
+            if header.chain != self._chain:
                 raise BadMessageError(f"it is of {header.chain}, in the partition of {self._chain}")
             entry = RawLabels(read_labels(message)) if isinstance(header, Relabel) else header
         except BadMessageError as error:

@@ -7,9 +7,10 @@ from txhound.settings import Settings
 from txhound.sources.nodes.cursor import ChainCursor
 from txhound.state.store import BEFORE_GENESIS
 from txhound_services.kafka.broker import Broker, Publisher
+from txhound_services.kafka.labels import published_labels, relay
 from txhound_services.kafka.outages import OutageRetry
 from txhound_services.kafka.raw import Entry, RawBlocks, RawHeader, RawReader, Revert, Skip
-from txhound_services.kafka.topics import PARTITION_OF, Topic
+from txhound_services.kafka.topics import Topic, partition_of
 
 RECORDS_PER_MESSAGE = 4000
 _FIRST_LOOK_BACK = 8
@@ -20,11 +21,16 @@ class RawTopic:
 
     def __init__(self, settings: Settings, chain: Chain, outage_retry: OutageRetry) -> None:
         self.name = Topic.RAW.of(settings.stream)
-        self._chain, self._partition = chain, PARTITION_OF[chain]
+        self._chain, self._partition = chain, partition_of(chain)
         self._reach = settings.undo_blocks
         self._broker = Broker(settings)
         self._broker.create_topics()
+        is_new = chain not in self._broker.chains()
+        self._broker.add_chain(chain)
         self._publisher = Publisher(settings, outage_retry)
+        if is_new:
+            relay(self._publisher, chain, published_labels(self._broker))
+            self.flush()
 
     def trail(self) -> ChainCursor | None:
         """Return where the partition ends, or None if all its blocks have expired."""

@@ -3,16 +3,15 @@
 from enum import StrEnum
 from typing import TypeAlias
 
-from txhound.chain.networks import Chain
+from txhound.chain.networks import FIRST_OWN_PARTITION, NETWORKS, Chain
+from txhound.errors import InputError
 from txhound.settings import Settings
 
 MAX_MESSAGE_BYTES = 900_000
 """Below the megabyte that brokers and clients allow by default, with room for headers."""
 
-# Stored messages depend on these numbers: a new chain takes the next one.
-PARTITION_OF = {Chain.ETHEREUM: 0, Chain.BSC: 1, Chain.POLYGON: 2}
-CHAIN_OF = {partition: chain for chain, partition in PARTITION_OF.items()}
-
+# A stream starts with these, and gains a later chain's partition when that chain joins it.
+_FIRST_CHAIN_PARTITIONS = 3
 _DAY_MS = 86_400_000
 _DEAD_LETTER_DAYS = 30
 
@@ -44,7 +43,7 @@ class Topic(StrEnum):
         """Return the number of partitions to create this topic with."""
         if self is Topic.FEATURES:
             return settings.scorer_partitions
-        return len(PARTITION_OF) if self.has_partition_per_chain else 1
+        return _FIRST_CHAIN_PARTITIONS if self.has_partition_per_chain else 1
 
     def planned_config(self, settings: Settings) -> dict[str, str]:
         """Return the retention or compaction settings to create this topic with."""
@@ -64,3 +63,18 @@ PartitionKey: TypeAlias = tuple[Topic, int]
 def group_of(stream: str, service: str) -> str:
     """Return the name of a service's consumer group."""
     return f"{stream}.{service}"
+
+
+def partition_of(chain: Chain) -> int:
+    """Return a chain's partition of the raw, scores and alerts topics, or raise InputError."""
+    if (partition := NETWORKS[chain].partition) is None:
+        raise InputError(
+            f"chains.{chain}: to use Kafka, set its partition, to a number from "
+            f"{FIRST_OWN_PARTITION} up that no other chain of the stream has had"
+        )
+    return partition
+
+
+def chain_partitions() -> dict[int, Chain]:
+    """Return each chain that has a partition, by that partition."""
+    return {it.partition: chain for chain, it in NETWORKS.items() if it.partition is not None}

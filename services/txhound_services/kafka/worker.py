@@ -18,16 +18,30 @@ from txhound_services.kafka import metrics
 from txhound_services.kafka.broker import Broker
 from txhound_services.kafka.messages import BadMessageError, Message
 from txhound_services.kafka.service import Handler, Service, ServiceContext, StatefulHandler
-from txhound_services.kafka.topics import CHAIN_OF, PartitionKey, group_of
+from txhound_services.kafka.topics import (
+    PartitionKey,
+    chain_partitions,
+    group_of,
+)
 
 log = structlog.get_logger()
 
 
 class _ChainlessHandler(Handler):
-    """Rejects the messages of a partition that an operator added, and that no chain owns."""
+    """Rejects the messages of a partition that no known chain owns.
+
+    It commits none, so they are read again once the settings describe their chain.
+    """
+
+    _first_offset: int | None = None
 
     def handle(self, message: Message) -> None:
-        raise BadMessageError("its partition belongs to no chain")
+        if self._first_offset is None:
+            self._first_offset = message.offset
+        raise BadMessageError("its partition belongs to no chain of this service's settings")
+
+    def oldest_needed(self) -> int | None:
+        return self._first_offset
 
 
 class PartitionWorker:
@@ -42,7 +56,7 @@ class PartitionWorker:
         self._context, self._broker, self._key = context, broker, key
         self._topic, self._partition = topic, partition = key
         self._may_miss_expired = service.may_miss_expired
-        has_owner = not topic.has_partition_per_chain or partition in CHAIN_OF
+        has_owner = not topic.has_partition_per_chain or partition in chain_partitions()
         self.handler = service.open(context, topic, partition) if has_owner else _ChainlessHandler()
         metrics.DEAD_LETTERS.labels(topic)
         self._checked_generation: int | None = None
@@ -153,7 +167,7 @@ class PartitionWorker:
             committed = partial(self._broker.committed, group, *self._key)
             return context.outage_retry.retry(committed) or 0
         # The snapshot decides, not the committed offset. Without one, all is computed again.
-        chain = CHAIN_OF[self._partition]
+        chain = chain_partitions()[self._partition]
         path = snapshot_path(context.settings, chain, context.service)
         self._checkpointer = Checkpointer(path, chain, self.handler)
         snapshot = self._checkpointer.restore(self._check_topic)

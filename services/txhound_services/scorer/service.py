@@ -30,7 +30,7 @@ from txhound_services.kafka.messages import BadMessageError, Message
 from txhound_services.kafka.meters import export_device
 from txhound_services.kafka.notices import ModelCatalog
 from txhound_services.kafka.service import Handler, Service, ServiceContext
-from txhound_services.kafka.topics import PARTITION_OF, Topic
+from txhound_services.kafka.topics import Topic, partition_of
 from txhound_services.scorer.bundles import BundleScores, DriftGauges, LoadedBundle, LoadedBundles
 
 _GIVES_NAN = "a model gives NaN"
@@ -131,7 +131,7 @@ class _Scoring:
         self._context.reject(Topic.FEATURES, partition, message, str(error))
 
     def _send(self, header: SequencedHeader, body: bytes = b"") -> None:
-        self._context.publisher.send(Topic.SCORES, PARTITION_OF[header.chain], header, body)
+        self._context.publisher.send(Topic.SCORES, partition_of(header.chain), header, body)
 
     def _score_together(self, jobs: list[_Job]) -> list[tuple[LoadedBundle, BundleScores] | None]:
         """Score all in one run. None is a batch to try by itself, so that its fault is traced."""

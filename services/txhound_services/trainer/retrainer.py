@@ -33,7 +33,11 @@ from txhound_services.kafka.notices import (
 )
 from txhound_services.kafka.raw import Shadow
 from txhound_services.kafka.service import ServiceContext
-from txhound_services.kafka.topics import PARTITION_OF, Topic, group_of
+from txhound_services.kafka.topics import (
+    Topic,
+    group_of,
+    partition_of,
+)
 from txhound_services.trainer.archiver import ArchiveControl
 from txhound_training.retraining.job import (
     CANDIDATE_BUNDLE,
@@ -74,7 +78,7 @@ class Retrainer:
         self._context, self._control = context, control
         self._settings = settings = context.settings
         self._chain = settings.trainer_chain
-        self._raw = Topic.RAW, PARTITION_OF[self._chain]
+        self._raw = Topic.RAW, partition_of(self._chain)
         self._broker = Broker(settings)
         self._catalog = ModelCatalog(self._broker)
         self._bundles = BundleResolver(settings, load_bundle(settings.model))
@@ -152,6 +156,7 @@ class Retrainer:
             least_holdout=settings.trainer_least_holdout,
             most_rows=settings.trainer_max_rows,
             contract_chain=settings.trainer_contract_chain,
+            added_chains={chain: it.model_dump_json() for chain, it in settings.chains.items()},
         )
         if self._job_folder.exists():
             shutil.rmtree(self._job_folder)
@@ -225,7 +230,7 @@ class Retrainer:
         if schedule and schedule.candidate and schedule.candidate not in [*own_bundles, pin]:
             reason = f"{result.reason}. An operator's candidate keeps the place in shadow"
             return replace(result, reason=reason)
-        publisher.send(Topic.RAW, PARTITION_OF[self._chain], Shadow(pin=pin, chain=self._chain))
+        publisher.send(Topic.RAW, partition_of(self._chain), Shadow(pin=pin, chain=self._chain))
         return result
 
     def _save(self) -> None:

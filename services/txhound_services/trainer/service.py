@@ -8,7 +8,7 @@ from contextlib import suppress
 import structlog
 from filelock import FileLock, Timeout
 
-from txhound.chain.networks import Chain
+from txhound.chain.networks import NETWORKS
 from txhound.errors import InputError
 from txhound.labels.label import LabelKind, lasting, standing
 from txhound.labels.store import LabelStore, open_store
@@ -21,7 +21,7 @@ from txhound_services.kafka.messages import BadMessageError, Message
 from txhound_services.kafka.notices import TRAINER
 from txhound_services.kafka.outages import InterruptedWaitError
 from txhound_services.kafka.service import Handler, Service, ServiceContext
-from txhound_services.kafka.topics import CHAIN_OF, Topic
+from txhound_services.kafka.topics import Topic, chain_partitions
 from txhound_services.trainer.archiver import ArchiveControl, Archiver
 from txhound_services.trainer.retrainer import Retrainer, archive_folder, trainer_folder
 from txhound_training.recipe import require_train_extra
@@ -52,13 +52,13 @@ class TrainerService(Service):
         try:
             self._lock.acquire()
             self._archives = {
-                chain: Archive(archive_folder(settings) / chain, chain) for chain in Chain
+                chain: Archive(archive_folder(settings) / chain, chain) for chain in NETWORKS
             }
         except Timeout as error:
             raise InputError("another trainer of this stream is running") from error
         except OSError as error:
             raise InputError(f"cannot be written: {error.strerror}", error.filename) from error
-        self._controls = {chain: ArchiveControl() for chain in Chain}
+        self._controls = {chain: ArchiveControl() for chain in NETWORKS}
         self._thread_error: Exception | None = None
 
     def begin(self, context: ServiceContext) -> None:
@@ -66,10 +66,10 @@ class TrainerService(Service):
         threading.Thread(target=self._retrain_when_due, args=[context], daemon=True).start()
 
     def open(self, context: ServiceContext, topic: Topic, partition: int) -> Handler:
-        chain, settings = CHAIN_OF[partition], context.settings
+        chain, settings = chain_partitions()[partition], context.settings
         if topic is Topic.RAW:
             return Archiver(self._archives[chain], chain, settings, self._controls[chain])
-        watched = self._retrainer if chain is settings.trainer_chain else None
+        watched = self._retrainer if chain == settings.trainer_chain else None
         return _ScoreObserver(watched, lambda: self._thread_error)
 
     def _retrain_when_due(self, context: ServiceContext) -> None:

@@ -13,10 +13,12 @@ from txhound.alerts.inputs import Ancestry, ScoredBatch
 from txhound.alerts.model_signals import ModelSignalBuilder, SignalSuppressor
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import RuleSignal
+from txhound.chain.addresses import from_hex
 from txhound.chain.clock import DAY_SECONDS
 from txhound.chain.networks import Chain
 from txhound.labels.index import LabelIndex
 from txhound.labels.label import Label
+from txhound.labels.watch import label_index_of
 from txhound.models.bundle import Bundle
 from txhound.settings import Settings
 from txhound.state.clock import times_at
@@ -97,7 +99,7 @@ class Alerter(StoreGroup):
         self, chain: Chain, bundle: Bundle, settings: Settings, *, undo_blocks: int = 0
     ) -> None:
         self._chain, self._internals = chain, settings.model_internals
-        self.label_index = LabelIndex(chain, allow=settings.allow, watch=settings.watch)
+        self.label_index = label_index_of(chain, settings)
         """Change it only through `relabel`."""
         self.use(bundle)
         self._limit, capacity = RollbackLimit(undo_blocks), settings.max_findings
@@ -178,12 +180,16 @@ class Alerter(StoreGroup):
         incidents = self._incidents.accusing(sorted({label.address for label in changed}))
         earlier = list(map(self._finding, incidents))
         self.label_index.update(changed)
-        findings = []
+        findings, fresh = [], set(changed)
         for before, now in zip(earlier, map(self._finding, incidents), strict=True):
             if now and now != before:
                 findings += self._sent.issue(now, RevisionCause.RELABELLED)
             elif before and not now:
-                findings += self._sent.issue(before, RevisionCause.CLEARED)
+                decisions = (self.label_index.decision(from_hex(it)) for it in before.suspects)
+                decision = next((it for it in decisions if it in fresh), None)
+                findings += self._sent.issue(
+                    replace(before, decision=decision), RevisionCause.CLEARED
+                )
         return findings
 
     def rollback(self, block: int) -> None:

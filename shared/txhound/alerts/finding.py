@@ -2,7 +2,8 @@
 
 import uuid
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
 from operator import attrgetter
 from typing import TypeAlias
@@ -10,6 +11,7 @@ from typing import TypeAlias
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import AttackPhase, ModelSignal, Role, RuleSignal
 from txhound.chain.networks import NETWORKS, Chain
+from txhound.labels.label import Claim, Label
 
 Signal: TypeAlias = ModelSignal | RuleSignal
 
@@ -70,6 +72,15 @@ class Finding:
     """1 when the finding is raised, and one more with each later alert on it."""
     cause: RevisionCause = RevisionCause.RAISED
     merged_into: str | None = None
+    labels: Mapping[str, Sequence[Claim]] = field(default_factory=dict, compare=False)
+    """What lists and settings say of the addresses in it. A new name alone is no new revision."""
+    decision: Label | None = field(default=None, compare=False)
+    """The analyst's verdict or withdrawal that closed it, if one did."""
+
+    @property
+    def watched_groups(self) -> list[str]:
+        claims = (claim for address in self.watched for claim in self.labels.get(address, ()))
+        return sorted({group for claim in claims for group in claim.groups})
 
     @property
     def signals(self) -> list[Signal]:

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from txhound.alerts.finding import Finding, Signal
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import AttackPhase, ModelSignal, Role, RuleSignal
+from txhound.chain.addresses import from_hex
 from txhound.chain.networks import Chain
 from txhound.labels.index import LabelIndex
 
@@ -136,7 +137,7 @@ class Incident(Struct, frozen=True, rename={"model_signals": "flags", "rule_sign
         signals: tuple[Signal, ...] = (*by_models, *by_rules)
         if not signals:
             return None
-        named = set().union(*map(_addresses_in, signals)) if labels.watched else set()
+        named = set().union(*map(_addresses_in, signals)) if labels.watched or labels else set()
         watched = {address for address in named if bytes.fromhex(address[2:]) in labels.watched}
         severity = severity_of(signals, watched)
         if severity is Severity.INFORMATIONAL:
@@ -155,6 +156,7 @@ class Incident(Struct, frozen=True, rename={"model_signals": "flags", "rule_sign
             omitted=self.omitted,
             value_usd=max(taken, *(signal.value_usd for signal in signals)),
             watched=tuple(sorted(watched)),
+            labels={it: claims for it in named if (claims := labels.claims(from_hex(it)))},
         )
 
 
@@ -200,7 +202,11 @@ def _own_severity(signal: Signal, watched: Set[str]) -> int:
     is_watched = watched and not watched.isdisjoint(_addresses_in(signal))
     if signal.severity is Severity.INFORMATIONAL or not is_watched:
         return signal.severity
-    floor = Severity.MEDIUM if isinstance(signal, ModelSignal) else Severity.HIGH
+    if isinstance(signal, RuleSignal) and signal.has_final_severity:
+        return signal.severity
+    # Anyone can bait any address at no cost, so that must not page its owner.
+    is_weak = isinstance(signal, ModelSignal) or signal.kind == "bait"
+    floor = Severity.MEDIUM if is_weak else Severity.HIGH
     return min(max(signal.severity + 1, floor), Severity.CRITICAL)
 
 

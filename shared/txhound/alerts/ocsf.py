@@ -4,13 +4,15 @@ from collections import defaultdict
 from typing import Any
 
 from txhound import __version__
-from txhound.alerts import wording
+from txhound.alerts import advice, wording
 from txhound.alerts.finding import Finding, RevisionCause, finding_uid, types_of
 from txhound.alerts.severity import Severity
-from txhound.alerts.signal import GAP_DETECTOR, Activity, Evidence, ModelSignal
+from txhound.alerts.signal import GAP_DETECTOR, LIST_DETECTOR, Activity, Evidence, ModelSignal
 from txhound.chain.amounts import decimal_coins, exact_coins
 from txhound.chain.clock import now_ms
 from txhound.chain.networks import NETWORKS, WEI_PER_COIN, Chain, Network
+from txhound.errors import printable
+from txhound.labels.label import LabelKind
 
 OCSF_VERSION = "1.8.0"
 FORMAT_VERSION = 1
@@ -40,6 +42,7 @@ def to_ocsf(finding: Finding, *, detected_at_ms: int, replay: bool) -> dict[str,
     scores = [signal.score for signal in finding.signals if signal.score is not None]
     score, text = _rounded(max(scores, default=0)), wording.text_of(finding)
     is_scored = signal or finding.signals[0].score is not None
+    closed_by, closure_note = wording.decided_by(finding.decision)
     return {
         **envelope(finding.uid, finding.revision, finding.severity, detected_at_ms, cause),
         "confidence_score": round(score * 100) if is_scored else 100,
@@ -53,14 +56,18 @@ def to_ocsf(finding: Finding, *, detected_at_ms: int, replay: bool) -> dict[str,
             "types": finding.detectors,
             "analytic": _analytic(finding),
         },
+        "remediation": {"desc": advice.advice_on(finding)},
         "resources": _resources(finding, network),
         "evidences": [_evidence(evidence, finding.chain) for evidence in evidence_of(finding)],
         "unmapped": {
             **common_unmapped(finding.chain, finding.block_number, finding.revision, replay=replay),
             "closure_reason": cause.value if cause.closes else "",
+            "closed_by": closed_by,
+            "closure_note": closure_note,
             "merged_into": finding.merged_into or "",
             "stages": [phase.value for phase in finding.phases],
             "watched": list(finding.watched),
+            "watched_groups": list(map(printable, finding.watched_groups)),
             "omitted": finding.omitted,
             "value_usd": _cents(finding.value_usd),
             "score": score,
@@ -133,7 +140,7 @@ def common_unmapped(
         "format_version": FORMAT_VERSION,
         "revision": revision,
         "replay": replay,
-        "chain": chain.value,
+        "chain": chain,
         "chain_id": NETWORKS[chain].chain_id,
         "block_number": block_number,
     }
@@ -168,16 +175,23 @@ def _resources(finding: Finding, network: Network) -> list[dict[str, Any]]:
         {
             "uid": address,
             "type": "address",
+            "name": wording.name_in(finding.labels.get(address, ())),
             "labels": [role.value for role in roles],
             "data": {
                 "explorer_url": network.address_url(address),
                 "detectors": sorted(accusers[address]) if "suspect" in roles else [],
+                "lists": _lists(finding, address),
                 **related.get(address, {}),
                 **({"lost_usd": _cents(lost[address])} if address in lost else {}),
             },
         }
         for address, roles in finding.parties.items()
     ]
+
+
+def _lists(finding: Finding, address: str) -> list[str]:
+    claims = finding.labels.get(address, ())
+    return sorted({claim.source for claim in claims if claim.kind is not LabelKind.WATCH})
 
 
 def _asset(signal: ModelSignal | None, network: Network) -> str:
@@ -248,18 +262,36 @@ def coverage_gap_alert(
     title = (
         f"Blocks {first_block} to {last_block} of {NETWORKS[chain].title} were not fully examined"
     )
-    reason = f"They were not read: {cause}."
+    head = envelope(uid, 1, Severity.MEDIUM, detected_at_ms)
+    unmapped = common_unmapped(chain, last_block, 1, replay=replay)
+    return _notice(head, GAP_DETECTOR, title, f"They were not read: {cause}.", unmapped)
+
+
+def list_outage_alert(chain: Chain, name: str, since_ms: int, cause: str | None) -> dict[str, Any]:
+    """Return the alert that a list cannot be refreshed or, with no `cause`, its closure."""
+    uid = finding_uid(chain, LIST_DETECTOR, f"{name}:{since_ms}")
+    revision, ending = (1, RevisionCause.RAISED) if cause else (2, RevisionCause.WITHDRAWN)
+    head = envelope(uid, revision, Severity.HIGH, now_ms(), ending)
+    unmapped = common_unmapped(chain, 0, revision, replay=False)
+    unmapped["closure_reason"] = "" if cause else ending.value
+    reason = "It has been refreshed since."
+    if cause:
+        reason = f"The addresses that it had are still in force. The cause: {printable(cause)}."
+    return _notice(head, LIST_DETECTOR, f"The list {name} could not be refreshed", reason, unmapped)
+
+
+def _notice(
+    head: dict[str, Any], detector: str, title: str, reason: str, unmapped: dict[str, Any]
+) -> dict[str, Any]:
+    """Return an alert about txhound's own work, which names no address."""
+    uid = head["metadata"]["uid"].rpartition(":")[0]
     return {
-        **envelope(uid, 1, Severity.MEDIUM, detected_at_ms),
-        "time": detected_at_ms,
+        **head,
+        "time": head["metadata"]["processed_time"],
         "message": f"{title}. {reason}",
-        "finding_info": {"uid": uid, "title": title, "desc": reason, "types": [GAP_DETECTOR]},
+        "finding_info": {"uid": uid, "title": title, "desc": reason, "types": [detector]},
+        "remediation": {"desc": advice.ADVICE[detector] if head["is_alert"] else advice.CLOSED},
         "resources": [],
         "evidences": [],
-        "unmapped": {
-            **common_unmapped(chain, last_block, 1, replay=replay),
-            "value_usd": 0.0,
-            "reasons": [reason],
-            "caveats": [],
-        },
+        "unmapped": {**unmapped, "value_usd": 0.0, "reasons": [reason], "caveats": []},
     }

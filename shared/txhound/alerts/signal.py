@@ -14,6 +14,7 @@ WALLET_DETECTOR = "wallet-model"
 TOKEN_DETECTOR = "contract-model"
 CODE_DETECTOR = "attack-contract"
 GAP_DETECTOR = "coverage-gap"
+LIST_DETECTOR = "list-refresh"
 
 
 @dataclass(frozen=True)
@@ -206,6 +207,10 @@ class RuleSignal(Struct, frozen=True, rename={"phase": "stage", "correlation_key
     """The score of the model that raised it, if one did."""
     code: bytes | None = None
     """Creation code that the scorer has yet to judge. The signal is only a candidate until then."""
+    has_final_severity: bool = False
+    """Whether its rule has allowed for watched addresses, so that they raise it no further."""
+    action: str = ""
+    """What to do next, where that is not the detector's usual advice."""
 
     @property
     def subject(self) -> str:

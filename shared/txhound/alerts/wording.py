@@ -1,15 +1,20 @@
 """Puts a finding into words: its title, message, description, reasons and caveats."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from txhound.alerts.finding import Finding, RevisionCause, Signal
 from txhound.alerts.signal import Evidence, ModelSignal
-from txhound.chain.addresses import from_hex
+from txhound.chain.addresses import ADDRESS_IN_TEXT, from_hex
 from txhound.chain.assets import NATIVE, Assets
 from txhound.chain.networks import NETWORKS, Chain
+from txhound.errors import printable
+from txhound.labels.label import Claim, Label, LabelKind
 
 _MAX_REASONS = 100
 _REASONS_DESCRIBED = 8
+_MAX_NAME, _MAX_WATCHED_NAMED = 100, 3
 _PREFACES = {
     RevisionCause.ORPHANED: "Closed: a reorg removed the blocks that raised this finding.",
     RevisionCause.CLEARED: (
@@ -48,15 +53,63 @@ def text_of(finding: Finding) -> FindingText:
     )
     cause = finding.cause
     preface = [_PREFACES[cause].format(finding.merged_into)] if cause in _PREFACES else []
-    watched = [f"It involves the watched address {address}." for address in finding.watched[:1]]
+    if finding.decision:
+        preface.append(_decided(finding.decision))
+    watched = _watched(finding)
     described = [*reasons[:_REASONS_DESCRIBED], *_summary(finding), *watched]
+    message = " ".join([f"{title}.", *reasons[:1], *watched, *caveats])
+    description = " ".join([*described, *caveats])
     return FindingText(
-        title,
-        " ".join([*preface, f"{title}.", *reasons[:1], *watched, *caveats]),
-        " ".join([*preface, *described, *caveats]),
-        reasons,
+        _with_names(title, finding),
+        " ".join([*preface, _with_names(message, finding)]),
+        " ".join([*preface, _with_names(description, finding)]),
+        [_with_names(reason, finding) for reason in reasons],
         caveats,
     )
+
+
+def name_in(claims: Sequence[Claim]) -> str:
+    """Return what to call an address: the user's own name for it, or else a sanction's or a list's.
+
+    Anyone may have written it, so it is cut short and holds no control character.
+    """
+    ranked = sorted(claims, key=lambda it: (it.kind is not LabelKind.WATCH, not it.is_sanction))
+    name = printable(next((claim.name.strip() for claim in ranked if claim.name.strip()), ""))
+    return name if len(name) <= _MAX_NAME else f"{name[: _MAX_NAME - 1]}…"
+
+
+def decided_by(label: Label | None) -> tuple[str, str]:
+    """Return the author and the note of a verdict or a withdrawal."""
+    decision = label and (label.withdrawal or label)
+    return (printable(decision.author), printable(decision.note)) if decision else ("", "")
+
+
+def _decided(label: Label) -> str:
+    author, note = decided_by(label)
+    return f'{author} decided so: "{note}".' if note else f"{author} decided so."
+
+
+def _with_names(text: str, finding: Finding) -> str:
+    """Put each address's name after its first mention."""
+    unnamed = dict(finding.labels)
+
+    def named(match: re.Match[str]) -> str:
+        name = name_in(unnamed.pop(match[0], ()))
+        return f'{match[0]} ("{name}")' if name else match[0]
+
+    return ADDRESS_IN_TEXT.sub(named, text) if unnamed else text
+
+
+def _watched(finding: Finding) -> list[str]:
+    if not (count := len(finding.watched)):
+        return []
+    named = ", ".join(finding.watched[:_MAX_WATCHED_NAMED])
+    more = f" and {count - _MAX_WATCHED_NAMED:,} more" * (count > _MAX_WATCHED_NAMED)
+    groups = printable(", ".join(finding.watched_groups))[:_MAX_NAME]
+    return [
+        f"It involves the watched address{'es' * (count > 1)} {named}{more}"
+        f"{f', of the group {groups}' if groups else ''}."
+    ]
 
 
 def amount_of(evidence: Evidence, chain: Chain) -> str:

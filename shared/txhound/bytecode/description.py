@@ -7,7 +7,7 @@ import numpy as np
 from txhound.bytecode.disassembly import Instructions, Op
 from txhound.bytecode.features import selectors_of
 from txhound.chain.addresses import is_reserved, to_hex
-from txhound.chain.assets import WELL_KNOWN
+from txhound.chain.networks import BUILT_IN
 
 _MAX_NAMED = 6
 
@@ -52,7 +52,7 @@ NOTABLE_CALLS = {
     0x23B872DD: "transferFrom(address,address,uint256)",
     0xA9059CBB: "transfer(address,uint256)",
 }
-_TOKENS = {address for assets in WELL_KNOWN.values() for address in assets}
+_TOKENS = {address for network in BUILT_IN.values() for address in network.assets}
 
 
 def describe(instructions: Instructions) -> Iterator[str]:

@@ -323,6 +323,39 @@ ADMIN_CHANGED = EventType(
     "AdminChanged(address previousAdmin, address newAdmin)",
     "7e644d79422f17c01e4894b5f4f588d331ebfa28653d42ae832dc59e38c9798f",
 )
+ROLE_ADMIN_CHANGED = EventType(
+    "RoleAdminChanged(bytes32 indexed role, bytes32 indexed previous, bytes32 indexed adminRole)",
+    "bd79b86ffe0ab8e8776151514217cd7cacd52c909f66475c3af44e129f0b00ff",
+)
+ADMIN_OFFERED = EventType(
+    "DefaultAdminTransferScheduled(address indexed newAdmin, uint48 acceptSchedule)",
+    "3377dc44241e779dd06afab5b788a35ca5f3b778836e2990bdb26a2a4b2e5ed6",
+)
+DELAY_CHANGED = EventType(
+    "MinDelayChange(uint256 oldDuration, uint256 newDuration)",
+    "11c24f4ead16507c69ac467fbd5e4eed5fb5c699626d2cc6d66421df253886d5",
+)
+# Other proxies: ERC-2535 diamonds, hardhat-deploy's, and those of Compound and its copies.
+DIAMOND_CUT = EventType(
+    "DiamondCut((address,uint8,bytes4[])[] cuts, address init, bytes data)",
+    "8faa70878671ccd212d20771b795c50af8fd3ff6cf27f4bde57e5d4de0aeb673",
+)
+IMPLEMENTATION_UPDATED = EventType(
+    "ProxyImplementationUpdated(address indexed previous, address indexed implementation)",
+    "5570d70a002632a7b0b3c9304cc89efb62d8da9eca0dbd7752c83b7379068296",
+)
+NEW_IMPLEMENTATION = EventType(
+    "NewImplementation(address previous, address implementation)",
+    "d604de94d45953f9138079ec1b82d533cb2160c906d1076d1f7ed54befbca97a",
+)
+NEW_ADMIN = EventType(
+    "NewAdmin(address previousAdmin, address newAdmin)",
+    "f9ffabca9c8276e99321725bcb43fb076a6c66a54b7f21c4e8146d8519b417dc",
+)
+NEW_PENDING_ADMIN = EventType(
+    "NewPendingAdmin(address previous, address newAdmin)",
+    "ca4f2f25d0898edd99413412fb94012f9e54ec8142f9b093e7720646a95b16a9",
+)
 # A Safe indexes the address from version 1.4 on, and has it in the data before that.
 SAFE_OWNER_ADDED = EventType(
     "AddedOwner(address indexed owner)",
@@ -339,4 +372,24 @@ SAFE_MODULE_ENABLED = EventType(
 SAFE_THRESHOLD_CHANGED = EventType(
     "ChangedThreshold(uint256 threshold)",
     "610f7ff2b304ae8903c3de74c60c6ab1f7d6226b3f52c5161905bb5ad4039c93",
+)
+SAFE_MODULE_DISABLED = EventType(
+    "DisabledModule(address indexed module)",
+    "aab4fa2b463f581b2b32cb3b7e3b704b9ce37cc209b5fb4d77e593ace4054276",
+)
+SAFE_CODE_CHANGED = EventType(
+    "ChangedMasterCopy(address singleton)",
+    "75e41bc35ff1bf14d81d1d2f649c0084a0f974f9289c803ec9898eeec4c8d0b8",
+)
+SAFE_GUARD_CHANGED = EventType(
+    "ChangedGuard(address indexed guard)",
+    "1151116914515bc0891ff9047a6cb32cf902546f83066499bcf8ba33d2353fa2",
+)
+SAFE_MODULE_GUARD_CHANGED = EventType(
+    "ChangedModuleGuard(address indexed guard)",
+    "cd1966d6be16bc0c030cc741a06c6e0efaf8d00de2c8b6a9e11827e125de8bb8",
+)
+SAFE_HANDLER_CHANGED = EventType(
+    "ChangedFallbackHandler(address indexed handler)",
+    "5ac6c46c93c8d0e53714ba3b53db3e7c046da994313d7ed0d192028bc7c228b0",
 )

@@ -22,14 +22,13 @@ from txhound.chain.columns import (
     numbers_of,
     one_array,
 )
-from txhound.chain.networks import Chain
+from txhound.chain.networks import NETWORKS, Chain
 from txhound.chain.records import ChainBatch
 
 LAST_IN_BLOCK = np.iinfo(np.int64).max
 """The position of a transaction whose index is not known."""
 UNKNOWN = -1
 """A nonce, log index or transaction row that is not known or does not apply."""
-_BSC_SYSTEM_CONTRACTS = [bytes(18) + b"\x10\x00", bytes(18) + b"\x10\x02"]
 
 
 class FlowKind(IntEnum):
@@ -113,11 +112,15 @@ class Transactions:
         )
         self.failed = _with_blank(~flags_of(table["succeeded"], unknown=True), False)
         self.by_user = is_nonzero(self.signer)
-        """False for genesis allocations and the system transactions of Polygon and BSC."""
-        if chain is Chain.BSC:
-            system = pa.array(_BSC_SYSTEM_CONTRACTS, table["to_address"].type)
+        """False for genesis allocations and the chain's system transactions."""
+        network = NETWORKS[chain]
+        if network.system_senders:
+            self.by_user[:-1] &= ~_is_among(table["from_address"], network.system_senders)
+        if network.system_contracts:
             is_free = numbers_of(table["gas_price"], 0) == 0
-            self.by_user[:-1] &= ~(flags_of(pc.is_in(table["to_address"], system)) & is_free)
+            self.by_user[:-1] &= ~(
+                _is_among(table["to_address"], network.system_contracts) & is_free
+            )
         self._block = _with_blank(numbers_of(table["block_number"], 0), UNKNOWN)
 
     def rows_of(self, records: pa.Table) -> NDArray[np.integer]:
@@ -228,3 +231,7 @@ def _flows(table: pa.Table, transactions: Transactions, rows: NDArray[np.integer
 
 def _with_blank(column: NDArray[Any], blank: int) -> NDArray[Any]:
     return np.concatenate([column, np.full((1, *column.shape[1:]), blank, column.dtype)])
+
+
+def _is_among(column: pa.ChunkedArray, addresses: frozenset[bytes]) -> NDArray[np.bool_]:
+    return flags_of(pc.is_in(column, pa.array(list(addresses), column.type)))

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -73,13 +73,20 @@ class Log(Struct, frozen=True):
         return [int.from_bytes(self.data[start : start + WORD_BYTES]) for start in starts]
 
 
+class HasTopic(Protocol):
+    """An event, whether it is declared here or by a user."""
+
+    @property
+    def topic(self) -> bytes: ...
+
+
 class LogTable:
     """A batch's logs as arrays, so that a rule pays only for those that it looks at closely."""
 
     def __init__(self, logs: pa.Table, transactions: Transactions) -> None:
         self._logs, self._transactions = logs, transactions
 
-    def rows(self, *events: EventType, min_words: int = 0) -> Rows:
+    def rows(self, *events: HasTopic, min_words: int = 0) -> Rows:
         """Return the rows of the logs of these events that have at least so many words of data."""
         if not len(self._logs):
             return _NO_ROWS

@@ -6,15 +6,18 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+import msgspec
 from msgspec.structs import asdict, replace
 
 from txhound.chain.clock import now_ms
 from txhound.chain.networks import Chain
 from txhound.errors import InputError, printable
-from txhound.labels.label import MAX_TEXT, Claim, Label, Withdrawal
+from txhound.labels.label import MAX_TEXT, Claim, Label, LabelKind, Withdrawal
 from txhound.labels.store import LabelStore
 
 _UNIT_SECONDS = {"minute": 60, "hour": 3600, "day": 86_400, "week": 7 * 86_400}
+# A verdict travels with its whole history, in one Kafka message.
+_MAX_VERDICT_BYTES = 400_000
 _SPAN = re.compile(r"([0-9]{1,5}) *([a-z]+?)s?")
 
 
@@ -74,11 +77,32 @@ def record_verdict(store: LabelStore, verdict: Claim) -> Label:
     _check_texts(verdict.author, verdict.note)
     with store.transaction():
         earlier = store.find(address=verdict.address, source=verdict.source)
+        sanctions = sanctions_on(store, verdict)
         # It must follow the verdicts for other chains too, as only the latest one counts.
-        at = _time_after(*earlier)
+        at = _time_after(*earlier, *sanctions)
         label = Label(**asdict(verdict), recorded_at_ms=at, changed_at_ms=at, decided_at_ms=at)
+        if verdict.kind is LabelKind.BENIGN and not all(map(label.overrides, sanctions)):
+            raise _sanctioned(sanctions[0])
+        label = label.replacing(*(old for old in earlier if old.key == label.key))
+        if len(msgspec.json.encode(label)) > _MAX_VERDICT_BYTES:
+            limit = f"{_MAX_VERDICT_BYTES // 1000} kB"
+            raise InputError(f"this address's verdicts have reached the limit of {limit}")
         store.save([label])
     return label
+
+
+def sanctions_on(store: LabelStore, claim: Claim) -> list[Label]:
+    """Return the sanctions that stand on a claim's address, on any chain that it covers."""
+    found = store.find(address=claim.address)
+    return [it for it in found if it.is_sanction and not it.withdrawal and it.holds_on(claim.chain)]
+
+
+def _sanctioned(label: Label) -> InputError:
+    name = f" as {printable(label.name)}" if label.name else ""
+    return InputError(
+        f"{label.address} is sanctioned by {label.source}{name}. To override that for a while, "
+        "give a benign verdict with a reason (--note) and an end (--until)"
+    )
 
 
 def withdraw(
@@ -102,6 +126,11 @@ def withdraw(
         withdrawable = [label for label in matching if not label.is_withdrawn_by_analyst]
         if len(sources := sorted({label.source for label in withdrawable})) > 1:
             raise InputError(f"say with --source which label to withdraw: {', '.join(sources)}")
+        if sanctions := [label for label in withdrawable if label.is_sanction]:
+            if address:
+                raise _sanctioned(sanctions[0])
+            if not note.strip():
+                raise InputError("this is a list of sanctions: say with --note why it should go")
         withdrawal = Withdrawal(by_analyst=True, author=author, note=note)
         withdrawn = [_withdrawn(label, withdrawal) for label in withdrawable]
         store.save(withdrawn)
@@ -123,7 +152,8 @@ def _label_from(claim: Claim, old: Label | None, *, is_decision: bool) -> Label:
 def _withdrawn(label: Label, withdrawal: Withdrawal) -> Label:
     at = _time_after(label)
     decided_at = at if withdrawal.by_analyst else label.decided_at_ms
-    return replace(label, withdrawal=withdrawal, changed_at_ms=at, decided_at_ms=decided_at)
+    withdrawn = replace(label, withdrawal=withdrawal, changed_at_ms=at, decided_at_ms=decided_at)
+    return withdrawn.replacing(label)
 
 
 def _time_after(*labels: Label) -> int:

@@ -6,13 +6,18 @@ from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from txhound.chain.clock import now_ms
 from txhound.chain.networks import Chain
 
 VERDICT = "verdict"
 CHAINABUSE = "chainabuse"
+CONFIGURED = "settings"
+"""The source of the addresses that `watch_groups` and `watch_file` name."""
 ALL_CHAINS = "all"
+SANCTION = "sanction"
+"""A fraud label whose category has this word in it is a sanction."""
 
 SOURCE_PATTERN = r"\A[a-z0-9][a-z0-9._-]{0,63}\Z"
 MAX_TEXT = 1000
@@ -41,6 +46,7 @@ class Claim(Struct, frozen=True, kw_only=True):
     kind: LabelKind
     name: _Text = ""
     category: _Text = ""
+    """For a watched address, these are its groups, with commas between them."""
     listed_on: _Text = ""
     """The source's own date, as it spells it: lists mix the orders of day and month."""
     author: _Text = ""
@@ -55,6 +61,15 @@ class Claim(Struct, frozen=True, kw_only=True):
     @property
     def key(self) -> str:
         return f"{self.scope}:{self.address}:{self.source}"
+
+    @property
+    def groups(self) -> list[str]:
+        words = self.category.split(",") if self.kind is LabelKind.WATCH else ()
+        return [word.strip().lower() for word in words if word.strip()]
+
+    @property
+    def is_sanction(self) -> bool:
+        return self.kind is LabelKind.FRAUD and SANCTION in self.category.lower()
 
     def holds_at(self, at_ms: int) -> bool:
         return self.expires_at_ms is None or at_ms < self.expires_at_ms
@@ -81,6 +96,8 @@ class Label(Claim, frozen=True, kw_only=True):
     decided_at_ms: _Time = 0
     """When an analyst last gave, withdrew or restored it."""
     withdrawal: Withdrawal | None = None
+    history: tuple["Label", ...] = ()
+    """The verdicts that this one replaced, the oldest first. They have no history of their own."""
 
     @property
     def claim(self) -> Claim:
@@ -99,12 +116,30 @@ class Label(Claim, frozen=True, kw_only=True):
         """
         return self.decided_at_ms, self.changed_at_ms, msgspec.json.encode(self)
 
+    def replacing(self, *others: "Label") -> "Label":
+        """Return it with other versions of itself in its history, if it is a verdict."""
+        if self.source != VERDICT:
+            return self
+        every = {replace(old, history=()) for it in (self, *others) for old in (it, *it.history)}
+        earlier = sorted(every - {replace(self, history=())}, key=lambda label: label.rank)
+        return replace(self, history=tuple(earlier))
+
+    def overrides(self, sanction: "Label") -> bool:
+        """Return whether this verdict was given in view of a sanction, with a reason and an end."""
+        is_later = self.decided_at_ms >= sanction.recorded_at_ms
+        return is_later and bool(self.note.strip()) and self.expires_at_ms is not None
+
 
 def standing(labels: Iterable[Label], chain: Chain) -> LabelKind | None:
-    """Return what an address counts as: its latest verdict, else its most serious kind in lists."""
+    """Return what an address counts as: its latest verdict, else its most serious kind in lists.
+
+    A sanction stands unless that verdict overrides it.
+    """
     active = [label for label in labels if not label.withdrawal and label.holds_on(chain)]
     if verdicts := [label for label in active if label.source == VERDICT]:
-        return max(verdicts, key=lambda label: label.rank).kind
+        latest = max(verdicts, key=lambda label: label.rank)
+        if all(latest.overrides(label) for label in active if label.is_sanction):
+            return latest.kind
     kinds = {label.kind for label in active}
     by_priority = (LabelKind.FRAUD, LabelKind.SERVICE, LabelKind.BENIGN)
     return next((kind for kind in by_priority if kind in kinds), None)

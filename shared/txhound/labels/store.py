@@ -96,6 +96,7 @@ class LabelStore:
                 stored = self.find(address=theirs.address, source=theirs.source)
                 ours = [label for label in stored if label.chain == theirs.chain]
                 best = max([*ours, theirs], key=lambda label: label.rank)
+                best = best.replacing(*ours, theirs)
                 changed += best not in ours
                 self.save([best], published=best == theirs)
             self._database.execute("UPDATE topic SET next_offset = ?", [next_offset])

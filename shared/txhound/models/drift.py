@@ -128,7 +128,7 @@ class DriftWindows:
     ) -> None:
         self._kind, self._names, self._chain = kind, model.feature_names, chain
         stored = model.reference
-        self._reference = stored if stored and stored.chain is chain else None
+        self._reference = stored if stored and stored.chain == chain else None
         self.has_stored_reference = self._reference is not None
         """If False, the first window becomes the reference."""
         self._window_scores = window_scores

@@ -7,7 +7,7 @@ import numpy as np
 from txhound.bytecode.disassembly import instructions_of
 from txhound.chain.columns import Records, concatenate_records
 from txhound.chain.decoded import DecodedBatch
-from txhound.chain.networks import NETWORKS, Chain
+from txhound.chain.networks import ETHEREUM, NETWORKS
 from txhound.errors import InputError
 from txhound.models.bundle import Bundle
 from txhound.models.code_scorer import CodeScorer
@@ -27,7 +27,7 @@ def smoke_test(bundle: Bundle) -> None:
     scorer, token_scorer = WalletScorer(bundle), TokenScorer(bundle)
     with as_bundle_error(bundle, "it fails on wallets"):
         scores = scorer.score(wallets)
-        WalletExplainer(bundle, NETWORKS[Chain.ETHEREUM].coin).reasons(wallets)
+        WalletExplainer(bundle, NETWORKS[ETHEREUM].coin).reasons(wallets)
     with as_bundle_error(bundle, "it fails on tokens"):
         token_scores = token_scorer.score(tokens).scores
         TokenExplainer(bundle).reasons(tokens.graphs)
@@ -44,7 +44,7 @@ def smoke_test(bundle: Bundle) -> None:
 @cache
 def _simulated() -> tuple[Records, TokenCaptures]:
     records = simulate(users=30, days=10, frauds=2).records
-    batch = DecodedBatch(records, Chain.ETHEREUM)
+    batch = DecodedBatch(records, ETHEREUM)
     stage = WalletStage(Storage(), capacity=records.rows)
     wallets = concatenate_records([stage.process(batch), *stage.all_records()], WALLET)
     return wallets, TokenStage(Storage(), capacity=records.rows).process(batch)

@@ -16,11 +16,11 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from txhound.chain.assets import NATIVE, WRAPPED_COIN, Assets
+from txhound.chain.assets import NATIVE, Assets
 from txhound.chain.clock import DAY_SECONDS, HOUR_SECONDS
 from txhound.chain.decoded import DecodedBatch
 from txhound.chain.flows import FlowKind
-from txhound.chain.networks import WEI_PER_COIN, Chain
+from txhound.chain.networks import NETWORKS, WEI_PER_COIN, Chain
 from txhound.prices.trades import Trade, trades_in
 from txhound.state.map import UndoableMap
 from txhound.state.storage import Storage
@@ -78,7 +78,7 @@ class PriceBook:
     def __init__(
         self, chain: Chain, assets: Assets, storage: Storage, capacity: int, limit: RollbackLimit
     ) -> None:
-        self.assets, self._wrapped = assets, WRAPPED_COIN[chain]
+        self.assets, self._wrapped = assets, NETWORKS[chain].wrapped_coin
         self.markets = UndoableMap(
             storage,
             "prices",

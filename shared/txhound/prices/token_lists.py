@@ -7,10 +7,10 @@ import msgspec
 from msgspec import Meta, Struct
 
 from txhound.chain.addresses import parse_address
-from txhound.chain.assets import WELL_KNOWN, Asset, Assets
-from txhound.chain.networks import NETWORKS, Chain
+from txhound.chain.assets import Assets
+from txhound.chain.networks import MAX_DECIMALS, MAX_SYMBOL_LENGTH, NETWORKS, Asset, Chain
 from txhound.errors import InputError, printable
-from txhound.settings import MAX_DECIMALS, MAX_SYMBOL_LENGTH, Settings
+from txhound.settings import Settings
 
 MAX_LIST_BYTES = 64 * 2**20
 
@@ -28,7 +28,7 @@ class _TokenList(Struct):
 
 def assets_of(chain: Chain, settings: Settings) -> Assets:
     """Return the chain's assets, or raise InputError. Settings win, and then the earlier list."""
-    named = dict(WELL_KNOWN[chain])
+    named = dict(NETWORKS[chain].assets)
     for path in settings.token_lists:
         named = _listed(path, chain) | named
     for address, given in settings.assets.get(chain, {}).items():

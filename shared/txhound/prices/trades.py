@@ -11,11 +11,12 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from txhound.chain import events
-from txhound.chain.assets import NATIVE, WRAPPED_COIN
+from txhound.chain.assets import NATIVE
 from txhound.chain.columns import as_bytes
 from txhound.chain.decoded import DecodedBatch
 from txhound.chain.flows import FlowKind
 from txhound.chain.logs import Log
+from txhound.chain.networks import NETWORKS
 
 _PRICE_BITS = 96
 
@@ -45,7 +46,7 @@ def trades_in(batch: DecodedBatch) -> Iterator[Trade]:
             syncs[log.block, log.hash, log.address] = log
         else:
             swaps[log.block, log.hash, log.address].append(log)
-    gains, wrapped = _gains_of(batch, swaps), WRAPPED_COIN[batch.chain]
+    gains, wrapped = _gains_of(batch, swaps), NETWORKS[batch.chain].wrapped_coin
     for key, (swap, *others) in swaps.items():
         # A pool numbers its two assets in the order of their addresses.
         changes = sorted((asset, units) for asset, units in gains[key].items() if units)

@@ -99,6 +99,7 @@ class AddressPoisoning(Rule[PoisoningOptions]):
         seconds, dust = int(options.memory_days * DAY_SECONDS), float(options.dust_dollars)
         limits = SearchLimits(options.min_digits, seconds, dust_dollars=dust)
         self.stores["ledger"] = self._peers = PeerLog(self.storage, options.max_entries, limits)
+        context.past_flows.of = self._peers.flows_of
         self.stores["counts"] = self._peers.counts
         self._baits = self.add_map("baits", bytes, Bait)
         """The latest bait, by the victim's address and the look-alike's, joined."""

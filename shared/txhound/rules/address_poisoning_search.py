@@ -12,9 +12,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from txhound.chain.columns import ADDRESS, Record, Records, as_bytes
+from txhound.chain.assets import NATIVE
+from txhound.chain.columns import (
+    ADDRESS,
+    Record,
+    Records,
+    address_words,
+    as_bytes,
+    concatenate_records,
+)
 from txhound.chain.decoded import DecodedBatch
 from txhound.chain.flows import Flow, FlowKind
+from txhound.prices.book import Moment
 from txhound.rules.address_poisoning_counts import PeerCounts
 from txhound.rules.lookalikes import end_of, is_vanity, shared_digits
 from txhound.state.clock import times_at
@@ -31,6 +40,8 @@ LATEST = 2**63
 _LISTS = 4
 
 _LONGEST_WALK = 512
+_MAX_LISTS_READ = 2**14
+"""More than there can be under one address."""
 _RENEWALS = 8
 """How often a pair with repeated flows is logged within the span of memory."""
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -215,6 +226,45 @@ class PeerLog(RecordLog):
             own, alike = earlier(own, owner, flow.block), earlier(alike, owner, flow.block)
             results.setdefault(row, []).append(LookalikeMatch(flow, owner, new, own, alike, count))
         return results, scratch.sent_as
+
+    def flows_of(self, address: bytes, at: Moment) -> list[Flow]:
+        """Return an address's logged flows up to a block, but for empty and spoofed ones."""
+        held, words = self._rows[self._start : self._end], address_words([address])[0]
+        parties = held["parties"]
+        # One word rules out nearly all rows, at a fraction of the cost.
+        found = held.take(np.flatnonzero((parties[:, :, 2] == words[2]).any(axis=1)))
+        if self._is_partly_on_disk:
+            found = concatenate_records(
+                [self._stored_under(address, _MAX_LISTS_READ), found], _PEER_FLOW
+            )
+        found = found.take(np.unique(found["order"], return_index=True)[1])
+        found = found.compress(
+            (found["parties"] == words).all(axis=2).any(axis=1)
+            & (found["standings"][:, _SENDER] > Credibility.CLAIMED)
+            & (found["block"] <= at.block)
+            & (found["time"].astype(np.int64) >= at.time - self._limits.seconds)
+        )
+        numbers = (found[name].tolist() for name in ("block", "time", "order", "amount"))
+        addresses = map(as_bytes, (found["asset"], *found["parties"].swapaxes(0, 1)))
+        return [
+            Flow(
+                place=(block, order, 0),
+                block=block,
+                time=time,
+                hash=None,
+                signer=None,
+                actor=None,
+                called=None,
+                kind=FlowKind.TRANSACTION if asset == NATIVE else FlowKind.TOKEN,
+                asset=asset,
+                sender=sender,
+                recipient=recipient,
+                value=int(amount),
+            )
+            for block, time, order, amount, asset, sender, recipient in zip(
+                *numbers, *addresses, strict=True
+            )
+        ]
 
     def _make_room(self, flows: Records) -> NDArray[np.int64]:
         """Reserve rows for the flows, and copy their lists' rows on disk to just after those."""

@@ -1,5 +1,6 @@
 """Remembers who may spend whose tokens, for the rule `approval-drain`."""
 
+from collections.abc import Set
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,6 +28,7 @@ SPENDING_CALLS = set(
     map(bytes.fromhex, ["23b872dd", "42842e0e", "b88d4fde", "f242432a", "2eb2c2d6"])
 )
 _MAX_SPENDERS = 6
+_APPROVALS = APPROVAL, APPROVAL_FOR_ALL, PERMIT2_APPROVAL, PERMIT2_PERMIT
 
 
 class Grant(Struct, frozen=True, rename={"logged_by": "keeper"}):
@@ -155,9 +157,18 @@ class Allowances:
         return [grant for grant in held if now - grant.time <= self._keep_seconds]
 
 
+def approvals_of(batch: DecodedBatch, owners: Set[bytes]) -> list[Approval]:
+    """Return all approvals in these owners' names, even those that are part of a larger call."""
+    if not len(rows := batch.logs.rows(*_APPROVALS)):
+        return []
+    is_theirs = [it in owners for it in batch.logs.addresses(APPROVAL, "owner", rows).tolist()]
+    decoded = (_decode_approval(log, batch) for log in batch.logs.at(rows[is_theirs]))
+    return list(filter(None, decoded))
+
+
 def _deliberate_approvals(table: LogTable) -> list[Log]:
     """Return approvals but those logged in an owner's own swap, and those that contracts give."""
-    rows = table.rows(APPROVAL, APPROVAL_FOR_ALL, PERMIT2_APPROVAL, PERMIT2_PERMIT)
+    rows = table.rows(*_APPROVALS)
     if not len(rows):
         return []
     owners = table.addresses(APPROVAL, "owner", rows)  # All four have it in the same topic.

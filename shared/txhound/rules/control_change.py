@@ -1,5 +1,6 @@
 """The rule `control-change`."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -25,6 +26,7 @@ class _Meaning(NamedTuple):
     loser: str | None = None
 
 
+_PLACEHOLDER = re.compile(r"\{(\w+)")
 _MEANINGS = {
     events.OWNERSHIP_TRANSFERRED: _Meaning(
         "ownership", "its owner is now {gainer}", gainer="new_owner", loser="previous_owner"
@@ -37,6 +39,20 @@ _MEANINGS = {
     ),
     events.UPGRADED: _Meaning("upgrade", "its code is now that of {gainer}", "implementation"),
     events.BEACON_UPGRADED: _Meaning("upgrade", "its code is now chosen by {gainer}", "beacon"),
+    events.DIAMOND_CUT: _Meaning("upgrade", "the code of some of its functions was changed"),
+    events.IMPLEMENTATION_UPDATED: _Meaning(
+        "upgrade", "its code is now that of {gainer}", "implementation"
+    ),
+    events.NEW_IMPLEMENTATION: _Meaning(
+        "upgrade", "its code is now that of {gainer}", "implementation"
+    ),
+    events.NEW_ADMIN: _Meaning("admin", "its admin is now {gainer}", "new_admin", "previous_admin"),
+    events.NEW_PENDING_ADMIN: _Meaning("admin", "its admin is to be {gainer}", "new_admin"),
+    events.ADMIN_OFFERED: _Meaning("admin", "its admin is to be {gainer}", "new_admin"),
+    events.DELAY_CHANGED: _Meaning("delay", "its time lock is now {new_duration} seconds"),
+    events.ROLE_ADMIN_CHANGED: _Meaning(
+        "role", "the role {role:#066x} is now granted by the role {admin_role:#066x}"
+    ),
     events.ROLE_GRANTED: _Meaning("role", "{gainer} was given the role {role:#066x}", "account"),
     events.ROLE_REVOKED: _Meaning("role", "{loser} lost the role {role:#066x}", loser="account"),
     events.SAFE_OWNER_ADDED: _Meaning("signers", "{gainer} is now one of its owners", "owner"),
@@ -44,6 +60,15 @@ _MEANINGS = {
     events.SAFE_THRESHOLD_CHANGED: _Meaning("signers", "it now needs {threshold} signatures"),
     events.SAFE_MODULE_ENABLED: _Meaning(
         "module", "the module {gainer} may now act for it", gainer="module"
+    ),
+    events.SAFE_MODULE_DISABLED: _Meaning("module", "the module {loser} is off", loser="module"),
+    events.SAFE_CODE_CHANGED: _Meaning("upgrade", "its code is now that of {gainer}", "singleton"),
+    events.SAFE_GUARD_CHANGED: _Meaning("guard", "its guard is now {gainer}", "guard"),
+    events.SAFE_MODULE_GUARD_CHANGED: _Meaning(
+        "guard", "its module guard is now {gainer}", "guard"
+    ),
+    events.SAFE_HANDLER_CHANGED: _Meaning(
+        "handler", "its fallback handler is now {gainer}", "handler"
     ),
 }
 
@@ -131,7 +156,8 @@ def _change(log: Log) -> _Change | None:
     """Decode a log, unless it lacks an argument or hands control to whoever had it."""
     meaning, arguments = _MEANINGS[log.event], log.arguments_in_order()
     names = meaning.gainer, meaning.loser
-    if not arguments or any(name and name not in arguments for name in names):
+    needed = [*filter(None, names), *_PLACEHOLDER.findall(meaning.phrase)]
+    if not arguments or not {*needed} <= {*arguments, "gainer", "loser"}:
         return None
     gainer, loser = (_party(arguments[name]) if name else None for name in names)
     if gainer and gainer == loser:

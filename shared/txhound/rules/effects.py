@@ -12,10 +12,10 @@ from typing import NamedTuple, TypeAlias
 
 from txhound.chain import events
 from txhound.chain.addresses import ZERO_ADDRESS, is_reserved
-from txhound.chain.assets import NATIVE, WRAPPED_COIN
+from txhound.chain.assets import NATIVE
 from txhound.chain.decoded import WholeTransaction
 from txhound.chain.flows import Flow, FlowKind
-from txhound.chain.networks import Chain
+from txhound.chain.networks import NETWORKS, Chain
 from txhound.prices.book import PriceBook
 
 Balances: TypeAlias = Counter[bytes]
@@ -46,7 +46,7 @@ class Effects:
         self.transaction, self.prices, self.at = transaction, prices, transaction.flows[0]
         self.signer = self.at.sender
         """The account that acted, which a relayer may have signed for."""
-        self.payments = _payments(transaction.flows, WRAPPED_COIN[chain])
+        self.payments = _payments(transaction.flows, NETWORKS[chain].wrapped_coin)
         self.net: defaultdict[bytes, Balances] = defaultdict(Counter)
         for asset, sender, recipient, units, _ in self.payments:
             self.net[sender][asset] -= units
@@ -55,7 +55,7 @@ class Effects:
         """The contracts that logged a swap."""
         self.loggers = {log.address for log in transaction.logs}
         """The contracts that logged anything."""
-        self.assets = {flow.asset for flow in transaction.flows} | {WRAPPED_COIN[chain]}
+        self.assets = {flow.asset for flow in transaction.flows} | {NETWORKS[chain].wrapped_coin}
 
     def total_of(self, addresses: Set[bytes]) -> Balances:
         """Return what these addresses gained and lost together, less any rounding."""

@@ -1,6 +1,6 @@
 """The rule `exposure`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 from pydantic import Field
@@ -11,6 +11,7 @@ from txhound.chain.addresses import from_hex, is_reserved, to_hex
 from txhound.chain.clock import DAY_SECONDS
 from txhound.chain.decoded import DecodedBatch
 from txhound.chain.flows import Flow
+from txhound.labels.label import Claim, Label
 from txhound.rules.rule import Rule, RuleContext, RuleOptions
 from txhound.rules.trails import Holding, SignalQuota, Step, TrailFollower, TrailLimits
 from txhound.rules.trails_routes import role_of
@@ -36,7 +37,7 @@ class Exposure(Rule[ExposureOptions]):
 
     def __init__(self, context: RuleContext, options: ExposureOptions) -> None:
         super().__init__(context, options)
-        self._trails = _ListedTrails(self)
+        self._trails = ListedTrails(self)
 
     def inspect(self, batch: DecodedBatch) -> Iterator[RuleSignal]:
         for signal in self._trails.inspect(batch) if self.label_index.accused else ():
@@ -44,8 +45,8 @@ class Exposure(Rule[ExposureOptions]):
             yield replace(signal, listed=signal.subject)
 
 
-class _ListedTrails(TrailFollower[Holding]):
-    """The trails that begin at listed addresses."""
+class ListedTrails(TrailFollower[Holding]):
+    """The trails that begin at addresses which are listed as frauds, but not sanctioned."""
 
     def __init__(self, rule: Rule[ExposureOptions]) -> None:
         options, self._labels = rule.options, rule.label_index
@@ -74,14 +75,18 @@ class _ListedTrails(TrailFollower[Holding]):
                 (flow,) = batch.flows_at([row])
                 holding = self._holding_of(sender, flow.time)
                 is_traced = holding and (not holding.hops or self._may_spend(holding, flow))
-                if not is_traced and self._labels.listings(recipient, flow.time):
+                if not is_traced and self._listings(recipient, flow.time):
                     yield from self._payment(batch, flow)
                 else:
                     yield from self._follow(batch, flow)
 
+    def _listings(self, address: bytes, now: int) -> list[Label]:
+        """Return the labels that make an address the start of a trail."""
+        return [] if address in self._labels.sanctioned else self._labels.listings(address, now)
+
     def _holding_of(self, address: bytes, now: int) -> Holding | None:
         holding = super()._holding_of(address, now)
-        if not self._labels.listings(address, now):
+        if not self._listings(address, now):
             return holding
         return Holding(source=to_hex(address), since=now, assets=holding.assets if holding else ())
 
@@ -138,5 +143,9 @@ class _ListedTrails(TrailFollower[Holding]):
 
     def _listing(self, listed: bytes, seconds: int) -> str:
         labels = self._labels.listings(listed, seconds)
-        sources = list(dict.fromkeys(label.source for label in labels))
-        return f"{to_hex(listed)}, listed as a fraud by {', '.join(sources[:_MAX_LISTS_NAMED])}"
+        return f"{to_hex(listed)}, listed as a fraud by {sources_of(labels)}"
+
+
+def sources_of(labels: Iterable[Claim]) -> str:
+    """Name the first few lists that these labels are from."""
+    return ", ".join(list(dict.fromkeys(label.source for label in labels))[:_MAX_LISTS_NAMED])

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import AttackPhase, Evidence, Role, RuleSignal
-from txhound.chain.addresses import MIXER_POOLS, to_hex
+from txhound.chain.addresses import to_hex
 from txhound.chain.assets import NATIVE
 from txhound.chain.clock import DAY_SECONDS
 from txhound.chain.columns import as_bytes
@@ -90,7 +90,7 @@ class MixerFunding(Rule[MixerFundingOptions]):
             return
         if paid and paid.asset == NATIVE and paid.value <= NETWORKS[self.chain].dust_wei:
             paid = None
-        is_proven = log.address in MIXER_POOLS[self.chain] or paid is not None
+        is_proven = log.address in NETWORKS[self.chain].mixer_pools or paid is not None
         # Without traces, neither the asset nor the amount is known.
         asset, value = (paid.asset, paid.value) if paid else (log.address, 0)
         withdrawal = self.cite_event(log, "withdrawal", asset, (log.address, account), value)
@@ -114,7 +114,9 @@ class MixerFunding(Rule[MixerFundingOptions]):
             return
         self._funded.put(account, replace(funding, was_reported=True), flow.block)
         mixer = (
-            "Tornado Cash" if funding.pool in MIXER_POOLS[self.chain] else "a copy of Tornado Cash"
+            "Tornado Cash"
+            if funding.pool in NETWORKS[self.chain].mixer_pools
+            else "a copy of Tornado Cash"
         )
         yield self.signal(
             flow,

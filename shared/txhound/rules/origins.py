@@ -27,9 +27,8 @@ from txhound.chain.columns import (
     is_nonzero,
     numbers_of,
 )
-from txhound.chain.decoded import DecodedBatch
-from txhound.chain.flows import Flow, FlowKind
-from txhound.chain.logs import Log
+from txhound.chain.decoded import DecodedBatch, Event
+from txhound.chain.flows import FlowKind
 from txhound.chain.networks import NETWORKS, Chain
 from txhound.state.compiled import compiled
 from txhound.state.storage import Storage
@@ -325,9 +324,7 @@ def _delegations(batch: DecodedBatch) -> Records:
 class PartyOrigins:
     """The origins of one event's parties, fetched at once. Any other address reads as unseen."""
 
-    def __init__(
-        self, origins: OriginTable, at: Flow | Log, addresses: Iterable[bytes | None]
-    ) -> None:
+    def __init__(self, origins: OriginTable, at: Event, addresses: Iterable[bytes | None]) -> None:
         asked = [address for address in dict.fromkeys(addresses) if address]
         known = origins.each_at(asked, [at.block] * len(asked))
         self._origins: dict[bytes | None, Origin | None] = dict(zip(asked, known, strict=True))

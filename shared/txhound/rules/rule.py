@@ -1,9 +1,9 @@
 """The base class of rules, with what a rule may use and how it builds its signals."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -18,6 +18,7 @@ from txhound.labels.index import LabelIndex
 from txhound.labels.label import LabelKind
 from txhound.prices.book import Moment, PriceBook
 from txhound.rules.origins import OriginTable
+from txhound.settings import WatchGroup
 from txhound.state.map import UndoableMap
 from txhound.state.storage import Storage
 from txhound.state.store import RollbackLimit, Store
@@ -36,6 +37,9 @@ class RuleOptions(BaseModel):
     max_entries: int = Field(200_000, ge=1)
     """How many entries each of the rule's stores keeps in memory. The rest are on disk."""
 
+    def runs_on(self, chain: Chain) -> bool:
+        return True
+
 
 @dataclass(frozen=True)
 class RuleContext:
@@ -49,6 +53,23 @@ class RuleContext:
     rollback_limit: RollbackLimit
     earlier_signals: Sequence[RuleSignal]
     """What the rules that are registered earlier found in the present batch, in block order."""
+    watch_groups: Mapping[str, WatchGroup]
+    past_flows: "PastFlows"
+
+
+class BlockMoment(NamedTuple):
+    """A block as a whole."""
+
+    block: int
+    time: int
+
+
+class PastFlows:
+    """Looks up the flows that an address has had, in the memory of whichever rule keeps one."""
+
+    def __init__(self) -> None:
+        self.of: Callable[[bytes, Moment], list[Flow]] = lambda address, at: []
+        """Return them in order, up to a block. They have no hash, and repeats may be left out."""
 
 
 _Options = TypeVar("_Options", bound=RuleOptions)
@@ -62,7 +83,7 @@ class Rule(ABC, Generic[_Options]):
     What it finds in a block may depend on that block and earlier ones, but not on the batch.
     """
 
-    name: ClassVar[str]
+    name: str
     options_type: ClassVar[type[RuleOptions]] = RuleOptions
     layered_tables: ClassVar[Mapping[str, str]] = {}
     """Other tables of settings that it reads over its own, each with the option that gets it."""
@@ -79,6 +100,10 @@ class Rule(ABC, Generic[_Options]):
     @abstractmethod
     def inspect(self, batch: DecodedBatch) -> Iterable[RuleSignal]:
         """Return the batch's signals in chain order. If it raises, a coverage gap says so."""
+
+    def look_back(self, at: Moment) -> Iterable[RuleSignal]:
+        """Return what new labels reveal of the blocks up to `at`, which is the latest."""
+        return ()
 
     def add_map(
         self, name: str, key: type[_Key], value: type[_Value], *, keep_seconds: float | None = None
@@ -130,7 +155,11 @@ class Rule(ABC, Generic[_Options]):
         }
         roles = []
         for place, (address, role) in enumerate(named):
-            if role is not Role.SUSPECT or address not in innocent:
+            if role is Role.SUSPECT and place and address in self.label_index.watched:
+                # Its owner must be told, so it is named, but as no suspect.
+                if not any(other == address and it is not role for other, it in named):
+                    roles.append((to_hex(address), Role.SERVICE))
+            elif role is not Role.SUSPECT or address not in innocent:
                 is_service = place > 0 and self.label_index.is_service(address, at.time)
                 roles.append((to_hex(address), Role.SERVICE if is_service else role))
         return RuleSignal(

@@ -1,7 +1,8 @@
 """The rule stage, which turns batches of blocks into signals."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import groupby, takewhile
 from operator import attrgetter
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
+from polars.exceptions import PanicException
 
 from txhound.alerts.incident import KEPT_SIGNALS
 from txhound.alerts.inputs import ANCESTORS, PRICED_TICK, Ancestry
@@ -19,15 +21,16 @@ from txhound.chain.assets import NATIVE
 from txhound.chain.clock import DAY_SECONDS, block_times
 from txhound.chain.columns import Records, address_words
 from txhound.chain.decoded import DecodedBatch
-from txhound.chain.networks import WEI_PER_COIN, Chain
+from txhound.chain.networks import ETHEREUM, WEI_PER_COIN, Chain
 from txhound.chain.records import TRANSACTIONS, ChainBatch
-from txhound.labels.index import LabelIndex
+from txhound.labels.label import Label
+from txhound.labels.watch import label_index_of
 from txhound.prices.book import PriceBook
 from txhound.prices.token_lists import assets_of
 from txhound.rules.actors import resolve_actors
 from txhound.rules.origins import OriginTable
-from txhound.rules.registry import configured
-from txhound.rules.rule import Rule, RuleContext
+from txhound.rules.registry import RULES, configured
+from txhound.rules.rule import BlockMoment, PastFlows, Rule, RuleContext
 from txhound.settings import Settings
 from txhound.state.database import StorageError
 from txhound.state.records import converted
@@ -42,7 +45,7 @@ class RuleStage(StoreGroup):
 
     def __init__(self, chain: Chain, settings: Settings, storage: Storage) -> None:
         self.chain, self._clock = chain, storage.clock
-        self.label_index = LabelIndex(chain, allow=settings.allow, watch=settings.watch)
+        self.label_index = label_index_of(chain, settings)
         self.origins = OriginTable(storage, settings.max_addresses, chain)
         self._limit = RollbackLimit(storage.undo_blocks)
         assets = assets_of(chain, settings)
@@ -59,8 +62,14 @@ class RuleStage(StoreGroup):
             storage=storage,
             rollback_limit=self._limit,
             earlier_signals=self._signals,
+            watch_groups=settings.watch_groups,
+            past_flows=PastFlows(),
         )
-        self._rules = [rule(context, options) for rule, options in configured(settings.rules)]
+        self._rules = [
+            rule.type(context, rule.options)
+            for rule in configured(settings.rules)
+            if rule.is_enabled and rule.options.runs_on(chain)
+        ]
         own = {
             RollbackLimit.STORED_AS: self._limit,
             "roster": self.label_index,
@@ -74,10 +83,16 @@ class RuleStage(StoreGroup):
         """Check the rules' options, and compile or load their kernels now."""
         row = {"block_number": 0, "block_timestamp": 0, "value": bytes([1] * 32)}
         row |= {"from_address": bytes([1] * 20), "to_address": bytes([2] * 20)}
-        small = settings.model_copy(update={"max_addresses": 1})
-        stage = cls(Chain.ETHEREUM, small, Storage(undo_blocks=1))
+        # Users' own rules have no kernels, and should see no made-up block.
+        own = {
+            it.name: {**settings.rules.get(it.name, {}), "enabled": False}
+            for it in configured(settings.rules)
+            if it.type not in RULES
+        }
+        small = settings.model_copy(update={"max_addresses": 1, "rules": settings.rules | own})
+        stage = cls(ETHEREUM, small, Storage(undo_blocks=1))
         records = ChainBatch(pa.Table.from_pylist([row], TRANSACTIONS))
-        stage.process(DecodedBatch(records, Chain.ETHEREUM))
+        stage.process(DecodedBatch(records, ETHEREUM))
         stage.rollback(BEFORE_GENESIS)
 
     def process(self, batch: DecodedBatch) -> list[tuple[RuleSignal, ...]]:
@@ -106,11 +121,58 @@ class RuleStage(StoreGroup):
         self.origins.process(batch)
         resolve_actors(batch, self.origins, self.prices.assets.trusted)
         self._signals.clear()
+        first, last = batch.first_block or 0, BlockMoment(batch.last_block, self._clock.last_time)
         for rule in self._rules:
-            if found := list(_isolated(rule, batch, self._clock.now)):
+            if found := list(self._isolated(rule, partial(rule.inspect, batch), first, last)):
                 self._signals += found
                 self._signals.sort(key=_BY_BLOCK)
         return list(_groups(self._with_correlation_keys(self._signals)))
+
+    def relabel(self, labels: Sequence[Label]) -> list[tuple[RuleSignal, ...]]:
+        """Apply labels, and return what they reveal of earlier blocks, as signals of the latest."""
+        self.label_index.update(labels)
+        last = BlockMoment(self._clock.last_block, self._clock.last_time)
+        if last.block == BEFORE_GENESIS or not labels:
+            return []
+        signals = [
+            signal
+            for rule in self._rules
+            for signal in self._isolated(rule, partial(rule.look_back, last), last.block, last)
+        ]
+        return list(_groups(self._with_correlation_keys(signals)))
+
+    def _isolated(
+        self,
+        rule: Rule[Any],
+        run: Callable[[], Iterable[RuleSignal]],
+        first: int,
+        last: BlockMoment,
+    ) -> Iterator[RuleSignal]:
+        """Yield a rule's signals and, if it raises, a coverage gap in place of the rest of them."""
+        try:
+            yield from run()
+        except (StorageError, MemoryError):
+            raise
+        except (Exception, SystemExit, PanicException) as error:
+            logging.getLogger(__name__).exception(
+                "the rule %s failed on blocks %s to %s", rule.name, first, last.block
+            )
+            yield RuleSignal(
+                detector=GAP_DETECTOR,
+                kind=rule.name,
+                phase=None,
+                severity=Severity.MEDIUM,
+                headline=f"The rule {rule.name} failed, and did not examine some blocks",
+                reason=f"Blocks {first} to {last.block} were not fully examined by the rule "
+                f"{rule.name}, which raised {type(error).__name__}. The other detectors did "
+                "examine them.",
+                parties=(),
+                evidence=(),
+                block_number=last.block,
+                block_timestamp=last.time,
+                # A rule that fails on every block makes one finding a day.
+                correlation_keys=(f"{GAP_DETECTOR}:{rule.name}:{self._clock.now // DAY_SECONDS}",),
+            )
 
     def _with_correlation_keys(self, signals: list[RuleSignal]) -> Iterator[RuleSignal]:
         """Give each signal that has no keys of its own its suspects and their ancestors as keys."""
@@ -128,34 +190,6 @@ class RuleStage(StoreGroup):
             if not signal.correlation_keys:
                 signal = replace(signal, correlation_keys=_default_keys(signal, ancestry))
             yield replace(signal, correlation_keys=(*signal.correlation_keys, *signal.links))
-
-
-def _isolated(rule: Rule[Any], batch: DecodedBatch, now: int) -> Iterator[RuleSignal]:
-    """Yield a rule's signals and, if it raises, a coverage gap in place of the rest of them."""
-    try:
-        yield from rule.inspect(batch)
-    except (StorageError, MemoryError):
-        raise
-    except Exception as error:
-        first, last = batch.first_block or 0, batch.last_block or 0
-        logging.getLogger(__name__).exception(
-            "the rule %s failed on blocks %s to %s", rule.name, first, last
-        )
-        yield RuleSignal(
-            detector=GAP_DETECTOR,
-            kind=rule.name,
-            phase=None,
-            severity=Severity.MEDIUM,
-            headline=f"The rule {rule.name} failed, and did not examine some blocks",
-            reason=f"Blocks {first} to {last} were not fully examined by the rule {rule.name}, "
-            f"which raised {type(error).__name__}. The other detectors did examine them.",
-            parties=(),
-            evidence=(),
-            block_number=last,
-            block_timestamp=int(block_times(batch.records)[1][-1]),
-            # A rule that fails on every block makes one finding a day.
-            correlation_keys=(f"{GAP_DETECTOR}:{rule.name}:{now // DAY_SECONDS}",),
-        )
 
 
 def _default_keys(signal: RuleSignal, ancestry: Ancestry) -> tuple[str, ...]:

@@ -23,13 +23,14 @@ from txhound.chain.clock import DAY_SECONDS
 from txhound.chain.columns import as_bytes, same_addresses
 from txhound.chain.decoded import DecodedBatch
 from txhound.chain.flows import Flow, FlowKind
+from txhound.prices.book import Moment
 from txhound.rules.rule import Rule
 from txhound.rules.trails_routes import Route, mixer_deposit_rows, role_of, route_of
 from txhound.state.map import UndoableMap
 
 UNLIMITED = 1e300
 _MAX_REMEMBERED = 16
-_MIN_SHARE = 0.1
+MIN_SHARE = 0.1
 """A trail ends where less than this share of an address's money is the traced money."""
 _SERVICE_TRAILS = 12
 """An address that so many separate trails reach is where thieves cash out, and is a service."""
@@ -115,15 +116,15 @@ class SignalQuota:
         self._days = rule.add_map(name, str, _QuotaDay, keep_seconds=DAY_SECONDS)
         self._per_day = per_day
 
-    def admits(self, key: str, flow: Flow, dollars: float, *, times: int = 1) -> bool:
+    def admits(self, key: str, at: Moment, dollars: float, *, times: int = 1) -> bool:
         """Return whether a signal about this sum may be raised, and count it if so."""
         day = self._days.get(key)
-        if not day or flow.time >= day.since + DAY_SECONDS:
-            day = _QuotaDay(since=flow.time, signals=0, largest=0)
+        if not day or at.time >= day.since + DAY_SECONDS:
+            day = _QuotaDay(since=at.time, signals=0, largest=0)
         if day.signals >= times * self._per_day and dollars <= 2 * day.largest:
             return False
         day = _QuotaDay(day.since, signals=day.signals + 1, largest=max(day.largest, dollars))
-        self._days.put(key, day, flow.block)
+        self._days.put(key, day, at.block)
         return True
 
 
@@ -199,7 +200,7 @@ class TrailFollower(ABC, Generic[_Holding]):
             has_money = asset_name(self._rule.chain, flow.asset) in holding.assets
         if not holding.hops or not has_money:
             return has_money
-        if holding.is_service or holding.share < _MIN_SHARE:
+        if holding.is_service or holding.share < MIN_SHARE:
             return False
         if flow.actor in (None, flow.sender):
             return True
@@ -210,7 +211,7 @@ class TrailFollower(ABC, Generic[_Holding]):
     def _dilute(self, flow: Flow) -> None:
         """Add other money to the recipient's holding. What a holder's own swap pays is not that."""
         holding = self._holding_of(flow.recipient, flow.time)
-        if not (holding and holding.hops and holding.share >= _MIN_SHARE) or holding.is_service:
+        if not (holding and holding.hops and holding.share >= MIN_SHARE) or holding.is_service:
             return
         if not (
             flow.actor and flow.actor != flow.sender and self._holding_of(flow.actor, flow.time)

@@ -7,10 +7,11 @@ import numpy as np
 
 from txhound.alerts.signal import Role
 from txhound.chain import events
-from txhound.chain.addresses import MIXER_POOLS, MIXER_ROUTERS, is_reserved
+from txhound.chain.addresses import is_reserved
 from txhound.chain.columns import address_words
 from txhound.chain.decoded import DecodedBatch
 from txhound.chain.flows import Flow, FlowKind
+from txhound.chain.networks import NETWORKS
 from txhound.rules.rule import Rule
 
 _MIN_PART = 0.1
@@ -29,7 +30,7 @@ class Route(NamedTuple):
 
 def role_of(rule: Rule[Any], batch: DecodedBatch, flow: Flow, party: bytes) -> Role | None:
     """Return the role of a service or contract, or None for a plain account."""
-    if party in MIXER_POOLS[rule.chain] or party in MIXER_ROUTERS[rule.chain]:
+    if party in NETWORKS[rule.chain].mixers:
         return Role.CONTRACT
     origin = rule.origins.at(party, flow.block)
     if rule.label_index.is_cleared(party, flow.time) or (origin and origin.is_service):
@@ -128,7 +129,7 @@ def mixer_deposit_rows(batch: DecodedBatch) -> list[int]:
 
     The payer must have acted, where that is known: a router's passing on is no second deposit.
     """
-    mixers = MIXER_POOLS[batch.chain] | MIXER_ROUTERS[batch.chain]
+    mixers = NETWORKS[batch.chain].mixers
     deposits = batch.logs.matching(events.MIXER_DEPOSIT)
     logged = {(log.block, log.hash, log.address) for log in deposits}
     targets = address_words([*mixers, *(address for *_, address in logged)])

@@ -2,15 +2,14 @@
 
 from dataclasses import dataclass
 
-from txhound.chain.assets import WELL_KNOWN
 from txhound.chain.clock import HOUR_SECONDS
 from txhound.chain.events import SWAP
-from txhound.chain.networks import WEI_PER_COIN, Chain
+from txhound.chain.networks import ETHEREUM, NETWORKS, WEI_PER_COIN
 from txhound.simulator.actors import TRANSFER, new_funded_address
 from txhound.simulator.ledger import MINUTE_SECONDS, ZERO_ADDRESS, SimulatedCall
 from txhound.simulator.world import ActorRole, Script, World
 
-_USDC = next(key for key, asset in WELL_KNOWN[Chain.ETHEREUM].items() if asset.symbol == "USDC")
+_USDC = next(key for key, asset in NETWORKS[ETHEREUM].assets.items() if asset.symbol == "USDC")
 _DOLLAR, _TOKEN = 10**6, 10**18
 _DEEP_DOLLARS = 10**9
 _RUN = SimulatedCall(bytes.fromhex("c0406226"), gas=900_000, gas_used=640_000)

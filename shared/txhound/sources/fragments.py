@@ -58,10 +58,10 @@ SCHEMAS = {
 
 
 class Fragments:
-    """The fragments of all files so far, and the first row to name each chain id."""
+    """The fragments of all files so far, and the first row to name each chain id or coin."""
 
     def __init__(self) -> None:
-        self.chain_ids: dict[int, RowOrigin] = {}
+        self.chain_ids: dict[int | str, RowOrigin] = {}
         self._tables: dict[FragmentKind, list[pa.Table]] = {}
 
     @property

@@ -5,6 +5,7 @@ import io
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 
 from txhound.chain.networks import NETWORKS, Chain
@@ -18,7 +19,7 @@ from txhound.sources.files.opening import find_files, open_bytes
 from txhound.sources.fragments import RECORD_SCHEMAS, FileSink, Fragments
 from txhound.sources.merging.assembly import assemble
 from txhound.sources.merging.block_ranges import SpillingFragments
-from txhound.sources.report import ReadReport
+from txhound.sources.report import ReadReport, RowOrigin
 from txhound.sources.source import OpenSource, Totals
 
 _NONE_LEFT = "With the bad rows skipped, nothing is left"
@@ -163,23 +164,25 @@ def _nothing_to_read(report: ReadReport, without_rows: list[Path]) -> InputError
 
 
 def _named_chain(fragments: Fragments, expected: Chain | None, report: ReadReport) -> Chain | None:
-    named = sorted(
-        (fragments.chain_ids[network.chain_id], chain)
-        for chain, network in NETWORKS.items()
-        if network.chain_id in fragments.chain_ids
-    )
-    if not named:
+    """Return the chain that fits every id and coin in the files: the expected one, or the first."""
+    possible: list[Chain] = []
+    settled_at: RowOrigin | None = None
+    for name, origin in sorted(fragments.chain_ids.items(), key=itemgetter(1)):
+        fitting = [chain for chain, it in NETWORKS.items() if name in (it.chain_id, it.coin)]
+        left = [chain for chain in fitting if chain in possible or not possible]
+        if fitting and settled_at and not left:
+            chain, other = possible[0], fitting[0]
+            raise report.error(
+                f"this is {NETWORKS[other].title} data, but {report.place(settled_at)} is "
+                f"{NETWORKS[chain].title} data. Read them apart, with --chain {other} "
+                f"and --chain {chain}",
+                origin,
+            )
+        if left and left != possible:
+            possible, settled_at = left, origin
+    if not settled_at:
         return None
-    origin, chain = named[0]
-    if len(named) > 1:
-        other_origin, other = named[1]
-        raise report.error(
-            f"this is {NETWORKS[other].title} data, but {report.place(origin)} is "
-            f"{NETWORKS[chain].title} data. Read them apart, with --chain {other} "
-            f"and --chain {chain}",
-            other_origin,
-        )
-    if expected not in (None, chain):
-        cause = f"this is {NETWORKS[chain].title} data, not {expected}: pass --chain {chain}"
-        raise report.error(cause, origin)
-    return chain
+    if expected not in (None, *possible):
+        cause = f"this is {NETWORKS[possible[0]].title} data, not {expected}"
+        raise report.error(f"{cause}: pass --chain {possible[0]}", settled_at)
+    return expected or possible[0]

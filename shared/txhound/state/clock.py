@@ -49,6 +49,11 @@ class BlockClock(Store):
         return int(self._recent["block"][-1])
 
     @property
+    def last_time(self) -> int:
+        """The time that the last block claims."""
+        return int(self._recent["claimed"][-1])
+
+    @property
     def first_block(self) -> int:
         """The first block that is final and has a time, or else the last that is final."""
         return int(self._hours["block"][0]) if len(self._hours) else self.limit.block

@@ -15,7 +15,7 @@ from typing import Any
 from filelock import FileLock
 from msgspec import Struct
 
-from txhound.chain.networks import Chain
+from txhound.chain.networks import NETWORKS, Chain
 from txhound.errors import InputError, short_error
 from txhound.settings import Settings
 from txhound.state.checkpoints import CHECKPOINT_PREFIX, saving_lock
@@ -50,7 +50,7 @@ class Position(Struct, frozen=True):
 
 
 def parts_of(chain: Chain | None) -> list[str]:
-    return [*(own.value for own in ([chain] if chain else Chain)), LABELS]
+    return [*([chain] if chain else NETWORKS), LABELS]
 
 
 def is_name_in(part: str, name: str) -> bool:

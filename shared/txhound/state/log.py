@@ -140,6 +140,12 @@ class RecordLog(Cache):
         ends = counts.cumsum()
         return StoredRows(rows.compress(is_cold), (ends - counts)[numbers], ends[numbers])
 
+    def _stored_under(self, prefix: bytes, max_keys: int) -> Records:
+        """Read the rows that are no longer in memory, of the first keys that have a prefix."""
+        page = next(self._keyspace.pages(prefix, max_keys), [])
+        rows, _ = self._decoded([value for _, value in page])
+        return rows.compress(rows["order"] < self._first_order + self._start)
+
     def _reserve(self, room: int) -> None:
         """Make room to append that many rows. It may move the rows, and so renumber them."""
         if self._end + room >= len(self._rows):

@@ -20,7 +20,7 @@ from typing import BinaryIO, Protocol
 import msgspec
 import numpy as np
 
-from txhound.chain.networks import Chain
+from txhound.chain.networks import Chain, parse_chain
 from txhound.errors import InputError, short_error
 from txhound.state.database import Database, storage_error
 from txhound.state.migrations import FORMAT_VERSION, migrated
@@ -118,7 +118,7 @@ def write_snapshot(file: BinaryIO, chain: Chain, stage: Checkpointed) -> None:
 
 
 def write_arrays(archive: zipfile.ZipFile, chain: Chain, state: State) -> None:
-    header = {"format_version": np.array(FORMAT_VERSION), "chain": np.array(chain.value)}
+    header = {"format_version": np.array(FORMAT_VERSION), "chain": np.array(chain)}
     for key, array in {**state, **header}.items():
         with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
             np.lib.format.write_array(member, array, allow_pickle=False)
@@ -146,7 +146,7 @@ def _read_file(path: Path) -> Snapshot:
                     path,
                 )
             state = {key: archive[key] for key in archive if not key.startswith(f"{DATABASES}/")}
-        chain = Chain(str(state["chain"]))
+        chain = parse_chain(str(state["chain"]))
         databases = {
             _plain(name): folder_beside(path) / _plain(str(folder)) if str(folder) else path
             for name, folder in unprefixed(DATABASES, state).items()

@@ -7,7 +7,7 @@ from txhound.alerts.alerter import Alerter
 from txhound.alerts.finding import finding_uid
 from txhound.alerts.severity import Severity
 from txhound.chain.addresses import to_hex
-from txhound.chain.networks import Chain
+from txhound.chain.networks import BSC, ETHEREUM
 from txhound.settings import Settings
 from txhound.state.store import RollbackError
 
@@ -22,7 +22,7 @@ def revisions(bundle):
         strict = changed(bundle, threshold=0.9, least_received=2)
         alerter, raised = (
             Alerter(
-                Chain.ETHEREUM,
+                ETHEREUM,
                 strict,
                 Settings(max_findings=9, **{k: frozenset(v) for k, v in options.items()}),
             ),
@@ -93,7 +93,7 @@ def test_an_exchange_deposit_address_which_also_sweeps_its_funds_is_no_suspect(b
 
 
 def test_on_a_chain_that_was_not_validated_an_alert_is_low_and_says_so(bundle):
-    finding, *_ = findings_of(a_pipeline(bundle, Chain.BSC), a_phishing_chain().records())
+    finding, *_ = findings_of(a_pipeline(bundle, BSC), a_phishing_chain().records())
 
     assert finding.severity is Severity.LOW
     assert finding.top_model_signal.caveat == "The model was not validated on BSC."
@@ -101,12 +101,11 @@ def test_on_a_chain_that_was_not_validated_an_alert_is_low_and_says_so(bundle):
 
 def test_finding_ids_depend_on_chain_detector_and_address_and_never_change():
     assert (
-        finding_uid(Chain.ETHEREUM, "wallet-model", "0x" + "11" * 20)
+        finding_uid(ETHEREUM, "wallet-model", "0x" + "11" * 20)
         == "735ba9ee-38dd-5c5b-b13b-671c1ee97aa7"
     )
     assert (
-        finding_uid(Chain.BSC, "wallet-model", "0x" + "11" * 20)
-        == "e6310216-fc6a-579e-ba83-d19ec934a114"
+        finding_uid(BSC, "wallet-model", "0x" + "11" * 20) == "e6310216-fc6a-579e-ba83-d19ec934a114"
     )
 
 

@@ -20,16 +20,14 @@ from txhound.alerts.ocsf import to_ocsf
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import AttackPhase
 from txhound.chain.addresses import to_hex
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.settings import Settings
 from txhound.state.clock import TICK
 
 
 @pytest.fixture(scope="module")
 def an_alerter(fixed_bundle):
-    return lambda **changes: Alerter(
-        Chain.ETHEREUM, fixed_bundle, Settings(**changes), undo_blocks=10**6
-    )
+    return lambda **changes: Alerter(ETHEREUM, fixed_bundle, Settings(**changes), undo_blocks=10**6)
 
 
 def bait(name, block, campaigns="a", **changes):

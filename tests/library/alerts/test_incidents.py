@@ -22,7 +22,7 @@ from txhound.alerts.ocsf import to_ocsf
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import AttackPhase, Role
 from txhound.chain.addresses import to_hex
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.labels.label import Withdrawal
 from txhound.settings import Settings
 from txhound_services.kafka.topics import MAX_MESSAGE_BYTES
@@ -37,7 +37,7 @@ def an_alerter(fixed_bundle):
     def make(max_findings=100, **lists):
         lists = {name: list(map(address, names)) for name, names in lists.items()}
         settings = Settings(max_findings=max_findings, **lists)
-        return Alerter(Chain.ETHEREUM, fixed_bundle, settings, undo_blocks=10**6)
+        return Alerter(ETHEREUM, fixed_bundle, settings, undo_blocks=10**6)
 
     return make
 
@@ -66,7 +66,7 @@ def test_evidence_alone_raises_nothing_and_each_stage_then_adds_to_one_finding(a
     )
 
     assert [(f.revision, f.severity) for f in findings] == [(1, LOW), (2, HIGH), (3, CRITICAL)]
-    assert {f.uid for f in findings} == {finding_uid(Chain.ETHEREUM, "mixer-funding", DRAINER)}
+    assert {f.uid for f in findings} == {finding_uid(ETHEREUM, "mixer-funding", DRAINER)}
     alert = alert_of(findings[-1])
     assert alert["unmapped"]["stages"] == list(AttackPhase)
     assert alert["finding_info"]["types"] == ["approval-drain", "mixer-funding"]

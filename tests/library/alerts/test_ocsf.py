@@ -13,7 +13,7 @@ from tests.ocsf_schema import validate_ocsf
 from txhound.alerts.ocsf import to_ocsf
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import Activity, CitedFlow, Neighbour
-from txhound.chain.networks import Chain
+from txhound.chain.networks import BSC, NETWORKS
 
 FORMAT_PAGE = ROOT / "docs" / "alert-format.md"
 
@@ -33,7 +33,7 @@ transfers = st.builds(
 findings = st.builds(
     a_finding,
     uid=st.uuids().map(str),
-    chain=st.sampled_from(Chain),
+    chain=st.sampled_from(list(NETWORKS)),
     severity=st.sampled_from(Severity),
     reasons=st.lists(st.text()).map(tuple),
     caveat=st.none() | st.text(),
@@ -89,7 +89,7 @@ def test_evidence_amounts_are_exact(transfer):
         lambda alert: alert.update(time="yesterday"),
         lambda alert: alert.update(chain="ethereum"),
         lambda alert: alert.update(verdict_id=1),
-        lambda alert: alert["resources"][0].pop("uid"),
+        lambda alert: [alert["resources"][0].pop(key) for key in ("uid", "name")],
         lambda alert: alert["evidences"][0].update(url="https://example.org"),
     ],
     ids=["missing", "class", "enum", "type", "unknown", "profile", "resource", "evidence"],
@@ -125,7 +125,7 @@ def test_evidence_links_to_its_transaction_or_else_to_its_block():
         a_neighbour("a", paid=1, transaction_hash="0xabc"),
         a_neighbour("b", paid=1, transaction_hash=None, block_number=7),
     )
-    evidences = an_alert(chain=Chain.BSC, neighbours=neighbours)["evidences"]
+    evidences = an_alert(chain=BSC, neighbours=neighbours)["evidences"]
     assert [e["url"]["url_string"] for e in evidences] == [
         "https://bscscan.com/tx/0xabc",
         "https://bscscan.com/block/7",

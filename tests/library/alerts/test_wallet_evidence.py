@@ -7,7 +7,7 @@ from tests.library.rules.events import USDT, hexes, usdt
 from tests.pipelines import a_pipeline, changed, findings_of
 from txhound.alerts.ocsf import replay_alert
 from txhound.alerts.severity import Severity
-from txhound.chain.networks import Chain
+from txhound.chain.networks import BSC, ETHEREUM, POLYGON
 from txhound.models.eligibility import can_alert
 from txhound_training.datasets.stablecoin import in_a_stablecoin
 
@@ -18,7 +18,7 @@ def eager(bundle):
     return changed(bundle, threshold=1e-9, medium_threshold=1e-9)
 
 
-def signals_on(name, bundle, records, chain=Chain.ETHEREUM, **settings):
+def signals_on(name, bundle, records, chain=ETHEREUM, **settings):
     findings = findings_of(a_pipeline(bundle, chain, **settings), records)
     signals = dict.fromkeys(signal for finding in findings for signal in finding.model_signals)
     return [signal for signal in signals if {signal.suspect} == hexes(name)]
@@ -96,12 +96,10 @@ def test_the_models_own_reasons_are_behind_a_setting(bundle):
     assert "typical benign wallet" not in " ".join(plain.reasons)
 
 
-@pytest.mark.parametrize(
-    ("chain", "coins_per_ether"), [(Chain.ETHEREUM, 1), (Chain.BSC, 5), (Chain.POLYGON, 10_000)]
-)
+@pytest.mark.parametrize(("chain", "coins_per_ether"), [(ETHEREUM, 1), (BSC, 5), (POLYGON, 10_000)])
 def test_phishing_in_a_stablecoin_alerts_alike_on_every_chain(bundle, chain, coins_per_ether):
     built = a_phishing_chain()
-    on_ethereum = signals_on("thief", bundle, in_a_stablecoin(built.records(), Chain.ETHEREUM))
+    on_ethereum = signals_on("thief", bundle, in_a_stablecoin(built.records(), ETHEREUM))
     for row in built.rows["transactions"]:
         row["value"] = (int.from_bytes(row["value"]) * coins_per_ether).to_bytes(32)
 

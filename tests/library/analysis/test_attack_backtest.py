@@ -8,7 +8,7 @@ from tests.chains import HOUR, address
 from tests.library.rules.events import USDT, EventChain, hexes, usdt
 from tests.library.rules.test_exploit import an_attack
 from txhound.chain.addresses import to_hex
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound_training.retraining.archive import write_records
 
 
@@ -24,7 +24,7 @@ def history(tmp_path):
     an_attack(chain.later(2 * HOUR), vault="second"), listed("attack")
     chain.call("sneak", "bridge").token("bridge", "sneak", usdt(10**6), USDT), listed("attack")
     an_attack(chain, "unlisted", 2000, vault="third")
-    write_records(chain.records(), Chain.ETHEREUM, tmp_path / "blocks")
+    write_records(chain.records(), ETHEREUM, tmp_path / "blocks")
     return tmp_path / "blocks", rows
 
 

@@ -13,7 +13,7 @@ from tests.library.labels.addresses import a_label
 from tests.pipelines import a_pipeline
 from tests.services.kafka.conftest import a_worker, feed, score_and_alert
 from tests.services.kafka.stack import Stack
-from txhound.chain.networks import Chain
+from txhound.chain.networks import BSC, ETHEREUM
 from txhound.errors import InputError
 from txhound.labels.changes import parse_expiry_ms
 from txhound.settings import load_settings
@@ -90,7 +90,7 @@ def test_following_in_process_takes_in_a_verdict_as_it_is_recorded(txhound, fixe
         return InProcess(pipeline, load_settings(), tmp_path / "state.npz", out), out
 
     follow, out = start()
-    follow.deliver(encode_blocks(Chain.ETHEREUM, RECORDS, replay=True, sent_at_ms=0))
+    follow.deliver(encode_blocks(ETHEREUM, RECORDS, replay=True, sent_at_ms=0))
     txhound("labels", "verdict", THIEF, "benign")
 
     follow.checkpoint()
@@ -117,7 +117,7 @@ def test_a_verdict_reaches_the_alert_topic_through_the_raw_log(txhound, any_kafk
 
 def test_the_feature_service_relays_a_label_that_another_producer_sent(any_kafka, tmp_path):
     with Stack(tmp_path, any_kafka) as stack:
-        label = a_label(THIEF, chain=Chain.BSC)
+        label = a_label(THIEF, chain=BSC)
         stack.publisher.send(Topic.LABELS, 0, None, b"not a label", key="junk")
         stack.publisher.send(Topic.LABELS, 0, *encode_label(label), key=label.key)
         stack.publisher.flush()
@@ -133,7 +133,7 @@ def test_labels_are_cut_into_messages_that_fit(notes):
     labels = [a_label(THIEF, note=note) for note in notes]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(relay, "MAX_MESSAGE_BYTES", 1000)
-        bodies = [body for _, body in relay.label_messages(Chain.ETHEREUM, labels)]
+        bodies = [body for _, body in relay.label_messages(ETHEREUM, labels)]
 
     assert all(len(body) <= 1000 for body in bodies)
     assert [it for body in bodies for it in read_labels(Message(0, None, body))] == labels

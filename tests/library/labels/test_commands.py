@@ -98,14 +98,14 @@ def test_the_latest_verdict_on_a_chain_outranks_lists_until_it_is_withdrawn(txho
     imported("ours.txt", A, *FRAUD)
 
     txhound("labels", "verdict", A, "benign", "--note", "our treasury", "--author", "soc")
-    assert standing() == ["benign"] * 3
+    assert standing() == ["benign"] * 6
     txhound("labels", "verdict", A, "FRAUD", "--chain", "bsc")
-    assert standing() == ["benign", "fraud", "benign"]
+    assert standing() == ["benign", "fraud", *["benign"] * 4]
     shown = txhound("labels", "show", A).out
-    assert shown.startswith(f"{A}: benign on ethereum, fraud on bsc, benign on polygon\n")
+    assert shown.startswith(f"{A}: benign on ethereum, fraud on bsc, benign on polygon, ")
     assert "author    soc\n  note      our treasury" in shown
     txhound("labels", "withdraw", A, "--source", "verdict")
-    assert standing() == ["fraud"] * 3
+    assert standing() == ["fraud"] * 6
 
 
 def test_the_export_is_what_train_reads_and_can_be_imported_again(txhound, imported, listed):
@@ -199,3 +199,43 @@ def test_labels_change_no_score(txhound, imported, simulation, simulated_folder)
 
     txhound("scan", simulated_folder, "--scores", "after.csv")
     assert Path("after.csv").read_text() == Path("before.csv").read_text()
+
+
+def test_a_sanction_is_overridden_only_with_a_reason_and_an_end(txhound, imported):
+    imported("ofac.csv", f"address,name\n{A},EXAMPLE GROUP\n")
+    benign = "labels", "verdict", A, "benign"
+
+    for refused in (
+        benign,
+        (*benign, "--note", "x"),
+        (*benign, "--until", "7d"),
+        ("labels", "withdraw", A, "--note", "x"),
+    ):
+        assert "is sanctioned by ofac as EXAMPLE GROUP" in txhound(*refused).err
+    assert txhound("labels", "withdraw", "--source", "ofac").code == 2
+    assert txhound("labels", "show", A).out.startswith(f"{A}: fraud")
+
+    assert "overrides the sanction" in txhound(*benign, "--note", "licence", "--until", "7d").err
+    assert txhound("labels", "show", A).out.startswith(f"{A}: benign")
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [(f"{A}\n", ("--as", "sanction")), (f"address,label\n{A},Sanctioned\n", ())],
+)
+def test_anybodys_list_may_be_of_sanctions(txhound, imported, text, options):
+    imported("un.csv", text, *options)
+
+    assert "is sanctioned by un" in txhound("labels", "verdict", A, "benign").err
+
+
+def test_verdicts_keep_their_whole_history(txhound, listed):
+    txhound("labels", "verdict", A, "benign", "--author", "soc", "--note", "first")
+    txhound("labels", "withdraw", A, "--author", "lead", "--note", "second")
+    txhound("labels", "verdict", A, "fraud", "--author", "soc", "--note", "third")
+
+    *_, later, earlier = txhound("labels", "show", A).out.splitlines()
+
+    assert later.endswith("withdrawn by lead: second")
+    assert earlier.endswith("benign by soc: first")
+    assert len(listed()[0]["history"]) == 2

@@ -173,13 +173,13 @@ def test_a_victim_in_a_pack_about_a_theft_is_not_accused():
 
 
 def test_rows_of_other_chains_are_counted_and_the_chain_option_fills_gaps_or_widens():
-    text = f"address,chain\n{A},Polygon\n{B},\n{C},base\n{BITCOIN},\n"
+    text = f"address,chain\n{A},Polygon\n{B},\n{C},celo\n{BITCOIN},\n"
 
     narrow, wide = (read(text, kind=LabelKind.FRAUD, scope=scope) for scope in ("bsc", "all"))
 
     assert [claim.scope for claim in narrow.claims.values()] == ["polygon", "bsc"]
-    assert narrow.other_chains == Counter({"on base": 1, "not EVM": 1})
-    assert narrow.notes == ["left out, as of other chains: 1 on base, 1 not EVM"]
+    assert narrow.other_chains == Counter({"on celo": 1, "not EVM": 1})
+    assert narrow.notes == ["left out, as of other chains: 1 on celo, 1 not EVM"]
     assert [claim.scope for claim in wide.claims.values()] == ["all"] * 3
 
 

@@ -78,6 +78,7 @@ def test_a_broker_that_goes_silent_before_it_acknowledges_leaves_the_labels_wait
     monkeypatch.setattr(broker, "_FLUSH_SECONDS", 0.1)
     created = {Topic.LABELS: broker.TopicInfo("identity", 1)}
     monkeypatch.setattr(broker.Broker, "create_topics", lambda _: created)
+    monkeypatch.setattr(broker.Broker, "chains", lambda _: ["ethereum"])
 
     with open_store(Path("txhound-state/txhound/labels.sqlite")) as store:
         with pytest.raises(OutageError, match="not acknowledging"):

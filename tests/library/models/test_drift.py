@@ -6,7 +6,7 @@ from prometheus_client import REGISTRY
 from tests.chains import decoded
 from tests.library.tokens.tokens import a_token_stage
 from tests.pipelines import changed
-from txhound.chain.networks import Chain
+from txhound.chain.networks import BSC, ETHEREUM
 from txhound.errors import InputError
 from txhound.models.bundle import load_bundle, save_bundle
 from txhound.models.drift import ModelKind, ScoreSample
@@ -20,7 +20,7 @@ from txhound.wallets.stage import WalletStage
 from txhound_services.kafka import metrics
 from txhound_services.scorer.bundles import DriftGauges, LoadedBundle
 
-CHAIN = Chain.ETHEREUM
+CHAIN = ETHEREUM
 
 
 def a_sample(seed, mean=0, undefined=0, share=1):
@@ -108,14 +108,14 @@ def test_a_bundles_reference_serves_its_own_chain_until_the_next_switch(
     )
     calibrated = changed(fixed_bundle, reference=reference)
 
-    for chain in (CHAIN, Chain.BSC, Chain.BSC):
+    for chain in (CHAIN, BSC, BSC):
         observe(gauges, calibrated, FeatureBatch(wallets[:1000]), chain)
     assert exported(against="bundle") < 0.05
     assert len(metrics.FEATURE_PSI.collect()[0].samples) == 2 * len(names)
 
     observe(gauges, fixed_bundle, FeatureBatch(wallets[:10]))
     assert exported(against="bundle") is None
-    assert exported(chain=Chain.BSC) == 0
+    assert exported(chain=BSC) == 0
 
 
 def test_tokens_are_measured_apart_from_wallets(gauges, bundle, wallets):

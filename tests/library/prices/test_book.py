@@ -13,7 +13,7 @@ from tests.library.rules.running import a_stage, assert_invariant, findings_of
 from txhound.alerts.ocsf import replay_alert
 from txhound.chain.addresses import to_hex
 from txhound.chain.assets import NATIVE
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.errors import InputError
 from txhound.prices.token_lists import assets_of
 from txhound.settings import load_settings
@@ -125,7 +125,7 @@ def test_a_list_names_tokens_and_settings_price_them(tmp_path):
     options = {"assets": given.assets, "token_lists": given.token_lists}
     (finding,) = findings_of(chain.records(), [a_label(*hexes("thief"))], **options)
 
-    alert, assets = replay_alert(finding), assets_of(Chain.ETHEREUM, given)
+    alert, assets = replay_alert(finding), assets_of(ETHEREUM, given)
     assert alert["unmapped"]["value_usd"] == 10_000
     assert alert["evidences"][0]["data"]["amount_text"] == "4,000 GEM"
     assert assets.in_words(USDT, 10**6) == "1 USDT"
@@ -147,4 +147,4 @@ def test_a_bad_asset_or_list_is_refused_by_name(tmp_path, text, cause):
     config = tmp_path / "txhound.toml"
     config.write_text(text.replace("{config}", str(config)))
     with pytest.raises(InputError, match=cause):
-        assets_of(Chain.ETHEREUM, load_settings(config))
+        assets_of(ETHEREUM, load_settings(config))

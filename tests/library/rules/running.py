@@ -3,7 +3,7 @@
 from tests import ROOT
 from tests.chains import blocks_of, decoded
 from tests.pipelines import WithStorage, a_pipeline, changed, copied, tiny_caches
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.models.bundle import load_bundle
 from txhound.rules.stage import RuleStage
 from txhound.settings import Settings
@@ -28,7 +28,7 @@ class StoredRules(WithStorage):
         return groups
 
 
-def a_stage(chain=Chain.ETHEREUM, labels=(), undo_blocks=0, **settings):
+def a_stage(chain=ETHEREUM, labels=(), undo_blocks=0, **settings):
     stage = StoredRules(chain, Settings(**{"max_addresses": 50_000, **settings}), undo_blocks)
     stage.label_index.update(labels)
     return stage

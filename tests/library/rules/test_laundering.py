@@ -9,11 +9,11 @@ from tests.library.rules.running import assert_invariant, findings_of, signals_o
 from tests.library.rules.test_poisoning import FAKE, PAYEE, USDT, VICTIM
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import AttackPhase
-from txhound.chain.addresses import MIXER_POOLS, MIXER_ROUTERS, to_hex
-from txhound.chain.networks import Chain
+from txhound.chain.addresses import to_hex
+from txhound.chain.networks import ETHEREUM, NETWORKS
 
 NAME = "laundering"
-POOL, ROUTER = min(MIXER_POOLS[Chain.ETHEREUM]), min(MIXER_ROUTERS[Chain.ETHEREUM])
+POOL, ROUTER = min(NETWORKS[ETHEREUM].mixer_pools), min(NETWORKS[ETHEREUM].mixer_routers)
 
 
 def hex_of(name):

@@ -9,7 +9,7 @@ from tests.library.rules.events import with_role
 from tests.library.rules.running import signals_of
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import Role
-from txhound.chain.networks import Chain
+from txhound.chain.networks import POLYGON
 from txhound.sources.history import read_history
 
 pytestmark = pytest.mark.slow
@@ -41,7 +41,7 @@ def test_few_honest_pools_are_named(txhound, real_data):
 def test_clear_pulls_are_found(real_data):
     """A clear pull is by the launcher of a new token's pool, which others had traded in."""
     records = read_history([real_data / "attacks/pools-polygon"]).records
-    signals = signals_of(records, "rug-pull", chain=Chain.POLYGON)
+    signals = signals_of(records, "rug-pull", chain=POLYGON)
     named = {
         pool
         for it in signals

@@ -9,7 +9,7 @@ import pytest
 from tests.library.rules.running import assert_invariant, still_open
 from tests.pipelines import a_pipeline, findings_of
 from txhound.alerts.severity import Severity
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM, POLYGON
 from txhound.sources.history import read_history
 from txhound.sources.nodes.blocks import decode_results, records_of
 
@@ -48,12 +48,12 @@ def polled_blocks(path):
 
 
 def real_streams(samples, folder):
-    streams = {"cryo logs": (Chain.ETHEREUM, cryo_logs(samples, folder))}
+    streams = {"cryo logs": (ETHEREUM, cryo_logs(samples, folder))}
     for pattern in FILES:
         history = read_history(sorted(samples.glob(pattern)))
-        streams[pattern] = history.chain or Chain.ETHEREUM, history.records
+        streams[pattern] = history.chain or ETHEREUM, history.records
     for path in sorted(samples.glob("rpc/polygon-polling-*")):
-        streams[path.name] = Chain.POLYGON, polled_blocks(path)
+        streams[path.name] = POLYGON, polled_blocks(path)
     return streams
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from tests.simulated_folders import write_folder, write_token_folder
 from txhound.chain.addresses import to_hex
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.errors import InputError
 from txhound.simulator.chain import simulate
 
@@ -57,7 +57,7 @@ def test_training_reads_a_token_folder_with_every_label(simulation, tmp_path):
 
     write_token_folder(simulation, tmp_path)
     (read,) = token_folders(
-        each_folder([tmp_path], Chain.ETHEREUM, skip_bad_rows=False, note=print), print
+        each_folder([tmp_path], ETHEREUM, skip_bad_rows=False, note=print), print
     )
     assert read.labels == simulation.token_labels
     assert len(read.transfers) == simulation.records.token_transfers["is_nft"].to_pylist().count(

@@ -16,7 +16,7 @@ from tests.library.sources.exports import (
     refusal,
     word,
 )
-from txhound.chain.networks import Chain
+from txhound.chain.networks import POLYGON
 from txhound.sources.history import read_history
 
 UINT256 = st.integers(0, 256).flatmap(lambda bits: st.integers(0, 2**bits - 1))
@@ -138,7 +138,7 @@ def test_day_and_month_are_told_apart_when_the_file_proves_which_is_which(tmp_pa
     assert datetime.fromtimestamp(first, UTC) == datetime(2024, 1, 2, tzinfo=UTC)
 
 
-@pytest.mark.parametrize(("block", "chain"), [(100, None), (18_920_000, Chain.POLYGON)])
+@pytest.mark.parametrize(("block", "chain"), [(100, None), (18_920_000, POLYGON)])
 def test_an_ambiguous_date_is_refused_with_both_readings(tmp_path, block, chain):
     rows = [a_transaction(block=block, block_timestamp="1/2/2024 0:00:00")]
     error = refusal(tmp_path, {"t.csv": rows}, chain=chain, skip_bad_rows=True)

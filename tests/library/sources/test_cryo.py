@@ -11,7 +11,7 @@ from tests.library.sources.exports import (
 )
 from tests.library.sources.rewriting import cryo_file
 from txhound.chain.events import TRANSFER
-from txhound.chain.networks import Chain
+from txhound.chain.networks import BSC
 
 A, B, C = (number.to_bytes(20) for number in (0xA, 0xB, 0xC))
 PLACE = {"block_number": 100, "transaction_hash": (1).to_bytes(32), "chain_id": 56}
@@ -32,7 +32,7 @@ def test_logs_need_the_file_of_blocks(tmp_path):
     assert "file of blocks" in refusal(tmp_path, {"logs.parquet": cryo_file([LOG])}).cause
     history = with_blocks(tmp_path, LOG)
     assert history.records == read(tmp_path, {"logs.csv": [a_log()]}).records
-    assert history.chain == Chain.BSC
+    assert history.chain == BSC
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from tests.library.sources.exports import (
     without,
     word,
 )
-from txhound.chain.networks import Chain
+from txhound.chain.networks import BSC, POLYGON
 
 NOTHING = {"status": "0", "message": "No transactions found", "result": []}
 
@@ -52,8 +52,8 @@ def test_a_download_mixes_actions_and_names_its_chain(tmp_path):
     assert [len(table) for table in history.records.tables] == [1, 1, 0, 2, 0]
     assert amounts(history.records.token_transfers) == [9, 5000]
     assert history.records.token_transfers["is_nft"].to_pylist() == [True, False]
-    assert history.chain == Chain.POLYGON
-    assert "--chain polygon" in refusal(tmp_path, {"wallet.jsonl": lines}, chain=Chain.BSC).cause
+    assert history.chain == POLYGON
+    assert "--chain polygon" in refusal(tmp_path, {"wallet.jsonl": lines}, chain=BSC).cause
 
 
 @pytest.mark.slow
@@ -90,7 +90,7 @@ def test_nothing_found_is_an_empty_history(tmp_path):
         (a_reply(chainid=1, txhound_download=2), "format version '2'"),
         ({"txhound_download": 2, "rows": []}, "format version '2'"),
         (a_reply(txhound_download=1), "chainid"),
-        (a_reply(chainid=8453), "8453"),
+        (a_reply(chainid=42220), "42220"),
     ],
 )
 def test_a_reply_that_is_no_history_stops_the_read_even_when_skipping(tmp_path, reply, cause):

@@ -20,7 +20,7 @@ from tests.library.sources.exports import (
     without,
     word,
 )
-from txhound.chain.networks import Chain
+from txhound.chain.networks import BSC, ETHEREUM, POLYGON
 
 ETHER = 10**18
 USDT = "0xdac17f958d2ee523a2206206994597c13d831ec7"
@@ -117,7 +117,7 @@ def test_an_export_that_could_be_misread_is_refused(tmp_path, content, cause):
 
 @pytest.mark.parametrize(
     ("coin", "chain"),
-    [("ETH", Chain.ETHEREUM), ("BNB", Chain.BSC), ("MATIC", Chain.POLYGON), ("POL", Chain.POLYGON)],
+    [("ETH", ETHEREUM), ("BNB", BSC), ("MATIC", POLYGON), ("POL", POLYGON)],
 )
 def test_the_coin_names_the_chain(tmp_path, coin, chain):
     assert read(tmp_path, {"t.csv": [a_payment(coin=coin)]}).chain == chain

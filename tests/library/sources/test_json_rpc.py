@@ -16,7 +16,7 @@ from tests.library.sources.exports import (
     without,
     word,
 )
-from txhound.chain.networks import Chain
+from txhound.chain.networks import BSC
 from txhound.errors import InputError
 from txhound.sources.nodes.blocks import decode_results, records_of
 
@@ -103,15 +103,15 @@ def test_a_removed_log_is_counted_as_skipped_without_being_an_error(tmp_path):
 
 @pytest.mark.parametrize(
     ("chain_ids", "chain"),
-    [([None, "0x0", "0x38"], Chain.BSC), ([None, "0x0"], None), (["0x7a69"], None)],
+    [([None, "0x0", "0x38"], BSC), ([None, "0x0"], None), (["0x7a69"], None)],
 )
 def test_the_chain_is_the_supported_one_that_transactions_name(tmp_path, chain_ids, chain):
     block = a_node_block(*(a_node_transaction(n, chainId=c) for n, c in enumerate(chain_ids)))
-    assert read(tmp_path, {"a.json": [block]}, chain=Chain.BSC).chain == chain
+    assert read(tmp_path, {"a.json": [block]}, chain=BSC).chain == chain
 
 
 def test_data_of_another_chain_says_which_option_to_pass(tmp_path):
-    assert "--chain ethereum" in refusal(tmp_path, {"a.json": [BLOCK]}, chain=Chain.BSC).cause
+    assert "--chain ethereum" in refusal(tmp_path, {"a.json": [BLOCK]}, chain=BSC).cause
 
 
 def test_two_chains_at_once_are_refused(tmp_path):

@@ -13,7 +13,7 @@ from tests.library.tokens import tokens
 from tests.library.wallets import running as wallets
 from tests.pipelines import a_pipeline, eager, findings_of, records_of, save, tiny_caches
 from txhound.analysis.explain import explain
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.state.checkpoints import Checkpointer
 from txhound.state.keyspace import RecordCodec
 from txhound.state.map import UndoableMap
@@ -71,7 +71,7 @@ def test_a_checkpoint_is_of_its_moment_and_restores_and_rolls_back_at_any_cache_
 ):
     path = tmp_path_factory.mktemp("state") / "scan.npz"
     first, second = (a_stage(**tiny_caches(size)) for size in sizes)
-    saver = Checkpointer(path, Chain.ETHEREUM, first)
+    saver = Checkpointer(path, ETHEREUM, first)
     for batch in through(RECORDS, block).split(4 * rows):
         findings_of(first, batch, rows)
         saver.begin({})()
@@ -83,7 +83,7 @@ def test_a_checkpoint_is_of_its_moment_and_restores_and_rolls_back_at_any_cache_
     assert state_of(first) == expected[1]
     saver.close()
 
-    restorer = Checkpointer(path, Chain.ETHEREUM, second)
+    restorer = Checkpointer(path, ETHEREUM, second)
     restorer.restore(check=lambda _: None)
     second.rollback(block - undone)
     later = second.process(RECORDS.after(block - undone)).findings

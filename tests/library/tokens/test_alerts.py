@@ -20,7 +20,7 @@ from txhound.alerts.severity import Severity
 from txhound.analysis.explain import explain
 from txhound.chain.addresses import to_hex
 from txhound.chain.columns import address_words
-from txhound.chain.networks import Chain
+from txhound.chain.networks import BSC, POLYGON
 from txhound.models import scorers
 from txhound.models.bundle import save_bundle
 from txhound.state.snapshots import read_snapshot, write_snapshot
@@ -55,7 +55,7 @@ def test_the_shipped_model_ranks_a_rug_pull_above_the_same_launch_left_alone(bun
 
 def test_an_alert_names_the_token_its_related_tokens_and_exact_evidence_but_no_wallet(bundle):
     chain = a_rug_pull(a_launch(token="sibling"))
-    pipeline = a_pipeline(eager_for_tokens(bundle, 0.7), Chain.POLYGON)
+    pipeline = a_pipeline(eager_for_tokens(bundle, 0.7), POLYGON)
 
     finding = findings_of(pipeline, chain.records())[-1]
 
@@ -75,7 +75,7 @@ def test_an_alert_names_the_token_its_related_tokens_and_exact_evidence_but_no_w
 
 
 def test_on_a_chain_that_it_was_not_validated_on_an_alert_is_low_and_says_so(eager_bundle):
-    finding, *_ = findings_of(a_pipeline(eager_bundle, Chain.BSC), a_rug_pull().records())
+    finding, *_ = findings_of(a_pipeline(eager_bundle, BSC), a_rug_pull().records())
 
     assert finding.severity is Severity.LOW
     assert finding.top_model_signal.caveat == "The model was not validated on BSC."

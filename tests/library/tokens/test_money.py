@@ -5,10 +5,9 @@ from tests.library.tokens.tokens import SUPPLY, ZERO, eager_for_tokens
 from tests.pipelines import a_pipeline, findings_of
 from txhound.analysis.explain import explain
 from txhound.chain.addresses import to_hex
-from txhound.chain.assets import WELL_KNOWN
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM, NETWORKS
 
-DOLLAR, NAMED = next(it for it in WELL_KNOWN[Chain.ETHEREUM].items() if it[1].is_fixed)
+DOLLAR, NAMED = next(it for it in NETWORKS[ETHEREUM].assets.items() if it[1].is_fixed)
 UNIT = 10**NAMED.decimals
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from tests.chains import address, decoded
 from tests.pipelines import records_of
 from txhound.chain.columns import addresses_of
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.prices.book import PriceBook
 from txhound.state.storage import Storage
 from txhound.wallets.features import WALLET_FEATURES, feature_matrix
@@ -30,7 +30,7 @@ def a_stage(max_addresses=1000, **options):
     return TidiedWalletStage(Storage(**options), max_addresses)
 
 
-def after(built, /, chain=Chain.ETHEREUM, **options):
+def after(built, /, chain=ETHEREUM, **options):
     stage = a_stage(**options)
     stage.process(decoded(built.records(), chain))
     return stage

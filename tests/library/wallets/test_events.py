@@ -8,7 +8,7 @@ from tests.library.wallets.running import a_stage, after, contents, features_of
 from tests.pipelines import records_of
 from txhound.chain.columns import addresses_of
 from txhound.chain.delegations import Authorization, pack_authorizations
-from txhound.chain.networks import Chain
+from txhound.chain.networks import BSC
 from txhound.wallets.kernel import is_contract
 
 SPOOFS = {
@@ -69,7 +69,7 @@ def test_system_transactions_and_genesis_rows_make_no_wallet():
     chain = a_chain().pay(None, "heir", 9).pay(bytes(20), bytes(20), 0)
     chain.pay("miner", validator_set, 1, gas_price=0).pay("staker", validator_set, 1, gas_price=5)
 
-    stage = after(chain, chain=Chain.BSC)
+    stage = after(chain, chain=BSC)
 
     assert set(addresses_of(records_of(stage))) == {address("staker"), validator_set}
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound_services.alerter.ordering import ReorderBuffer
 from txhound_services.kafka.batches import (
     BatchHeader,
@@ -26,7 +26,7 @@ def a_run(name, *sets, offset=0, sequence=0, released=False):
                 offset=raw_offset, after=after, digest=name, part=part, parts=parts
             )
             place = {
-                "chain": Chain.ETHEREUM,
+                "chain": ETHEREUM,
                 "sequence": sequence + len(headers),
                 "source": None if released else source,
             }

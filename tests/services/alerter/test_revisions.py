@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.findings import BLOCK, a_signal, an_incident
 from txhound.alerts.finding import RevisionCause
 from txhound.alerts.ocsf import coverage_gap_alert, to_ocsf
-from txhound.chain.networks import Chain
+from txhound.chain.networks import BSC
 from txhound_services.alerter.revisions import PublishedRevisions
 from txhound_services.kafka.messages import Message
 
@@ -103,8 +103,7 @@ def test_a_finding_that_the_rebuild_never_raised_goes_on_above_the_topics_revisi
 
 def test_a_gap_is_not_reported_again_and_junk_on_the_topic_is_passed_over():
     gap, again = (
-        coverage_gap_alert(Chain.BSC, 1, 2, "lost", detected_at_ms=ms, replay=False)
-        for ms in (1, 2)
+        coverage_gap_alert(BSC, 1, 2, "lost", detected_at_ms=ms, replay=False) for ms in (1, 2)
     )
 
     assert redo([gap, "junk", {"class_uid": 2004}], [again]) == []

@@ -1,4 +1,4 @@
-"""Loopback stand-ins for the four kinds of receiver, and alerts to send to them."""
+"""Loopback stand-ins for each kind of receiver, and alerts to send to them."""
 
 import base64
 import hmac
@@ -186,6 +186,28 @@ class ElasticReceiver(Receiver):
             return {"status": failure[0], "error": {"type": failure[1], "reason": "as it says"}}
         self.documents.append(document)
         return {"status": 201}
+
+
+class PagerDutyReceiver(Receiver):
+    kind = "pagerduty"
+
+    def __init__(self):
+        super().__init__()
+        self.incidents = {}
+
+    def take(self, request):
+        event = json.loads(request.body)
+        if event["routing_key"] != SECRET:
+            return Answer(400, "Invalid routing key")
+        if event["event_action"] == "resolve":
+            self.incidents.pop(event["dedup_key"], None)
+            return Answer(202, {"status": "success"})
+        payload = event["payload"]
+        is_graded = payload["severity"] in ("critical", "error", "warning", "info")
+        if not (is_graded and payload["source"] and 0 < len(payload["summary"]) <= 1024):
+            return Answer(400, {"status": "invalid event"})
+        self.incidents[event["dedup_key"]] = payload
+        return Answer(202, {"status": "success"})
 
 
 KINDS = [WebhookReceiver, SlackReceiver, SplunkReceiver, ElasticReceiver]

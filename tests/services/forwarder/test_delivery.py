@@ -23,7 +23,7 @@ from tests.services.forwarder.receivers import (
 )
 from txhound.alerts.ocsf import coverage_gap_alert
 from txhound.alerts.severity import Severity
-from txhound.chain.networks import Chain
+from txhound.chain.networks import BSC
 from txhound.settings import DestinationSettings
 from txhound_services.forwarder.alert import (
     ForwardedAlert,
@@ -31,7 +31,7 @@ from txhound_services.forwarder.alert import (
     refusal_alert,
     trial_alert,
 )
-from txhound_services.forwarder.delivery import DestinationClient, RetryingSender
+from txhound_services.forwarder.delivery import RetryingSender, destination_client
 from txhound_services.kafka.outages import InterruptedWaitError, OutageRetry
 
 WRONG = "d3Jvbmctd3Jvbmctd3Jvbmctd3Jvbmctd3Jvbmc="
@@ -50,7 +50,7 @@ class Pauses(threading.Event):
 
 
 def a_sender(receiver, pauses=None, **changes):
-    endpoint = DestinationClient("soc", DestinationSettings(**receiver.settings(**changes)))
+    endpoint = destination_client("soc", DestinationSettings(**receiver.settings(**changes)))
     return RetryingSender(endpoint, "live", OutageRetry(pauses or Pauses()))
 
 
@@ -70,7 +70,7 @@ def paused(sender):
 def test_alerts_of_any_shape_arrive_in_order_through_failures(start, kind):
     receiver = start(kind)
     receiver.answer_first(Answer(500), Answer(0), Answer(429), Answer(302), Answer(503, "<html>"))
-    gap = coverage_gap_alert(Chain.BSC, 5, 9, "no node", detected_at_ms=1, replay=False)
+    gap = coverage_gap_alert(BSC, 5, 9, "no node", detected_at_ms=1, replay=False)
     sent, sender = [*alerts(3), ForwardedAlert.of(gap)], a_sender(receiver)
 
     assert sender.deliver(sent) == {}

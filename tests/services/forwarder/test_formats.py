@@ -47,7 +47,9 @@ def test_slack_shows_the_severity_each_role_and_the_evidence():
     assert message["text"] == f"High: {alert['finding_info']['title']}"
     assert links[0] == f"suspect: <{suspect['data']['explorer_url']}|{suspect['uid']}>"
     assert links[1] == "victim: 0xabc"
-    assert links[2].startswith(f"evidence: <{alert['evidences'][0]['url']['url_string']}|1>")
+    assert links[2].startswith(
+        f"evidence: <{alert['evidences'][0]['url']['url_string']}|0x7777777777>"
+    )
 
 
 def test_slack_says_why_a_finding_closed_and_that_it_is_a_replay():

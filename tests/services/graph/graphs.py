@@ -9,12 +9,12 @@ from tests.findings import a_finding
 from txhound.alerts.ocsf import to_ocsf
 from txhound.alerts.signal import RelatedToken
 from txhound.chain.addresses import to_hex
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.settings import Settings
 from txhound_services.graph.scores import TokenScore
 from txhound_services.graph.store import GraphStore
 
-ETHEREUM = Chain.ETHEREUM
+ETHEREUM = ETHEREUM
 
 
 def hex_of(name):

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from tests.chains import ETH, a_chain, a_phishing_chain, address
 from tests.services.graph.graphs import ETHEREUM, hex_of
-from txhound.chain.networks import Chain
+from txhound.chain.networks import BSC
 from txhound.chain.records import LOGS, ChainBatch
 from txhound_services.graph.blocks import transfers_in, write_transfers
 
@@ -122,7 +122,7 @@ def test_streams_and_chains_do_not_touch_each_other(new_graph):
     first, second = new_graph(), new_graph()
     chain = a_chain().pay("alice", "token", 1).token("alice", "bob", 5)
     first.write(chain)
-    first.write(chain, Chain.BSC)
+    first.write(chain, BSC)
     second.write(chain)
 
     first.store.revert(ETHEREUM, 0)

@@ -5,7 +5,7 @@ import pytest
 from tests.chains import DAY, a_chain, a_phishing_chain, address, through
 from tests.findings import a_finding
 from tests.services.graph.graphs import ETHEREUM, alert_of, hex_of
-from txhound.chain.networks import Chain
+from txhound.chain.networks import BSC, NETWORKS
 from txhound_services.graph import removal
 
 pytestmark = pytest.mark.usefixtures("small_transactions")
@@ -92,10 +92,10 @@ def test_old_blocks_and_scores_that_come_again_are_pruned_again(new_graph):
 def test_retention_counts_from_the_newest_block_of_each_chain_not_from_today(new_graph):
     graph = new_graph(graph_retention_days=1)
     assert graph.store.prune(ETHEREUM) == 0
-    for chain, time in ((ETHEREUM, 1_550_000_000), (Chain.BSC, 1_750_000_000)):
+    for chain, time in ((ETHEREUM, 1_550_000_000), (BSC, 1_750_000_000)):
         graph.write(a_chain(time=time).pay("alice", "bob", 1).later().pay("bob", "carol", 1), chain)
 
-    assert [graph.store.prune(chain) for chain in Chain] == [0, 0, 0]
+    assert [graph.store.prune(chain) for chain in NETWORKS] == [0, 0, 0]
 
 
 def test_a_reverted_block_does_not_age_what_came_before_it(new_graph):

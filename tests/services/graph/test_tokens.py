@@ -12,12 +12,12 @@ from tests.findings import a_token_finding
 from tests.pipelines import scored_batch
 from tests.services.graph.graphs import ETHEREUM, alert_of, hex_of, token_score, write_theft
 from txhound.alerts.signal import TokenEvidence
-from txhound.chain.networks import Chain
+from txhound.chain.networks import BSC
 from txhound_services.graph.service import GraphService
 from txhound_services.kafka.batches import BatchHeader, RevertHeader
 from txhound_services.kafka.bodies import encode_scores
 from txhound_services.kafka.messages import Message
-from txhound_services.kafka.topics import PARTITION_OF, Topic
+from txhound_services.kafka.topics import Topic, partition_of
 
 LINKS = """
 MATCH (a:Address {stream: $stream, chain: $chain})-[link:RELATED_TO]->(b)
@@ -47,7 +47,7 @@ def test_the_scores_handler_writes_a_token_with_its_links_and_a_revert_removes_t
     tokens["related"][0, 0] = twin, 3, True, 0.3
     body = encode_scores(replace(scored, token_scores=tokens))
     context = SimpleNamespace(outage_retry=SimpleNamespace(retry=lambda action, _: action()))
-    handler = GraphService(graph.settings).open(context, Topic.SCORES, PARTITION_OF[ETHEREUM])
+    handler = GraphService(graph.settings).open(context, Topic.SCORES, partition_of(ETHEREUM))
     header = BatchHeader("v7", 1001, 1001, False, 0, chain=ETHEREUM, sequence=0)
 
     handler.handle(Message(0, msgspec.json.encode(header), body))
@@ -132,7 +132,7 @@ def test_retention_removes_old_scores_with_their_links(new_graph, small_transact
 def test_links_and_reverts_keep_to_their_stream_and_chain(new_graph):
     graph, other = new_graph(), new_graph()
     graph.score_token("rug", 0.9, "twin")
-    graph.score_token("rug", 0.9, "cousin", chain=Chain.BSC)
+    graph.score_token("rug", 0.9, "cousin", chain=BSC)
     other.score_token("rug", 0.9, "stranger")
     graph.store.revert_scores(ETHEREUM, 2, 999)
 

@@ -5,7 +5,7 @@ import pytest
 
 from tests.chains import DAY, ETH, a_chain
 from tests.services.graph.graphs import ETHEREUM, hex_of, write_theft
-from txhound.chain.networks import Chain
+from txhound.chain.networks import BSC
 
 NAMES = {hex_of(name): name for name in ["a", "b", "c", "d", "e", "hub", *range(10), bytes(20)]}
 
@@ -155,7 +155,7 @@ def test_a_trace_says_what_retention_has_removed(graph, new_graph, run_trace):
 
 
 def test_the_chain_is_found_unless_one_is_named(graph, run_trace):
-    graph.write(paying("a b 5"), Chain.BSC)
+    graph.write(paying("a b 5"), BSC)
 
     assert "5 BNB" in run_trace("a").out
     assert "on Polygon" in run_trace("a", "--chain", "polygon").err

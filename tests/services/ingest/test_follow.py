@@ -12,7 +12,7 @@ from tests.certificates import no_system_certificates  # noqa: F401
 from tests.library.sources.nodes.conftest import a_pool
 from tests.library.sources.nodes.fake_node import KEY, FakeNode, Http, failing
 from tests.services.kafka.stack import Stack, without_clock
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.chain.records import ChainBatch
 from txhound.sources.history import read_history
 from txhound.sources.nodes.blocks import fetch_blocks, records_in
@@ -58,7 +58,7 @@ def chain_of(node):
 
 
 def entries_of(stack):
-    reader = RawReader(Chain.ETHEREUM)
+    reader = RawReader(ETHEREUM)
     return [entry for message in stack.messages(Topic.RAW) for entry in reader.read(message)]
 
 
@@ -133,7 +133,7 @@ def test_a_recording_survives_a_cut_off_line_and_a_reorg_between_runs(node, foll
     node.grow(5) and follow("--from-block", 0, "--record", path)
     path.write_bytes(path.read_bytes() + path.read_bytes()[:99])
     cut = read_history([path])
-    assert (cut.records, cut.skipped, cut.chain) == (chain_of(node), 1, Chain.ETHEREUM)
+    assert (cut.records, cut.skipped, cut.chain) == (chain_of(node), 1, ETHEREUM)
 
     node.orphan(2).grow(3, "another") and follow("--record", path)
 

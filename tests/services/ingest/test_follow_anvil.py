@@ -12,7 +12,7 @@ from tests.services.graph.graphs import Graph, hex_of
 from tests.services.kafka.stack import PIPELINE, Stack
 from txhound.chain.addresses import to_hex
 from txhound.chain.columns import addresses_of
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.chain.records import ChainBatch
 from txhound.state.snapshots import read_snapshot
 from txhound_services.kafka.raw import RawBlocks, RawReader
@@ -117,7 +117,7 @@ def test_reorgs_through_kafka_close_their_alerts_and_leave_the_final_chains_stat
     )
     followed, clean = Graph(settings), Graph(settings.model_copy(update={"stream": "clean-anvil"}))
     clean.store.prepare()
-    clean.store.write_blocks(Chain.ETHEREUM, final_chain(anvil))
+    clean.store.write_blocks(ETHEREUM, final_chain(anvil))
     transfers = [[t | {"stream": None} for t in graph.transfers()] for graph in (followed, clean)]
     open_alerts = followed.query(
         "MATCH (:Alert {stream: $stream, closed: false})-->(a) RETURN a.address AS address"
@@ -141,7 +141,7 @@ def test_kills_during_a_backfill_leave_no_gap_and_no_repeat(anvil, kafka, tmp_pa
             anvil.send("alice", "bob", 1)
         assert stack.run("follow", "--to-block", anvil.head).returncode == 0
 
-        reader = RawReader(Chain.ETHEREUM)
+        reader = RawReader(ETHEREUM)
         entries = [entry for message in stack.messages(Topic.RAW) for entry in reader.read(message)]
 
     assert all(isinstance(entry, RawBlocks) for entry in entries)

@@ -20,7 +20,7 @@ from tests.pipelines import a_pipeline, features_of, findings_of, records_of, ti
 from tests.services.kafka.stack import PIPELINE, Stack, without_clock
 from txhound.alerts.inputs import WALLET_SCORE
 from txhound.alerts.ocsf import replay_alert
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.models.bundle import load_bundle
 from txhound.simulator.chain import simulate
 from txhound.sources.history import read_history
@@ -146,11 +146,11 @@ def _graph_without_faults(stack, records, alerts):
     """Written directly, in one go."""
     pipeline, store = a_pipeline(load_bundle()), GraphStore(stack.settings)
     store.prepare()
-    store.write_blocks(Chain.ETHEREUM, records)
+    store.write_blocks(ETHEREUM, records)
     (scored,) = pipeline.scorer.process([features_of(pipeline, records)])
     addresses, blocks, scores = (scored.wallet_scores[it].tolist() for it in WALLET_SCORE.names)
-    store.write_scores(Chain.ETHEREUM, 0, addresses, blocks, scores, "any")
-    store.write_token_scores(Chain.ETHEREUM, 0, token_scores_in(scored.token_scores), "any")
+    store.write_scores(ETHEREUM, 0, addresses, blocks, scores, "any")
+    store.write_token_scores(ETHEREUM, 0, token_scores_in(scored.token_scores), "any")
     store.write_alerts(list(alerts.values()))
     store.close()
     return _graph_counts(stack)

@@ -8,7 +8,7 @@ import pytest
 from tests.pipelines import a_pipeline, findings_of
 from tests.services.kafka.stack import without_clock
 from txhound.alerts.ocsf import replay_alert
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.simulator.chain import simulate
 from txhound_services.alerter.service import AlerterService
 from txhound_services.kafka.outages import OutageRetry
@@ -24,7 +24,7 @@ def history():
     return simulate(seed=3, users=20, days=4, frauds=2).records
 
 
-def scanned(bundle, records, chain=Chain.ETHEREUM):
+def scanned(bundle, records, chain=ETHEREUM):
     """Return the alerts of an in-process scan, as `Stack.alerts` gives those of a stream."""
     alerts = [
         without_clock(replay_alert(f)) for f in findings_of(a_pipeline(bundle, chain), records)

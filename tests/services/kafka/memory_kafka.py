@@ -125,6 +125,15 @@ class _Admin:
 
         return {new.topic: self._future(create, new) for new in new_topics}
 
+    def create_partitions(self, wanted, request_timeout):
+        def grow(new):
+            logs = self._kafka.topics[new.topic].logs
+            logs += [_Log() for _ in range(new.new_total_count - len(logs))]
+            for group in self._kafka.groups.values():
+                group.generation += 1
+
+        return {new.topic: self._future(grow, new) for new in wanted}
+
     def delete_topics(self, names):
         return {name: self._future(self._kafka.topics.pop, name) for name in names}
 

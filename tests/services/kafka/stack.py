@@ -16,13 +16,17 @@ from confluent_kafka import KafkaException, TopicPartition
 from tests.services.kafka.memory_kafka import MemoryKafka
 from tests.services.kafka.service_thread import ServiceThread
 from txhound.chain.clock import now_ms
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.settings import load_settings
 from txhound_services.cli.serve import SERVICE_CLASSES
 from txhound_services.kafka.broker import Broker, Publisher, client_config, clients_for
 from txhound_services.kafka.outages import OutageError, OutageRetry
 from txhound_services.kafka.raw import encode_blocks
-from txhound_services.kafka.topics import PARTITION_OF, Topic, group_of
+from txhound_services.kafka.topics import (
+    Topic,
+    group_of,
+    partition_of,
+)
 
 TXHOUND = ["-m", "txhound_services"]
 _SERVE_ANOTHER_CLASS = """
@@ -142,10 +146,10 @@ class Stack:
         command = [sys.executable, *program, *map(str, arguments), "--config", self.config]
         return subprocess.run(command, capture_output=True, text=True, timeout=240)
 
-    def send(self, records, chain=Chain.ETHEREUM, rows=500, replay=True):
+    def send(self, records, chain=ETHEREUM, rows=500, replay=True):
         for batch in records.split(rows):
             for header, body in encode_blocks(chain, batch, replay=replay, sent_at_ms=now_ms()):
-                self.publisher.send(Topic.RAW, PARTITION_OF[chain], header, body)
+                self.publisher.send(Topic.RAW, partition_of(chain), header, body)
         self.publisher.flush()
 
     def log(self, name):

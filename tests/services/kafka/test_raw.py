@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.chains import a_chain, chains
-from txhound.chain.networks import Chain
+from txhound.chain.networks import BSC, ETHEREUM
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
 from txhound_services.kafka import raw
@@ -21,12 +21,12 @@ def small_messages(monkeypatch):
     monkeypatch.setattr(raw, "MAX_MESSAGE_BYTES", 1500)
 
 
-def parts_of(records, chain=Chain.ETHEREUM):
+def parts_of(records, chain=ETHEREUM):
     return encode_blocks(chain, records, replay=True, sent_at_ms=1)
 
 
 def read(parts, reader=None):
-    reader = reader or RawReader(Chain.ETHEREUM)
+    reader = reader or RawReader(ETHEREUM)
     messages = [
         Message(
             offset,
@@ -53,7 +53,7 @@ def test_slices_of_a_chain_arrive_as_they_were_sent(chain, rows):
 
 def test_a_large_block_applies_only_when_whole_whatever_comes_between(small_messages):
     first, *middle, last = parts_of(block(7))
-    reader = RawReader(Chain.ETHEREUM)
+    reader = RawReader(ETHEREUM)
 
     early = read([first, (None, b"garbage"), *middle], reader)
     needed = reader.oldest_needed
@@ -117,8 +117,8 @@ THREE = (
         ((b"\xff\xfe", b""), "header is invalid"),
         ((b"[" * 100_000, b""), "header is invalid"),
         ((b'{"format_version": 5, "kind": "new"}', b""), "its format, 5,"),
-        ((Revert(-5, chain=Chain.ETHEREUM), b""), "header is invalid"),
-        ((Revert(5, chain=Chain.BSC), b""), "of bsc, in the partition of ethereum"),
+        ((Revert(-5, chain=ETHEREUM), b""), "header is invalid"),
+        ((Revert(5, chain=BSC), b""), "of bsc, in the partition of ethereum"),
         ((HEADER, BODY[:-1]), "checksum"),
         (resealed(HEADER, BODY[:900]), "not Arrow IPC"),
         (resealed(HEADER, BODY, last_block=9), "not those that its header names"),

@@ -9,7 +9,7 @@ from tests.pipelines import a_pipeline, findings_of
 from tests.services.kafka.conftest import a_worker, feed, score_and_alert
 from tests.services.kafka.stack import Stack, without_clock
 from txhound.alerts.ocsf import replay_alert
-from txhound.chain.networks import Chain
+from txhound.chain.networks import BSC, ETHEREUM
 from txhound.chain.records import ChainBatch
 from txhound.sources.history import read_history
 from txhound_services.cli.replay import replay_source
@@ -22,7 +22,7 @@ from txhound_services.kafka.topics import Topic
 
 
 def hashes_sent(stack):
-    reader = RawReader(Chain.ETHEREUM)
+    reader = RawReader(ETHEREUM)
     entries = [entry for message in stack.messages(Topic.RAW) for entry in reader.read(message)]
     batches = [entry.records for entry in entries if isinstance(entry, RawBlocks)]
     return [h for batch in batches for h in batch.transactions["transaction_hash"].to_pylist()]
@@ -38,9 +38,7 @@ def test_a_replay_resumes_after_the_last_whole_block_and_sends_nothing_twice(
     command = "replay", simulated_folder, "--config", stack.config, "--from-block", start
     txhound(*command, "--to-block", middle)
     # A batch that cannot be read, under more noise than one look back covers.
-    (header, body), *_ = encode_blocks(
-        Chain.ETHEREUM, records.after(middle), replay=True, sent_at_ms=0
-    )
+    (header, body), *_ = encode_blocks(ETHEREUM, records.after(middle), replay=True, sent_at_ms=0)
     stack.publisher.send(Topic.RAW, 0, header, body[:100])
     for _ in range(20):
         stack.publisher.send(Topic.RAW, 0, None, b"garbage")
@@ -90,11 +88,11 @@ def test_a_revert_moves_the_point_to_resume_from(stack):
     stack.send(
         a_chain(block=5).pay("a", "b", 1).later(blocks=4).pay("a", "b", 1).records(), replay=False
     )
-    stack.publisher.send(Topic.RAW, 0, Revert(6, chain=Chain.ETHEREUM))
+    stack.publisher.send(Topic.RAW, 0, Revert(6, chain=ETHEREUM))
     stack.publisher.flush()
 
-    assert RawTopic(stack.settings, Chain.ETHEREUM, OutageRetry()).trail().last_block == 6
-    assert RawTopic(stack.settings, Chain.BSC, OutageRetry()).trail().last_block == -1
+    assert RawTopic(stack.settings, ETHEREUM, OutageRetry()).trail().last_block == 6
+    assert RawTopic(stack.settings, BSC, OutageRetry()).trail().last_block == -1
 
 
 @pytest.fixture

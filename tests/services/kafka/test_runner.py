@@ -7,7 +7,7 @@ import pytest
 from tests.chains import a_phishing_chain
 from tests.services.kafka.conftest import a_worker, feed, scanned
 from tests.services.kafka.stack import PIPELINE, Stack
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound_services.features.service import FeatureService
 from txhound_services.kafka import broker, runner
 from txhound_services.kafka.messages import Message
@@ -106,7 +106,7 @@ def make_the_topic_anew(stack):
 
 
 def revert_replayed_history(stack):
-    stack.publisher.send(Topic.RAW, 0, Revert(RECORDS.first_block, chain=Chain.ETHEREUM))
+    stack.publisher.send(Topic.RAW, 0, Revert(RECORDS.first_block, chain=ETHEREUM))
     stack.publisher.flush()
 
 

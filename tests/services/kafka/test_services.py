@@ -17,7 +17,7 @@ from tests.servers import require_program
 from tests.services.kafka.conftest import scanned
 from tests.services.kafka.stack import PIPELINE, Stack, without_clock
 from txhound.chain.assets import rough_coin_dollars
-from txhound.chain.networks import Chain
+from txhound.chain.networks import BSC, ETHEREUM, NETWORKS, POLYGON
 from txhound.models.bundle import save_bundle
 from txhound.pipeline import FeatureBatch
 from txhound.wallets.layout import WALLET
@@ -67,7 +67,7 @@ def test_real_history_gives_scans_alerts_with_one_scorer_and_with_three(kafka, r
 
 
 def coins_in_an_ether(chain):
-    return round(rough_coin_dollars(Chain.ETHEREUM) / rough_coin_dollars(chain))
+    return round(rough_coin_dollars(ETHEREUM) / rough_coin_dollars(chain))
 
 
 def test_three_chains_garbage_and_a_huge_block_over_sasl_and_tls_then_a_clean_stop(
@@ -82,16 +82,16 @@ def test_three_chains_garbage_and_a_huge_block_over_sasl_and_tls_then_a_clean_st
         "kafka_ca_file": str(kafka.ca_file),
         "log_level": "debug",
     }
-    crowded = a_phishing_chain(scale=coins_in_an_ether(Chain.BSC)).later()
+    crowded = a_phishing_chain(scale=coins_in_an_ether(BSC)).later()
     for payer in range(12_000):
         crowded.pay(payer, "thief" if payer % 100 == 0 else -payer, 2.5)
     records = {
-        Chain.ETHEREUM: simulation.records,
-        Chain.BSC: crowded.records(),
-        Chain.POLYGON: a_phishing_chain(scale=coins_in_an_ether(Chain.POLYGON)).records(),
+        ETHEREUM: simulation.records,
+        BSC: crowded.records(),
+        POLYGON: a_phishing_chain(scale=coins_in_an_ether(POLYGON)).records(),
     }
     ((header, body),) = encode_blocks(
-        Chain.ETHEREUM, a_chain(block=3).pay("a", "b", 1).records(), replay=True, sent_at_ms=0
+        ETHEREUM, a_chain(block=3).pay("a", "b", 1).records(), replay=True, sent_at_ms=0
     )
     with Stack(tmp_path, kafka, snapshot_seconds=3600, **secured) as stack:
         stack.start(*PIPELINE)
@@ -101,7 +101,9 @@ def test_three_chains_garbage_and_a_huge_block_over_sasl_and_tls_then_a_clean_st
         for chain, batch in records.items():
             stack.send(batch, chain)
         expected = {
-            uid: a for chain in Chain for uid, a in scanned(bundle, records[chain], chain).items()
+            uid: a
+            for chain in NETWORKS
+            for uid, a in scanned(bundle, records[chain], chain).items()
         }
         stack.wait(lambda: expected.keys() <= stack.alerts().keys(), "the alerts")
         stack.wait_until_healthy(*PIPELINE)
@@ -134,7 +136,7 @@ def test_three_chains_garbage_and_a_huge_block_over_sasl_and_tls_then_a_clean_st
     ]
     assert "\x1b" not in listed
     assert (
-        f'txhound_transactions_total{{chain="bsc"}} {len(records[Chain.BSC].transactions)}.0'
+        f'txhound_transactions_total{{chain="bsc"}} {len(records[BSC].transactions)}.0'
         in metrics["features"]
     )
     assert all(kafka.password not in stack.log(name) for name in PIPELINE)
@@ -148,7 +150,7 @@ def test_a_scorer_without_the_named_bundle_is_unhealthy_until_it_appears(kafka, 
     with Stack(tmp_path, kafka, stall_seconds=2) as stack:
         stack.start("scorer")
         stack.wait_until_healthy("scorer")
-        header = BatchHeader("next", 1, 1, True, 0, chain=Chain.ETHEREUM, sequence=0)
+        header = BatchHeader("next", 1, 1, True, 0, chain=ETHEREUM, sequence=0)
 
         stack.publisher.send(
             Topic.FEATURES, 0, header, encode_features(FeatureBatch(np.zeros(2, WALLET)))

@@ -13,7 +13,7 @@ from tests.pipelines import changed
 from tests.services.graph.graphs import hex_of
 from tests.services.kafka.conftest import a_worker, feed, scanned, score_and_alert
 from tests.services.kafka.stack import Stack
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.errors import InputError
 from txhound.models.bundle import save_bundle
 from txhound.simulator.chain import simulate
@@ -109,9 +109,9 @@ def test_a_revert_rolls_back_features_and_alerter_and_too_deep_a_one_stops(stack
     fork = final.first_block + 1
     stack.send(final.between(0, fork), replay=False)
     stack.send(orphaned.after(fork), replay=False)
-    stack.publisher.send(Topic.RAW, 0, Revert(fork, chain=Chain.ETHEREUM))
+    stack.publisher.send(Topic.RAW, 0, Revert(fork, chain=ETHEREUM))
     stack.send(final.after(fork), replay=True)
-    stack.publisher.send(Topic.RAW, 0, Revert(fork, chain=Chain.ETHEREUM))
+    stack.publisher.send(Topic.RAW, 0, Revert(fork, chain=ETHEREUM))
     stack.publisher.flush()
     *messages, too_deep = stack.messages(Topic.RAW)
     features = a_worker(stack, FeatureService)
@@ -133,7 +133,7 @@ def test_the_graph_follows_a_revert_and_sends_a_false_alert_to_dead_letters(
 ):
     stack, final = Stack(tmp_path, any_kafka, neo4j), a_phishing_chain().records()
     stack.send(a_phishing_chain(victims=4, suspect="orphan").records(), rows=1, replay=False)
-    stack.publisher.send(Topic.RAW, 0, Revert(final.first_block - 1, chain=Chain.ETHEREUM))
+    stack.publisher.send(Topic.RAW, 0, Revert(final.first_block - 1, chain=ETHEREUM))
     stack.send(final, rows=1, replay=False)
     feed(a_worker(stack, FeatureService), stack.messages(Topic.RAW))
     suspects = {alert["resources"][0]["uid"] for alert in score_and_alert(stack).values()}

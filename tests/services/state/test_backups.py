@@ -15,7 +15,7 @@ import pytest
 from tests import ROOT
 from tests.pipelines import changed
 from tests.services.state.conftest import contents, flip, folder_of, run_workers
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.models.store import BundleStore
 from txhound.state import backups
 from txhound.state.checkpoints import Checkpointer
@@ -35,7 +35,7 @@ class Counter(StoreGroup):
     def __init__(self, stack):
         self.storages, self.path = {"features": Storage()}, folder_of(stack) / "features.npz"
         super().__init__({"storage": self.storages["features"]})
-        self._checkpointer = Checkpointer(self.path, Chain.ETHEREUM, self)
+        self._checkpointer = Checkpointer(self.path, ETHEREUM, self)
         snapshot = self._checkpointer.restore(lambda _: None)
         self._offset = int(snapshot.state["next_offset"]) if snapshot else 0
 

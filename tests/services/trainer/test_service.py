@@ -14,7 +14,7 @@ from tests.services.kafka.models.test_switching import catalog_of, version_of
 from tests.services.kafka.stack import Stack
 from tests.simulated_folders import write_folder
 from tests.training.conftest import QUICK
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.chain.records import ChainBatch
 from txhound.labels.store import stored_labels
 from txhound.models.bundle import save_bundle
@@ -130,7 +130,7 @@ def test_labels_go_in_a_bundle_comes_out_and_the_scorers_swap_under_load_and_bac
         stack.drain()
 
         shown, listed = models("show", version), models("list")
-        alerts, schedule = stack.alerts(), catalog_of(stack).schedules()[Chain.ETHEREUM]
+        alerts, schedule = stack.alerts(), catalog_of(stack).schedules()[ETHEREUM]
         assert len(stack.messages(Topic.DEAD_LETTERS)) == 1
 
     assert [switch.bundle.version for switch in schedule.switches] == ["weak", version, "weak"]

@@ -51,6 +51,7 @@ def test_train_adds_a_model_that_tells_them_apart_and_keeps_the_others(txhound, 
         ({"code": 7.5}, "needs the columns"),
     ],
 )
+@pytest.mark.slow
 def test_unfit_data_is_refused(txhound, tmp_path, options, cause):
     run = txhound("train", a_folder(tmp_path / "code", **options), "--out", tmp_path / "bundle")
     assert (run.code, cause in run.err) == (2, True)

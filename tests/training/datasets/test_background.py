@@ -4,7 +4,7 @@ from rich.progress import Progress
 
 from tests.chains import a_chain
 from tests.training.conftest import QUICK
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.errors import InputError
 from txhound.simulator.chain import simulate
 from txhound.wallets.features import NEIGHBOURS_TOPIC, WALLET_FEATURES
@@ -23,18 +23,18 @@ def blocks():
 
 @pytest.fixture(scope="module")
 def background(blocks, folders):
-    return Background.of([blocks], folders, Chain.ETHEREUM, NAMES, QUICK)
+    return Background.of([blocks], folders, ETHEREUM, NAMES, QUICK)
 
 
 def test_it_holds_no_labelled_wallet_and_none_of_the_holdout(folders):
     first = folders[0]
-    about = Background.of([first.records], folders, Chain.ETHEREUM, NAMES, QUICK).examples.about
+    about = Background.of([first.records], folders, ETHEREUM, NAMES, QUICK).examples.about
     assert first.labels.keys().isdisjoint(about["address"].tolist())
     assert HOLDOUT not in about["part"]
 
 
 def test_a_wallet_gets_other_neighbours_and_keeps_its_own_features(background, folders):
-    own = replay_folders(folders[:1], Chain.ETHEREUM, FOLDS[:1], NAMES, Progress(disable=True))
+    own = replay_folders(folders[:1], ETHEREUM, FOLDS[:1], NAMES, Progress(disable=True))
     before = own.examples.inputs.features
 
     after = background.as_neighbours_of(own.examples, seed=0).inputs.features
@@ -62,7 +62,7 @@ def test_the_threshold_keeps_medium_findings_within_the_budget(background, allow
 
 def test_blocks_in_which_nobody_could_alert_are_refused(folders):
     with pytest.raises(InputError, match="no wallet in the background"):
-        Background.of([a_chain().pay("a", "b", 1).records()], folders, Chain.ETHEREUM, NAMES, QUICK)
+        Background.of([a_chain().pay("a", "b", 1).records()], folders, ETHEREUM, NAMES, QUICK)
 
 
 @pytest.mark.training
@@ -71,9 +71,7 @@ def test_only_a_bundle_with_a_background_reads_neighbours_and_has_two_thresholds
 ):
     from txhound_training.wallets.train import train
 
-    manifest = train(
-        folders, Chain.ETHEREUM, QUICK, Progress(disable=True), print, [blocks]
-    ).manifest
+    manifest = train(folders, ETHEREUM, QUICK, Progress(disable=True), print, [blocks]).manifest
 
     assert manifest.medium_threshold >= manifest.threshold
     assert trained.manifest.medium_threshold is None

@@ -12,7 +12,7 @@ from tests.library.wallets.running import a_stage
 from tests.pipelines import a_pipeline
 from tests.training.examples import examples_about
 from txhound.chain.columns import addresses_of
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.errors import InputError
 from txhound.wallets.features import NEIGHBOURS_TOPIC, WALLET_FEATURES, feature_matrix
 from txhound_training.datasets.examples import (
@@ -69,7 +69,7 @@ def test_disputed_wallets_and_folders_without_transactions_are_left_out_and_note
     (tmp_path / "tokens" / "transactions.parquet").unlink()
     notes = []
 
-    folders = read_folders([tmp_path], Chain.ETHEREUM, skip_bad_rows=False, note=notes.append)
+    folders = read_folders([tmp_path], ETHEREUM, skip_bad_rows=False, note=notes.append)
 
     assert {f.name: f.labels for f in folders} == {n: {b"\xcd" * 20: True} for n in ("one", "two")}
     assert [note.split(":")[0].split(" that")[0] for note in notes if "left out" in note] == [
@@ -91,9 +91,7 @@ def test_a_folder_per_class_labels_the_wallets_that_its_files_are_named_after(tm
             write(tmp_path / "xblock" / name / f"{wallet}.csv", [row])
     notes = []
 
-    (folder,) = read_folders(
-        [tmp_path / given], Chain.ETHEREUM, skip_bad_rows=False, note=notes.append
-    )
+    (folder,) = read_folders([tmp_path / given], ETHEREUM, skip_bad_rows=False, note=notes.append)
 
     assert folder.labels == {b"\xab" * 20: True, b"\xcd" * 20: False}
     assert (folder.name, len(folder.records.transactions)) == ("xblock", 4)
@@ -129,9 +127,7 @@ def test_examples_are_the_very_features_that_production_scores(bundle, folders):
         milestones = run.due.wallets
     scored = zip(addresses_of(milestones), feature_matrix(milestones, names), strict=True)
 
-    examples = replay_folders(
-        [folder], Chain.ETHEREUM, PARTS, names, Progress(disable=True)
-    ).examples
+    examples = replay_folders([folder], ETHEREUM, PARTS, names, Progress(disable=True)).examples
 
     taught = examples.take(~examples.about["is_last"])
     pairs = zip(taught.about["address"].tolist(), taught.inputs.features, strict=True)
@@ -143,7 +139,7 @@ def test_examples_are_the_very_features_that_production_scores(bundle, folders):
 
 def test_classes_weigh_the_same_and_a_busy_wallet_no_more_than_a_quiet_one(folders):
     examples = replay_folders(
-        folders[:1], Chain.ETHEREUM, PARTS, ["age"], Progress(disable=True)
+        folders[:1], ETHEREUM, PARTS, ["age"], Progress(disable=True)
     ).examples
 
     weights = example_weights(examples)
@@ -193,7 +189,7 @@ def test_joined_midway_a_wallet_keeps_an_unbroken_end_of_its_history():
         chain.later(DAY)
     stage = a_stage(max_addresses=1000)
 
-    stage.process(decoded(View.MIDWAY.of(chain.records(), wallets, Chain.ETHEREUM)))
+    stage.process(decoded(View.MIDWAY.of(chain.records(), wallets, ETHEREUM)))
 
     incoming = np.concatenate([stage.lookup(wallet) for wallet in wallets])["incoming"]
     assert 4 <= incoming["count"].min() < 8 < 12 < incoming["count"].max() <= 16
@@ -203,7 +199,7 @@ def test_joined_midway_a_wallet_keeps_an_unbroken_end_of_its_history():
 
 
 def test_masked_columns_leave_the_payments_and_nothing_that_a_source_may_lack(folders):
-    masked = replace(folders[0], records=View.MASKED.of(folders[0].records, [], Chain.ETHEREUM))
+    masked = replace(folders[0], records=View.MASKED.of(folders[0].records, [], ETHEREUM))
 
     assert (len(folders[0].extras), masked.extras) == (3, set())
     assert masked.records.transactions["nonce"].null_count == len(folders[0].records.transactions)

@@ -8,7 +8,7 @@ from rich.progress import Progress
 from sklearn.metrics import roc_auc_score
 
 from tests.training.conftest import QUICK
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.simulator.chain import simulate
 from txhound_training.datasets.examples import Examples
 from txhound_training.evaluation.ablation import own_feature_rows, report, served_rows
@@ -22,9 +22,7 @@ pytestmark = pytest.mark.training
 def training_set(folders):
     recipe = replace(QUICK, self_play_rounds=0, detector_steps=1, gcn_steps=20)
     blocks = [simulate(seed=3, users=300, frauds=0).records]
-    return TrainingSet.of(
-        folders[:1], Chain.ETHEREUM, recipe, Progress(disable=True), print, blocks
-    )
+    return TrainingSet.of(folders[:1], ETHEREUM, recipe, Progress(disable=True), print, blocks)
 
 
 @pytest.mark.parametrize(("switch", "column"), [("direction", "edge_inflow"), ("time", "edge_age")])

@@ -7,7 +7,7 @@ import pytest
 from rich.progress import Progress
 
 from tests.training.conftest import QUICK
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound_training.datasets.folders import FOLDS, HOLDOUT, part_of
 from txhound_training.evaluation.cross_validation import evaluate_folds, report, reshuffle_folds
 from txhound_training.evaluation.report import to_markdown
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.training
 @pytest.fixture(scope="module")
 def training_set(folders):
     recipe = replace(QUICK, self_play_rounds=0, false_positive_budget=0)
-    return TrainingSet.of(folders, Chain.ETHEREUM, recipe, Progress(disable=True), print)
+    return TrainingSet.of(folders, ETHEREUM, recipe, Progress(disable=True), print)
 
 
 def test_reshuffling_keeps_all_of_a_wallet_in_one_fold_and_leaves_out_the_holdout(training_set):

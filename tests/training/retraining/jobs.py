@@ -1,11 +1,11 @@
 from txhound.chain.addresses import to_hex
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound_training.retraining.job import RetrainingJob
 
 
 def a_job(folder, labels, **fields):
     usual = {
-        "chain": Chain.ETHEREUM,
+        "chain": ETHEREUM,
         "archive": str(folder / "archive"),
         "base_data": [],
         "labels": {to_hex(address): is_fraud for address, is_fraud in labels.items()},

@@ -6,7 +6,7 @@ from tests.chains import DAY, a_chain, a_phishing_chain, address, blocks_of
 from tests.pipelines import a_pipeline, findings_of
 from txhound.chain.events import TRANSFER
 from txhound.chain.logs import decode_transfers
-from txhound.chain.networks import Chain
+from txhound.chain.networks import BSC
 from txhound.chain.records import LOGS, ChainBatch
 from txhound.errors import InputError
 from txhound.settings import Settings
@@ -19,7 +19,7 @@ from txhound_training.retraining import archive as archive_module
 from txhound_training.retraining.archive import Archive, segments_in
 from txhound_training.retraining.data import read_wallet_history
 
-CHAIN = Chain.BSC
+CHAIN = BSC
 
 
 def archived(folder):
@@ -39,7 +39,7 @@ def test_scan_reads_back_the_same_records_and_their_chain(tmp_path, simulation, 
 
     history = read_history([tmp_path])
 
-    assert history.chain is CHAIN
+    assert history.chain == CHAIN
     for table in ("transactions", "logs", "token_transfers"):
         assert getattr(history.records, table) == getattr(simulation.records, table)
     findings = findings_of(a_pipeline(bundle), simulation.records)

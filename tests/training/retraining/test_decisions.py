@@ -5,7 +5,7 @@ import pytest
 
 from tests.pipelines import changed
 from tests.training.retraining.jobs import a_job
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.errors import InputError
 from txhound.settings import Settings
 from txhound_training.retraining import gate
@@ -141,7 +141,7 @@ def test_the_recipe_takes_overrides_but_its_budget_is_the_current_bundles(bundle
 def test_the_streams_labels_overrule_the_base_data_and_need_history_to_count(
     tmp_path, simulation, simulated_folder
 ):
-    Archive(tmp_path / "archive", Chain.ETHEREUM).add(simulation.records)
+    Archive(tmp_path / "archive", ETHEREUM).add(simulation.records)
     cleared = next(wallet for wallet, is_fraud in simulation.labels.items() if is_fraud)
     labels = {cleared: False, b"\x12" * 20: True}
     job = a_job(tmp_path, labels, base_data=[str(simulated_folder)])

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from tests.pipelines import changed
 from tests.simulated_folders import write_token_folder
 from tests.training.retraining.jobs import a_job
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM, POLYGON
 from txhound.errors import InputError
 from txhound.models.bundle import load_bundle, save_bundle, with_token_model, with_token_model_of
 from txhound.simulator.chain import simulate
@@ -34,13 +34,13 @@ def job(tmp_path_factory):
     """Enough labelled tokens in the Ethereum archive, and a few of Polygon as base data."""
     folder, small = tmp_path_factory.mktemp("tokens"), {"users": 60, "days": 20, "frauds": 0}
     stream = simulate(seed=1, rugs=35, honest_tokens=35, **small)
-    Archive(folder / "archive", Chain.ETHEREUM).add(stream.records)
+    Archive(folder / "archive", ETHEREUM).add(stream.records)
     write_token_folder(simulate(seed=2, rugs=3, honest_tokens=3, **small), folder / "base")
     return a_job(
         folder,
         stream.token_labels,
         base_data=[str(folder / "base")],
-        contract_chain=Chain.POLYGON,
+        contract_chain=POLYGON,
         recipe={"trees": 10, "dlg_steps": 10},
         least_holdout=3,
     )
@@ -82,7 +82,7 @@ def test_token_labels_alone_publish_a_contract_model_beside_the_same_wallet_mode
 
 
 def test_a_chain_with_too_few_tokens_of_its_own_is_not_claimed(first):
-    assert first[1].manifest.contracts.validated_chains == (Chain.ETHEREUM,)
+    assert first[1].manifest.contracts.validated_chains == (ETHEREUM,)
 
 
 def test_a_losing_contract_model_is_not_published(job, first, monkeypatch, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 from tests.chains import a_chain, address
 from tests.simulated_folders import write_token_folder
 from tests.training.retraining.jobs import a_job
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM, POLYGON
 from txhound.simulator.chain import Simulation
 from txhound_training.retraining.archive import Archive, segments_in
 from txhound_training.retraining.data import RetrainingData, read_token_transfers, transfer_counts
@@ -30,7 +30,7 @@ def some_tokens():
 
 
 def archive_in(folder):
-    archive = Archive(folder / "archive", Chain.ETHEREUM)
+    archive = Archive(folder / "archive", ETHEREUM)
     for batch in some_tokens().split(60):
         archive.add(batch)
     return segments_in(folder / "archive")
@@ -51,9 +51,7 @@ def test_labelled_tokens_come_whole_or_not_at_all_and_the_latest_others_fill_the
     segments, every = archive_in(tmp_path), some_tokens().token_transfers.to_pylist()
     counts = transfer_counts(segments, map(address, ["early", "long", "busy", "owner"]))
 
-    found = read_token_transfers(
-        segments, Chain.ETHEREUM, counts, most_rows, tmp_path / "x"
-    ).to_pylist()
+    found = read_token_transfers(segments, ETHEREUM, counts, most_rows, tmp_path / "x").to_pylist()
 
     assert len(segments) > 3
     assert Counter(NAMES[row["token_address"]] for row in found) == expected
@@ -67,13 +65,13 @@ def test_a_label_on_a_token_is_no_wallets_and_counts_only_from_the_tokens_birth(
     labels = {address("long"): True, address("busy"): False, address("owner"): False}
     data = RetrainingData(a_job(tmp_path, labels), tmp_path / "scratch", print)
 
-    (wallets,), (tokens,) = data.wallets(), data.tokens()[Chain.ETHEREUM]
+    (wallets,), (tokens,) = data.wallets(), data.tokens()[ETHEREUM]
 
     assert (wallets.labels, tokens.labels) == ({address("owner"): False}, {address("long"): True})
     assert address("busy") not in tokens.transfers["token_address"].to_pylist()
 
 
-@pytest.mark.parametrize("chain", [Chain.ETHEREUM, Chain.POLYGON, None])
+@pytest.mark.parametrize("chain", [ETHEREUM, POLYGON, None])
 def test_base_labels_yield_to_the_streams_and_reach_the_archive_only_on_its_chain(tmp_path, chain):
     early, long = address("early"), address("long")
     archive_in(tmp_path)
@@ -84,5 +82,5 @@ def test_base_labels_yield_to_the_streams_and_reach_the_archive_only_on_its_chai
     folders = RetrainingData(job, tmp_path / "scratch", print).tokens()
 
     assert folders[chain][0].labels == {early: True, long: False}
-    inherited = {early: True} if chain is Chain.ETHEREUM else {}
-    assert folders[Chain.ETHEREUM][-1].labels == {long: False, **inherited}
+    inherited = {early: True} if chain == ETHEREUM else {}
+    assert folders[ETHEREUM][-1].labels == {long: False, **inherited}

@@ -2,7 +2,7 @@ import pytest
 
 from tests.chains import a_chain, address
 from tests.library.tokens.test_money import a_funded_launch, pulled
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.tokens.features import Roles, token_values
 from txhound_training.datasets.folders import LabelledFolder, token_folders
 from txhound_training.tokens.train import TokenExamples
@@ -22,7 +22,7 @@ def examples_of(*chains):
 
 
 def test_training_sees_the_money_that_a_stream_sees():
-    examples = examples_of(Chain.ETHEREUM)
+    examples = examples_of(ETHEREUM)
 
     roles = Roles(examples.replayed.latest().captured.tokens)
     assert "pool_money_left" in examples.names
@@ -30,4 +30,4 @@ def test_training_sees_the_money_that_a_stream_sees():
 
 
 def test_money_is_left_out_unless_every_folder_has_it():
-    assert "pool_money_left" not in examples_of(Chain.ETHEREUM, None).names
+    assert "pool_money_left" not in examples_of(ETHEREUM, None).names

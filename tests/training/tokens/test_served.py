@@ -9,7 +9,7 @@ from tests.chains import decoded
 from tests.library.tokens.tokens import a_token_stage, contents_of
 from tests.simulated_folders import write_token_folder
 from txhound.chain.addresses import to_hex
-from txhound.chain.networks import Chain
+from txhound.chain.networks import BSC
 from txhound.chain.records import ChainBatch
 from txhound.models.bundle import load_bundle
 from txhound.models.reasons import Forest
@@ -53,7 +53,7 @@ def test_train_keeps_the_wallet_models_and_scan_then_gives_the_scores_that_torch
     ((examples, ensemble),), trained = seen, load_bundle(out)
     assert trained.files["gcn.onnx"] == bundle.files["gcn.onnx"]
     assert trained.manifest.validated_chains == bundle.manifest.validated_chains
-    assert trained.manifest.contracts.validated_chains == (Chain.BSC,)
+    assert trained.manifest.contracts.validated_chains == (BSC,)
     held = {token for token in folder.labels if part_of(token) == HOLDOUT}
     assert not held & set(map(bytes, examples.replayed.captured.graphs["address"]))
 

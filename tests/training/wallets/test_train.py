@@ -11,7 +11,7 @@ from rich.progress import Progress
 from tests.pipelines import a_pipeline, findings_of, scores_of
 from tests.training.conftest import QUICK, quick_bundle
 from txhound.chain.addresses import parse_address
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
 from txhound.models.bundle import load_bundle, save_bundle, with_code_model_of, with_token_model_of
@@ -21,7 +21,7 @@ from txhound_training.wallets.train import usable_features
 
 
 def measured(bundle, folders, **options):
-    return evaluate(bundle, folders, Chain.ETHEREUM, Progress(disable=True), **options)
+    return evaluate(bundle, folders, ETHEREUM, Progress(disable=True), **options)
 
 
 def test_each_model_learns_the_simulated_task_and_dates_do_not(trained, folders):

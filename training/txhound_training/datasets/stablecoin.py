@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from txhound.chain.assets import WELL_KNOWN, rough_coin_dollars
+from txhound.chain.assets import rough_coin_dollars
 from txhound.chain.columns import are_valid, byte_matrix, coins, exceeds, flags_of
 from txhound.chain.networks import NETWORKS, Chain
 from txhound.chain.records import TOKEN_TRANSFERS, ChainBatch
@@ -17,7 +17,7 @@ _TRANSFER = bytes.fromhex("a9059cbb")
 
 def in_a_stablecoin(records: ChainBatch, chain: Chain) -> ChainBatch:
     """Turn each transaction that pays the coin into a transfer of as many dollars, to the cent."""
-    token, asset = next(named for named in WELL_KNOWN[chain].items() if named[1].is_fixed)
+    token, asset = next(named for named in NETWORKS[chain].assets.items() if named[1].is_fixed)
     table, values = records.transactions, byte_matrix(records.transactions["value"])
     is_payment = exceeds(values, NETWORKS[chain].dust_wei) & are_valid(table["to_address"])
     is_payment &= flags_of(table["succeeded"], unknown=True)

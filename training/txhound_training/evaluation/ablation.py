@@ -14,7 +14,7 @@ import typer
 from numpy.typing import NDArray
 from rich.progress import Progress
 
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM, Chain
 from txhound.wallets.features import NEIGHBOURS_TOPIC, WALLET_FEATURES
 from txhound_training.datasets.examples import Examples
 from txhound_training.datasets.folders import FOLDS
@@ -122,7 +122,7 @@ def _auc(is_fraud: NDArray[np.bool_], logits: Logits) -> str:
 def _command(
     paths: Annotated[list[Path], typer.Argument(metavar="FOLDER...")],
     background: Annotated[list[Path], typer.Option(metavar="PATH")],
-    chain: Chain = Chain.ETHEREUM,
+    chain: Chain = ETHEREUM,
 ) -> None:
     """Cross-validate the wallet models without each of their parts, and print the figures."""
     names, training_set = read_training_set(paths, background, chain, Recipe(self_play_rounds=0))

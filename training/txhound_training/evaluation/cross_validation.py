@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from rich.progress import Progress
 
 from txhound.analysis.estimates import Estimate
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM, Chain
 from txhound.errors import InputError
 from txhound.models.scorers import NO_EVIDENCE
 from txhound_training.datasets.background import read_background
@@ -131,7 +131,7 @@ def read_training_set(
 def _command(
     paths: Annotated[list[Path], typer.Argument(metavar="FOLDER...")],
     count: Annotated[int, typer.Option("--repeats", min=1)] = 3,
-    chain: Chain = Chain.ETHEREUM,
+    chain: Chain = ETHEREUM,
     background: Annotated[list[Path] | None, typer.Option(metavar="PATH")] = None,
 ) -> None:
     """Cross-validate the default recipe for wallets, and print the figures with intervals."""

@@ -36,6 +36,8 @@ class RetrainingJob(Struct, frozen=True, kw_only=True):
     most_rows: int
     contract_chain: Chain | None = None
     """The chain of the token folders in `base_data`."""
+    added_chains: dict[Chain, str] = {}
+    """The chains of the settings, each as JSON."""
 
 
 class RetrainingOutcome(StrEnum):

@@ -13,7 +13,7 @@ import numpy as np
 from msgspec.structs import replace
 from rich.progress import Progress
 
-from txhound.chain.networks import Chain
+from txhound.chain.networks import NETWORKS, Chain, Network
 from txhound.errors import InputError
 from txhound.models.bundle import (
     Bundle,
@@ -85,6 +85,9 @@ class ModelResult:
 def run_job(folder: Path) -> None:
     """Read the job in `folder`, run it, and write its result there."""
     job = msgspec.json.decode((folder / JOB_FILE).read_bytes(), type=RetrainingJob)
+    NETWORKS.update(
+        {chain: Network.model_validate_json(it) for chain, it in job.added_chains.items()}
+    )
     try:
         result = retrain(job, folder, note=print)
     except InputError as error:
@@ -209,7 +212,7 @@ def retrain_tokens(
         rows = np.array([token in own for token in holdout.tokens])
         return gate.lower_bound(new.is_fraud[rows], new.last_scores[rows]) > gate.CHANCE
 
-    chains = tuple(chain for chain in Chain if is_validated(by_chain.get(chain, [])))
+    chains = tuple(chain for chain in NETWORKS if is_validated(by_chain.get(chain, [])))
     model = replace(
         model,
         threshold=figures[gate.TOKEN_THRESHOLD][1],

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from txhound.chain.clock import DAY_SECONDS
 from txhound.chain.decoded import DecodedBatch
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.chain.records import ADDRESS, ChainBatch
 from txhound.prices.book import PriceBook
 from txhound.settings import Settings
@@ -70,7 +70,7 @@ class ReplayedTokens:
 def _decoded(transfers: pa.Table, payments: Payments | None) -> DecodedBatch:
     if payments is None:
         # Without money, token records are computed alike on every chain.
-        return DecodedBatch(ChainBatch(token_transfers=transfers), Chain.ETHEREUM)
+        return DecodedBatch(ChainBatch(token_transfers=transfers), ETHEREUM)
     prices, every = PriceBook.in_memory(payments.chain), payments.records.token_transfers
     trusted = list(prices.assets.trusted)
     money = every.filter(pc.is_in(every["token_address"], pa.array(trusted, ADDRESS)))

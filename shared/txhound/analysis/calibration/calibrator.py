@@ -188,7 +188,7 @@ class Calibrator:
             threshold = thresholds.get(kind, model.threshold)
             sample = self._recorders[kind].sample(start)
             is_enough, old = len(sample.scores) >= MIN_REFERENCE_SCORES, model.reference
-            is_comparable = is_enough and old and old.chain is self._pipeline.chain
+            is_comparable = is_enough and old and old.chain == self._pipeline.chain
             shift = sample.shift_from(old) if old and is_comparable else None
             results[kind] = ModelCalibration(
                 eligible=len(peaks[kind]),
@@ -217,7 +217,7 @@ class Calibrator:
             return model
         provenance = {
             "from_bundle": calibration.old_version,
-            "chain": calibration.chain.value,
+            "chain": calibration.chain,
             "first_block": calibration.first_block,
             "first_counted_block": calibration.first_counted_block,
             "last_block": calibration.last_block,

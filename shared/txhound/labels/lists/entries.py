@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from txhound.chain.networks import NETWORKS, Chain
+from txhound.chain.networks import BSC, ETHEREUM, NETWORKS, POLYGON, Chain, chain_with_id
 from txhound.labels.label import LabelKind
 from txhound.sources.limits import MIB
 
@@ -66,10 +66,11 @@ _WORDS = {
 }
 _KINDS = {word: kind for kind, words in _WORDS.items() for word in words.split()}
 _CHAINS = {
-    **{str(network.chain_id): chain for chain, network in NETWORKS.items()},
-    **dict.fromkeys(["ethereum", "eth", "mainnet", "ethereum_mainnet", "erc20"], Chain.ETHEREUM),
-    **dict.fromkeys(["bsc", "bnb", "bep20", "binance", "bnb_chain", "bnb_smart_chain"], Chain.BSC),
-    **dict.fromkeys(["polygon", "matic", "pol", "polygon_pos"], Chain.POLYGON),
+    **dict.fromkeys(["ethereum", "eth", "mainnet", "ethereum_mainnet", "erc20"], ETHEREUM),
+    **dict.fromkeys(["bsc", "bnb", "bep20", "binance", "bnb_chain", "bnb_smart_chain"], BSC),
+    **dict.fromkeys(["polygon", "matic", "pol", "polygon_pos"], POLYGON),
+    **dict.fromkeys(["arb", "arb1", "arbitrum_one"], Chain("arbitrum")),
+    **dict.fromkeys(["op", "op_mainnet"], Chain("optimism")),
 }
 _NON_EVM = re.compile(r"(?!0x|[0-9a-f]{38,42}$)([a-z]+:)?[a-z0-9]{25,110}", re.IGNORECASE)
 _HEX = re.compile(r"0x[0-9a-f]{30,50}", re.IGNORECASE)
@@ -92,7 +93,11 @@ def kind_named(words: Iterable[str]) -> LabelKind | None:
 
 
 def chain_named(word: str) -> Chain | None:
-    return _CHAINS.get(normalise_word(word))
+    """Return the chain that a list means by its name, id or ticker."""
+    word = normalise_word(word)
+    if (chain := Chain(word.replace("_", "-"))) in NETWORKS:
+        return chain
+    return chain_with_id(int(word[:20])) if word.isdecimal() else _CHAINS.get(word)
 
 
 def is_non_evm_address(text: str) -> bool:

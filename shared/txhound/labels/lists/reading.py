@@ -6,16 +6,19 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, Self
 
 import msgspec
 
-from txhound.chain.addresses import parse_address, to_hex
-from txhound.chain.networks import Chain
+from txhound.chain.addresses import parse_address, parse_typed_address, to_hex
+from txhound.chain.networks import NETWORKS, Chain
 from txhound.errors import InputError, printable
 from txhound.labels.label import (
     ALL_CHAINS,
     CHAINABUSE,
+    CONFIGURED,
     MAX_TEXT,
+    SANCTION,
     SOURCE_PATTERN,
     VERDICT,
     Claim,
@@ -52,6 +55,7 @@ _PUBLISHERS = (read_forta, read_ofac, read_scamsniffer, read_myetherwallet)
 _DECIDING = ("verdict", "kind", "label", "class", "flag", "is_fraud", "fraud", "is_scam")
 _CATEGORY = ("category", "type", "status")
 _NAME = ("name", "name_tag", "nametag", "tag", "entity", "comment", "description", "note", "label")
+_GROUP = ("group", "groups", "watch_group", "category", "type")
 _CHAIN = ("chain", "network", "blockchain", "chain_id", "chainid")
 _DATE = ("date", "added", "date_added", "created_at")
 _YES, _NO = {"1", "1.0", "true", "yes"}, {"0", "0.0", "false", "no"}
@@ -64,6 +68,14 @@ class ImportOptions:
     """A chain, or ALL_CHAINS."""
     source: str | None = None
     skip_bad_rows: bool = False
+    are_sanctions: bool = False
+
+    @classmethod
+    def of(cls, word: str | None, **others: Any) -> Self:
+        """Return the options for a list whose rows are of a `LabelKind`, or are sanctions."""
+        if word == SANCTION:
+            return cls(LabelKind.FRAUD, are_sanctions=True, **others)
+        return cls(LabelKind(word) if word else None, **others)
 
 
 @dataclass
@@ -86,15 +98,19 @@ class ReadList:
 
 
 def read_claims(path: Path, options: ImportOptions) -> ReadList:
-    listing, notes = _read_list(path)
+    listing, notes = _read_list(path, is_own=options.kind is LabelKind.WATCH)
+    parse = parse_typed_address if options.kind is LabelKind.WATCH else parse_address
     source = _source(listing, options, path)
     result = ReadList(path, listing.title, source, len(listing.entries), notes)
     for entry in listing.entries:
         if other := _other_chain(entry, options):
+            if options.kind is LabelKind.WATCH and other != _NON_EVM:
+                cause = f"this address is {other}, which is none of {', '.join(NETWORKS)}"
+                raise InputError(f"{cause}, so it would not be watched", path, entry.row)
             result.other_chains[other] += 1
             continue
         try:
-            address = to_hex(parse_address(entry.address))
+            address = to_hex(parse(entry.address))
         except InputError as error:
             bad = InputError(error.cause, path, entry.row)
             if not (listing.is_published or options.skip_bad_rows):
@@ -105,13 +121,16 @@ def read_claims(path: Path, options: ImportOptions) -> ReadList:
         if (kind := entry.kind or options.kind) is None:
             cause = "the list does not say what this address is: pass --as fraud or --as service"
             raise InputError(cause, path, entry.row)
+        category = entry.category
+        if options.are_sanctions and SANCTION not in category.lower():
+            category = f"{SANCTION} {category}".strip()
         claim = Claim(
             address=address,
             chain=_chain(entry, listing, options),
             source=source,
             kind=kind,
             name=entry.name[:MAX_TEXT],
-            category=entry.category[:MAX_TEXT],
+            category=category[:MAX_TEXT],
             listed_on=entry.listed_on[:MAX_TEXT],
         )
         result.repeats += add_claim(result.claims, claim, path, entry.row)
@@ -122,23 +141,30 @@ def read_claims(path: Path, options: ImportOptions) -> ReadList:
     return result
 
 
-def add_claim(claims: dict[str, Claim], claim: Claim, path: Path, row: int | None = None) -> bool:
+def add_claim(
+    claims: dict[str, Claim], claim: Claim, path: Path | None, row: int | None = None
+) -> bool:
     """Add a claim, and return True for a repeat. The first stands, unless a later is graver."""
     first = claims.setdefault(claim.key, claim)
     if {first.kind, claim.kind} == {LabelKind.FRAUD, LabelKind.BENIGN}:
         raise InputError(f"{claim.address} is listed as both fraud and benign", path, row)
-    if first.kind not in (claim.kind, LabelKind.FRAUD) and claim.kind is not LabelKind.BENIGN:
+    if (first.kind not in (claim.kind, LabelKind.FRAUD) and claim.kind is not LabelKind.BENIGN) or (
+        claim.is_sanction and not first.is_sanction
+    ):
         claims[claim.key] = claim
+    elif not set(claim.groups) <= set(first.groups):
+        groups = ", ".join(dict.fromkeys([*first.groups, *claim.groups]))
+        claims[claim.key] = msgspec.structs.replace(first, category=groups[:MAX_TEXT])
     return first is not claim
 
 
 def _source(listing: AddressList, options: ImportOptions, path: Path) -> str:
     derived = re.sub(r"[^a-z0-9._-]+", "-", listing.source.lower()).strip("._-")[:64]
     source = derived if options.source is None else options.source.lower()
-    if not re.match(SOURCE_PATTERN, source) or source in (VERDICT, CHAINABUSE):
+    if not re.match(SOURCE_PATTERN, source) or source in (VERDICT, CHAINABUSE, CONFIGURED):
         raise InputError(
             f"{source!r} cannot name a list. Pass --source with up to 64 letters, digits, dots and "
-            f"dashes, other than {VERDICT} and {CHAINABUSE}",
+            f"dashes, other than {VERDICT}, {CHAINABUSE} and {CONFIGURED}",
             path,
         )
     return source
@@ -163,7 +189,7 @@ def _check_outcome(result: ReadList, options: ImportOptions) -> None:
     claims, path = result.claims.values(), result.path
     if not claims:
         raise InputError(
-            f"the list has no address of Ethereum, BSC or Polygon: of {result.rows:,} rows, "
+            f"the list has no address of a chain that txhound knows: of {result.rows:,} rows, "
             f"{result.other_chains.total():,} are of other chains and {result.bad_rows:,} are bad",
             path,
         )
@@ -175,7 +201,7 @@ def _check_outcome(result: ReadList, options: ImportOptions) -> None:
         raise InputError(f"the list names its chains, and {options.scope} is not one", path)
 
 
-def _read_list(path: Path) -> tuple[AddressList, list[str]]:
+def _read_list(path: Path, *, is_own: bool) -> tuple[AddressList, list[str]]:
     """Read a list with the reader that recognises it. Also return notes for the user."""
     with open_bytes(path) as stream:
         if stream.peek().removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"<"):
@@ -195,6 +221,8 @@ def _read_list(path: Path) -> tuple[AddressList, list[str]]:
         table = from_text(text, path)
     if not table.rows:
         raise InputError("the list has no rows", path)
+    if is_own:
+        return _read_own(table, path), table.notes
     listings = (read(table, path) for read in _PUBLISHERS)
     return next(filter(None, listings), None) or _read_plain(table, path), table.notes
 
@@ -260,6 +288,7 @@ def _read_plain(table: ListTable, path: Path) -> AddressList:
     entries = []
     for row, cells in table.rows:
         kinds = (kind_named([cells[column]]) for column in deciding + category)
+        sanctions = [cells[it] for it in deciding if _is_sanction_word(cells[it])]
         entries.append(
             ListEntry(
                 row,
@@ -267,11 +296,38 @@ def _read_plain(table: ListTable, path: Path) -> AddressList:
                 next(filter(None, kinds), None),
                 network=_first(cells, chain),
                 name=_first(cells, [it for it in name if not says_kind(cells, it)]),
-                category=_first(cells, category),
+                category=" ".join([*sanctions[:1], _first(cells, category)]).strip(),
                 listed_on=_first(cells, date),
             )
         )
     return AddressList("a plain list", path.stem, entries, is_published=False)
+
+
+def _is_sanction_word(cell: str) -> bool:
+    return normalise_word(cell) in (SANCTION, "sanctioned")
+
+
+def _read_own(table: ListTable, path: Path) -> AddressList:
+    """Read the user's own addresses. A group such as `exchange` says nothing of their kind."""
+    if not (address := [name for name in ADDRESS_COLUMNS if name in table.columns]):
+        raise InputError("the list has no `address` field", path)
+    # Without a header, the name is the next column and the group is the one after it.
+    unnamed = [column for column in table.columns if column.startswith(UNNAMED)]
+    name, group, chain = (
+        [column for column in columns if column in table.columns]
+        for columns in ((*_NAME, *unnamed[:1]), (*_GROUP, *unnamed[1:2]), _CHAIN)
+    )
+    entries = [
+        ListEntry(
+            row,
+            cells[address[0]],
+            network=_first(cells, chain),
+            name=_first(cells, name),
+            category=_first(cells, group),
+        )
+        for row, cells in table.rows
+    ]
+    return AddressList("a list of your own", path.stem, entries, is_published=False)
 
 
 def _first(cells: dict[str, str], columns: list[str]) -> str:

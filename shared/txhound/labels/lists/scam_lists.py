@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.errors import InputError
 from txhound.labels.label import LabelKind
 from txhound.labels.lists.entries import AddressList, ListEntry
@@ -36,7 +36,7 @@ def read_forta(table: ListTable, path: Path) -> AddressList | None:
                 else _forta_addresses(table, network, *columns)
             )
             title = f"Forta's {layout} list"
-            return AddressList(title, f"forta-{layout}", list(entries), Chain.ETHEREUM)
+            return AddressList(title, f"forta-{layout}", list(entries), ETHEREUM)
     return None
 
 
@@ -105,4 +105,4 @@ def read_myetherwallet(table: ListTable, path: Path) -> AddressList | None:
         for row, it in table.rows
     ]
     source = f"mew-{which}" if is_named else path.stem
-    return AddressList(f"MyEtherWallet's {which}", source, entries, Chain.ETHEREUM)
+    return AddressList(f"MyEtherWallet's {which}", source, entries, ETHEREUM)

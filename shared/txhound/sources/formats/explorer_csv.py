@@ -10,7 +10,7 @@ from functools import partial
 
 import polars as pl
 
-from txhound.chain.networks import NETWORKS, Chain
+from txhound.chain.networks import BUILT_IN
 from txhound.errors import InputError
 from txhound.sources.formats.cells import FLOAT_DIGITS, decimal_words
 from txhound.sources.formats.explorer_api import ERC_1155, ExplorerDialect
@@ -26,8 +26,8 @@ from txhound.sources.formats.tables import (
 _EXPORT = ExplorerDialect("Blockno", "UnixTimestamp", "Txhash", "From", "To", "ContractAddress")
 _XBLOCK = ExplorerDialect("BlockHeight", "TimeStamp", "TxHash", "From", "To", "ContractAddress")
 _EVENT = ("Txhash", "Blockno", "UnixTimestamp", "From", "To")
-_CHAIN_IDS = {network.coin: network.chain_id for network in NETWORKS.values()}
-_CHAIN_IDS["MATIC"] = NETWORKS[Chain.POLYGON].chain_id
+_COINS = {**{network.coin: network.coin for network in BUILT_IN.values()}, "MATIC": "POL"}
+"""Each coin by the names that explorers have given it."""
 
 _VALUES = ("Value_IN", "Value_OUT")
 _OTHER_NUMBERS = ("TxnFee", "Historical $Price", "USDValueDayOfTx")
@@ -37,14 +37,14 @@ _ALIASES = {
     "UnixTimestamp": ("DateTime (UTC)", "DateTime", "Date Time (UTC)"),
     "To": ("TxTo",),
     "TokenValue": ("Value", "Quantity"),
-    **{name: tuple(f"{name}({coin})" for coin in _CHAIN_IDS) for name in (*_VALUES, "TxnFee")},
-    "Historical $Price": tuple(f"Historical $Price/{coin}" for coin in _CHAIN_IDS),
+    **{name: tuple(f"{name}({coin})" for coin in _COINS) for name in (*_VALUES, "TxnFee")},
+    "Historical $Price": tuple(f"Historical $Price/{coin}" for coin in _COINS),
 }
 _ADVICE = {
     "Blockno": "Old exports lack it, and a time does not tell the block: export the file again, "
     "or fetch the history with txhound download",
     "UnixTimestamp": "DateTime (UTC) can stand for UnixTimestamp, but a local time cannot",
-    "Value_IN": f"The coin in its name must be one of {', '.join(_CHAIN_IDS)}",
+    "Value_IN": f"The coin in its name must be one of {', '.join(_COINS)}",
 }
 _INNER_ERROR = (
     "warning: Error(1) is read as a failure, though the explorer also writes it when only a call "
@@ -61,17 +61,13 @@ _EXPONENT = "(?:[eE][+-]?[0-9]{1,3})?"
 _PARTS = r"^(?<whole>[0-9]*)\.?(?<fraction>[0-9]*)(?:[eE]\+?(?<exponent>-?[0-9]+))?$"
 _AMOUNT = r"^(?<number>.*?)\s*(?<unit>[A-Z]*)$"
 _COIN_DECIMALS = 18
-_UNIT_DECIMALS = {**dict.fromkeys(_CHAIN_IDS, _COIN_DECIMALS), "GWEI": 9, "WEI": 0}
+_UNIT_DECIMALS = {**dict.fromkeys(_COINS, _COIN_DECIMALS), "GWEI": 9, "WEI": 0}
 _USUAL_DECIMALS = 18
-# The most used tokens that have fewer. BSC's have the usual number.
 _KNOWN_DECIMALS = {
-    "dac17f958d2ee523a2206206994597c13d831ec7": 6,  # USDT on Ethereum
-    "a0b86991c6218b36c1d19d4a2e9eb0ce3606eb48": 6,  # USDC on Ethereum
-    "2260fac5e5542a773aa44fbcfedf7c193bc2c599": 8,  # WBTC on Ethereum
-    "c2132d05d31c914a87c6611c10748aeb04b58e8f": 6,  # USDT on Polygon
-    "3c499c542cef5e3811e1192ce70d8cc03d5c3359": 6,  # USDC on Polygon
-    "2791bca1f2de4661ed88a30c99a7a9449aa84174": 6,  # bridged USDC on Polygon
-    "1bfd67037b42cf73acf2047067bd4f2c47d9bfd6": 8,  # WBTC on Polygon
+    address.hex(): token.decimals
+    for network in BUILT_IN.values()
+    for address, token in network.tokens.items()
+    if token.decimals != _USUAL_DECIMALS
 }
 _DECIMALS_ASSUMED = (
     f"warning: the export does not state tokens' decimals, so {_USUAL_DECIMALS} are assumed and "
@@ -155,9 +151,9 @@ def is_export(columns: Columns) -> bool:
 def _value(chunk: RowChunk, *, gives_way: bool) -> pl.Series:
     """Read the coins. `gives_way` marks them inexact, unless one is too long for a spreadsheet."""
     spelling = normalise_name(chunk.header.spelling("Value_IN"))
-    for coin, chain_id in _CHAIN_IDS.items():
-        if spelling.endswith(f"({coin.lower()})"):
-            chunk.name_chains(chunk.everywhere(chain_id))
+    for name, coin in _COINS.items():
+        if spelling.endswith(f"({name.lower()})"):
+            chunk.name_chains(chunk.everywhere(coin))
     words = []
     for name in _VALUES:
         amounts = _DecimalColumn(chunk, name, (*_VALUES, *_OTHER_NUMBERS))
@@ -261,8 +257,8 @@ def _page_value(chunk: RowChunk) -> pl.Series:
     text = chunk.require(name, chunk.text(name))
     number, unit = text.str.to_uppercase().str.extract_groups(_AMOUNT).struct.unnest()
     decimals = unit.replace_strict(_UNIT_DECIMALS, default=None, return_dtype=pl.Int64)
-    chunk.checked(name, text, decimals, f"an amount with its unit ({', '.join(_CHAIN_IDS)} or wei)")
-    chunk.name_chains(unit.replace_strict(_CHAIN_IDS, default=None, return_dtype=pl.Int64))
+    chunk.checked(name, text, decimals, f"an amount with its unit ({', '.join(_COINS)} or wei)")
+    chunk.name_chains(unit.replace_strict(_COINS, default=None, return_dtype=pl.String))
     chunk.rewrite(name, number)
     value = chunk.require(name, _DecimalColumn(chunk, name).exactly(decimals))
     chunk.mark_inexact(True)

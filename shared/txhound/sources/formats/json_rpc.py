@@ -41,7 +41,7 @@ class Decoder:
         self._row = 0
         self._columns: dict[FragmentKind, dict[str, list[Any]]] = {}
         self._blocks: dict[tuple[object, ...], int] = {}
-        self._chain_ids: dict[int, RowOrigin] = {}
+        self._chain_ids: dict[int | str, RowOrigin] = {}
 
     def add(self, value: object, row: int) -> None:
         """Decode a reply, a batch of replies, or the result inside one."""

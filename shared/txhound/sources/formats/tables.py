@@ -83,7 +83,7 @@ class RowChunk:
         self, cells: pl.DataFrame, file: int, report: ReadReport, header: TableHeader
     ) -> None:
         self.header = header
-        self.chain_ids: dict[int, RowOrigin] = {}
+        self.chain_ids: dict[int | str, RowOrigin] = {}
         self._cells = cells
         self._file = file
         self._report = report
@@ -97,7 +97,7 @@ class RowChunk:
     def has(self, name: str) -> bool:
         return name in self._cells.columns
 
-    def everywhere(self, value: bool | int | bytes) -> pl.Series:
+    def everywhere(self, value: bool | int | str | bytes) -> pl.Series:
         return pl.repeat(value, len(self._cells), eager=True)
 
     def text(self, name: str) -> pl.Series:
@@ -232,6 +232,7 @@ class RowChunk:
         self._rounded = self._rounded | where
 
     def name_chains(self, chain_ids: pl.Series) -> None:
+        """Note each row's chain id, or its coin's symbol, which several chains may share."""
         for position in chain_ids.arg_unique():
             if chain_ids[position] is not None:
                 self.chain_ids.setdefault(chain_ids[position], self._origin(position))

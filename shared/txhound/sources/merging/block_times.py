@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from txhound.chain.addresses import to_hex
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM, Chain
 from txhound.sources.fragments import first_origin, origin_of
 from txhound.sources.odd_times import find_odd_times
 from txhound.sources.report import ReadReport
@@ -180,7 +180,7 @@ class _DateOrderEvidence:
         if not self._possible:
             raise report.error(f"the dates mix day/month with month/day. {fix}", first)
         proofs = {"the order of the blocks": self._in_order}
-        if chain in (None, Chain.ETHEREUM):
+        if chain in (None, ETHEREUM):
             proofs["Ethereum's block numbers"] = self._like_ethereum
         for proof, readings in proofs.items():
             if len(readings) == 1:

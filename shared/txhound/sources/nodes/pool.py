@@ -13,7 +13,7 @@ from tenacity import (
     wait_random,
 )
 
-from txhound.chain.networks import NETWORKS, Chain
+from txhound.chain.networks import ETHEREUM, NETWORKS, Chain, chain_with_id
 from txhound.errors import InputError
 from txhound.settings import Settings
 from txhound.sources.http import UnavailableError, new_client, wait_as_asked
@@ -21,7 +21,6 @@ from txhound.sources.nodes.endpoint import RpcEndpoint
 
 _Result = TypeVar("_Result")
 
-_CHAIN_OF = {network.chain_id: chain for chain, network in NETWORKS.items()}
 _MAX_PAUSE_SECONDS = 10
 
 
@@ -53,7 +52,7 @@ class NodePool:
         self._verified: set[RpcEndpoint] = set()
         self._stopping = stopping or threading.Event()
         self._on_failure = on_failure
-        self._chain = chain or (Chain.ETHEREUM if settings.node_chain_id else None)
+        self._chain = chain
         self.chain = self.request(self._verify)
         self._check_spares()
 
@@ -116,15 +115,21 @@ class NodePool:
         if self._chain and endpoint in self._verified:
             return self._chain
         found = endpoint.chain_id()
-        self._chain = chain = self._chain or _CHAIN_OF.get(found)
+        named, test_id = chain_with_id(found), self.settings.node_chain_id
+        self._chain = chain = self._chain or named or (ETHEREUM if test_id else None)
         message = f"{endpoint.name} has chain id {found}"
-        hint = f"To treat a test network as --chain, set TXHOUND_NODE_CHAIN_ID={found}"
+        hint = (
+            "Describe another chain in a table [chains.NAME] of the settings. To treat a test "
+            f"network as --chain, set TXHOUND_NODE_CHAIN_ID={found}"
+        )
         if chain is None:
-            raise WrongChainError(f"{message}, which is none of {', '.join(Chain)}. {hint}")
-        expected = self.settings.node_chain_id or NETWORKS[chain].chain_id
+            raise WrongChainError(f"{message}, which is none of {', '.join(NETWORKS)}. {hint}")
+        expected = test_id or NETWORKS[chain].chain_id
+        if named not in (None, chain):
+            raise WrongChainError(
+                f"{message} ({named}), where {chain} needs {NETWORKS[chain].chain_id}"
+            )
         if found != expected:
-            other = f" ({_CHAIN_OF[found]})" if found in _CHAIN_OF else ""
-            advice = "" if other else f". {hint}"
-            raise WrongChainError(f"{message}{other}, where {chain} needs {expected}{advice}")
+            raise WrongChainError(f"{message}, where {chain} needs {expected}. {hint}")
         self._verified.add(endpoint)
         return chain

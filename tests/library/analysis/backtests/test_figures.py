@@ -10,7 +10,7 @@ from txhound.analysis import backtest as backtesting
 from txhound.analysis.backtest import BacktestPeriod
 from txhound.analysis.estimates import proportion
 from txhound.chain.addresses import to_hex
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 
 LABELS = {"thief": True, "drainer": True, "missed": True, "absent": True, "shop": False}
 
@@ -56,7 +56,7 @@ def run(monkeypatch, fixed_bundle):
 
     monkeypatch.setattr(backtesting, "replay_alert", dict)
     pipeline = SimpleNamespace(
-        chain=Chain.ETHEREUM, bundle=fixed_bundle, process=process, relabel=lambda labels: []
+        chain=ETHEREUM, bundle=fixed_bundle, process=process, relabel=lambda labels: []
     )
 
     def run(labels=LABELS, rows=1000, holdout=None, **period):

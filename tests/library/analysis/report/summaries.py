@@ -4,7 +4,7 @@ import pyarrow as pa
 
 from tests.findings import TIMESTAMP
 from txhound.analysis.report.summary import ScanSummary, VolumeCounter
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.chain.records import TRANSACTIONS, ChainBatch
 
 
@@ -15,7 +15,7 @@ def transactions_at(*timestamps):
 
 def a_summary(records=None, **changes):
     settings = {
-        "chain": Chain.ETHEREUM,
+        "chain": ETHEREUM,
         "sources": ["history.csv"],
         "skipped": 0,
         "notes": [],

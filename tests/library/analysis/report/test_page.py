@@ -5,7 +5,7 @@ import pytest
 from tests.findings import SUSPECT, TIMESTAMP, a_finding, a_flag, a_hash, a_neighbour, an_address
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import Activity
-from txhound.chain.networks import Chain
+from txhound.chain.networks import BSC
 from txhound.chain.records import ChainBatch
 
 HOSTILE = "</script><img src=x onerror=\"document.title='hacked'\"><!--<script>{{ 7*7 }}&amp;"
@@ -126,7 +126,7 @@ def test_evidence_links_to_its_transaction_or_else_to_its_block(open_report):
         a_neighbour("a", paid=1, transaction_hash=None, block_number=70),
         a_neighbour("b", got=2, transaction_hash=a_hash("b")),
     )
-    page = open_report([a_finding(chain=Chain.BSC, neighbours=neighbours)], chain=Chain.BSC)
+    page = open_report([a_finding(chain=BSC, neighbours=neighbours)], chain=BSC)
     assert [link.get_attribute("href") for link in page.locator("a").all()] == [
         f"https://bscscan.com/address/{SUSPECT}",
         "https://bscscan.com/block/70",

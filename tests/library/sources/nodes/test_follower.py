@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.library.sources.nodes.conftest import FollowerClient, a_pool
 from tests.library.sources.nodes.fake_node import FakeNode, failing
-from txhound.chain.networks import Chain
+from txhound.chain.networks import POLYGON
 from txhound.errors import InputError
 from txhound.sources.nodes.blocks import records_in
 
@@ -139,7 +139,7 @@ def test_recorded_polling_of_polygon_ends_on_the_chain_that_won(
                 continue
             if head := reply.get("result"):
                 make_head(node, head)
-            client = (client or FollowerClient(a_pool(node, chain=Chain.POLYGON), first)).poll()
+            client = (client or FollowerClient(a_pool(node, chain=POLYGON), first)).poll()
 
     records = records_in(client.blocks)
     assert (client.chain, client.forks) == (node.chain(), forks)

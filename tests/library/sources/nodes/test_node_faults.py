@@ -15,7 +15,7 @@ from tests.library.sources.nodes.fake_node import (
     failing,
     result_in,
 )
-from txhound.chain.networks import Chain
+from txhound.chain.networks import BSC, ETHEREUM, POLYGON
 from txhound.errors import InputError
 from txhound.sources.history import read_history
 from txhound.sources.http import UnavailableError
@@ -195,12 +195,12 @@ def test_a_node_at_block_zero_is_not_taken_for_the_chain(node, spare):
 
 def test_the_chain_is_the_nodes_and_every_node_must_agree(node, spare):
     spare.chain_id = 56
-    assert (a_pool(node).chain, a_pool(spare).chain) == (Chain.ETHEREUM, Chain.BSC)
+    assert (a_pool(node).chain, a_pool(spare).chain) == (ETHEREUM, BSC)
 
     with pytest.raises(InputError, match=r"chain id 56 \(bsc\), where ethereum needs 1"):
         a_pool(node, spare)
     with pytest.raises(InputError, match="where polygon needs 137"):
-        a_pool(node, chain=Chain.POLYGON)
+        a_pool(node, chain=POLYGON)
 
 
 def test_a_test_network_is_refused_until_its_id_is_given(node):
@@ -208,7 +208,15 @@ def test_a_test_network_is_refused_until_its_id_is_given(node):
 
     with pytest.raises(InputError, match="TXHOUND_NODE_CHAIN_ID=31337"):
         a_pool(node)
-    assert a_pool(node, chain=Chain.BSC, node_chain_id=31337).chain is Chain.BSC
+    assert a_pool(node, chain=BSC, node_chain_id=31337).chain == BSC
+
+
+def test_a_known_chains_id_is_never_taken_for_a_test_network(node):
+    node.chain_id = 8453
+
+    assert a_pool(node).chain == a_pool(node, node_chain_id=8453).chain == "base"
+    with pytest.raises(InputError, match=r"8453 \(base\), where ethereum needs 1"):
+        a_pool(node, chain=ETHEREUM, node_chain_id=8453)
 
 
 def test_unknown_fields_and_an_absurd_gas_price_do_not_make_a_block_unreadable(node):

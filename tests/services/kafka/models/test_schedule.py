@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from txhound.chain.networks import Chain
+from txhound.chain.networks import BSC, ETHEREUM, NETWORKS
 from txhound.errors import InputError
 from txhound.models.manifest import Pin
 from txhound.settings import Settings
@@ -15,7 +15,7 @@ FIRST = BundleSchedule((BundleSwitch(0, Pin("a")),), "a", shipped=True)
 
 
 def an_order(version, block=None, cause=SwitchCause.PROMOTION, shipped=False):
-    order = UseBundle.of(Chain.ETHEREUM, Pin(version), cause, from_block=block)
+    order = UseBundle.of(ETHEREUM, Pin(version), cause, from_block=block)
     return replace(order, shipped=shipped, sent_at_ms=block or 0)
 
 
@@ -44,26 +44,26 @@ def test_rollbacks_go_ever_further_back_and_then_stop():
     schedule = after(an_order("b", 10), an_order("c", 20))
 
     for block in (30, 40):
-        (pin,) = rollbacks({Chain.ETHEREUM: schedule}, None).values()
+        (pin,) = rollbacks({ETHEREUM: schedule}, None).values()
         schedule = after(an_order(pin.version, block, SwitchCause.ROLLBACK), schedule=schedule)
 
     assert versions(schedule, 20, 30, 40) == "cba"
     with pytest.raises(InputError, match="no earlier bundle"):
-        rollbacks({Chain.ETHEREUM: schedule}, None)
+        rollbacks({ETHEREUM: schedule}, None)
 
 
 def test_orders_with_no_chain_leave_unconcerned_chains_alone():
     schedules = {
-        Chain.ETHEREUM: after(an_order("c", 20)).shadowing(Pin("d")),
-        Chain.BSC: after(an_order("b", 10)),
+        ETHEREUM: after(an_order("c", 20)).shadowing(Pin("d")),
+        BSC: after(an_order("b", 10)),
     }
 
-    assert rollbacks(schedules, None) == {Chain.ETHEREUM: Pin("a")}
-    assert promotions(schedules, None, None) == {Chain.ETHEREUM: Pin("d")}
-    assert promotions(schedules, Pin("d"), None) == {Chain.ETHEREUM: Pin("d")}
-    assert list(promotions(schedules, Pin("e"), None)) == list(Chain)
+    assert rollbacks(schedules, None) == {ETHEREUM: Pin("a")}
+    assert promotions(schedules, None, None, list(NETWORKS)) == {ETHEREUM: Pin("d")}
+    assert promotions(schedules, Pin("d"), None, list(NETWORKS)) == {ETHEREUM: Pin("d")}
+    assert list(promotions(schedules, Pin("e"), None, list(NETWORKS))) == list(NETWORKS)
     with pytest.raises(InputError, match="no candidate"):
-        promotions(schedules, None, Chain.BSC)
+        promotions(schedules, None, BSC, list(NETWORKS))
 
 
 def test_an_upgrade_brings_its_bundle_unless_another_was_promoted():

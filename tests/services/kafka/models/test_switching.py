@@ -9,7 +9,7 @@ from tests.chains import a_phishing_chain, blocks_of
 from tests.library.models.flawed import giving_nan, unloadable
 from tests.pipelines import a_pipeline, changed, findings_of
 from tests.services.kafka.conftest import a_worker, feed, scanned, score_and_alert
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.models.bundle import save_bundle
 from txhound.models.manifest import FeatureEntry, Pin
 from txhound.models.store import BundleStore
@@ -39,7 +39,7 @@ def send(stack, order):
 
 
 def promote(stack, pin, block):
-    send(stack, UseBundle.of(Chain.ETHEREUM, pin, SwitchCause.PROMOTION, from_block=block))
+    send(stack, UseBundle.of(ETHEREUM, pin, SwitchCause.PROMOTION, from_block=block))
 
 
 def run_features(stack, **settings):
@@ -91,7 +91,7 @@ def test_blocks_that_replace_those_before_a_switch_keep_the_old_bundle(stack, bu
     fork, switch = blocks_of(records)[5], blocks_of(records)[15]
     promote(stack, published(stack, changed(bundle, version="new")), switch)
     stack.send(records, replay=False)
-    send(stack, Revert(fork, chain=Chain.ETHEREUM))
+    send(stack, Revert(fork, chain=ETHEREUM))
     stack.send(records.after(fork), replay=False)
 
     run_features(stack)
@@ -161,7 +161,7 @@ def test_a_promotion_survives_a_restart_and_yields_to_another_model(stack, bundl
 
     for model in (None, None, tmp_path / "mine"):
         run_features(stack, model=model)
-        in_force.append(catalog_of(stack).schedules()[Chain.ETHEREUM].latest.bundle.version)
+        in_force.append(catalog_of(stack).schedules()[ETHEREUM].latest.bundle.version)
 
     assert in_force == ["new", "new", "mine"]
 
@@ -169,7 +169,7 @@ def test_a_promotion_survives_a_restart_and_yields_to_another_model(stack, bundl
 @pytest.mark.slow
 def test_a_candidate_is_compared_in_shadow_and_then_promotes_itself(stack, bundle, history):
     expected = scanned(bundle, history)
-    send(stack, Shadow(pin=published(stack, changed(bundle, version="new")), chain=Chain.ETHEREUM))
+    send(stack, Shadow(pin=published(stack, changed(bundle, version="new")), chain=ETHEREUM))
     stack.send(history, rows=100)
     run_features(stack)
     feed(a_worker(stack, ScorerService), stack.messages(Topic.FEATURES))
@@ -185,7 +185,7 @@ def test_a_candidate_is_compared_in_shadow_and_then_promotes_itself(stack, bundl
     catalog = catalog_of(stack)
     (tally,) = (comparison.tally for comparison in catalog.all(ComparisonNotice))
     assert tally.wallets == total > tally.active == tally.candidate == tally.both > 0
-    schedule = catalog.schedules()[Chain.ETHEREUM]
+    schedule = catalog.schedules()[ETHEREUM]
     assert (schedule.latest.bundle.version, schedule.latest.cause) == ("new", SwitchCause.AUTOMATIC)
     assert schedule.latest.from_block == history.last_block + 4
 

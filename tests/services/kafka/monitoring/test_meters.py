@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from prometheus_client import REGISTRY
 
 from tests.services.forwarder.receivers import an_alert
-from txhound.chain.networks import Chain
+from txhound.chain.networks import POLYGON
 from txhound.chain.records import ChainBatch
 from txhound.settings import Settings
 from txhound.state.map import UndoableMap
@@ -14,7 +14,7 @@ from txhound_services.kafka import monitoring
 from txhound_services.kafka.meters import AlertMeter
 from txhound_services.kafka.raw import encode_blocks
 
-CHAIN = Chain.POLYGON
+CHAIN = POLYGON
 
 
 def reading(name, **labels):

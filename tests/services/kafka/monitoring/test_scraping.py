@@ -12,10 +12,10 @@ from tests.servers import require_program
 from tests.services.forwarder.receivers import WebhookReceiver
 from tests.services.kafka.monitoring.prometheus import dashboard_queries, rules, scraping
 from tests.services.kafka.stack import PIPELINE, Stack, wait_for
-from txhound.chain.networks import Chain
+from txhound.chain.networks import BSC
 from txhound.simulator.chain import simulate
 from txhound_services.kafka.meters import _gpus
-from txhound_services.kafka.topics import PARTITION_OF, Topic
+from txhound_services.kafka.topics import Topic, partition_of
 
 SERVICES = [*PIPELINE, "forwarder", "follow"]
 AGE_SECONDS = 100_000
@@ -99,9 +99,9 @@ def test_every_dashboard_query_returns_data_and_a_dead_letter_fires_its_rule(
 
             # A rate needs two scrapes of a series, with work between them.
             for part in history.split(history.rows // 3):
-                stack.send(part, Chain.BSC, rows=2000)
+                stack.send(part, BSC, rows=2000)
                 stack.drain()
-            stack.publisher.send(Topic.RAW, PARTITION_OF[Chain.BSC], None, b"not a block")
+            stack.publisher.send(Topic.RAW, partition_of(BSC), None, b"not a block")
             stack.publisher.flush()
 
             wait_for(lambda: not without_data(server), "data", 60, lambda: without_data(server))

@@ -18,7 +18,7 @@ from tests.training.research.dlg_gnn.tokens import (
     write_download,
     write_folder,
 )
-from txhound.chain.networks import Chain
+from txhound.chain.networks import BSC, ETHEREUM
 from txhound.errors import InputError
 from txhound_training.research.dlg_gnn import gog
 from txhound_training.research.dlg_gnn.gog import is_download, open_download
@@ -75,9 +75,9 @@ def test_every_chain_present_is_read_unless_one_is_named(tmp_path):
     write_download(tmp_path, Polygon=TOKENS[:2], BNB=TOKENS, ethereum=TOKENS)
     shutil.rmtree(tmp_path / "transactions/ethereum")
     assert [(c.chain, len(c.labels)) for c in read(tmp_path)] == [("bsc", 5), ("polygon", 2)]
-    assert [c.chain for c in read(tmp_path, Chain.BSC)] == ["bsc"]
+    assert [c.chain for c in read(tmp_path, BSC)] == ["bsc"]
     with pytest.raises(InputError, match="transactions/ethereum/ADDRESS"):
-        read(tmp_path, Chain.ETHEREUM)
+        read(tmp_path, ETHEREUM)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from txhound.chain.networks import Chain
+from txhound.chain.networks import POLYGON
 from txhound.chain.records import TOKEN_TRANSFERS
 from txhound.sources.fragments import conform
 from txhound_training.datasets.folders import TokenFolder
@@ -79,7 +79,7 @@ def dataset_of(tokens):
     )
     labels = {token.address: token.is_fraud for token in tokens}
     folder = TokenFolder("simulated", conform(table, TOKEN_TRANSFERS), labels)
-    return folder_dataset(folder, Chain.POLYGON, None)
+    return folder_dataset(folder, POLYGON, None)
 
 
 def write_csv(path, header, rows):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.wallets.features import WALLET_FEATURES
 from txhound_training.datasets.folders import PARTS
 from txhound_training.wallets.self_play.env import FraudPopulation
@@ -12,7 +12,7 @@ NAMES = list(WALLET_FEATURES)
 
 @pytest.fixture(scope="session")
 def histories(folders):
-    return FraudHistories.of(folders, Chain.ETHEREUM, PARTS)
+    return FraudHistories.of(folders, ETHEREUM, PARTS)
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ from rich.progress import Progress
 
 from tests.training.conftest import QUICK
 from tests.training.wallets.self_play.conftest import NAMES
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.errors import InputError
 from txhound_training.datasets.examples import example_weights
 from txhound_training.datasets.folders import FOLDS
@@ -47,8 +47,8 @@ def played(population, policy, seed=0):
 
 @pytest.fixture(scope="module")
 def self_play(folders):
-    examples = replay_folders(folders, Chain.ETHEREUM, FOLDS, NAMES, QUIET).examples
-    histories = FraudHistories.of(folders, Chain.ETHEREUM, FOLDS)
+    examples = replay_folders(folders, ETHEREUM, FOLDS, NAMES, QUIET).examples
+    histories = FraudHistories.of(folders, ETHEREUM, FOLDS)
     return SelfPlay.begin(examples, example_weights(examples), histories, NAMES, QUICK)
 
 
@@ -113,14 +113,14 @@ def test_a_gan_is_used_only_once_it_covers_the_frauds(self_play):
 
 def test_an_attack_takes_recall_from_a_bundle_and_needs_both_classes(fixed_bundle, folders):
     bundle = fixed_bundle
-    recalls = measure_evasion(bundle, folders, Chain.ETHEREUM, QUIET, fraudster_steps=1).pooled
+    recalls = measure_evasion(bundle, folders, ETHEREUM, QUIET, fraudster_steps=1).pooled
 
     assert recalls.strongest.value <= min(recalls.ppo.value, recalls.random_search.value)
     assert recalls.strongest.value < recalls.clean.value
     assert recalls.alerted_attacked.value < recalls.alerted_clean.value
     frauds = {address: True for address, is_fraud in folders[0].labels.items() if is_fraud}
     with pytest.raises(InputError, match="both fraud and benign"):
-        measure_evasion(bundle, [replace(folders[0], labels=frauds)], Chain.ETHEREUM, QUIET)
+        measure_evasion(bundle, [replace(folders[0], labels=frauds)], ETHEREUM, QUIET)
 
 
 def test_the_command_prints_each_attack(txhound, labelled_root):

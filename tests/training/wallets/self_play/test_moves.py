@@ -11,7 +11,7 @@ from rich.progress import Progress
 from tests.chains import a_chain, a_phishing_chain, address, chains
 from tests.library.wallets.running import after
 from tests.training.wallets.self_play.conftest import NAMES
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.wallets.events import WalletEventKind
 from txhound.wallets.tensors import ModelInputs
 from txhound_training.datasets.folders import PARTS, LabelledFolder
@@ -28,7 +28,7 @@ FIRST = np.array([0])
 def histories_of(chain, frauds, benign=()):
     labels = dict.fromkeys(map(address, frauds), True) | dict.fromkeys(map(address, benign), False)
     folder = LabelledFolder("only", chain.records(), labels)
-    return folder, FraudHistories.of([folder], Chain.ETHEREUM, PARTS)
+    return folder, FraudHistories.of([folder], ETHEREUM, PARTS)
 
 
 def assert_same(inputs, others):
@@ -48,9 +48,7 @@ def rewritten(histories, plan, seed=0):
 def test_with_no_moves_the_game_sees_just_what_the_feature_stage_does(chain):
     folder, histories = histories_of(chain, frauds=[0, 1, 2, 3], benign=[4])
     wallets = np.arange(len(histories))
-    examples = replay_folders(
-        [folder], Chain.ETHEREUM, PARTS, NAMES, Progress(disable=True)
-    ).examples
+    examples = replay_folders([folder], ETHEREUM, PARTS, NAMES, Progress(disable=True)).examples
 
     events, costs = rewritten(histories, [0] * len(EvasionMove))
 

@@ -15,7 +15,7 @@ from rich.progress import Progress
 from scipy import sparse
 
 from txhound.chain.addresses import parse_address, to_hex
-from txhound.chain.networks import NETWORKS, Chain
+from txhound.chain.networks import BSC, ETHEREUM, NETWORKS, POLYGON, Chain
 from txhound.chain.records import TOKEN_TRANSFERS
 from txhound.errors import InputError
 from txhound.sources.files.header import DelimitedLine, find_header, first_lines
@@ -34,7 +34,8 @@ _TRANSFERS = pa.schema(
 )
 CHUNK_CHARACTERS = 16 * MIB
 LABEL_COLUMNS = ("Chain", "Contract", "Category")
-CHAIN_NAMES = {chain.value: chain for chain in Chain} | {"bnb": Chain.BSC}
+_CHAINS = ETHEREUM, BSC, POLYGON
+CHAIN_NAMES: dict[str, Chain] = {chain: chain for chain in _CHAINS} | {"bnb": BSC}
 """Earlier releases of the data set call BSC "bnb"."""
 
 _CHAIN = f"(?P<chain>{'|'.join(CHAIN_NAMES)})"
@@ -117,11 +118,11 @@ def _read_labels(path: Path, report: ReadReport) -> pl.DataFrame:
     for chunk in _read_chunks(path, "GoG's labels", LABEL_COLUMNS, report):
         names = chunk.text("Chain")
         chains = names.str.to_lowercase().replace_strict(
-            {name: chain.value for name, chain in CHAIN_NAMES.items()},
+            CHAIN_NAMES,
             default=None,
             return_dtype=pl.String,
         )
-        chains = chunk.checked("Chain", names, chains, f"one of {', '.join(Chain)}")
+        chains = chunk.checked("Chain", names, chains, f"one of {', '.join(_CHAINS)}")
         columns = {
             "chain": chunk.require("Chain", chains),
             "token": chunk.require("Contract", chunk.address("Contract")),
@@ -239,7 +240,7 @@ def _chain_files(root: Path, wanted: Chain | None) -> dict[Chain, ChainFiles]:
             raise InputError(f"global_graph/{chain}_{ending} is missing", root)
         return _only(others[pattern, chain])
 
-    present = [chain for chain in Chain if chain in transfers or others[_ARCHIVE, chain]]
+    present = [chain for chain in _CHAINS if chain in transfers or others[_ARCHIVE, chain]]
     if not present or wanted not in (None, *present):
         expected = f"transactions/{wanted or 'CHAIN'}/ADDRESS.csv"
         raise InputError(f"there are no transfers of Graphs of Graphs here, as {expected}", root)

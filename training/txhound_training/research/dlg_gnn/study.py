@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from rich.progress import Progress
 
 from txhound.analysis.estimates import Estimate
-from txhound.chain.networks import NETWORKS, Chain
+from txhound.chain.networks import BSC, ETHEREUM, NETWORKS, POLYGON, Chain
 from txhound.errors import InputError
 from txhound.settings import Device
 from txhound_training.datasets.folders import HOLDOUT
@@ -60,9 +60,9 @@ _IN_LEGEND = {
 }
 _PUBLISHED_ROWS = (DOMINANT, *ROWS.values())
 _PUBLISHED_ROC_AUC = {
-    Chain.ETHEREUM: (0.771, 0.918, 0.927, 0.926),
-    Chain.BSC: (0.771, 0.783, 0.808, 0.833),
-    Chain.POLYGON: (0.744, 0.884, 0.921, 0.905),
+    ETHEREUM: (0.771, 0.918, 0.927, 0.926),
+    BSC: (0.771, 0.783, 0.808, 0.833),
+    POLYGON: (0.744, 0.884, 0.921, 0.905),
 }
 
 

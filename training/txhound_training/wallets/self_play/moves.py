@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from txhound.chain.assets import rough_coin_dollars
 from txhound.chain.clock import DAY_SECONDS, HOUR_SECONDS
 from txhound.chain.columns import Records, concatenate_records
-from txhound.chain.networks import Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.wallets.events import WalletEventKind
 from txhound_training.wallets.self_play.histories import HISTORY_EVENT, EventRole, FraudHistories
 
@@ -58,7 +58,7 @@ SWAP_COST = 3e-3
 """The share of a swap that the pool keeps."""
 
 _CALL_GAS, _SWAP_GAS = 60_000, 150_000
-_DOLLARS_PER_COIN = rough_coin_dollars(Chain.ETHEREUM)
+_DOLLARS_PER_COIN = rough_coin_dollars(ETHEREUM)
 _SWAP_SECONDS = 60
 _PUPPETS = 6
 _MIN_PART_COINS = 0.01

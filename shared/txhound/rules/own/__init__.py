@@ -1,0 +1,1 @@
+"""Users' own rules: conditions in the settings, and plug-ins."""
