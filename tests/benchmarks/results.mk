@@ -17,6 +17,12 @@ figure.attack-without-self-play = rm -rf results/plain && \
 	$(TXHOUND) evaluate $(WALLETS) --attack --model results/plain
 figure.ablation = $(TRAINING).ablation $(WALLETS) $(BACKGROUND)
 figure.backtest = $(BACKTEST) "$(DATA)/xblock-2019" --holdout
+CALIBRATED = "$(DATA)/xblock-2019" --from-block 4500000
+figure.calibration = rm -rf results/tuned && \
+	$(TXHOUND) calibrate $(CALIBRATED) --to-block 5900000 --alerts-per-day 0.5 --out results/tuned 2>&1 && \
+	$(TXHOUND) scan $(CALIBRATED) --to-block 7000000 --model results/tuned --alerts results/tuned.jsonl 2>&1
+figure.poisoning = TXHOUND_TEST_DATA="$(DATA)" $(BIN)/pytest -qs tests/library/rules/test_poisoning_samples.py
+figure.own-funds = TXHOUND_TEST_DATA="$(DATA)" $(BIN)/pytest -qs tests/library/rules/test_outflow.py -k real_blocks
 figure.whole-blocks = $(BIN)/python -m tests.benchmarks.whole_blocks "$(DATA)"/traffic/ethereum-*
 figure.tokens = $(TXHOUND) evaluate "$(DATA)/polygon-tokens-2022" --chain polygon
 figure.reported-tokens = $(BACKTEST) "$(DATA)/attacks/reported-tokens-ethereum" && \

@@ -16,7 +16,8 @@ import structlog
 
 from txhound import __version__
 from txhound.errors import InputError, without_secrets
-from txhound.settings import DestinationSettings, Settings, resolve_secret
+from txhound.setting_tables import DestinationSettings
+from txhound.settings import Settings, resolve_secret
 from txhound.sources import http
 from txhound_services.forwarder.alert import ForwardedAlert, heartbeat_alert, refusal_alert
 from txhound_services.forwarder.formats import FORMATS, DeliveryResult, DestinationTarget, Fate

@@ -24,7 +24,8 @@ from txhound.labels.lists.entries import MAX_XML_BYTES
 from txhound.labels.lists.reading import ImportOptions, read_claims
 from txhound.labels.store import LabelStore, store_path
 from txhound.labels.watch import named_watch_claims
-from txhound.settings import ListSettings, Settings, load_settings, resolve_secret
+from txhound.setting_tables import ListSettings
+from txhound.settings import Settings, load_settings, resolve_secret
 from txhound.sources import http
 from txhound.state.atomic import atomic_write
 

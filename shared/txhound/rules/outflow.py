@@ -29,7 +29,7 @@ from txhound.labels.label import LabelKind
 from txhound.rules.approval_drain_allowances import Approval, approvals_of
 from txhound.rules.outflow_grants import GrantJudge
 from txhound.rules.outflow_habit import DAY, HOUR, Habit, Span, Window
-from txhound.rules.rule import Rule, RuleContext, RuleOptions
+from txhound.rules.rule import MAX_PARTIES, Rule, RuleContext, RuleOptions
 from txhound.rules.trails_routes import role_of
 
 _LEARNING_PAYMENTS = 3
@@ -136,7 +136,7 @@ class Outflow(Rule[OutflowOptions]):
             gains[flow.recipient] += dollars
             if flow.sender not in watched:
                 returned[flow.recipient] += self._dollars(flow)
-            elif flow.recipient not in watched and self._is_real(flow):
+            elif flow.recipient not in watched and self.is_real(flow):
                 sent[flow.sender].append(flow)
         for owner in (it for it in gains if it in watched and (gains[it] or it in sent)):
             habit = self._habits.get(owner) or Habit(since=first.time)
@@ -155,15 +155,11 @@ class Outflow(Rule[OutflowOptions]):
                 habit = replace(habit, held=max(habit.held + gains[owner], 0))
             self._habits.put(owner, habit, first.block)
 
-    def _is_real(self, flow: Flow) -> bool:
-        """An unknown token can log anything of an account that had no part in the transaction."""
-        return flow.asset in self.trusted or flow.sender in (flow.actor, flow.called)
-
     def _trusted_dollars(self, flow: Flow) -> float:
         return self._dollars(flow) if flow.asset in self.trusted else 0
 
     def _dollars(self, flow: Flow) -> float:
-        if flow.kind is FlowKind.NFT or not (self._is_real(flow) or flow.actor == flow.recipient):
+        if flow.kind is FlowKind.NFT or not (self.is_real(flow) or flow.actor == flow.recipient):
             return 0
         return self.prices.dollars(flow.asset, flow.value, flow) or 0
 
@@ -207,28 +203,34 @@ class Outflow(Rule[OutflowOptions]):
     def _judged(self, habit: Habit, payment: _Payment) -> tuple[Habit, list[_Excess]]:
         """Return the habit with the payment in it, and what is unusual about the payment."""
         now, limits = payment.first.time, self._limits(payment.first.sender)
-        excesses, usual = [], habit.payment.at(now)
-        if excess := self._beyond(
-            habit, "payment", payment.dollars, payment.to_strangers, usual, limits, now
-        ):
-            excesses.append(self._tempered(excess, habit, payment.first))
-        # A theft must not become the habit, but a sum that keeps being reported should.
-        most = max(self.options.times_usual * usual, limits.least) if excess else inf
-        peak = habit.payment.raised(min(payment.dollars, most), now)
-        windows = []
-        for span, window in ((HOUR, habit.hour), (DAY, habit.day)):
-            window = window.with_payment(payment.dollars, payment.to_strangers, now, span)
-            if excess := self._beyond_in_total(habit, window, span, limits, now):
-                excesses.append(excess)
-            windows.append(window)
+        times, usual = self.options.times_usual, habit.payment.at(now)
         hour, day = (
-            _learned(window, span, now, self.options.times_usual if excesses else None)
-            for span, window in zip((HOUR, DAY), windows, strict=True)
+            window.with_payment(payment.dollars, payment.to_strangers, now, span)
+            for span, window in ((HOUR, habit.hour), (DAY, habit.day))
         )
-        habit, excess = self._with_assets(
-            replace(habit, hour=hour, day=day), payment, windows[0], limits
+        single = self._beyond(
+            habit, "payment", payment.dollars, payment.to_strangers, usual, limits, now
         )
-        excesses += filter(None, [excess])
+        totals = (
+            self._beyond_in_total(habit, hour, HOUR, limits, now),
+            self._beyond_in_total(habit, day, DAY, limits, now),
+        )
+        excesses = [self._tempered(it, habit, payment.first) for it in (single, *totals) if it]
+
+        def learned(window: Window, span: Span) -> Window:
+            # A limit's total goes on until someone has been paged.
+            is_paged = any(excess.severity >= Severity.HIGH for excess in excesses)
+            if excesses and (is_paged or getattr(limits, span.name) == inf):
+                return window.reported(now, span, times)
+            return window.accepted(now, span)
+
+        habit = replace(habit, hour=learned(hour, HOUR), day=learned(day, DAY))
+        habit, many = self._with_assets(habit, payment, hour, limits)
+        excesses += filter(None, [many])
+        # A theft must not become the habit, but a sum that keeps being reported should.
+        is_learning = habit.payments < _LEARNING_PAYMENTS
+        allowed = max(times * usual, self.options.no_habit_dollars if is_learning else limits.least)
+        peak = habit.payment.raised(min(payment.dollars, allowed if single else inf), now)
         if payment.dollars < _MIN_PAYEE_DOLLARS:
             return habit, excesses
         habit = replace(
@@ -251,7 +253,7 @@ class Outflow(Rule[OutflowOptions]):
     def _beyond_in_total(
         self, habit: Habit, window: Window, span: Span, limits: _Limits, now: int
     ) -> _Excess | None:
-        usual = max(window.peak.settled.at(now), habit.payment.at(now))
+        usual = max(window.peak.settled.at(now), _MIN_PAYEE_DOLLARS)
         age = now - (now if habit.first_paid_at is None else habit.first_paid_at)
         if age < _LEARNING_SPANS * span.seconds or habit.payments < _LEARNING_PAYMENTS:
             return _over_limit(span.name, window.dollars, limits)
@@ -296,8 +298,9 @@ class Outflow(Rule[OutflowOptions]):
         if dollars >= self.options.no_habit_dollars:
             return dollars >= _MINOR_SHARE * habit.held
         # Money that only passes through, as in a deposit wallet, was never stored there.
-        was_stored = habit.held and now - habit.funded_at >= DAY_SECONDS
-        return bool(was_stored) and dollars >= _EMPTIED_SHARE * habit.held >= _MINOR_SHARE * dollars
+        was_stored = now - habit.funded_at >= _LEARNING_SPANS * DAY_SECONDS
+        is_emptied = dollars >= _EMPTIED_SHARE * habit.held >= _MINOR_SHARE * dollars
+        return was_stored and is_emptied and _VAST_FACTOR * dollars >= self.options.no_habit_dollars
 
     def _with_assets(
         self, habit: Habit, payment: _Payment, hour: Window, limits: _Limits
@@ -353,7 +356,7 @@ class Outflow(Rule[OutflowOptions]):
                 *((address, role) for address, role in roles.items() if role),
             ],
             evidence=[*map(self.cite, payment.flows), *(habit.cited_since(since) * is_total)],
-            correlation_keys=[habit.episode, *map(to_hex, suspects[:_KEPT_ASSETS])],
+            correlation_keys=[habit.episode, *map(to_hex, suspects[:MAX_PARTIES])],
             value_usd=excess.dollars,
         )
         return replace(signal, has_final_severity=True)
@@ -374,11 +377,3 @@ def _over_limit(kind: str, dollars: float, limits: _Limits) -> _Excess | None:
         return None
     reason = f"That is over its group's limit of {format_dollars(limit)} in one {kind}."
     return _Excess(Severity.HIGH, kind, dollars, reason, is_over_limit=True)
-
-
-def _learned(window: Window, span: Span, now: int, most_times: float | None) -> Window:
-    """Add a window's total to the habit. One that was reported is capped, and starts again."""
-    if most_times is None:
-        return replace(window, peak=window.peak.raised(window.dollars, now, span.seconds))
-    capped = min(window.dollars, most_times * window.peak.settled.at(now))
-    return Window((), window.peak.raised(capped, now, span.seconds))

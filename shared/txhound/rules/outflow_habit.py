@@ -84,6 +84,15 @@ class Window(Struct, frozen=True):
             (*buckets, (start, dollars, to_strangers)), self.peak.moved_to(now, span.seconds)
         )
 
+    def accepted(self, now: int, span: Span) -> "Window":
+        """Return it with its total as part of the habit."""
+        return Window(self.buckets, self.peak.raised(self.dollars, now, span.seconds))
+
+    def reported(self, now: int, span: Span, times_usual: float) -> "Window":
+        """Return it empty, with as much of its total in the habit as would have been allowed."""
+        allowed = times_usual * self.peak.settled.at(now) or self.dollars
+        return Window((), self.peak.raised(min(self.dollars, allowed), now, span.seconds))
+
 
 class Habit(Struct, frozen=True, kw_only=True):
     """What one watched address has done since it was first watched."""

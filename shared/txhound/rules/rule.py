@@ -18,7 +18,7 @@ from txhound.labels.index import LabelIndex
 from txhound.labels.label import LabelKind
 from txhound.prices.book import Moment, PriceBook
 from txhound.rules.origins import OriginTable
-from txhound.settings import WatchGroup
+from txhound.setting_tables import WatchGroup
 from txhound.state.map import UndoableMap
 from txhound.state.storage import Storage
 from txhound.state.store import RollbackLimit, Store
@@ -178,6 +178,10 @@ class Rule(ABC, Generic[_Options]):
             if value_usd is None
             else value_usd,
         )
+
+    def is_real(self, flow: Flow) -> bool:
+        """Return False for what an unknown token logs of an account that took no part in it."""
+        return flow.asset in self.trusted or flow.sender in (flow.actor, flow.called)
 
     def cite(self, flow: Flow, name: str = "transfer") -> Evidence:
         """Return a flow as evidence."""

@@ -117,7 +117,7 @@ class _SanctionedTrails(TrailFollower[Holding]):
             if not (row in direct or any(end in holders for end in ends[row])):
                 continue
             (flow,) = batch.flows_at([row])
-            if row in direct and self._is_real(flow):
+            if row in direct and self._rule.is_real(flow):
                 yield from self._direct(batch, flow)
             if is_traceable and flow.recipient not in sanctioned:
                 yield from self._follow(batch, flow)
@@ -148,11 +148,6 @@ class _SanctionedTrails(TrailFollower[Holding]):
             found = zip(near.tolist(), as_bytes(flows[end][near]), strict=True)
             rows |= {row for row, address in found if address in sanctioned}
         return rows
-
-    def _is_real(self, flow: Flow) -> bool:
-        """An unknown token can log anything of an account that had no part in the transaction."""
-        is_party = flow.sender in (flow.actor, flow.called)
-        return flow.asset in self._rule.trusted or is_party
 
     def _direct(self, batch: DecodedBatch, flow: Flow) -> Iterator[RuleSignal]:
         is_sent = bool(self._listings(flow.recipient, flow.time))

@@ -88,7 +88,7 @@ def test_a_vast_sum_needs_no_habit(nonce):
     assert outflows(EventChain().call("treasury", "new", "", 99, nonce=nonce)) == []
 
 
-@pytest.mark.parametrize(("wait", "count"), [(10 * DAY, 1), (60, 0)])
+@pytest.mark.parametrize(("wait", "count"), [(10 * DAY, 1), (DAY, 0)])
 def test_savings_that_are_emptied_alert_and_money_that_passes_through_does_not(wait, count):
     chain = EventChain().call("payer", "treasury", "", 50).later(wait)
 
@@ -106,6 +106,24 @@ def test_usual_sums_in_unusual_number_add_up(pause, kind):
     assert (signals[0].kind, signals[0].severity) == (kind, Severity.HIGH)
     assert signals[0].value_usd > 100 * 3000
     assert len(signals[0].evidence) > 1
+
+
+def test_a_thief_cannot_teach_the_habit_by_growing_its_sums():
+    chain = a_month()
+    for step in range(1, 6):
+        chain.call("treasury", "thief", "", 15 * 3**step)
+
+    first, *_ = outflows(chain)
+
+    assert (first.kind, first.severity, first.value_usd) == ("hour", Severity.HIGH, 180 * 3000)
+
+
+def test_a_habit_of_millions_alerts_only_on_its_first_payment():
+    chain = EventChain()
+    for _ in range(30):
+        chain.later(DAY).call("treasury", "custodian", "", 600)
+
+    assert [signal.block_number for signal in outflows(chain)] == [1002]
 
 
 def test_a_theft_does_not_become_the_habit():
@@ -190,6 +208,7 @@ def test_the_busiest_accounts_of_real_blocks_page_at_most_once_a_day(real_data, 
 
     findings = findings_of(records, watch=[sender for sender, _ in senders.most_common(20)])
 
+    print(run, Counter(it.severity.name for it in still_open(findings) if it.watched))
     paged = {finding.uid for finding in findings if finding.severity >= Severity.HIGH}
     assert len(paged) <= (times[-1] - times[0]) / DAY
     assert not any({*finding.watched} & {*finding.suspects} for finding in findings)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+from collections import Counter
 
 import polars as pl
 import pytest
@@ -60,6 +61,8 @@ def test_real_payoffs_are_caught_at_the_bait_and_again_at_the_payment(real_data,
     found = found_in(chain, has_signers)
 
     severities = {block: signal.severity for block, signal in found.items()}
+    for step, blocks in zip(("bait", "payment"), zip(*cases, strict=True), strict=True):
+        print(step, Counter(severities[block].name for block in blocks if block in severities))
     assert len(cases) == 1738
     assert sum(severities.get(baited) is Severity.LOW for baited, _ in cases) >= 1737
     are_right = [(severities.get(it) is Severity.CRITICAL) != (it in small) for _, it in cases]
@@ -89,6 +92,7 @@ def test_real_baits_are_caught_after_their_real_delays(real_data, has_signers):
     found = found_in(chain, has_signers)
 
     assert max(int(row["block_distance"]) for row in rows) * 12 > 60 * DAY
+    print("real baits", len(found.keys() & set(baited)), "of", len(baited))
     assert (len(baited), len(found.keys() & set(baited))) == (150, 148)
     innocent = {row[name] for row in rows for name in ("victim", "similar_norm")}
     assert innocent.isdisjoint(suspects_of(found))
@@ -109,6 +113,7 @@ def test_a_scan_of_real_logs_shows_the_baits_in_a_few_findings(real_data, txhoun
     }
     suspects = with_role(alerts, "suspect")
     covered = [row for row in rows if (row["transaction_hash"], row["lookalike"]) in cited]
+    print("in real logs", len(covered), "in", len({it["finding_info"]["uid"] for it in alerts}))
     assert (len(rows), len(covered)) == (285, 285)
     assert {row["lookalike"] for row in rows} <= suspects
     assert suspects.isdisjoint(row[name] for row in rows for name in ("victim", "impersonated"))

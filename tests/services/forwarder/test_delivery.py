@@ -24,7 +24,7 @@ from tests.services.forwarder.receivers import (
 from txhound.alerts.ocsf import coverage_gap_alert
 from txhound.alerts.severity import Severity
 from txhound.chain.networks import BSC
-from txhound.settings import DestinationSettings
+from txhound.setting_tables import DestinationSettings
 from txhound_services.forwarder.alert import (
     ForwardedAlert,
     heartbeat_alert,

@@ -17,7 +17,7 @@ from tests.services.forwarder.test_service import drain, publish
 from tests.services.kafka.stack import Stack
 from txhound.alerts.severity import Severity
 from txhound.errors import InputError
-from txhound.settings import DestinationSettings
+from txhound.setting_tables import DestinationSettings
 from txhound_services.forwarder.alert import ForwardedAlert
 from txhound_services.forwarder.delivery import destination_client
 from txhound_services.forwarder.formats import Fate

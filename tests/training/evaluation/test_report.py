@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.training.research.gcn_ppo.conftest import QUICK
-from txhound_training.research.gcn_ppo import graph, preset
+from txhound_training.research.gcn_ppo import graph
 from txhound_training.research.gcn_ppo.pipelines import PaperPipeline
 
 pytestmark = pytest.mark.training
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.training
 
 @pytest.fixture(autouse=True)
 def _quick_paper(monkeypatch):
-    monkeypatch.setattr(preset, "PAPER", QUICK)
+    monkeypatch.setattr("txhound_services.cli.evaluate.PAPER", QUICK)
     monkeypatch.setattr(graph, "MAX_NODES", 100)
 
 
@@ -51,7 +51,7 @@ def test_json_holds_every_seeds_figure(txhound, labelled_root):
 
     comparison = json.loads(txhound("evaluate", labelled_root / "first", *arguments).out)
 
-    assert comparison["seeds"] == [7, 8]
+    assert (comparison["seeds"], comparison["preset"]["epochs"]) == ([7, 8], QUICK.epochs)
     spread = comparison["folders"][0]["pipelines"]["Hybrid"]["roc_auc"]
     first, second = spread["by_seed"]
     assert spread["mean"] == pytest.approx((first + second) / 2)

@@ -43,7 +43,8 @@ def compile_expression(text: str, table: pl.DataFrame, *, is_condition: bool) ->
     sql = " ".join(_Checker(text, columns).tokens())
     try:
         expression = pl.sql_expr(sql)
-        found = table.clear(1).select(expression).dtypes[0]
+        one_row = pl.DataFrame([[None] * table.width], table.schema, orient="row")
+        found = one_row.select(expression).dtypes[0]
     except pl.exceptions.PolarsError as error:
         raise ValueError(
             f"cannot be evaluated: {short_error(str(error).splitlines()[0])}"

@@ -23,7 +23,7 @@ from txhound.rules.own.conditions import compile_expression
 from txhound.rules.own.own_rule import MAX_TEXT, OwnOptions, OwnRule, Place, addresses_in
 from txhound.rules.own.tables import ROW, BatchTables
 from txhound.rules.rule import RuleContext
-from txhound.settings import SeverityId
+from txhound.setting_tables import SeverityId
 
 _SUM = "_sum"
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")

@@ -14,7 +14,7 @@ from txhound.chain.clock import DAY_SECONDS
 from txhound.chain.networks import Chain, parse_chain
 from txhound.errors import InputError, printable
 from txhound.rules.rule import Rule, RuleContext, RuleOptions
-from txhound.settings import Words
+from txhound.setting_tables import Words
 
 MAX_TEXT = 1000
 MAX_SIGNALS_PER_BLOCK = 20

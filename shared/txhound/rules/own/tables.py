@@ -4,7 +4,8 @@ Their columns are public: docs/own-rules.md describes them.
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from functools import cache
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -42,11 +43,12 @@ class BatchTables:
         self._batch, self._labels, self._prices = batch, labels, prices
         self._built = _BUILT.setdefault(batch, {})
 
-    @classmethod
-    def empty(cls) -> Self:
+    @staticmethod
+    @cache
+    def empty() -> "BatchTables":
         """Return tables with no rows, to check a condition against."""
         batch = DecodedBatch(ChainBatch(), ETHEREUM)
-        return cls(batch, LabelIndex(ETHEREUM), PriceBook.in_memory(ETHEREUM))
+        return BatchTables(batch, LabelIndex(ETHEREUM), PriceBook.in_memory(ETHEREUM))
 
     def transactions(self) -> pl.DataFrame:
         return self._once("transactions", self._transactions)
