@@ -96,6 +96,7 @@ def test_start_writes_settings_that_reach_the_same_data_after_a_stop(servers, fo
     assert cypher(settings, "MATCH (note:Note) RETURN note.text") == ["kept"]
 
 
+@pytest.mark.slow
 def test_stop_spares_a_process_that_took_over_a_stale_pid(servers, folder):
     stale, damaged = Kafka(folder / "kafka").pid_file, Neo4j(folder / "neo4j").pid_file
     with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as bystander:

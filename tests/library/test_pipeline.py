@@ -150,6 +150,7 @@ def test_shifting_dates_and_blocks_by_years_changes_no_score(bundle, chain, year
     ]
 
 
+@pytest.mark.slow
 def test_the_shipped_models_ignore_gas_which_most_exports_lack(bundle, simulation, expected):
     transactions = simulation.records.transactions
     for name in ("gas", "gas_price", "gas_used"):

@@ -107,6 +107,7 @@ def daily_thefts(days):
     return [bait("drainer", 7200 * day, victim=day, severity=Severity.HIGH) for day in range(days)]
 
 
+@pytest.mark.slow
 def test_a_known_suspects_daily_victims_make_few_revisions_that_name_them_all(an_alerter):
     alerter, thefts = an_alerter(), daily_thefts(300)
 

@@ -31,6 +31,7 @@ def paid(amounts, chain=None):
     return chain
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("chain", "is_eligible"),
     [
@@ -96,6 +97,7 @@ def test_the_models_own_reasons_are_behind_a_setting(bundle):
     assert "typical benign wallet" not in " ".join(plain.reasons)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("chain", "coins_per_ether"), [(ETHEREUM, 1), (BSC, 5), (POLYGON, 10_000)])
 def test_phishing_in_a_stablecoin_alerts_alike_on_every_chain(bundle, chain, coins_per_ether):
     built = a_phishing_chain()

@@ -46,6 +46,7 @@ def test_only_what_can_be_reached_is_read():
     assert Op.SELFDESTRUCT not in opcodes_of(RUNTIME)
 
 
+@pytest.mark.slow
 @given(st.binary(max_size=300))
 def test_constructors_arguments_and_padding_change_no_feature(padding):
     forms = RUNTIME + padding, creation_of(RUNTIME, padding), terse_creation_of(RUNTIME + padding)
@@ -128,6 +129,7 @@ def test_code_that_holds_a_watched_address_has_its_own_threshold_and_is_high(bun
     assert result_of(bundle, chain, watch=[address("tool")]).findings == []
 
 
+@pytest.mark.slow
 def test_a_factorys_users_are_not_accused_of_its_code(bundle):
     chain = EventChain()
     for user in range(3):

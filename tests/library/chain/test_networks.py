@@ -29,6 +29,7 @@ def scan(txhound, tmp_path):
     return scanned
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "chain_id", "explorer"),
     [

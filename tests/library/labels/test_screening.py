@@ -66,6 +66,7 @@ def test_no_record_leaves_the_labels_alone(txhound, chainabuse, listed):
     assert listed() == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_is_never_clean_is_not_cached_and_costs_one_call(txhound, chainabuse, fault):
     answer, cause = FAULTS[fault]

@@ -16,6 +16,7 @@ def wallets(simulation):
     return a_stage(max_addresses=10_000).process(decoded(simulation.records))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [1, 2, 3, 7, 50, 129, 1000])
 def test_a_score_is_the_same_to_the_last_bit_in_any_batch(bundle, wallets, size):
     scorer = WalletScorer(bundle)

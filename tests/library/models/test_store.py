@@ -130,6 +130,7 @@ def test_a_store_that_hangs_is_given_up(memory_url, tmp_path, monkeypatch):
     released.set()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [

@@ -98,6 +98,7 @@ def by_a_safe(chain, payee):
     return chain.log(VICTIM, events.SAFE_EXECUTED, data=[1, 0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pay", [by_a_bundle, by_a_safe])
 def test_a_smart_account_that_pays_a_look_alike_in_an_unlisted_token_is_critical(pay):
     chain = pay(EventChain(), PAYEE).call("operator", "token").token(VICTIM, FAKE, 0)

@@ -72,6 +72,7 @@ def test_erc1155_tokens_are_drained_after_an_approval_for_all():
     assert_drain(chain.log("game", TRANSFER_SINGLE, ["thief", "owner", "thief"], [7, 30]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_traces", [True, False])
 def test_a_spender_that_a_factory_makes_in_the_draining_transaction_is_high(has_traces):
     chain = approved("empty", USDT, nonce=40).call("thief", "factory")
@@ -80,6 +81,7 @@ def test_a_spender_that_a_factory_makes_in_the_draining_transaction_is_high(has_
     assert_drain(chain.token("owner", "stash", SUM, USDT), suspects=["thief", "stash"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("nonce", [600, 90_000])
 def test_being_busy_does_not_clear_a_drainer(nonce):
     assert_drain(take(approved(nonce=40), nonce=nonce))
@@ -108,6 +110,7 @@ def test_a_drainer_is_not_excused_by_paying_some_victims_gas():
     assert [signal.kind for signal in found].count("drain") == 5
 
 
+@pytest.mark.slow
 def test_an_approval_of_an_accused_or_listed_spender_is_warned_of_before_the_loss():
     accused = approved(chain=approved(chain=take(approved()), owner="next"), owner="next")
     listed = approved(owner="next")
@@ -133,6 +136,7 @@ def test_an_approval_that_was_not_seen_counts_for_a_known_token_and_a_new_accoun
     assert signals(take(EventChain(), USDT, nonce=30)) == signals(take(EventChain())) == []
 
 
+@pytest.mark.slow
 def test_a_new_contract_drains_and_a_stranger_running_it_is_less_sure():
     assert with_role(assert_drain(through_a_contract()), Role.CONTRACT) == hexes("tool")
     assert_drain(through_a_contract(signer="keeper"), Severity.MEDIUM, ["keeper"])
@@ -145,6 +149,7 @@ def through_an_unseen_contract(*recipients):
     return chain
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipients", [[], [("thief", SUM)]])
 def test_a_contract_whose_creation_was_not_seen_is_told_once_and_never_pages(recipients):
     chain = through_an_unseen_contract(*recipients)
@@ -207,6 +212,7 @@ def test_a_look_alike_is_no_drain(case):
     assert signals(INNOCENT[case]()) == []
 
 
+@pytest.mark.slow
 def test_a_token_cannot_frame_a_bystander_or_someone_who_only_uses_it():
     chain = EventChain().call("forger", "token").log("token", APPROVAL, ["owner", "user"], [SUM])
     chain.token("owner", "user", SUM).call("user", "token", "a9059cbb").token("owner", "user", SUM)

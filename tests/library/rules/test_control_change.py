@@ -13,6 +13,7 @@ def a_change(*log, contract="vault", sender="owner"):
     return EventChain().call(sender, contract, nonce=90).log(contract, *log).records()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("log", "kind", "suspects", "victims"),
     [
@@ -59,6 +60,7 @@ def test_allowing_the_new_holder_silences_a_change_and_allowing_the_sender_does_
     assert finding.severity is Severity.HIGH
 
 
+@pytest.mark.slow
 def test_a_newcomer_who_installs_its_own_code_is_a_suspect_and_the_deployment_is_no_change():
     chain = EventChain().create("team", "vault").log("vault", events.UPGRADED, ["first"])
     chain.create("thief", "code").call("thief", "vault").log("vault", events.UPGRADED, ["code"])

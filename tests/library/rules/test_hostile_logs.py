@@ -1,6 +1,7 @@
 """Whatever contracts log, the rules that read logs go on, and accuse no bystander."""
 
 import pyarrow as pa
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -42,6 +43,7 @@ def hostile_chains(draw):
     return chain.records()
 
 
+@pytest.mark.slow
 @given(hostile_chains())
 def test_hostile_logs_stop_nothing_and_name_only_signers(records):
     settings = {"watch": [*hexes("one")], "rules": {it: {"max_entries": 3} for it in LOG_RULES}}

@@ -55,6 +55,7 @@ def a_theft():
     return chain.later().pay(VICTIM, FAKE, 50)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("chain", "kind", "suspects"),
     [
@@ -148,6 +149,7 @@ def test_forged_logs_make_nobody_a_depositor():
     assert found_in(chain) == []
 
 
+@pytest.mark.slow
 def test_proceeds_join_the_theft_through_hops_and_into_a_mixer():
     chain = a_theft().pay(FAKE, "mule", 50).later(2 * DAY).pay("mule", "second", 20)
     chain.later(2 * DAY).pay("second", ROUTER, 10).internal(ROUTER, POOL, 10)

@@ -74,6 +74,7 @@ def test_an_approval_of_an_unknown_token_counts_for_memory_days_wherever_it_is(s
     assert (stage.usage()[GRANTS].evictions > 0) == (size == 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [1, 1000])
 @pytest.mark.parametrize("time", [IN_2100, 1], ids=["2100", "1970"])
 def test_one_row_with_an_absurd_date_wipes_nothing(size, time):
@@ -140,6 +141,7 @@ def test_a_rule_that_was_switched_off_comes_back_with_no_stale_memory(was_off, k
     assert [signal.kind for signal in run(again, records.after(early), rows=1)] == kinds
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("spam", "is_found"), [(511, True), (512, False)])
 def test_a_search_reaches_as_far_down_a_crowded_list_on_disk_as_in_memory(spam, is_found):
     chain = a_paid_chain()

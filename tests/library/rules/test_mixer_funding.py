@@ -38,6 +38,7 @@ def test_an_account_may_send_its_own_withdrawal():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("deployer", ["account", "helper"])
 def test_a_deployment_by_it_or_by_an_account_that_it_funded_is_preparation(deployer):
     chain = withdraw(EventChain()).call("account", "helper", coins=1).create(deployer, "tool")

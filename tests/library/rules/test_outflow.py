@@ -44,6 +44,7 @@ def test_a_month_of_habit_raises_nothing(seed, payee):
     assert outflows(a_month(seed, payee)) == []
 
 
+@pytest.mark.slow
 def test_an_emptied_treasury_is_one_critical_finding_with_its_name_and_dollars():
     chain = a_month().call("treasury", "thief", "", 0.01).call("treasury", "thief", "", 14_000)
     records = chain.call("thief", "mule", "", 13_000).records()

@@ -74,6 +74,7 @@ def verdicts(pool, **options):
     return [(it.severity, *it.suspects) for it in signals(pool, **options)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("money", [WETH, "unknown money"])
 def test_the_deployers_removal_is_told_once_with_every_role(money):
     pool = a_launch(money=money).swap("seller", tokens=5).remove("founder", 90).remove("founder")
@@ -137,6 +138,7 @@ def test_a_look_alike_is_no_rug_pull(deed):
     assert signals(pool) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("coins", "count"), [(11, 0), (1, 1)])
 def test_a_grace_period_waits_for_most_of_the_money_to_return(coins, count):
     pool = a_launch().remove("founder")
@@ -147,6 +149,7 @@ def test_a_grace_period_waits_for_most_of_the_money_to_return(coins, count):
     assert blocks == [pool.chain.block - 1] * count
 
 
+@pytest.mark.slow
 def test_a_migration_in_a_later_block_closes_the_finding_and_ends_the_trail():
     pool = a_launch().remove("founder")
     pool.chain.call("founder", "designer", coins=1)
@@ -226,6 +229,7 @@ def failed_sales(buyers, sellers=0, selector="791ac947", is_approved=False, days
     return pool
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sale", [{}, {"selector": "3593564c", "is_approved": True}])
 def test_a_token_whose_buyers_cannot_sell_is_reported_once(sale):
     (signal,) = assert_invariant(failed_sales(5, sellers=1, **sale).chain.records())

@@ -56,6 +56,7 @@ def test_any_sum_counts_and_the_alert_names_the_entity_and_the_list(payment, sev
     assert alert["finding_info"]["types"] == ["sanctions", "exposure"]
 
 
+@pytest.mark.slow
 def test_indirect_exposure_gives_its_share_and_hops_and_ends_at_a_watched_address():
     chain = paying(("group", "a", 10), ("honest", "a", 30), ("a", "ours", 20), ("ours", "user", 20))
 

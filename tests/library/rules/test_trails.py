@@ -39,6 +39,7 @@ def trail(request):
     return Trail(request.param)
 
 
+@pytest.mark.slow
 def test_money_is_followed_through_splits_and_long_waits(trail):
     trail.pay(THIEF, "a", 100).chain.later(60 * DAY)
     trail.pay("a", "b", 60).pay("a", "c", 40).chain.later(60 * DAY)
@@ -94,6 +95,7 @@ def test_the_quota_of_signals_does_not_stop_the_trail(trail):
     assert len(trail.signals()) < 40
 
 
+@pytest.mark.slow
 def test_an_address_where_many_unrelated_thieves_cash_out_is_a_service():
     chain, thieves = EventChain(), 600
     for number in range(thieves):

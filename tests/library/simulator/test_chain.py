@@ -157,6 +157,7 @@ def test_baits_of_three_kinds_imitate_an_earlier_payee_of_their_victim(simulatio
     assert all(shortened(row["from_address"]) in payees[row["to_address"]] for row in dust)
 
 
+@pytest.mark.slow
 def test_exploiters_are_paged_and_honest_bots_are_left_alone(simulation):
     signals = [it for it in signals_of(simulation.records) if it.kind == "exploit"]
 

@@ -61,6 +61,7 @@ def test_an_amount_with_an_exponent_is_read_with_a_warning(tmp_path, cell):
     assert "lost precision" in history.notes[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("column", "cell"),
     [

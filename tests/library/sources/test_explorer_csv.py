@@ -58,6 +58,7 @@ def scaled(amount, decimals):
     return f"{whole:,}.{fraction:0{decimals}}".rstrip("0").rstrip(".")
 
 
+@pytest.mark.slow
 @given(
     wei=st.lists(st.integers(0, 2**256 - 1) | st.integers(0, 10**22), min_size=1, max_size=5),
     is_european=st.booleans(),

@@ -54,6 +54,7 @@ def chunking(request, monkeypatch):
         monkeypatch.setattr(parquet_file, "CHUNK_ROWS", 2)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("chunking")
 @pytest.mark.parametrize("way", SAVED_DIFFERENTLY)
 def test_a_file_saved_another_way_gives_the_clean_records(tmp_path, way):
@@ -120,6 +121,7 @@ def test_a_bad_item_of_a_json_array_is_located(tmp_path, indent, row):
     assert refusal(tmp_path, {"t.json": document}).row == row
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("chunking")
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_skipped_rows_are_counted_once_each_and_reported_by_cause(tmp_path, suffix):

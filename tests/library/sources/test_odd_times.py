@@ -12,6 +12,7 @@ def payments(count):
     return [a_transaction(number, 100 + number) for number in range(count)]
 
 
+@pytest.mark.slow
 @in_memory_and_spilled
 @pytest.mark.parametrize(("how", "time"), [("late", YEAR_2100), ("early", YEAR_2001)])
 @pytest.mark.parametrize(

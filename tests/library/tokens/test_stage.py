@@ -153,6 +153,7 @@ def test_batch_size_cache_size_and_the_undo_journal_change_no_capture(chain, row
     assert state_of(pieces) == state_of(whole)
 
 
+@pytest.mark.slow
 @few
 @given(token_chains(), token_chains(), st.data(), CAPACITIES)
 def test_a_fork_a_restart_and_a_rollback_leave_no_trace(chain, fork, data, capacity):

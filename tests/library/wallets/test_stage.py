@@ -27,6 +27,7 @@ def test_batch_size_cache_size_and_journalling_change_nothing(chain, rows, capac
     assert state_of(pieces) == state_of(whole)
 
 
+@pytest.mark.slow
 @given(chains(), st.data(), CAPACITIES)
 def test_later_events_never_change_earlier_features(chain, data, capacity):
     records = chain.records()

@@ -237,6 +237,7 @@ def test_an_output_never_replaces_an_input(txhound, transactions, tmp_path):
     assert path.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_token_transfers_alone_are_not_passed_off_as_clean(txhound, simulated_folder):
     code, out, err = txhound("scan", simulated_folder / "token_transfers.parquet")
 

@@ -14,8 +14,6 @@ from txhound.settings import Settings
 from txhound_services.graph.scores import TokenScore
 from txhound_services.graph.store import GraphStore
 
-ETHEREUM = ETHEREUM
-
 
 def hex_of(name):
     return to_hex(address(name))
@@ -76,13 +74,13 @@ class Graph:
         self.store.write_token_scores(chain, sequence, scores, "v1")
 
     def query(self, cypher, **parameters):
-        scope = {"stream": self.settings.stream, "chain": ETHEREUM.value}
+        scope = {"stream": self.settings.stream, "chain": ETHEREUM}
         with self._driver.session() as session:
             return session.run(cypher, scope | parameters).data()
 
     def database_hits(self, cypher, **parameters):
         """The work that a statement does: a measure of cost that no clock disturbs."""
-        scope = {"stream": self.settings.stream, "chain": ETHEREUM.value}
+        scope = {"stream": self.settings.stream, "chain": ETHEREUM}
         with self._driver.session() as session:
             return _hits(session.run(f"PROFILE {cypher}", scope | parameters).consume().profile)
 

@@ -95,7 +95,7 @@ def test_retention_counts_from_the_newest_block_of_each_chain_not_from_today(new
     for chain, time in ((ETHEREUM, 1_550_000_000), (BSC, 1_750_000_000)):
         graph.write(a_chain(time=time).pay("alice", "bob", 1).later().pay("bob", "carol", 1), chain)
 
-    assert [graph.store.prune(chain) for chain in NETWORKS] == [0, 0, 0]
+    assert [graph.store.prune(chain) for chain in NETWORKS] == [0] * len(NETWORKS)
 
 
 def test_a_reverted_block_does_not_age_what_came_before_it(new_graph):

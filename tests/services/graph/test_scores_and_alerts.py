@@ -75,7 +75,7 @@ def test_a_coverage_gap_is_an_alert_that_names_nobody(graph):
         ALERT | {"time": 10**18},
         ALERT | {"resources": [{"uid": "thief", "labels": ["suspect"]}]},
         ALERT | {"finding_info": ALERT["finding_info"] | {"title": "\ud800"}},
-        ALERT | {"unmapped": ALERT["unmapped"] | {"chain": "solana"}},
+        ALERT | {"unmapped": ALERT["unmapped"] | {"chain": "no/chain"}},
         ALERT | {"unmapped": ALERT["unmapped"] | {"revision": 2**63}},
         ALERT | {"unmapped": ALERT["unmapped"] | {"format_version": 2}},
     ],

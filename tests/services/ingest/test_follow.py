@@ -107,6 +107,7 @@ def test_it_goes_on_from_a_scans_state_and_explain_reads_its_own(node, txhound, 
     assert "alerted" in txhound("explain", suspect, "--state", "state.npz").out
 
 
+@pytest.mark.slow
 def test_blocks_are_skipped_only_on_request_and_with_an_alert(node, follow):
     node.grow(3) and follow()
     node.grow(10)
@@ -119,6 +120,7 @@ def test_blocks_are_skipped_only_on_request_and_with_an_alert(node, follow):
     assert alerts_in(follow("--from-block", 9, "--allow-gap")) == []
 
 
+@pytest.mark.slow
 def test_too_deep_a_reorg_stops_it_each_time_with_the_limit(node, follow, monkeypatch):
     monkeypatch.setenv("TXHOUND_UNDO_BLOCKS", "3")
     node.grow(9) and follow("--from-block", 0)
@@ -128,6 +130,7 @@ def test_too_deep_a_reorg_stops_it_each_time_with_the_limit(node, follow, monkey
         assert (ending.code, "deeper than the limit of 3 blocks" in ending.err) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_recording_survives_a_cut_off_line_and_a_reorg_between_runs(node, follow, tmp_path):
     path = tmp_path / "blocks.jsonl"
     node.grow(5) and follow("--from-block", 0, "--record", path)
@@ -140,6 +143,7 @@ def test_a_recording_survives_a_cut_off_line_and_a_reorg_between_runs(node, foll
     assert (read_history([path]).records, read_history([path]).skipped) == (chain_of(node), 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

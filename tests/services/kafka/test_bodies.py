@@ -40,6 +40,7 @@ def judged(bundle, due):
     )[0]
 
 
+@pytest.mark.slow
 def test_batches_fit_a_message_keep_the_order_of_blocks_and_end_at_a_switch(due):
     block = int(np.median(due.tokens.blocks))
     schedule = BundleSchedule(

@@ -42,6 +42,7 @@ def block(number):
     return a_chain(block=number).pay("a", "b", 1).token("a", "b", 2**255).records()
 
 
+@pytest.mark.slow
 @given(chains(), st.integers(1, 9))
 def test_slices_of_a_chain_arrive_as_they_were_sent(chain, rows):
     batches = list(chain.records().split(rows))

@@ -28,6 +28,7 @@ def hashes_sent(stack):
     return [h for batch in batches for h in batch.transactions["transaction_hash"].to_pylist()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory_rows", ["", "1000"])
 def test_a_replay_resumes_after_the_last_whole_block_and_sends_nothing_twice(
     txhound, stack, simulated_folder, monkeypatch, memory_rows
@@ -104,6 +105,7 @@ def now(monkeypatch):
     return now
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [1, 99])
 @pytest.mark.parametrize("odd_time", [1, 4_102_444_800], ids=["1970", "2100"])
 @pytest.mark.parametrize(("count", "odd_block"), [(n, i) for n in (1, 2, 3, 6) for i in range(n)])
@@ -184,6 +186,7 @@ def test_alerts_prints_each_revision_once_unless_asked_for_repeats(txhound, stac
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

@@ -110,6 +110,7 @@ def revert_replayed_history(stack):
     stack.publisher.flush()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mishap", "expected"),
     [
@@ -176,6 +177,7 @@ def test_nothing_is_saved_or_committed_until_kafka_acknowledges_the_outputs(
         assert (snapshot_of(stack).exists(), len(stack.messages(Topic.FEATURES))) == (True, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dropped", [1, -1], ids=["amid the log", "at its end"])
 def test_a_message_that_the_consumer_drops_is_fetched_again(
     memory_stack, memory_kafka, bundle, monkeypatch, dropped

@@ -17,7 +17,7 @@ from tests.servers import require_program
 from tests.services.kafka.conftest import scanned
 from tests.services.kafka.stack import PIPELINE, Stack, without_clock
 from txhound.chain.assets import rough_coin_dollars
-from txhound.chain.networks import BSC, ETHEREUM, NETWORKS, POLYGON
+from txhound.chain.networks import BSC, ETHEREUM, POLYGON
 from txhound.models.bundle import save_bundle
 from txhound.pipeline import FeatureBatch
 from txhound.wallets.layout import WALLET
@@ -101,9 +101,7 @@ def test_three_chains_garbage_and_a_huge_block_over_sasl_and_tls_then_a_clean_st
         for chain, batch in records.items():
             stack.send(batch, chain)
         expected = {
-            uid: a
-            for chain in NETWORKS
-            for uid, a in scanned(bundle, records[chain], chain).items()
+            uid: a for chain in records for uid, a in scanned(bundle, records[chain], chain).items()
         }
         stack.wait(lambda: expected.keys() <= stack.alerts().keys(), "the alerts")
         stack.wait_until_healthy(*PIPELINE)

@@ -88,6 +88,7 @@ def test_scores_in_any_order_and_repeated_give_the_alerts_in_order_across_a_rest
     )
 
 
+@pytest.mark.slow
 def test_a_checkpoint_in_the_middle_of_a_large_block_resumes_at_its_first_part(
     stack, bundle, monkeypatch
 ):
@@ -104,6 +105,7 @@ def test_a_checkpoint_in_the_middle_of_a_large_block_resumes_at_its_first_part(
     assert score_and_alert(stack) == scanned(bundle, records)
 
 
+@pytest.mark.slow
 def test_a_revert_rolls_back_features_and_alerter_and_too_deep_a_one_stops(stack, bundle):
     final, orphaned = a_phishing_chain().records(), a_phishing_chain(suspect="orphan").records()
     fork = final.first_block + 1

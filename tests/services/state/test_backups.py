@@ -212,6 +212,7 @@ def test_restore_keeps_the_record_of_forwarded_findings_only_if_it_is_later(
     assert sent == [True, local == "later"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", ["flipped", "missing", "manifest cut", "manifest edited"])
 def test_a_damaged_backup_fails_its_check_and_restore_takes_the_one_before(
     stack, state, safe, damage
@@ -281,6 +282,7 @@ def test_check_reads_every_block_of_a_file_and_takes_deletions_for_no_damage(sta
     assert (ending.code, f"{table.name}: damaged state: a checksum" in ending.err) == (2, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [

@@ -110,6 +110,7 @@ def test_the_holdout_is_that_of_training(backtest, simulation, tmp_path):
     assert not any("flatter" in caveat for caveat in result["caveats"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

@@ -179,6 +179,7 @@ def test_allowed_addresses_spend_none_of_the_budget(fixed_bundle, busy):
     )
 
 
+@pytest.mark.slow
 def test_a_generous_budget_stops_at_the_floor(calibrate, fixed_bundle, tmp_path):
     save_bundle(changed(fixed_bundle, threshold=0.99), tmp_path / "strict")
 

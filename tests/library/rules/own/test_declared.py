@@ -45,6 +45,7 @@ def reasons(chain, **options):
     return [signal.reason for signal in signals_of(chain.records(), "mine", **a_rule(**options))]
 
 
+@pytest.mark.slow
 def test_each_example_fires_on_its_case_alone_and_in_any_batches():
     chain = EventChain().call("whale", USDT).token("whale", "ann", usdt(6e6), USDT)
     chain.call("whale", "fake").token("whale", "ann", usdt(6e6), "fake")
@@ -146,6 +147,7 @@ _TOKENS = """value symbol to_watched 1 'a' null ( ) , - * = > and not in is like
     case when then end pow -- /* ' select"""
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(st.lists(st.sampled_from(_TOKENS.split()), max_size=9))
 def test_any_text_is_a_condition_or_a_plain_refusal(tokens):

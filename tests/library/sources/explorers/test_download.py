@@ -158,6 +158,7 @@ def test_a_transient_fault_midway_changes_nothing(txhound, etherscan, fault):
     assert written() == etherscan.listings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", TRANSIENT | PERMANENT)
 def test_a_lasting_fault_is_named_and_leaves_the_old_file(txhound, etherscan, fault):
     answer, cause = (TRANSIENT | PERMANENT)[fault]

@@ -74,6 +74,7 @@ CALL_FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cause", [*HTTP_FAULTS, *CALL_FAULTS])
 def test_a_fault_is_retried_then_failed_over_and_else_named_without_the_key(node, spare, cause):
     crowded(node), crowded(spare)
@@ -94,6 +95,7 @@ def test_a_fault_is_retried_then_failed_over_and_else_named_without_the_key(node
     assert KEY not in str(refusal.value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fault",
     [NOT_OFFERED, failing(-32000, "receipts length mismatch"), null, lambda right: right[3:]],

@@ -136,6 +136,7 @@ def test_each_kind_of_bad_bundle_is_refused_for_good_and_the_old_one_goes_on(sta
     assert "is refused" in json.loads(stack.messages(Topic.DEAD_LETTERS)[0].header)["reason"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("found_by", ["scorer", "alerter"])
 def test_a_bundle_that_rots_after_it_was_accepted_stops_no_alert(stack, bundle, found_by):
     promote(stack, published(stack, changed(bundle, version="new")), 1)
@@ -154,6 +155,7 @@ def test_a_bundle_that_rots_after_it_was_accepted_stops_no_alert(stack, bundle, 
     ]
 
 
+@pytest.mark.slow
 def test_a_promotion_survives_a_restart_and_yields_to_another_model(stack, bundle, tmp_path):
     save_bundle(changed(bundle, version="mine"), tmp_path / "mine")
     promote(stack, published(stack, changed(bundle, version="new")), 1)
@@ -190,6 +192,7 @@ def test_a_candidate_is_compared_in_shadow_and_then_promotes_itself(stack, bundl
     assert schedule.latest.from_block == history.last_block + 4
 
 
+@pytest.mark.slow
 def test_the_commands_refuse_what_cannot_be_done(stack, bundle, txhound, tmp_path):
     save_bundle(giving_nan(bundle), tmp_path / "nan")
     save_bundle(changed(bundle, threshold=0.5), tmp_path / "edited")
