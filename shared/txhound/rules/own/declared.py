@@ -1,7 +1,7 @@
 """A rule that the settings declare: a condition, and perhaps a count or sum over a window."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import groupby
 from math import isfinite
 from operator import itemgetter
@@ -89,11 +89,13 @@ class DeclaredOptions(OwnOptions):
 
     def expressions(self, table: pl.DataFrame) -> tuple[pl.Expr, pl.Expr]:
         """Return the condition, and what to add up."""
-        return (
-            self._checked("when", lambda: compile_expression(self.when, table, is_condition=True)),
-            self._checked(
-                "sum", lambda: compile_expression(self.sum or "0", table, is_condition=False)
-            ),
+        when = self._checked(
+            "when", lambda: compile_expression(self.when, table, is_condition=True)
+        )
+        if not (text := self.sum):
+            return when, pl.lit(0.0)
+        return when, self._checked(
+            "sum", lambda: compile_expression(text, table, is_condition=False)
         )
 
     @staticmethod
@@ -124,36 +126,46 @@ class DeclaredRule(OwnRule[DeclaredOptions]):
         table = self.options.table_of(BatchTables(batch, self.label_index, self.prices))
         if table.is_empty() or (matches := table.filter(self._when)).is_empty():
             return
-        rows = matches.with_columns(self._sum.cast(pl.Float64).alias(_SUM)).iter_rows(named=True)
-        for _, of_block in groupby(rows, itemgetter("block_number")):
-            due = [filled for row in of_block if (filled := self._filled(row))]
+        added = self._sum.cast(pl.Float64)
+        matches = matches.with_columns(
+            pl.when(added.is_finite()).then(added).otherwise(0.0).alias(_SUM)
+        )
+        for _, of_block in groupby(self._due(matches), itemgetter("block_number")):
+            due = list(of_block)
             yield from self.limited((self._report(batch, row) for row in due), len(due))
 
-    def _filled(self, row: _Row) -> _Row | None:
-        """Add a row to its window. Return it with the totals if that is full, and start again."""
-        options, now = self.options, row["block_time"]
-        added = row[_SUM] if row[_SUM] is not None and isfinite(row[_SUM]) else 0.0
-        if not options.window_seconds:
-            return {"count": 1, "sum": added, **row}
-        key = self._key(row)
-        entries = [
-            it for it in self._windows.get(key) or () if it[0] > now - options.window_seconds
-        ]
-        entries.append((now, 1, added))
-        count, total = sum(it[1] for it in entries), sum(it[2] for it in entries)
+    def _due(self, matches: pl.DataFrame) -> Iterator[_Row]:
+        """Yield the rows to report, each with its count and sum."""
+        if not self.options.window_seconds:
+            for row in matches.iter_rows(named=True):
+                yield {"count": 1, "sum": row[_SUM], **row}
+            return
+        # Few rows fill a window, so only those are read whole.
+        columns = (
+            matches[it].to_list() for it in ("block_number", "block_time", _SUM, *self.options.per)
+        )
+        for index, (block, now, added, *per) in enumerate(zip(*columns, strict=True)):
+            if totals := self._add(_key(per), block, now, added):
+                yield matches.row(index, named=True) | totals
+
+    def _add(self, key: str, block: int, now: int, added: float) -> dict[str, float] | None:
+        """Add a row to its window. If that is then full, return its totals and start again."""
+        options, count, total, entries = self.options, 0, 0.0, []
+        start = now - (options.window_seconds or 0)
+        for entry in (*(self._windows.get(key) or ()), (now, 1, added)):
+            if entry[0] > start:
+                entries.append(entry)
+                count, total = count + entry[1], total + entry[2]
         if count >= options.min_count and (options.min_sum is None or total >= options.min_sum):
-            self._windows.remove(key, row["block_number"])
-            return {**row, "count": count, "sum": total}
+            self._windows.remove(key, block)
+            return {"count": count, "sum": total}
         if len(entries) > _MAX_ENTRIES:
             # Join the two that are closest in time, under the earlier of their times.
             at = min(range(_MAX_ENTRIES), key=lambda it: entries[it + 1][0] - entries[it][0])
             (time, *first), (_, *second) = entries[at : at + 2]
             entries[at : at + 2] = [(time, int(first[0] + second[0]), first[1] + second[1])]
-        self._windows.put(key, tuple(entries), row["block_number"])
+        self._windows.put(key, tuple(entries), block)
         return None
-
-    def _key(self, row: _Row) -> str:
-        return " ".join(str(row[column]) for column in self.options.per)
 
     def _report(self, batch: DecodedBatch, row: _Row) -> RuleSignal:
         options, hashed = self.options, row["transaction_hash"]
@@ -168,7 +180,7 @@ class DeclaredRule(OwnRule[DeclaredOptions]):
             parties=[(from_hex(row[it]), role) for it, role in named if it and row[it]],
             involved=addresses_in(" ".join(it for it in row.values() if isinstance(it, str))),
             evidence=self._evidence(batch, row, at),
-            key=self._key(row) if options.per else None,
+            key=_key(row[it] for it in options.per) if options.per else None,
             value_usd=row["sum"] if is_sum_in_dollars else None,
         )
 
@@ -181,6 +193,10 @@ class DeclaredRule(OwnRule[DeclaredOptions]):
         ends = from_hex(row["from_address"]), from_hex(row["to_address"] or "0x") or ZERO_ADDRESS
         wei = int.from_bytes(batch.records.transactions["value"][row[ROW]].as_py())
         return self.cite_event(at, "transaction", NATIVE, ends, wei)
+
+
+def _key(values: Iterable[object]) -> str:
+    return " ".join(map(str, values))
 
 
 def _shown(value: object) -> str:

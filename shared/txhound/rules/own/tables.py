@@ -177,4 +177,5 @@ def _places(
 def _known(values: NDArray[Any]) -> pl.Series:
     """Convert to hex, with null where the batch has zero for what is not known."""
     column = hex_column(values)
-    return column.set(column.str.strip_chars_end("0") == "0x", None)
+    zero = hex_column(np.zeros((1, *values.shape[1:]), values.dtype))
+    return column.set(column == zero, None)
