@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from txhound.chain.addresses import to_hex
+from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
 from txhound.simulator.chain import Simulation
 from txhound.state.atomic import atomic_write
@@ -28,8 +29,11 @@ def write_folder(simulation: Simulation, folder: Path) -> None:
     NFTs are left out, as this layout cannot tell their ids from amounts. So are internal transfers.
     """
     _write_transfers_and_labels(simulation, simulation.labels, folder)
-    transactions = simulation.records.transactions.rename_columns(_TRANSACTION_NAMES)
-    _write_parquet(transactions, folder / "transactions.parquet")
+    write_transactions(simulation.records, folder / "transactions.parquet")
+
+
+def write_transactions(records: ChainBatch, path: Path) -> None:
+    _write_parquet(records.transactions.rename_columns(_TRANSACTION_NAMES), path)
 
 
 def write_token_folder(simulation: Simulation, folder: Path) -> None:

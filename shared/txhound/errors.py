@@ -1,4 +1,4 @@
-"""The error that a user can fix, and the means to quote other people's text safely in one."""
+"""The error that a user can fix, and the means to quote other people's text safely."""
 
 import re
 from os import PathLike
@@ -27,6 +27,8 @@ class InputError(Exception):
 
 
 _LONGEST_QUOTE = 300
+# Spreadsheets in much of the world split at semicolons, whatever the file meant.
+_FORMULA_START = re.compile(r"""(^|;)(?=[\s"]*[=+\-@])""")
 
 
 def printable(text: str) -> str:
@@ -34,6 +36,11 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def inert_cell(text: str) -> str:
+    """Return the text for a CSV, such that no spreadsheet takes it for a formula."""
+    return _FORMULA_START.sub(r"\1'", printable(text))
 
 
 def short_error(error: object) -> str:

@@ -14,8 +14,8 @@ from txhound.models.bundle import load_bundle
 from txhound.pipeline import BatchResult, Pipeline
 from txhound.settings import Settings
 from txhound.sources.source import OpenSource, Totals, totals_in_range
-from txhound.state.snapshots import read_snapshot
-from txhound.state.store import BEFORE_GENESIS
+from txhound.state.snapshots import Snapshot, read_with_siblings
+from txhound.state.store import ALERTER_PREFIX, BEFORE_GENESIS, WALLETS_PREFIX
 
 _COSTS = {
     "nonce": "there are no nonces here, so the wallet model takes an old wallet that it has just "
@@ -45,16 +45,16 @@ class ScanJob:
         will_resume: bool = False,
     ) -> None:
         bundle = load_bundle(settings.model)
-        snapshot = read_snapshot(state) if state else None
+        snapshot = read_with_siblings(state) if state else None
         if snapshot:
             if chain not in (None, snapshot.chain):
                 raise InputError(f"this state is of {snapshot.chain}, not {chain}", state)
             chain = snapshot.chain
         self._batch_size, self._will_resume = settings.batch_size, will_resume
+        self.console_url = settings.console_address
         self.source = open_source(chain)
         self.pipeline = Pipeline(chain or self.source.chain or ETHEREUM, bundle, settings)
-        if snapshot:
-            snapshot.restore_into(self.pipeline)
+        self._state_notes = self._restore(snapshot) if snapshot else []
         if settings.watch_file or settings.watch_groups:
             # The store's copy of them is as old as the last refresh.
             labels = [label for label in labels if label.source != CONFIGURED]
@@ -76,7 +76,12 @@ class ScanJob:
     @property
     def notes(self) -> list[str]:
         """What the user should know of this scan. A source such as a node has more after `run`."""
-        return [*self.source.notes, *self._note_on_resuming(), *self._blind_spots()]
+        return [
+            *self.source.notes,
+            *self._state_notes,
+            *self._note_on_resuming(),
+            *self._blind_spots(),
+        ]
 
     def run(self) -> Iterator[tuple[ChainBatch, BatchResult]]:
         """Yield each batch with what the pipeline made of it."""
@@ -89,6 +94,16 @@ class ScanJob:
             yield batch, self.pipeline.process(batch)
         if not self._will_resume and (gathered := self.pipeline.alerter.flush()):
             yield ChainBatch(), BatchResult(gathered)
+
+    def _restore(self, snapshot: Snapshot) -> list[str]:
+        """Restore the stages, and return a note if the services' folder lacks the alerter's."""
+        if snapshot.is_of_services and not snapshot.has_stage(WALLETS_PREFIX):
+            raise InputError("the feature service's features.npz is not here", snapshot.path)
+        if snapshot.is_of_services and not snapshot.has_stage(ALERTER_PREFIX):
+            snapshot.restore_into(self.pipeline.features)
+            return [f"there is no alerter.npz in {snapshot.path}, so no earlier finding is known"]
+        snapshot.restore_into(self.pipeline)
+        return []
 
     def _note_on_resuming(self) -> Iterator[str]:
         reason = f"the saved state already reaches block {self._reached}"

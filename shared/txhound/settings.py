@@ -3,7 +3,7 @@
 import logging
 import os
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from enum import StrEnum
 from functools import reduce
@@ -46,6 +46,8 @@ from txhound.setting_tables import (
 )
 
 VRAM_MEGABYTES = 512
+API_PORT = 8470
+LOCAL_CONSOLE = f"http://127.0.0.1:{API_PORT}"
 _PREFIX = "TXHOUND_"
 _OTHER_VARIABLES = {"config", "test_data"}
 # How alike a variable's name and a setting's must be for one to be a misspelling of the other.
@@ -167,6 +169,16 @@ class Settings(BaseSettings):
     neo4j_database: str = "neo4j"
     graph_retention_days: float | None = Field(None, gt=0)
 
+    api_host: str = "127.0.0.1"
+    api_port: int = Field(API_PORT, ge=0, le=65_535)
+    api_database: SecretStr | None = None
+    api_token: SecretStr | None = None
+    api_tokens_file: Path | None = None
+    api_calls_per_second: float = Field(5000, gt=0)
+    api_stale_seconds: float = Field(300, gt=0)
+    api_retention_days: float = Field(90, gt=0, le=36_500)
+    console_url: str | None = Field(None, pattern=r"^https?://[A-Za-z0-9.:/_\[\]-]{1,100}$")
+
     destinations: Destinations = {}
 
     _file: Path | None = PrivateAttr(None)
@@ -180,6 +192,11 @@ class Settings(BaseSettings):
     def has_broker(self) -> bool:
         """Whether the user named a broker. Commands that can do without one go by this."""
         return "kafka_servers" in self.model_fields_set
+
+    @property
+    def console_address(self) -> str:
+        """Where people reach the console and the API, with no slash at its end."""
+        return (self.console_url or f"http://127.0.0.1:{self.api_port or API_PORT}").rstrip("/")
 
     @classmethod
     def settings_customise_sources(
@@ -271,11 +288,14 @@ class Settings(BaseSettings):
         return self
 
 
-def load_settings(config: Path | None = None, **flags: object) -> Settings:
+def load_settings(
+    config: Path | None = None, given: Mapping[str, object] | None = None, /, **flags: object
+) -> Settings:
     """Read the settings, or raise an InputError that says where a bad value is from.
 
-    A flag that is None was not given. Tables, such as `rules`, are merged key by key. The
-    chains that the settings describe are known to the whole process from then on.
+    `given` are a Python caller's, and rank just below the flags. A flag that is None was not
+    given. Tables, such as `rules`, are merged key by key. The chains that the settings describe
+    are known to the whole process from then on.
     """
     _check_variable_names()
     if config is None and (named := os.environ.get("TXHOUND_CONFIG")):
@@ -286,7 +306,7 @@ def load_settings(config: Path | None = None, **flags: object) -> Settings:
     except SettingsError as error:
         raise InputError(f"a TXHOUND_ variable that holds a table must be JSON: {error}") from error
     from_flags = {name: value for name, value in flags.items() if value is not None}
-    layers = from_file, from_environment, from_flags
+    layers = from_file, from_environment, dict(given or {}), from_flags
     try:
         settings = Settings.model_validate(reduce(_merged, map(_with_rule_names, layers)))
     except ValidationError as error:
@@ -301,6 +321,8 @@ def load_settings(config: Path | None = None, **flags: object) -> Settings:
             cause = f"is not a setting. These are: {', '.join(Settings.model_fields)}"
         if name in from_flags:
             raise InputError(f"--{name.replace('_', '-')}: {cause}") from error
+        if given and name in given:
+            raise InputError(f"settings: {name}: {cause}") from error
         if name in from_environment:
             # A table may be partly from each.
             if isinstance(from_file.get(name), dict):

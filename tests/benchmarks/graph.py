@@ -49,7 +49,7 @@ def naive_write_rate(settings: Settings, records: ChainBatch) -> float:
     with driver_for(settings) as driver, driver.session() as session:
         started = time.perf_counter()
         for transfer in transfers:
-            movement = transfer.movement
+            movement = transfer.flow
             session.run(
                 NAIVE,
                 stream=settings.stream,

@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from txhound.alerts.alerter import Alerter
+from txhound.alerts.finding import Finding
 from txhound.alerts.inputs import ScoredBatch
 from txhound.alerts.ocsf import coverage_gap_alert, to_ocsf
 from txhound.chain.clock import now_ms
@@ -156,8 +157,7 @@ class ChainAlerts(StatefulHandler):
                     with metrics.STAGE.labels("alerter").time():
                         self._alert(header, decode_scores(message.body))
                 case LabelsHeader():
-                    for finding in self._alerter.relabel(read_labels(message)):
-                        self._send(to_ocsf(finding, detected_at_ms=now_ms(), replay=False))
+                    self._send_findings(self._alerter.relabel(read_labels(message)), replay=False)
                 case GapHeader():
                     self._send_gap(header)
                 case RevertHeader(block):
@@ -177,8 +177,7 @@ class ChainAlerts(StatefulHandler):
             findings += self._alerter.settle()
         if header.ends_input:
             findings += self._alerter.flush()
-        for finding in findings:
-            self._send(to_ocsf(finding, detected_at_ms=now_ms(), replay=header.replay))
+        self._send_findings(findings, replay=header.replay)
         if not header.looks_back:
             self._alert_meter.examined(header)
 
@@ -198,6 +197,11 @@ class ChainAlerts(StatefulHandler):
             )
             self._alerter.use(dataclasses.replace(self._last_usable, manifest=manifest))
 
+    def _send_findings(self, findings: list[Finding], *, replay: bool) -> None:
+        console = self._context.settings.console_address
+        for finding in findings:
+            self._send(to_ocsf(finding, detected_at_ms=now_ms(), replay=replay, console=console))
+
     def _send_gap(self, gap: GapHeader) -> None:
         alert = coverage_gap_alert(
             self._chain,
@@ -206,6 +210,7 @@ class ChainAlerts(StatefulHandler):
             cause=gap.reason,
             detected_at_ms=now_ms(),
             replay=gap.replay,
+            console=self._context.settings.console_address,
         )
         self._send(alert)
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import msgspec
 import typer
 
 from txhound.chain.addresses import parse_address
@@ -44,6 +43,7 @@ def explain(
     if not paths and not state:
         raise InputError("give files of chain history, or --state FILE")
     from txhound.analysis.explain import explain as explain_address
+    from txhound.analysis.explain import explanation_document
     from txhound.labels.store import stored_labels
     from txhound.scan_job import ScanJob
     from txhound.sources.history import files_source
@@ -65,25 +65,24 @@ def explain(
     if not as_json:
         typer.echo("\n".join(_explanation_lines(result, internals or settings.model_internals)))
         return
-    document = msgspec.to_builtins(result)
-    # An amount in wei is too large for a JSON number.
-    for neighbour in document["neighbours"]:
-        transfer = neighbour["largest_transfer"]
-        transfer["value_wei"] = str(transfer["value_wei"])
-    print_json(document)
+    print_json(explanation_document(result))
 
 
 def _explanation_lines(result: "Explanation", with_internals: bool) -> Iterator[str]:
+    from txhound.alerts.wording import listing_of
     from txhound.chain.amounts import format_coins
     from txhound.models.reasons import in_words
     from txhound.wallets.features import WALLET_FEATURES
 
     network = NETWORKS[result.chain]
     subject = f"{result.address} on {network.title}"
-    for finding in result.findings:
+    for finding in [*result.findings, *result.named_in]:
         yield f"{finding.severity} finding {finding.uid}: {finding.title}"
+        yield f"  Its role: {', '.join(finding.roles)}."
         yield from (f"  {reason}" for reason in finding.reasons)
         yield ""
+    if result.labels:
+        yield from (*map(listing_of, result.labels), "")
     if result.token:
         yield from _token_lines(result.token, f"{subject}, as a token", result.bundle_version)
         if result.score is None:

@@ -11,8 +11,7 @@ from txhound.alerts.ocsf import replay_alert
 from txhound.alerts.severity import Severity
 from txhound.analysis.report.findings import ReportFindings
 from txhound.analysis.report.summary import ScanSummary, VolumeCounter
-from txhound.analysis.score_sheet import CODE_KIND, TOKEN_KIND, WALLET_KIND, ScoreSheet
-from txhound.chain.addresses import parse_address
+from txhound.analysis.score_sheet import ScoreSheet
 from txhound.chain.amounts import format_count
 from txhound.chain.clock import format_span
 from txhound.chain.records import ChainBatch
@@ -44,17 +43,10 @@ class ScanResults:
         self._alerts_file = alerts or sys.stdout.buffer
         self._scores_file = scores
         self._report_file = report
-        self._sheet = ScoreSheet(job.pipeline.scorer.wallets, job.pipeline.scorer.tokens)
+        self._sheet = ScoreSheet(job.pipeline) if scores else None
         self._volume = VolumeCounter()
         self._findings = ReportFindings()
         self._open: dict[str, Severity] = {}
-        alerter = job.pipeline.alerter
-        self._flagged = {
-            WALLET_KIND: {address for address, _ in alerter.wallets.items()},
-            TOKEN_KIND: {address for address, _ in alerter.tokens.items()},
-            CODE_KIND: set[bytes](),
-        }
-        """The addresses that a model has alerted on, those of a resumed state included."""
         self._alerts = 0
 
     def run(self, sources: Sequence[str]) -> None:
@@ -64,10 +56,6 @@ class ScanResults:
         labelled = len(pipeline.alerter.label_index)
         labels = f", labels on {labelled:,} addresses" if labelled else ""
         say(f"Chain {pipeline.chain}, bundle {version}, device {device}{labels}")
-        if self._scores_file:
-            pipeline.features.tokens.with_latest = True
-            for resumed in pipeline.features.tokens.capture_all():
-                self._sheet.add_tokens(resumed)
         # A bar on the terminal that alerts are printed to would garble them.
         hidden = self._alerts_file.isatty()
         with saying_notes(lambda: job.notes), progress_bars(hidden=hidden) as progress:
@@ -75,10 +63,8 @@ class ScanResults:
             for batch, outcome in job.run():
                 self._add(batch, outcome)
                 progress.advance(bar, batch.rows)
-        if self._scores_file:
-            for wallets in pipeline.features.wallets.all_records():
-                self._sheet.add_wallets(wallets)
-            self._sheet.write(self._scores_file, self._flagged)
+        if self._sheet and self._scores_file:
+            self._sheet.table().write_csv(self._scores_file, float_precision=6)
         if self._report_file:
             self._report_file.write(self._page(sources).encode(errors="replace"))
 
@@ -121,9 +107,8 @@ class ScanResults:
         )
 
     def _add(self, batch: ChainBatch, outcome: BatchResult) -> None:
-        self._alerts_file.writelines(
-            msgspec.json.encode(replay_alert(finding)) + b"\n" for finding in outcome.findings
-        )
+        alerts = (replay_alert(finding, self._job.console_url) for finding in outcome.findings)
+        self._alerts_file.writelines(msgspec.json.encode(alert) + b"\n" for alert in alerts)
         self._alerts_file.flush()
         self._alerts += len(outcome.findings)
         for finding in outcome.findings:
@@ -131,15 +116,8 @@ class ScanResults:
                 self._open.pop(finding.uid, None)
             else:
                 self._open[finding.uid] = finding.severity
-            for signal in finding.model_signals:
-                kind = TOKEN_KIND if signal.token else WALLET_KIND
-                self._flagged[kind].add(parse_address(signal.suspect))
-            scored = (signal for signal in finding.rule_signals if signal.score is not None)
-            self._flagged[CODE_KIND].update(parse_address(it) for own in scored for it in own.links)
-        if self._scores_file:
-            self._sheet.add_parties(batch)
-            self._sheet.add_tokens(outcome.due.tokens)
-            self._sheet.add_code(outcome.code_scores)
+        if self._sheet:
+            self._sheet.add(batch, outcome)
         if self._report_file:
             self._volume.add(batch)
             self._findings.add(outcome.findings)

@@ -9,6 +9,7 @@ from txhound.chain.addresses import to_hex
 from txhound.chain.clock import DAY_SECONDS, block_times
 from txhound.chain.networks import NETWORKS, Chain
 from txhound.chain.records import ChainBatch
+from txhound.chain.transfers import contracts_in, deployments_in
 from txhound.errors import InputError
 from txhound.settings import Settings
 from txhound.sources.odd_times import last_expired_block
@@ -16,8 +17,6 @@ from txhound.state.store import BEFORE_GENESIS
 from txhound_services.graph import removal
 from txhound_services.graph.alerts import latest_by_chain, write_alerts
 from txhound_services.graph.blocks import (
-    contracts_in,
-    deployments_in,
     transfers_in,
     write_contracts,
     write_deployments,
@@ -191,11 +190,10 @@ class GraphStore:
         return counts
 
     def _write_blocks(self, chain: Chain, batch: ChainBatch) -> int:
-        deployments = deployments_in(batch)
         # Contracts go first, so that none is ever seen as a wallet.
-        for contracts in _chunks(contracts_in(batch, deployments)):
+        for contracts in _chunks(list(contracts_in(batch).items())):
             self._write(chain, write_contracts(contracts))
-        for deployed in _chunks(deployments):
+        for deployed in _chunks(deployments_in(batch).to_dicts()):
             self._write(chain, write_deployments(deployed))
         written: int = sum(
             self._write(chain, write_transfers(chain, transfers))[0]["written"]

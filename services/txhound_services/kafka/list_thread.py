@@ -32,6 +32,7 @@ class ListThread(threading.Thread):
     ) -> None:
         super().__init__(name="lists", daemon=True)
         self._refresher, self._chain = ListRefresher(settings), chain
+        self._console = settings.console_address
         self._open_store, self._publish, self._stopping = open_store, publish, stopping
 
     def run(self) -> None:
@@ -56,5 +57,7 @@ class ListThread(threading.Thread):
             log.error("a list could not be refreshed", list=name, cause=refresh.after.cause)
         if before != after:
             cause = refresh.after.cause or None
-            self._publish(list_outage_alert(self._chain, name, before or after or 0, cause))
+            self._publish(
+                list_outage_alert(self._chain, name, before or after or 0, cause, self._console)
+            )
         self._refresher.confirm(refresh)

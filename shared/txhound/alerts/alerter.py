@@ -214,10 +214,14 @@ class Alerter(StoreGroup):
         self._sent.in_doubt.clear()
         return findings
 
-    def findings_on(self, suspect: str) -> list[Finding]:
-        """Return the open findings that accuse an address. Their revisions are not filled in."""
-        findings = map(self._finding, self._incidents.accusing([suspect]))
-        return [finding for finding in findings if finding and suspect in finding.suspects]
+    def findings_on(self, address: str) -> list[Finding]:
+        """Return the open findings that name an address, in any role, the most severe first.
+
+        It reads every incident. The findings' revisions are not filled in.
+        """
+        findings = map(self._finding, self._incidents.naming(address))
+        naming = [finding for finding in findings if finding and address in finding.parties]
+        return sorted(naming, key=lambda finding: -finding.severity)
 
     def _add(self, signals: Sequence[Signal], now: int | None) -> list[Finding]:
         """Add signals of one block to their incidents, and revise each incident's finding once."""

@@ -61,6 +61,10 @@ class Incident(Struct, frozen=True, rename={"model_signals": "flags", "rule_sign
     def unpacked(cls, packed: bytes) -> Self:
         return msgspec.json.decode(zlib.decompress(packed), type=cls)
 
+    @staticmethod
+    def mentions(packed: bytes, address: str) -> bool:
+        return address.encode() in zlib.decompress(packed)
+
     def packed(self) -> bytes:
         """Return the compressed form in which it is held in memory and in snapshots."""
         return zlib.compress(msgspec.json.encode(self), level=1)

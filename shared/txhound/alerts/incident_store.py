@@ -51,6 +51,11 @@ class IncidentStore(StoreGroup):
         uids = (uid for suspect in suspects for uid in self._by_suspect.get(suspect) or ())
         return list(self._resolved(uids, unsaved={}).values())
 
+    def naming(self, address: str) -> list[Incident]:
+        """Return the incidents that mention an address in any way. It reads them all."""
+        every = sorted(self.packed.items())
+        return [Incident.unpacked(it) for _, it in every if Incident.mentions(it, address)]
+
     def merged_into(self, uid: str) -> str | None:
         """Return the id of the incident that now holds this one's signals, if it was merged."""
         return next((other for other in self._resolved([uid], unsaved={}) if other != uid), None)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from typing import Any
+from urllib.parse import quote
 
 from txhound import __version__
 from txhound.alerts import advice, wording
@@ -13,6 +14,7 @@ from txhound.chain.clock import now_ms
 from txhound.chain.networks import NETWORKS, WEI_PER_COIN, Chain, Network
 from txhound.errors import printable
 from txhound.labels.label import LabelKind
+from txhound.settings import LOCAL_CONSOLE
 
 OCSF_VERSION = "1.8.0"
 FORMAT_VERSION = 1
@@ -31,12 +33,14 @@ _MAX_EVIDENCE = 300
 _NO_ACTIVITY = Activity(0, 0, 0, 0, 0, 0, 0)
 
 
-def replay_alert(finding: Finding) -> dict[str, Any]:
+def replay_alert(finding: Finding, console: str = LOCAL_CONSOLE) -> dict[str, Any]:
     """Return the alert for a finding that was just raised in stored history."""
-    return to_ocsf(finding, detected_at_ms=now_ms(), replay=True)
+    return to_ocsf(finding, detected_at_ms=now_ms(), replay=True, console=console)
 
 
-def to_ocsf(finding: Finding, *, detected_at_ms: int, replay: bool) -> dict[str, Any]:
+def to_ocsf(
+    finding: Finding, *, detected_at_ms: int, replay: bool, console: str = LOCAL_CONSOLE
+) -> dict[str, Any]:
     """Return a finding's alert. Its keys never vary, and only `processed_time` is from a clock."""
     network, signal, cause = NETWORKS[finding.chain], finding.top_model_signal, finding.cause
     scores = [signal.score for signal in finding.signals if signal.score is not None]
@@ -55,6 +59,7 @@ def to_ocsf(finding: Finding, *, detected_at_ms: int, replay: bool) -> dict[str,
             "desc": text.description,
             "types": finding.detectors,
             "analytic": _analytic(finding),
+            "src_url": finding_url(console, finding.uid),
         },
         "remediation": {"desc": advice.advice_on(finding)},
         "resources": _resources(finding, network),
@@ -81,6 +86,11 @@ def to_ocsf(finding: Finding, *, detected_at_ms: int, replay: bool) -> dict[str,
             "activity": _activity(signal, network),
         },
     }
+
+
+def finding_url(console: str, uid: str) -> str:
+    """Return the link that opens a finding in the console at this address."""
+    return f"{console}/#/findings/{quote(uid, safe='')}"
 
 
 def evidence_of(finding: Finding) -> list[Evidence]:
@@ -256,6 +266,7 @@ def coverage_gap_alert(
     *,
     detected_at_ms: int,
     replay: bool,
+    console: str = LOCAL_CONSOLE,
 ) -> dict[str, Any]:
     """Return the alert for a gap. Its `time` is that of detection, as the blocks' own are lost."""
     uid = finding_uid(chain, GAP_DETECTOR, f"{first_block}-{last_block}")
@@ -264,10 +275,12 @@ def coverage_gap_alert(
     )
     head = envelope(uid, 1, Severity.MEDIUM, detected_at_ms)
     unmapped = common_unmapped(chain, last_block, 1, replay=replay)
-    return _notice(head, GAP_DETECTOR, title, f"They were not read: {cause}.", unmapped)
+    return _notice(head, GAP_DETECTOR, title, f"They were not read: {cause}.", unmapped, console)
 
 
-def list_outage_alert(chain: Chain, name: str, since_ms: int, cause: str | None) -> dict[str, Any]:
+def list_outage_alert(
+    chain: Chain, name: str, since_ms: int, cause: str | None, console: str = LOCAL_CONSOLE
+) -> dict[str, Any]:
     """Return the alert that a list cannot be refreshed or, with no `cause`, its closure."""
     uid = finding_uid(chain, LIST_DETECTOR, f"{name}:{since_ms}")
     revision, ending = (1, RevisionCause.RAISED) if cause else (2, RevisionCause.WITHDRAWN)
@@ -277,11 +290,18 @@ def list_outage_alert(chain: Chain, name: str, since_ms: int, cause: str | None)
     reason = "It has been refreshed since."
     if cause:
         reason = f"The addresses that it had are still in force. The cause: {printable(cause)}."
-    return _notice(head, LIST_DETECTOR, f"The list {name} could not be refreshed", reason, unmapped)
+    return _notice(
+        head, LIST_DETECTOR, f"The list {name} could not be refreshed", reason, unmapped, console
+    )
 
 
 def _notice(
-    head: dict[str, Any], detector: str, title: str, reason: str, unmapped: dict[str, Any]
+    head: dict[str, Any],
+    detector: str,
+    title: str,
+    reason: str,
+    unmapped: dict[str, Any],
+    console: str,
 ) -> dict[str, Any]:
     """Return an alert about txhound's own work, which names no address."""
     uid = head["metadata"]["uid"].rpartition(":")[0]
@@ -289,7 +309,13 @@ def _notice(
         **head,
         "time": head["metadata"]["processed_time"],
         "message": f"{title}. {reason}",
-        "finding_info": {"uid": uid, "title": title, "desc": reason, "types": [detector]},
+        "finding_info": {
+            "uid": uid,
+            "title": title,
+            "desc": reason,
+            "types": [detector],
+            "src_url": finding_url(console, uid),
+        },
         "remediation": {"desc": advice.ADVICE[detector] if head["is_alert"] else advice.CLOSED},
         "resources": [],
         "evidences": [],

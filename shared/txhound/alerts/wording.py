@@ -10,7 +10,7 @@ from txhound.chain.addresses import ADDRESS_IN_TEXT, from_hex
 from txhound.chain.assets import NATIVE, Assets
 from txhound.chain.networks import NETWORKS, Chain
 from txhound.errors import printable
-from txhound.labels.label import Claim, Label, LabelKind
+from txhound.labels.label import VERDICT, Claim, Label, LabelKind
 
 _MAX_REASONS = 100
 _REASONS_DESCRIBED = 8
@@ -76,6 +76,19 @@ def name_in(claims: Sequence[Claim]) -> str:
     ranked = sorted(claims, key=lambda it: (it.kind is not LabelKind.WATCH, not it.is_sanction))
     name = printable(next((claim.name.strip() for claim in ranked if claim.name.strip()), ""))
     return name if len(name) <= _MAX_NAME else f"{name[: _MAX_NAME - 1]}…"
+
+
+def listing_of(claim: Claim) -> str:
+    """Return a sentence that says what one label states of an address."""
+    name = f' as "{name_in([claim])}"' if claim.name.strip() else ""
+    if claim.source == VERDICT:
+        note = f': "{printable(claim.note)}"' if claim.note else ""
+        return f"{printable(claim.author)} judged it {claim.kind}{note}."
+    if claim.kind is LabelKind.WATCH:
+        return f"It is watched{name}."
+    if claim.is_sanction:
+        return f"It is sanctioned by {claim.source}{name}."
+    return f"It is on the {claim.kind} list {claim.source}{name}."
 
 
 def decided_by(label: Label | None) -> tuple[str, str]:

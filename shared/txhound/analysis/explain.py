@@ -4,17 +4,21 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import Any
+
+import msgspec
 
 from txhound.alerts.finding import Finding
 from txhound.alerts.model_signals import neighbours_of, token_evidence
-from txhound.alerts.signal import TOKEN_DETECTOR, WALLET_DETECTOR, Neighbour, RelatedToken
-from txhound.alerts.wording import text_of
+from txhound.alerts.signal import TOKEN_DETECTOR, WALLET_DETECTOR, Neighbour, RelatedToken, Role
+from txhound.alerts.wording import listing_of, text_of
 from txhound.chain.addresses import to_hex
 from txhound.chain.amounts import format_coins
 from txhound.chain.assets import NATIVE
 from txhound.chain.clock import now_ms
 from txhound.chain.columns import Records
 from txhound.chain.networks import NETWORKS, WEI_PER_COIN, Chain
+from txhound.labels.label import Claim
 from txhound.models.eligibility import can_alert, takings_of
 from txhound.models.manifest import Manifest
 from txhound.models.reasons import TokenExplainer, WalletExplainer
@@ -41,6 +45,8 @@ class WalletStatus(StrEnum):
 
     ALERTED = "alerted"
     ALLOWED = "allowed"
+    LISTED = "listed"
+    NAMED = "named"
     EVICTED = "evicted"
     UNSEEN = "unseen"
     CONTRACT = "contract"
@@ -82,13 +88,15 @@ class TokenExplanation:
 
 @dataclass(frozen=True)
 class RuleFinding:
-    """A summary of an open finding that has a rule's signal, and names the address as a suspect."""
+    """A summary of an open finding that has a rule's signal, as it now stands."""
 
     uid: str
     severity: str
     detectors: list[str]
     title: str
     reasons: list[str]
+    roles: list[Role]
+    """Those that it gives the address."""
 
 
 @dataclass(frozen=True)
@@ -105,6 +113,10 @@ class Explanation:
     token: TokenExplanation | None
     """The token model's view, if the address is a token. Other scores are the wallet model's."""
     findings: list[RuleFinding]
+    """Those that name it as a suspect."""
+    named_in: list[RuleFinding]
+    """Those that give it another role."""
+    labels: list[Claim]
     last_block: int | None = None
     score: float | None = None
     model_scores: dict[str, float] = field(default_factory=dict)
@@ -122,7 +134,8 @@ def explain(pipeline: Pipeline, address: bytes) -> Explanation:
     scores = pipeline.scorer.wallets.score(wallet)
     score = float(scores.combined[0]) if len(wallet) else None
     status, summary = _wallet_status(pipeline, address, wallet, score)
-    token = _explain_token(pipeline, address)
+    open_findings = pipeline.alerter.findings_on(to_hex(address))
+    token = _explain_token(pipeline, address, open_findings)
     if token and status is WalletStatus.UNSEEN:
         status = WalletStatus.CONTRACT
         summary = "It is a token, and the wallet model alerts on none."
@@ -131,12 +144,24 @@ def explain(pipeline: Pipeline, address: bytes) -> Explanation:
         summary += f" It was evicted at block {evicted_at}, and its history until then is lost."
     if (cut := pipeline.features.storage.cut_before) != BEFORE_GENESIS:
         summary += f" The disk limit has dropped addresses that were idle since block {cut}."
-    open_findings = pipeline.alerter.findings_on(to_hex(address))
-    findings = [_summarise(finding) for finding in open_findings if finding.rule_signals]
-    uid = _finding_uid(pipeline, address, WALLET_DETECTOR)
+    by_rules = [_summarise(it, to_hex(address)) for it in open_findings if it.rule_signals]
+    findings = [finding for finding in by_rules if Role.SUSPECT in finding.roles]
+    named_in = [finding for finding in by_rules if Role.SUSPECT not in finding.roles]
+    by_model = _model_finding(open_findings, address, WALLET_DETECTOR)
+    uid, summary = by_model.uid if by_model else None, summary + _present_severity(by_model)
+    listings = pipeline.alerter.label_index.listings(address, now_ms() // 1000)
     if findings and status is not WalletStatus.ALERTED:
         status, uid = WalletStatus.ALERTED, findings[0].uid
         summary = f"A rule names it as a suspect. For the wallet model: {summary}"
+    elif listings and status is not WalletStatus.ALERTED:
+        status = WalletStatus.LISTED
+        summary = f"{listing_of(listings[0])} For the wallet model: {summary}"
+    elif named_in and status is WalletStatus.UNSEEN:
+        status, roles = WalletStatus.NAMED, " and ".join(named_in[0].roles)
+        summary = (
+            f"A {named_in[0].severity} finding names it as {roles}, and does not accuse it. "
+            "The wallet model has no record of a payment by it or to it."
+        )
     explanation = Explanation(
         address=to_hex(address),
         chain=pipeline.chain,
@@ -147,6 +172,8 @@ def explain(pipeline: Pipeline, address: bytes) -> Explanation:
         finding_uid=uid,
         token=token,
         findings=findings,
+        named_in=named_in,
+        labels=pipeline.alerter.label_index.claims(address),
     )
     if score is None:
         return explanation
@@ -166,6 +193,15 @@ def explain(pipeline: Pipeline, address: bytes) -> Explanation:
         features=_by_name(WALLET_FEATURES, values),
         neighbours=neighbours_of(wallet[0]),
     )
+
+
+def explanation_document(explanation: Explanation) -> dict[str, Any]:
+    """Return an explanation as JSON values."""
+    document: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(explanation))
+    # An amount in wei is too large for a JSON number.
+    for shown, neighbour in zip(document["neighbours"], explanation.neighbours, strict=True):
+        shown["largest_transfer"]["value_wei"] = str(neighbour.largest_transfer.value_wei)
+    return document
 
 
 def _wallet_status(
@@ -218,7 +254,9 @@ def _why_not_eligible(wallet: Records, manifest: Manifest, coin: str) -> tuple[W
     return WalletStatus.RECEIVED_TOO_LITTLE, f"It {lack}, the least for an alert."
 
 
-def _explain_token(pipeline: Pipeline, address: bytes) -> TokenExplanation | None:
+def _explain_token(
+    pipeline: Pipeline, address: bytes, open_findings: list[Finding]
+) -> TokenExplanation | None:
     """Explain an address as a token, or return None if it is not known as one."""
     captured = pipeline.features.tokens.capture([address])
     raised = pipeline.alerter.tokens.get(address)
@@ -239,7 +277,8 @@ def _explain_token(pipeline: Pipeline, address: bytes) -> TokenExplanation | Non
         )
     else:
         status, summary = _token_status(scored, model.threshold)
-    uid = _finding_uid(pipeline, address, TOKEN_DETECTOR)
+    finding = _model_finding(open_findings, address, TOKEN_DETECTOR)
+    uid, summary = finding.uid if finding else None, summary + _present_severity(finding)
     explanation = TokenExplanation(status, summary, model.threshold if model else None, uid)
     if not scored:
         return explanation
@@ -276,7 +315,7 @@ def _token_status(scored: ScoredTokens, threshold: float) -> tuple[TokenStatus, 
     )
 
 
-def _summarise(finding: Finding) -> RuleFinding:
+def _summarise(finding: Finding, address: str) -> RuleFinding:
     text = text_of(finding)
     return RuleFinding(
         uid=finding.uid,
@@ -284,17 +323,21 @@ def _summarise(finding: Finding) -> RuleFinding:
         detectors=finding.detectors,
         title=text.title,
         reasons=text.reasons[:_MAX_REASONS],
+        roles=finding.parties[address],
     )
 
 
-def _finding_uid(pipeline: Pipeline, address: bytes, detector: str) -> str | None:
-    """Return the uid of the open finding, if any, that holds a model's signal on the address."""
-    suspect = to_hex(address)
-    for finding in pipeline.alerter.findings_on(suspect):
+def _model_finding(findings: list[Finding], address: bytes, detector: str) -> Finding | None:
+    """Return the finding, if any, that holds a model's signal on the address."""
+    for finding in findings:
         for signal in finding.model_signals:
-            if signal.detector == detector and signal.suspect == suspect:
-                return finding.uid
+            if signal.detector == detector and signal.suspect == to_hex(address):
+                return finding
     return None
+
+
+def _present_severity(finding: Finding | None) -> str:
+    return f" Its finding is now {finding.severity.name.title()}." if finding else ""
 
 
 def _by_name(names: Iterable[str], values: list[float]) -> dict[str, float | None]:

@@ -1,18 +1,15 @@
-"""Writes the `--scores` file: every address of a scan, as of its last activity."""
-
-from collections.abc import Mapping, Sequence, Set
-from typing import BinaryIO
+"""Collects the table of `--scores`: every address of a scan, as of its last activity."""
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from txhound.alerts.code_signals import CodeScore
 from txhound.chain.addresses import from_hex
 from txhound.chain.columns import Records, addresses_of
 from txhound.chain.records import ChainBatch
-from txhound.models.scorers import Scores, TokenScorer, WalletScorer
+from txhound.models.scorers import Scores
+from txhound.pipeline import BatchResult, Pipeline
 from txhound.tokens.captures import TokenCaptures
 from txhound.wallets.layout import WALLET
 
@@ -24,37 +21,43 @@ _PARTY_COLUMNS = ("from_address", "to_address", "contract_address")
 class ScoreSheet:
     """Collects each address's latest scores. It grows with addresses, not with their activity."""
 
-    def __init__(self, wallet_scorer: WalletScorer, token_scorer: TokenScorer) -> None:
-        self._wallet_scorer, self._token_scorer = wallet_scorer, token_scorer
-        columns = dict.fromkeys(["score", *token_scorer.model_names], pl.Float64)
+    def __init__(self, pipeline: Pipeline) -> None:
+        """Begin with what the pipeline already holds. Make it before the scan runs."""
+        self._wallet_stage, alerter = pipeline.features.wallets, pipeline.alerter
+        self._wallet_scorer, self._token_scorer = pipeline.scorer.wallets, pipeline.scorer.tokens
+        self._flagged = {
+            WALLET_KIND: {address for address, _ in alerter.wallets.items()},
+            TOKEN_KIND: {address for address, _ in alerter.tokens.items()},
+            CODE_KIND: set[bytes](),
+        }
+        """The addresses that a model has alerted on."""
+        columns = dict.fromkeys(["score", *self._token_scorer.model_names], pl.Float64)
         self._tokens = _LatestRows(pl.DataFrame(schema={"address": pl.Binary, **columns}))
         self._code = _LatestRows(pl.DataFrame(schema={"address": pl.Binary, "score": pl.Float64}))
         self._parties = _LatestRows(_parties(ChainBatch()))
         self._wallets = _LatestRows(self._score_without_history().clear())
+        pipeline.features.tokens.with_latest = True
+        for resumed in pipeline.features.tokens.capture_all():
+            self._add_tokens(resumed)
 
-    def add_parties(self, batch: ChainBatch) -> None:
-        """Record a batch's addresses. One that is never scored is a wallet with no history."""
+    def add(self, batch: ChainBatch, result: BatchResult) -> None:
+        """Take a batch. An address of it that is never scored is a wallet with no history."""
         self._parties.add(_parties(batch))
-
-    def add_wallets(self, wallets: Records) -> None:
-        """Score wallets, replacing any earlier scores of the same addresses."""
-        if len(wallets):
-            self._wallets.add(self._score(wallets))
-
-    def add_tokens(self, captured: TokenCaptures) -> None:
-        """Score the last capture of each token, replacing any earlier scores."""
-        rows = {token: row for row, token in enumerate(captured.addresses)}
-        latest = captured.take(np.array(list(rows.values()), np.int64))
-        if scored := self._token_scorer.score(latest):
-            self._tokens.add(_rows(list(rows), scored.scores))
-
-    def add_code(self, scores: Sequence[CodeScore]) -> None:
-        if scores:
+        self._add_tokens(result.due.tokens)
+        if scores := result.code_scores:
             contracts = [from_hex(scored.contract) for scored in scores]
             self._code.add(_rows(contracts, Scores(np.array([it.score for it in scores]), {})))
+        for finding in result.findings:
+            for signal in finding.model_signals:
+                kind = TOKEN_KIND if signal.token else WALLET_KIND
+                self._flagged[kind].add(from_hex(signal.suspect))
+            scored = (signal for signal in finding.rule_signals if signal.score is not None)
+            self._flagged[CODE_KIND].update(from_hex(it) for own in scored for it in own.links)
 
-    def write(self, file: BinaryIO, flagged: Mapping[str, Set[bytes]]) -> None:
-        """Write the CSV. `flagged` is by kind. A model's column is empty for other kinds."""
+    def table(self) -> pl.DataFrame:
+        """Score every wallet, and return all rows. A model's column is null for other kinds."""
+        for records in filter(len, self._wallet_stage.all_records()):
+            self._wallets.add(self._score(records))
         default = self._score_without_history().drop("address")
         defaults = self._parties.rows().join(default, how="cross")
         wallets = pl.concat([defaults, self._wallets.rows()]).unique("address", keep="last")
@@ -67,7 +70,7 @@ class ScoreSheet:
         if len(kinds[CODE_KIND]):
             kinds[CODE_KIND] = kinds[CODE_KIND].with_columns(attack_contract="score")
         for kind, rows in kinds.items():
-            suspects = pl.Series(list(flagged[kind]), dtype=pl.Binary).implode()
+            suspects = pl.Series(list(self._flagged[kind]), dtype=pl.Binary).implode()
             tables.append(
                 rows.sort(address).select(
                     ("0x" + address.bin.encode("hex")).alias("address"),
@@ -77,7 +80,14 @@ class ScoreSheet:
                     pl.exclude("address", "score"),
                 )
             )
-        pl.concat(tables, how="diagonal").write_csv(file, float_precision=6)
+        return pl.concat(tables, how="diagonal")
+
+    def _add_tokens(self, captured: TokenCaptures) -> None:
+        """Score the last capture of each token, replacing any earlier scores."""
+        rows = {token: row for row, token in enumerate(captured.addresses)}
+        latest = captured.take(np.array(list(rows.values()), np.int64))
+        if scored := self._token_scorer.score(latest):
+            self._tokens.add(_rows(list(rows), scored.scores))
 
     def _score_without_history(self) -> pl.DataFrame:
         return self._score(np.zeros(1, WALLET))

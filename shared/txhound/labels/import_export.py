@@ -3,19 +3,15 @@
 import csv
 import io
 import itertools
-import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from txhound.chain.networks import Chain
-from txhound.errors import printable
+from txhound.errors import inert_cell
 from txhound.labels.changes import ImportCounts, apply_claims
 from txhound.labels.label import Claim, Label, LabelKind, lasting, standing
 from txhound.labels.lists.reading import ReadList, add_claim
 from txhound.labels.store import LabelStore
-
-# Spreadsheets in much of the world split at semicolons, whatever the file meant.
-_FORMULA_START = re.compile(r"""(^|;)(?=[\s"]*[=+\-@])""")
 
 
 def import_lists(
@@ -64,9 +60,5 @@ def to_csv(
         sources = " ".join(sorted({label.source for label in agreeing}))
         name = next(filter(None, (label.name or label.note for label in agreeing)), "")
         written_kind = LabelKind.FRAUD if kind is LabelKind.FRAUD else LabelKind.BENIGN
-        writer.writerow([address, written_kind, sources, _escape_formulas(name)])
+        writer.writerow([address, written_kind, sources, inert_cell(name)])
     return text.getvalue(), counts
-
-
-def _escape_formulas(cell: str) -> str:
-    return _FORMULA_START.sub(r"\1'", printable(cell))

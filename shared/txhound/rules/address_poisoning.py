@@ -301,7 +301,7 @@ class AddressPoisoning(Rule[PoisoningOptions]):
             kind="bait",
             phase=AttackPhase.PREPARATION,
             severity=Severity.LOW,
-            headline="Address poisoning campaign",
+            headline=f"Address poisoning by the look-alike {to_hex(new.peer)}",
             reason=f"{how} put {to_hex(new.peer)} in the history of {to_hex(match.owner)}. "
             f"It shares {digits} digits with {to_hex(real.peer)}, a peer in block {real.block}.",
             parties=[*_parties(match, real), (operator, Role.SUSPECT), (token, Role.CONTRACT)],

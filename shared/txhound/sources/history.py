@@ -5,8 +5,11 @@ import io
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from operator import itemgetter
 from pathlib import Path
+
+import pyarrow as pa
 
 from txhound.chain.networks import NETWORKS, Chain
 from txhound.chain.records import ChainBatch
@@ -80,15 +83,20 @@ class History:
 
 
 def files_source(
-    paths: Sequence[Path], settings: Settings, *, skip_bad_rows: bool = False
+    paths: Sequence[Path],
+    settings: Settings,
+    *,
+    tables: Sequence[pa.Table] = (),
+    skip_bad_rows: bool = False,
 ) -> OpenSource:
-    """Return a function that reads the files, if any, within the memory that `settings` allow."""
+    """Return a function that reads the files and tables, within the memory that `settings` allow."""
 
     def read(chain: Chain | None) -> History:
-        if not paths:
+        if not (paths or tables):
             return History()
         return read_history(
             paths,
+            tables=tables,
             chain=chain,
             skip_bad_rows=skip_bad_rows,
             memory_rows=settings.memory_rows,
@@ -101,21 +109,28 @@ def files_source(
 def read_history(
     paths: Sequence[Path],
     *,
+    tables: Sequence[pa.Table] = (),
     chain: Chain | None = None,
     skip_bad_rows: bool = False,
     memory_rows: int = sys.maxsize,
     temp_dir: Path | None = None,
 ) -> History:
-    """Read and merge files. More than `memory_rows` go through `temp_dir`, to the same result.
+    """Read and merge files and tables. More than `memory_rows` go through `temp_dir`.
 
     Raises InputError, with file, row and cause, for anything that the user can fix.
     """
     report = ReadReport(skip_bad_rows=skip_bad_rows)
     fragments = SpillingFragments(memory_rows, temp_dir)
     without_rows = []
-    for path in find_files(paths, report):
+    readers: dict[Path, Callable[[FileSink], None]] = {
+        Path(f"<table {number}>"): partial(parquet_file.read_table, table)
+        for number, table in enumerate(tables, 1)
+    }
+    if paths or not tables:
+        readers |= dict.fromkeys(find_files(paths, report), _read_file)
+    for path, read in readers.items():
         sink = FileSink(path, fragments, report)
-        _read_file(sink)
+        read(sink)
         if not sink.has_rows:
             without_rows.append(path)
     if not fragments.kinds & RECORD_SCHEMAS.keys():

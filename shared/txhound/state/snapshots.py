@@ -58,6 +58,14 @@ class Snapshot:
     databases: Mapping[str, Path] = field(default_factory=dict)
     """Where each stage's database is: a checkpoint's folder, or the snapshot file that holds it."""
 
+    @property
+    def is_of_services(self) -> bool:
+        """Whether services saved it, each of which holds only its own stage."""
+        return "topic_identity" in self.state
+
+    def has_stage(self, prefix: str) -> bool:
+        return any(key.startswith(f"{prefix}.") and key in self.state for key in _REQUIRED)
+
     def restore_into(self, stage: Checkpointed) -> None:
         """Restore a stage that is new and empty, or raise InputError.
 
@@ -134,6 +142,12 @@ def read_snapshot(path: Path) -> Snapshot:
     state = {key: array for part in parts for key, array in part.state.items()}
     databases = {name: source for part in parts for name, source in part.databases.items()}
     return Snapshot(path, parts[0].chain, state, databases)
+
+
+def read_with_siblings(path: Path) -> Snapshot:
+    """Do as `read_snapshot`, but take one service's file to stand for its chain's folder."""
+    snapshot = read_snapshot(path)
+    return read_snapshot(path.parent) if path.is_file() and snapshot.is_of_services else snapshot
 
 
 def _read_file(path: Path) -> Snapshot:

@@ -1,9 +1,15 @@
 import json
+import shutil
 
 import pytest
 
+from tests import ROOT
 from tests.chains import a_chain, a_phishing_chain, address
-from tests.pipelines import a_pipeline, changed
+from tests.findings import BLOCK, a_signal
+from tests.library.labels.addresses import a_label
+from tests.pipelines import a_pipeline, changed, scored_batch
+from txhound.alerts.inputs import RuleOutput
+from txhound.alerts.severity import Severity
 from txhound.analysis.explain import explain
 from txhound.chain.addresses import to_hex
 from txhound.wallets.features import WALLET_FEATURES
@@ -99,6 +105,56 @@ def test_a_wallet_that_became_alertable_between_milestones_is_said_to_be_waiting
     pipeline.process(chain.records())
 
     assert explain(pipeline, address("thief")).status == "awaiting-milestone"
+
+
+def test_a_sanctioned_address_that_was_never_seen_is_listed_and_not_unseen(bundle):
+    pipeline, group = a_pipeline(bundle), address("group")
+    pipeline.relabel([a_label(to_hex(group), source="ofac", name="A GROUP", category="sanction")])
+
+    explanation = explain(pipeline, group)
+
+    assert explanation.status == "listed"
+    assert explanation.summary.startswith('It is sanctioned by ofac as "A GROUP".')
+
+
+def test_a_victim_that_only_tokens_show_is_named_with_the_findings_present_severity(bundle):
+    pipeline, victim = a_pipeline(bundle), address("owner")
+    first, graver = (
+        a_signal(severity=Severity.LOW),
+        a_signal(block=BLOCK + 1, severity=Severity.CRITICAL),
+    )
+    for signal in (first, graver):
+        pipeline.alerter.process(scored_batch(rules=RuleOutput([(signal,)])), signal.block_number)
+
+    explanation = explain(pipeline, victim)
+
+    assert (explanation.status, explanation.findings) == ("named", [])
+    assert [(it.severity, it.roles) for it in explanation.named_in] == [("Critical", ["victim"])]
+    assert [it.severity for it in explain(pipeline, address("drainer")).findings] == ["Critical"]
+
+
+def test_a_models_finding_is_given_at_its_present_severity(bundle):
+    pipeline, chain = a_pipeline(bundle), a_phishing_chain()
+    pipeline.process(chain.records())
+    drain = a_signal("thief", block=chain.block + 1)
+    pipeline.alerter.process(scored_batch(rules=RuleOutput([(drain,)])), drain.block_number)
+
+    assert "Its finding is now High." in explain(pipeline, address("thief")).summary
+
+
+@pytest.mark.slow
+def test_one_services_snapshot_is_explained_with_its_siblings_or_without(txhound, tmp_path):
+    folder = shutil.copytree(ROOT / "tests/released/services_v4", tmp_path / "ethereum")
+
+    def explained(name):
+        return txhound("explain", to_hex(address("thief")), "--state", folder / name, "--json")
+
+    whole = explained("")
+    assert explained("features.npz").out == explained("alerter.npz").out == whole.out
+    (folder / "alerter.npz").unlink()
+    alone = explained("features.npz")
+    assert json.loads(alone.out)["score"] == json.loads(whole.out)["score"] is not None
+    assert "no earlier finding is known" in alone.err
 
 
 @pytest.mark.parametrize(

@@ -190,7 +190,7 @@ def test_a_trace_accuses_the_suspect_token_once_and_a_related_token_never(
         f"! suspect {alert}",
         f"- related contract, not accused, {alert}",
     ]
-    assert f"2 ETH to {hex_of('rug')}  [token score 0.90, wallet score 0.10]" in lines
+    assert f"2 ETH ($6,000) to {hex_of('rug')}  [token score 0.90, wallet score 0.10]" in lines
     assert (root["contract_score"], root["score"]) == (0.9, 0.1)
     page = (tmp_path / "trace.html").read_text(encoding="utf-8").partition("<body>")[2]
     assert "not accused" in page

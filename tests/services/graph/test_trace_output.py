@@ -40,7 +40,7 @@ def test_funds_flow_to_the_right_and_no_text_overlaps(open_trace, arguments, ste
 
     cards = page.locator(".step rect").evaluate_all(BOXES)
     texts = page.locator("#trail text").evaluate_all(BOXES)
-    assert len(cards) == steps == page.locator("#transfers tbody tr").count() + 1
+    assert len(cards) == steps
     assert edge(cards, key=lambda card: card["left"]) is cards[0]
     assert not any(overlap(a, b) for a, b in combinations(texts, 2))
     assert page.locator(".step.suspected title").first.text_content() == hex_of("thief")

@@ -5,14 +5,11 @@ import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.resources import files
 from typing import NamedTuple
-
-import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from txhound.alerts.severity import Severity
 from txhound.alerts.signal import TOKEN_DETECTOR, WALLET_DETECTOR, Role
+from txhound.analysis.report.assets import asset_text, template_environment
 from txhound.analysis.report.findings import ReportFindings, finding_data
 from txhound.analysis.report.summary import ScanPeriod, ScanSummary
 from txhound.chain.networks import NETWORKS
@@ -94,7 +91,7 @@ def lay_out_timeline(period: ScanPeriod, alert_timestamps: Sequence[int]) -> Tim
 def render_report(summary: ScanSummary, findings: ReportFindings) -> str:
     """Return the HTML of a scan's report."""
     entries, network = findings.most_severe_first(), NETWORKS[summary.chain]
-    style, script = _asset("page.css"), "\n".join(map(_asset, _SCRIPTS))
+    style, script = asset_text("page.css"), "\n".join(map(asset_text, _SCRIPTS))
     alert_times = [entry.first_alert_timestamp for entry in entries]
     parties = (party for entry in entries for party in entry.parties.items())
     detectors = Counter(detector for entry in entries for detector in entry.latest.detectors)
@@ -103,7 +100,7 @@ def render_report(summary: ScanSummary, findings: ReportFindings) -> str:
         "transaction": network.transaction_url(""),
         "block": network.block_url(0).removesuffix("0"),
     }
-    template = _environment().get_template("page.html")
+    template = template_environment("txhound.analysis.report").get_template("page.html")
     page = template.render(
         summary=summary,
         network=network,
@@ -128,25 +125,6 @@ def render_report(summary: ScanSummary, findings: ReportFindings) -> str:
     )
     # A file name that is not UTF-8 holds surrogates, which could not be written out.
     return page.encode(errors="backslashreplace").decode()
-
-
-def _asset(name: str) -> str:
-    return (files("txhound.analysis.report") / "assets" / name).read_text(encoding="utf-8")
-
-
-def _environment() -> Environment:
-    environment = Environment(
-        loader=PackageLoader("txhound.analysis.report", "assets"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    environment.filters["thousands"] = "{:,}".format
-    environment.filters["percent"] = "{:.2f}%".format
-    environment.filters["utc"] = lambda seconds: str(np.datetime64(seconds, "s")).replace("T", " ")
-    return environment
 
 
 def _content_security_policy(style: str, script: str) -> str:

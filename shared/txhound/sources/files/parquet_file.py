@@ -1,6 +1,7 @@
-"""Reads Parquet, a chunk at a time. The first row is row 1."""
+"""Reads Parquet and tables in memory, a chunk at a time. The first row is row 1."""
 
 import io
+from collections.abc import Callable, Iterable
 
 import polars as pl
 import pyarrow as pa
@@ -23,19 +24,36 @@ _SHORT_BYTES = ("input", "data")
 def read_parquet(stream: io.BufferedReader, sink: FileSink) -> None:
     try:
         file = pq.ParquetFile(_seekable(stream, sink), pre_buffer=False, buffer_size=MIB)
-        layout = recognise(file.schema_arrow.names, sink.path)
-        names = layout.select(file.schema_arrow.names, sink.path)
-        row = 1
-        for batch in file.iter_batches(CHUNK_ROWS, columns=list(names), use_threads=False):
-            batch.validate(full=True)
-            columns = {ours: _plain(batch[name], ours, sink) for name, ours in names.items()}
-            rows = pl.int_range(row, row + len(batch), eager=True)
-            layout.read(pl.DataFrame({**columns, "row": rows}), TableHeader(names), sink)
-            sink.report.stop_at_bad_row()
-            row += len(batch)
+        _read_batches(
+            file.schema_arrow,
+            lambda names: file.iter_batches(CHUNK_ROWS, columns=names, use_threads=False),
+            sink,
+        )
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         cause = f"the Parquet file is truncated or damaged ({short_error(error)})"
         raise InputError(cause, sink.path) from error
+
+
+def read_table(table: pa.Table, sink: FileSink) -> None:
+    try:
+        _read_batches(table.schema, lambda names: table.select(names).to_batches(CHUNK_ROWS), sink)
+    except (pa.ArrowException, UnicodeDecodeError) as error:
+        raise InputError(f"a column cannot be read ({short_error(error)})", sink.path) from error
+
+
+def _read_batches(
+    schema: pa.Schema, batches_of: Callable[[list[str]], Iterable[pa.RecordBatch]], sink: FileSink
+) -> None:
+    layout = recognise(schema.names, sink.path)
+    names = layout.select(schema.names, sink.path)
+    row = 1
+    for batch in batches_of(list(names)):
+        batch.validate(full=True)
+        columns = {ours: _plain(batch[name], ours, sink) for name, ours in names.items()}
+        rows = pl.int_range(row, row + len(batch), eager=True)
+        layout.read(pl.DataFrame({**columns, "row": rows}), TableHeader(names), sink)
+        sink.report.stop_at_bad_row()
+        row += len(batch)
 
 
 def _seekable(stream: io.BufferedReader, sink: FileSink) -> pa.NativeFile:
