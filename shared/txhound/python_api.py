@@ -172,7 +172,7 @@ def _source(history: History, settings: Settings) -> OpenSource:
 
 
 def _arrow_table(table: Any) -> pa.Table:
-    if not isinstance(table, Table):
+    if not hasattr(table, "__arrow_c_stream__"):
         raise InputError(f"a {type(table).__name__} is neither a path nor a table")
     if hasattr(table, "select_dtypes"):
         # pandas keeps an amount of over 64 bits as a Python integer, which Arrow cannot hold.

@@ -1,6 +1,7 @@
 """The tables of the settings: destinations, assets, watched groups, lists and chains."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -74,6 +75,7 @@ class DestinationSettings(_Table):
     chains: Words = frozenset()
     updates: Literal["all", "notable"] | None = None
     replays: bool = False
+    actions: bool = True
     since: AwareDatetime | None = None
     heartbeat_minutes: float = Field(0, ge=0)
     timeout_seconds: float = Field(10, gt=0, le=45)
@@ -84,6 +86,27 @@ class DestinationSettings(_Table):
         """Whether to send every revision. In a chat, a campaign's would bury everything else."""
         is_for_people = self.kind in ("slack", "pagerduty", "apprise")
         return self.updates == "all" if self.updates else not is_for_people
+
+    def wants(
+        self,
+        *,
+        severity_id: int,
+        dollars: float,
+        groups: Iterable[str],
+        detectors: Iterable[str],
+        chain: str,
+        is_replay: bool,
+        at_ms: int,
+    ) -> bool:
+        """Return whether a finding with these facts passes every filter."""
+        filters = (self.groups, groups), (self.detectors, detectors), (self.chains, [chain])
+        return (
+            severity_id >= self.least_severity
+            and dollars >= self.least_dollars
+            and not any(chosen and chosen.isdisjoint(own) for chosen, own in filters)
+            and (self.replays or not is_replay)
+            and (self.since is None or at_ms >= self.since.timestamp() * 1000)
+        )
 
     @model_validator(mode="before")
     @classmethod

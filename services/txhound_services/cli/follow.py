@@ -45,6 +45,9 @@ def follow(
     state: Annotated[
         _File, typer.Option(metavar="FILE", help="Without Kafka: keep the state here.")
     ] = None,
+    console: Annotated[
+        bool, typer.Option(help="Without Kafka: keep the store that `txhound console` serves.")
+    ] = True,
     model: options.ModelOption = None,
     device: options.DeviceOption = None,
     allow: options.AllowOption = None,
@@ -87,5 +90,6 @@ def follow(
         uses_kafka=uses_kafka,
         alerts=alerts,
         state=state,
+        feeds_console=console,
     )
     run_follow(plan, settings)

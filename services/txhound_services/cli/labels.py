@@ -1,6 +1,5 @@
 """`txhound labels`: lists, verdicts and Chainabuse reports about addresses."""
 
-import getpass
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -39,7 +38,6 @@ _Source = Annotated[str | None, typer.Option(metavar="NAME", help="Only from thi
 _Chain = Annotated[Chain | None, options.chain_option("Only on this chain.")]
 _JsonLines = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
 _Note = Annotated[str, typer.Option(metavar="TEXT", help="The reason.")]
-_Author = Annotated[str | None, typer.Option(metavar="NAME", help="Default: your login name.")]
 
 
 @labels.command("import")
@@ -154,21 +152,21 @@ def verdict(
         str | None, typer.Option(metavar="WHEN", help="When it ends: a date, or a span such as 7d.")
     ] = None,
     note: _Note = "",
-    author: _Author = None,
+    author: options.AuthorOption = None,
     chain: _Chain = None,
     kafka: _Kafka = None,
     stream: options.StreamOption = None,
     config: options.ConfigOption = None,
 ) -> None:
     """Record an analyst's verdict, which outranks lists. `benign` closes its findings."""
-    from txhound.labels.changes import parse_expiry_ms, record_verdict, sanctions_on
+    from txhound.labels.changes import parse_expiry_ms, record_verdict, sanctions_among
 
     claim = Claim(
         address=_normalise_address(address),
         chain=chain,
         source=VERDICT,
         kind=LabelKind(kind),
-        author=_author(author),
+        author=options.author_name(author),
         note=note,
         expires_at_ms=None if until is None else parse_expiry_ms(until, now_ms()),
     )
@@ -176,7 +174,8 @@ def verdict(
         say("note: that time has passed, so the verdict holds only in replays of earlier blocks.")
     with _open_store(load_settings(config, stream=stream), kafka, writes=True) as store:
         typer.echo(_label_line(record_verdict(store, claim)))
-        if claim.kind is LabelKind.BENIGN and (sanctions := sanctions_on(store, claim)):
+        sanctions = sanctions_among(store.find(address=claim.address), claim)
+        if claim.kind is LabelKind.BENIGN and sanctions:
             where = chain or "every chain"
             say(f"warning: this overrides the sanction of {sanctions[0].source}, on {where}.")
 
@@ -189,7 +188,7 @@ def withdraw(
     source: _Source = None,
     chain: _Chain = None,
     note: _Note = "",
-    author: _Author = None,
+    author: options.AuthorOption = None,
     kafka: _Kafka = None,
     stream: options.StreamOption = None,
     config: options.ConfigOption = None,
@@ -206,7 +205,7 @@ def withdraw(
             address=wanted,
             source=_normalise_source(source),
             chain=chain,
-            author=_author(author),
+            author=options.author_name(author),
             note=note,
         )
         whose = f" of {withdrawn[0].source}" if withdrawn else ": withdrawn already"
@@ -339,13 +338,6 @@ def _normalise_address(text: str) -> str:
 
 def _normalise_source(text: str | None) -> str | None:
     return text and text.lower().encode(errors="replace").decode()
-
-
-def _author(given: str | None) -> str:
-    try:
-        return getpass.getuser() if given is None else given
-    except (KeyError, OSError) as error:
-        raise InputError("this account has no login name: pass --author") from error
 
 
 def _to_json(value: object) -> str:

@@ -1,5 +1,6 @@
 """Arguments and options that several commands share. Typer names each after its parameter."""
 
+import getpass
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -83,6 +84,7 @@ WatchOption = Annotated[
     typer.Option(metavar="ADDRESS", help="An address of your own to watch. May be repeated."),
 ]
 LabelsOption = Annotated[bool, typer.Option(help="Apply what `txhound labels` has stored.")]
+AuthorOption = Annotated[str | None, typer.Option(metavar="NAME", help="Default: your login name.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
 MetricsPort = Annotated[
     int | None,
@@ -98,6 +100,13 @@ NodeOption = Annotated[
 TracesOption = Annotated[
     bool | None, typer.Option(help="Also fetch the node's traces, for internal transfers.")
 ]
+
+
+def author_name(given: str | None) -> str:
+    try:
+        return getpass.getuser() if given is None else given
+    except (KeyError, OSError) as error:
+        raise InputError("this account has no login name: pass --author") from error
 
 
 def check_range(from_block: int | None, to_block: int | None) -> None:

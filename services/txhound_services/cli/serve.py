@@ -31,6 +31,7 @@ class ServiceName(StrEnum):
     GRAPH = "graph"
     FORWARDER = "forwarder"
     TRAINER = "trainer"
+    API = "api"
 
 
 SERVICE_CLASSES = {
@@ -49,6 +50,7 @@ _PORT_OFFSETS = {
     ServiceName.GRAPH: 3,
     ServiceName.TRAINER: 5,
     ServiceName.FORWARDER: 6,
+    ServiceName.API: 7,
 }
 
 
@@ -66,13 +68,19 @@ def serve(
         threading.Thread(target=_stop_with_supervisor, daemon=True).start()
     from txhound.settings import load_settings
     from txhound_services.kafka.monitoring import configure_logs
-    from txhound_services.kafka.runner import run_service
 
     settings = load_settings(
         config, stream=stream, model=model, device=device, metrics_port=metrics_port
     )
     configure_logs(settings.log_level, service=name, stream=settings.stream)
-    run_service(pkgutil.resolve_name(SERVICE_CLASSES[name]), settings)
+    if name is ServiceName.API:
+        from txhound_services.api.server import run_api
+
+        run_api(settings)
+    else:
+        from txhound_services.kafka.runner import run_service
+
+        run_service(pkgutil.resolve_name(SERVICE_CLASSES[name]), settings)
 
 
 def up(
@@ -80,6 +88,9 @@ def up(
     graph: Annotated[
         bool | None,
         typer.Option(help="Run the graph service. Default: if neo4j_password is set."),
+    ] = None,
+    api: Annotated[
+        bool | None, typer.Option(help="Run the API and the console. Default: if there is a token.")
     ] = None,
     trainer: Annotated[
         bool, typer.Option("--trainer", help="Also run the trainer. It needs the train extra.")
@@ -97,6 +108,7 @@ def up(
     import structlog
 
     from txhound.settings import load_settings
+    from txhound_services.api.tokens import Tokens
     from txhound_services.kafka.monitoring import configure_logs
 
     settings = load_settings(
@@ -110,6 +122,10 @@ def up(
         structlog.get_logger().warning("running without the graph: neo4j_password is not set")
     if settings.destinations:
         names.append(ServiceName.FORWARDER)
+    if api or (api is None and Tokens(settings)):
+        names.append(ServiceName.API)
+    elif api is None:
+        structlog.get_logger().warning("running without the API: see `txhound tokens add`")
     if trainer:
         names.append(ServiceName.TRAINER)
     given = {"stream": stream, "model": model, "device": device, "config": config}

@@ -22,7 +22,9 @@ import msgspec
 from txhound.alerts.severity import Severity
 from txhound.errors import InputError, printable
 from txhound.sources.http import Reply
-from txhound_services.forwarder.alert import SAFE_LINK, AlertFields, AlertResource, ForwardedAlert
+from txhound_services.forwarder.alert import ForwardedAlert
+from txhound_services.kafka.actions import ActionKind
+from txhound_services.kafka.alerts import SAFE_LINK, AlertFields, AlertResource
 
 
 class Fate(Enum):
@@ -302,7 +304,8 @@ def _slack_message(alert: AlertFields) -> dict[str, Any]:
     ]
     if finding.desc.strip():
         blocks.append({"type": "section", "text": _slack_plain_text(finding.desc)})
-    if links := "\n".join([*_slack_addresses(alert.resources), *_slack_evidence(alert)]):
+    console = [f"<{url}|Open it in the console>" for url in filter(None, [alert.console_link])]
+    if links := "\n".join([*_slack_addresses(alert.resources), *_slack_evidence(alert), *console]):
         text = {"type": "mrkdwn", "text": links, "verbatim": True}
         blocks.append({"type": "section", "text": text})
     if advice := alert.remediation.desc.strip():
@@ -357,6 +360,8 @@ _PAGERDUTY_SEVERITIES = {
 }
 _PAGERDUTY_SUMMARY_CHARACTERS, _PAGERDUTY_KEY_CHARACTERS = 1024, 255
 _PAGERDUTY_DETAIL_CHARACTERS, _PAGERDUTY_MAX_ADDRESSES = 10_000, 20
+PAGERDUTY_ACTIONS = frozenset({ActionKind.ACKNOWLEDGE, ActionKind.RESOLVE})
+"""The Events API has these two, under the same names, and no notes or assignments."""
 
 
 class PagerDuty(DestinationFormat):
@@ -373,11 +378,13 @@ class PagerDuty(DestinationFormat):
 
     def build_request(self, alerts: Sequence[ForwardedAlert]) -> HttpPost:
         (alert,) = alerts
-        event = {
-            "routing_key": self._key,
-            "dedup_key": alert.finding_uid[:_PAGERDUTY_KEY_CHARACTERS],
-            **({"event_action": "resolve"} if alert.fields.is_closure else _trigger(alert.fields)),
-        }
+        facts = alert.fields.unmapped
+        if facts.action or alert.fields.is_closure:
+            content = {"event_action": facts.action or "resolve"}
+        else:
+            content = _trigger(alert.fields)
+        key = (facts.finding_uid or alert.finding_uid)[:_PAGERDUTY_KEY_CHARACTERS]
+        event = {"routing_key": self._key, "dedup_key": key, **content}
         return HttpPost(self._url, {"Content-Type": "application/json"}, msgspec.json.encode(event))
 
     def read_reply(self, reply: Reply, count: int) -> DeliveryResult:
@@ -396,6 +403,7 @@ def _trigger(alert: AlertFields) -> dict[str, Any]:
     return {
         "event_action": "trigger",
         "client": "txhound",
+        **({"client_url": alert.console_link} if alert.console_link else {}),
         "payload": {
             "summary": printable(alert.headline)[:_PAGERDUTY_SUMMARY_CHARACTERS],
             "severity": _PAGERDUTY_SEVERITIES.get(alert.severity_id, "info"),

@@ -6,8 +6,8 @@ import apprise
 
 from txhound.alerts.severity import Severity
 from txhound.errors import InputError, printable
-from txhound_services.forwarder.alert import AlertFields
 from txhound_services.forwarder.formats import DeliveryResult, Fate
+from txhound_services.kafka.alerts import AlertFields
 
 _MAX_TITLE, _MAX_DESCRIPTION = 200, 1200
 # Services differ in what they take for markup, a link or a mention. These start none anywhere.
@@ -33,19 +33,22 @@ class Notifier:
         # Some services cut a message short, so the advice comes first.
         lines = [
             f"What to do: {_inert(alert.remediation.desc)}" if alert.remediation.desc else "",
+            alert.console_link,
             _inert(alert.finding_info.desc)[:_MAX_DESCRIPTION],
             *alert.links,
             _inert(alert.metadata.uid),
         ]
-        kind = (
-            apprise.NotifyType.FAILURE
-            if alert.severity_id >= Severity.HIGH
-            else apprise.NotifyType.WARNING
-        )
+        kind = apprise.NotifyType.WARNING
+        if alert.is_closure:
+            kind = apprise.NotifyType.SUCCESS
+        elif alert.unmapped.action:
+            kind = apprise.NotifyType.INFO
+        elif alert.severity_id >= Severity.HIGH:
+            kind = apprise.NotifyType.FAILURE
         was_sent = self._apprise.notify(
             title=_inert(alert.headline)[:_MAX_TITLE],
             body="\n".join(filter(None, lines)),
-            notify_type=apprise.NotifyType.SUCCESS if alert.is_closure else kind,
+            notify_type=kind,
             body_format=apprise.NotifyFormat.TEXT,
         )
         if was_sent:

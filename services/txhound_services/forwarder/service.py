@@ -10,19 +10,21 @@ from prometheus_client import Gauge
 
 from txhound.errors import InputError
 from txhound.settings import Settings
-from txhound_services.forwarder.alert import ForwardedAlert
+from txhound_services.forwarder.alert import ForwardedAlert, action_alert
 from txhound_services.forwarder.delivery import (
     DestinationClient,
     RetryingSender,
     destination_clients,
 )
+from txhound_services.forwarder.formats import PAGERDUTY_ACTIONS
 from txhound_services.kafka import metrics
+from txhound_services.kafka.actions import read_action
 from txhound_services.kafka.messages import Message
 from txhound_services.kafka.service import Handler, Service, ServiceContext
 from txhound_services.kafka.topics import Topic, chain_partitions
 
 # Whoever owns this partition sends the heartbeat, so several forwarders send only one.
-_HEARTBEAT_PARTITION = 0
+_HEARTBEAT_PARTITION = Topic.ALERTS, 0
 
 FORMAT_VERSION = 2
 # Each brings a file from the version that is its index to the next.
@@ -42,7 +44,7 @@ _CONFIRM = "UPDATE sent SET revision = max(revision, ?), gist = ? WHERE uid = ?"
 class ForwarderService(Service):
     """Serves one destination. Each has its own consumer group, so none waits for another."""
 
-    reads = (Topic.ALERTS,)
+    reads = (Topic.ALERTS, Topic.ACTIONS)
     usual_port = 9476
     may_miss_expired = True
 
@@ -58,14 +60,20 @@ class ForwarderService(Service):
         self._sender = RetryingSender(self._client, context.settings.stream, context.outage_retry)
 
     def open(self, context: ServiceContext, topic: Topic, partition: int) -> Handler:
-        return _AlertForwarder(context, partition, self._client, self._sender)
+        forwarder = _AlertForwarder if topic is Topic.ALERTS else _ActionForwarder
+        return forwarder(context, partition, self._client, self._sender)
 
-    def lag_series(self, topic: Topic, partition: int) -> tuple[Gauge, tuple[str, int]]:
-        return metrics.FORWARD_LAG, (self._client.name, partition)
+    def lag_series(self, topic: Topic, partition: int) -> tuple[Gauge, tuple[str, object]]:
+        return metrics.FORWARD_LAG, (
+            self._client.name,
+            partition if topic is Topic.ALERTS else topic,
+        )
 
 
 class _AlertForwarder(Handler):
     """Forwards one partition's alerts. `tick` delivers any that wait, before every commit."""
+
+    topic = Topic.ALERTS
 
     def __init__(
         self,
@@ -76,9 +84,7 @@ class _AlertForwarder(Handler):
     ) -> None:
         self._context, self._partition = context, partition
         self._client, self._sender = client, sender
-        settings = context.settings
-        folder = settings.state_dir / settings.stream / chain_partitions()[partition]
-        self._sent = SentFindings(folder / f"{context.service}.sqlite")
+        self._sent = SentFindings(context.settings.state_dir / context.settings.stream / self._file)
         self._unsent: list[tuple[Message, ForwardedAlert]] = []
         self._first_offsets: dict[str, int] = {}
         self._latest: dict[str, SentRevision] = {}
@@ -88,8 +94,7 @@ class _AlertForwarder(Handler):
         )
 
     def handle(self, message: Message) -> None:
-        alert = ForwardedAlert.decode(message.body)
-        is_due = self._is_wanted(alert) or self._was_sent_before(alert, message.offset)
+        alert, is_due = self._read(message)
         if not (is_due and self._is_news(alert)):
             self._skipped.inc()
             return
@@ -101,26 +106,30 @@ class _AlertForwarder(Handler):
 
     def tick(self) -> None:
         self._flush()
-        if self._partition == _HEARTBEAT_PARTITION:
+        if (self.topic, self._partition) == _HEARTBEAT_PARTITION:
             self._sender.send_heartbeat()
 
     def trouble(self) -> str | None:
         return self._sender.trouble
 
-    def _is_wanted(self, alert: ForwardedAlert) -> bool:
-        wanted, fields = self._client.settings, alert.fields
-        filters = (
-            (wanted.groups, fields.unmapped.watched_groups),
-            (wanted.detectors, fields.finding_info.types),
-            (wanted.chains, [fields.unmapped.chain]),
+    @property
+    def _file(self) -> Path:
+        return Path(chain_partitions()[self._partition], f"{self._context.service}.sqlite")
+
+    def _read(self, message: Message) -> tuple[ForwardedAlert, bool]:
+        """Return the message's alert, and whether it is for this destination."""
+        alert = ForwardedAlert.decode(message.body)
+        fields, facts = alert.fields, alert.fields.unmapped
+        is_wanted = self._client.settings.wants(
+            severity_id=fields.severity_id,
+            dollars=facts.value_usd,
+            groups=facts.watched_groups,
+            detectors=fields.finding_info.types,
+            chain=facts.chain,
+            is_replay=facts.replay,
+            at_ms=fields.raised_ms,
         )
-        return (
-            fields.severity_id >= wanted.least_severity
-            and fields.unmapped.value_usd >= wanted.least_dollars
-            and not any(chosen and chosen.isdisjoint(own) for chosen, own in filters)
-            and (wanted.replays or not fields.unmapped.replay)
-            and (wanted.since is None or fields.raised_ms >= wanted.since.timestamp() * 1000)
-        )
+        return alert, is_wanted or self._was_sent_before(alert, message.offset)
 
     def _was_sent_before(self, alert: ForwardedAlert, offset: int) -> bool:
         uid = alert.finding_uid
@@ -147,12 +156,39 @@ class _AlertForwarder(Handler):
         for position, cause in refusals.items():
             message, _ = self._unsent[position]
             reason = f"{self._client.name} refuses it: {cause}"
-            self._context.reject(Topic.ALERTS, self._partition, message, reason)
+            self._context.reject(self.topic, self._partition, message, reason)
         delivered = (alert for n, (_, alert) in enumerate(self._unsent) if n not in refusals)
         self._sent.confirm({alert.finding_uid: SentRevision.of(alert) for alert in delivered})
         self._refused.inc(len(refusals))
         self._delivered.inc(len(self._unsent) - len(refusals))
         self._unsent, self._first_offsets, self._latest = [], {}, {}
+
+
+class _ActionForwarder(_AlertForwarder):
+    """Forwards analysts' actions on the findings that pass the destination's filters."""
+
+    topic = Topic.ACTIONS
+
+    @property
+    def _file(self) -> Path:
+        return Path(f"{self._context.service}.actions.sqlite")
+
+    def _read(self, message: Message) -> tuple[ForwardedAlert, bool]:
+        action, wanted = read_action(message), self._client.settings
+        finding = action.finding
+        is_wanted = wanted.actions and wanted.wants(
+            severity_id=finding.severity_id,
+            dollars=finding.value_usd,
+            groups=finding.watched_groups,
+            detectors=finding.detectors,
+            chain=finding.chain,
+            is_replay=finding.replay,
+            at_ms=action.at_ms,
+        )
+        can_be_sent = wanted.kind != "pagerduty" or action.kind in PAGERDUTY_ACTIONS
+        return action_alert(
+            action, self._context.settings.console_address
+        ), is_wanted and can_be_sent
 
 
 class SentRevision(NamedTuple):

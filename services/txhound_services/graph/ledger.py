@@ -133,7 +133,8 @@ class _GraphLedger:
 def _transfer(row: CypherRow) -> Transfer:
     for name in ("transaction_hash", "token", "sender", "recipient"):
         row[name] = row[name] and from_hex(row[name])
-    return Transfer(**row | {"value": int(row["value"])})
+    row["value"] = int(row["value"])
+    return Transfer(**row)
 
 
 def _unknown(what: str, stream: str, chains: list[Chain]) -> InputError:

@@ -5,7 +5,7 @@ import signal
 import sys
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -63,6 +63,7 @@ class FollowOptions:
     uses_kafka: bool
     alerts: Path | None
     state: Path | None
+    feeds_console: bool = True
 
 
 def run_follow(options: FollowOptions, settings: Settings) -> None:
@@ -115,6 +116,8 @@ def _open_sink(
 
     from txhound.models.bundle import load_bundle
     from txhound.pipeline import Pipeline
+    from txhound_services.api_store.database import Database, database_url
+    from txhound_services.api_store.mirror import PipelineMirror
     from txhound_services.ingest.in_process import InProcess
     from txhound_services.kafka.meters import export_device, timed
 
@@ -130,7 +133,12 @@ def _open_sink(
     export_device(settings.device, pipeline.scorer.wallets.used)
     pipeline.scorer.wallets.timer = pipeline.scorer.tokens.timer = timed
     metrics.BUNDLE.labels(chain, bundle.manifest.version).set(1)
-    sink = InProcess(pipeline, settings, state, alerts or sys.stdout.buffer)
+    mirror = None
+    if options.feeds_console:
+        database = stack.enter_context(closing(Database(database_url(settings), settings.stream)))
+        mirror = PipelineMirror(database, pipeline, settings, prunes=True)
+        stack.callback(mirror.close)
+    sink = InProcess(pipeline, settings, state, alerts or sys.stdout.buffer, mirror)
     stack.callback(sink.close)
     return sink
 

@@ -29,6 +29,7 @@ from txhound.state.checkpoints import Checkpointer
 from txhound.state.inventory import log_beside
 from txhound.state.snapshots import Snapshot
 from txhound.state.store import pack, unpack
+from txhound_services.api_store.mirror import PipelineMirror
 from txhound_services.kafka import metrics
 from txhound_services.kafka.labels import label_messages
 from txhound_services.kafka.list_thread import ListThread
@@ -51,10 +52,16 @@ class InProcess:
     """A `BlockSink` that scores blocks here. Opening it repeats the alerts since its snapshot."""
 
     def __init__(
-        self, pipeline: Pipeline, settings: Settings, path: Path, alerts: BinaryIO
+        self,
+        pipeline: Pipeline,
+        settings: Settings,
+        path: Path,
+        alerts: BinaryIO,
+        mirror: PipelineMirror | None = None,
     ) -> None:
         self.name = str(path)
         self._pipeline, self._settings, self._path, self._alerts = pipeline, settings, path, alerts
+        self._mirror = mirror
         self._reader = RawReader(pipeline.chain)
         self._alert_meter = AlertMeter(pipeline.chain)
         self._state_meter = StateMeter(pipeline.chain, pipeline.storages)
@@ -69,6 +76,8 @@ class InProcess:
         self._checkpointer = Checkpointer(path, pipeline.chain, pipeline)
         if snapshot := self._checkpointer.restore(self._check_chain):
             self._resume(snapshot)
+        elif mirror:
+            mirror.begin_anew()
         try:
             self._log = self._open_log()
         except sqlite3.Error as error:
@@ -78,7 +87,9 @@ class InProcess:
         self._load_new_labels()
         self._closed = threading.Event()
         opened = partial(open_store, store_path(settings))
-        ListThread(settings, pipeline.chain, opened, self._print, self._closed).start()
+        ListThread(
+            settings, pipeline.chain, opened, lambda it: self._print([it]), self._closed
+        ).start()
 
     def trail(self) -> ChainCursor:
         return deepcopy(self._cursor)
@@ -101,6 +112,9 @@ class InProcess:
         is_due = final or time.monotonic() - self._saved_at > self._settings.snapshot_seconds
         if self._saved_offset == self._next_offset or self._saving or not is_due:
             return
+        if self._mirror:
+            # The snapshot cuts the log, from which a restart would write these again.
+            self._mirror.wait()
         position = {
             "follow.trail": pack(self._cursor),
             "follow.offset": np.array(self._next_offset),
@@ -166,46 +180,55 @@ class InProcess:
             raise InputError(f"cannot be written: {error}", self._log_path) from error
 
     def _apply(self, message: Message) -> None:
-        pipeline, chain, alerts = self._pipeline, self._pipeline.chain, []
-        examined = None
         for entry in self._reader.read(message):
             match entry:
-                case RawBlocks(header, records):
-                    with metrics.STAGE.labels("all").time():
-                        result = pipeline.process(records, final=header.replay)
-                    examined = header
-                    alerts += _as_alerts(result.findings, replay=header.replay)
-                    metrics.TRANSACTIONS.labels(chain).inc(len(records.transactions))
-                    metrics.LAST_BLOCK.labels(chain).set(header.last_block)
+                case RawBlocks():
+                    self._examine(entry)
                 case RawLabels(labels):
-                    alerts += _as_alerts(pipeline.relabel(labels), replay=False)
+                    self._print(self._as_alerts(self._pipeline.relabel(labels), replay=False))
                 case Revert(block):
-                    pipeline.rollback(block)
+                    self._pipeline.rollback(block)
+                    if self._mirror:
+                        self._mirror.revert(block)
                 case Skip():
                     gap = coverage_gap_alert(
-                        chain,
+                        self._pipeline.chain,
                         first_block=entry.first_block,
                         last_block=entry.last_block,
                         cause=SKIPPED,
                         detected_at_ms=now_ms(),
                         replay=False,
+                        console=self._settings.console_address,
                     )
-                    alerts.append(gap)
+                    self._print([gap])
                 case Rejected():
                     raise InputError(f"holds a damaged message: {entry.reason}", self._log_path)
             advance_cursor(self._cursor, entry, self._settings.undo_blocks)
-        for alert in alerts:
-            self._print(alert)
-        if examined:
-            self._alert_meter.examined(examined)
         self._next_offset = message.offset + 1
 
-    def _print(self, alert: dict[str, Any]) -> None:
-        """Write an alert in one call, since the thread that refreshes lists writes too."""
-        self._alerts.write(msgspec.json.encode(alert) + b"\n")
-        self._alerts.flush()
-        self._alert_meter.sent(alert)
+    def _examine(self, blocks: RawBlocks) -> None:
+        header, records, chain = blocks.header, blocks.records, self._pipeline.chain
+        with metrics.STAGE.labels("all").time():
+            result = self._pipeline.process(records, final=header.replay)
+        self._print(self._as_alerts(result.findings, replay=header.replay))
+        self._alert_meter.examined(header)
+        metrics.TRANSACTIONS.labels(chain).inc(len(records.transactions))
+        metrics.LAST_BLOCK.labels(chain).set(header.last_block)
+        if self._mirror:
+            span = header.first_block, header.last_block
+            self._mirror.add_blocks(records, result.due, span, header.times)
 
+    def _print(self, alerts: Sequence[dict[str, Any]]) -> None:
+        """Write each alert in one call, since the thread that refreshes lists writes too."""
+        for alert in alerts:
+            self._alerts.write(msgspec.json.encode(alert) + b"\n")
+            self._alerts.flush()
+            self._alert_meter.sent(alert)
+        if self._mirror:
+            self._mirror.add_alerts(alerts)
 
-def _as_alerts(findings: Sequence[Finding], *, replay: bool) -> list[dict[str, Any]]:
-    return [to_ocsf(finding, detected_at_ms=now_ms(), replay=replay) for finding in findings]
+    def _as_alerts(self, findings: Sequence[Finding], *, replay: bool) -> list[dict[str, Any]]:
+        console = self._settings.console_address
+        return [
+            to_ocsf(it, detected_at_ms=now_ms(), replay=replay, console=console) for it in findings
+        ]

@@ -163,16 +163,7 @@ class Broker:
         """
         ends = self.end_offsets([(topic, partition) for partition in starts])
         unread = {p for p, start in starts.items() if follow or start < ends[topic, p]}
-        config = client_config(self._settings) | {
-            "group.id": f"{self._stream}.reader",
-            "enable.auto.commit": False,
-            "enable.partition.eof": not follow,
-            "auto.offset.reset": "earliest",
-            "queued.max.messages.kbytes": 16_384,
-            "fetch.queue.backoff.ms": 10,
-            "fetch.wait.max.ms": 100,
-        }
-        with closing(self._clients.consumer(config)) as consumer:
+        with closing(self._reader(reports_end=not follow)) as consumer:
             consumer.assign([self._partition(topic, p, starts[p]) for p in unread])
             received_at = time.monotonic()
             while unread:
@@ -187,6 +178,36 @@ class Broker:
                     unread.discard(record.partition())
                 else:
                     raise self._to_error(error)
+
+    def follow(
+        self, starts: Mapping[PartitionKey, int], most: int
+    ) -> Generator[list[tuple[PartitionKey, Message]], None, None]:
+        """Yield up to `most` messages of any topics as they come, and none while it is quiet."""
+        topics = {topic.of(self._stream): topic for topic in Topic}
+        with closing(self._reader(reports_end=False)) as consumer:
+            consumer.assign([self._partition(*key, start) for key, start in starts.items()])
+            while True:
+                batch: list[tuple[PartitionKey, Message]] = []
+                while len(batch) < most:
+                    if (record := consumer.poll(0 if batch else 0.2)) is None:
+                        break
+                    if error := record.error():
+                        raise self._to_error(error)
+                    message = Message.of(record.offset() or 0, record.headers(), record.value())
+                    batch.append(((topics[record.topic() or ""], record.partition() or 0), message))
+                yield batch
+
+    def _reader(self, *, reports_end: bool) -> Consumer:
+        config = {
+            "group.id": f"{self._stream}.reader",
+            "enable.auto.commit": False,
+            "enable.partition.eof": reports_end,
+            "auto.offset.reset": "earliest",
+            "queued.max.messages.kbytes": 16_384,
+            "fetch.queue.backoff.ms": 10,
+            "fetch.wait.max.ms": 100,
+        }
+        return self._clients.consumer(client_config(self._settings) | config)
 
     def _topic_names(self) -> set[str]:
         return self._request(lambda admin: set(admin.list_topics(timeout=_TIMEOUT_SECONDS).topics))

@@ -7,7 +7,7 @@ Labels are also relayed to the raw topic, where they take effect between two blo
 import itertools
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Literal, TypeVar
 
@@ -80,6 +80,14 @@ def label_messages(chain: Chain, labels: Iterable[Label]) -> Iterator[tuple[Rela
 def relay(publisher: Publisher, chain: Chain, labels: Iterable[Label]) -> None:
     for header, body in label_messages(chain, labels):
         publisher.send(Topic.RAW, partition_of(chain), header, body)
+
+
+def send_labels(publisher: Publisher, chains: Iterable[Chain], labels: Sequence[Label]) -> None:
+    """Queue labels for each chain's raw partition, and for the labels topic."""
+    for chain in chains:
+        relay(publisher, chain, labels)
+    for label in labels:
+        publisher.send(Topic.LABELS, _PARTITION, *encode_label(label), key=label.key)
 
 
 def published_labels(broker: Broker) -> Iterator[Label]:
@@ -164,10 +172,7 @@ def _deliver(
     limit = threading.Timer(_DELIVERY_SECONDS, outage_retry.stopping.set)
     limit.start()
     try:
-        for chain in chains:
-            relay(publisher, chain, labels)
-        for label in labels:
-            publisher.send(Topic.LABELS, _PARTITION, *encode_label(label), key=label.key)
+        send_labels(publisher, chains, labels)
         publisher.flush()
     except InterruptedWaitError as error:
         raise OutageError("Kafka is not acknowledging messages") from error

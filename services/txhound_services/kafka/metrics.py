@@ -77,6 +77,9 @@ FORWARD_FAILURES = Counter("txhound_forward_failures", "Requests that failed", [
 FORWARD_LAG = Gauge("txhound_forward_lag_alerts", "Alerts waiting", ["destination", "partition"])
 FORWARD_PAUSED = Gauge("txhound_forward_paused", "1 while requests fail", ["destination"])
 
+API_CALLS = Counter("txhound_api_calls", "Calls that the API answered", ["status"])
+API_SECONDS = Histogram("txhound_api_seconds", "Time per call", buckets=_QUICK_SECONDS)
+
 BUNDLE = Gauge("txhound_bundle", "1 for the bundle in force", ["chain", "version"])
 BUNDLE_REFUSALS = Counter("txhound_bundle_refusals", "Orders or batches whose bundle was unusable")
 SHADOW_SCORES = Counter("txhound_shadow_scores", "Wallets that a candidate scored too", ["chain"])

@@ -113,6 +113,6 @@ class Service(ABC):
     @abstractmethod
     def open(self, context: ServiceContext, topic: Topic, partition: int) -> Handler: ...
 
-    def lag_series(self, topic: Topic, partition: int) -> tuple[Gauge, tuple[str, int]]:
+    def lag_series(self, topic: Topic, partition: int) -> tuple[Gauge, tuple[str, object]]:
         """Return the gauge and labels of a partition's lag, which instances must not share."""
         return metrics.LAG, (topic, partition)

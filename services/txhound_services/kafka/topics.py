@@ -25,6 +25,7 @@ class Topic(StrEnum):
     ALERTS = "alerts"
     LABELS = "labels"
     MODELS = "models"
+    ACTIONS = "actions"
     DEAD_LETTERS = "dead-letters"
 
     def of(self, stream: str) -> str:
@@ -37,7 +38,7 @@ class Topic(StrEnum):
 
     @property
     def is_compacted(self) -> bool:
-        return self in (Topic.ALERTS, Topic.LABELS, Topic.MODELS)
+        return self in (Topic.ALERTS, Topic.LABELS, Topic.MODELS, Topic.ACTIONS)
 
     def planned_partitions(self, settings: Settings) -> int:
         """Return the number of partitions to create this topic with."""

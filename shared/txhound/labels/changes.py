@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -67,7 +67,7 @@ def apply_claims(
     for label in unclaimed.values():
         if should_prune(label) and not label.withdrawal:
             counts.delisted += 1
-            revised.append(_withdrawn(label, Withdrawal(by_analyst=False)))
+            revised.append(withdrawn_label(label, Withdrawal(by_analyst=False)))
     store.save(revised)
     return counts
 
@@ -76,25 +76,32 @@ def record_verdict(store: LabelStore, verdict: Claim) -> Label:
     """Save an analyst's verdict, and return it as a label."""
     _check_texts(verdict.author, verdict.note)
     with store.transaction():
-        earlier = store.find(address=verdict.address, source=verdict.source)
-        sanctions = sanctions_on(store, verdict)
-        # It must follow the verdicts for other chains too, as only the latest one counts.
-        at = _time_after(*earlier, *sanctions)
-        label = Label(**asdict(verdict), recorded_at_ms=at, changed_at_ms=at, decided_at_ms=at)
-        if verdict.kind is LabelKind.BENIGN and not all(map(label.overrides, sanctions)):
-            raise _sanctioned(sanctions[0])
-        label = label.replacing(*(old for old in earlier if old.key == label.key))
-        if len(msgspec.json.encode(label)) > _MAX_VERDICT_BYTES:
-            limit = f"{_MAX_VERDICT_BYTES // 1000} kB"
-            raise InputError(f"this address's verdicts have reached the limit of {limit}")
+        label = verdict_label(verdict, store.find(address=verdict.address))
         store.save([label])
     return label
 
 
-def sanctions_on(store: LabelStore, claim: Claim) -> list[Label]:
-    """Return the sanctions that stand on a claim's address, on any chain that it covers."""
-    found = store.find(address=claim.address)
-    return [it for it in found if it.is_sanction and not it.withdrawal and it.holds_on(claim.chain)]
+def verdict_label(verdict: Claim, known: Sequence[Label]) -> Label:
+    """Return the label of a verdict, given all the `known` ones of its address."""
+    earlier = [label for label in known if label.source == verdict.source]
+    sanctions = sanctions_among(known, verdict)
+    # It must follow the verdicts for other chains too, as only the latest one counts.
+    at = _time_after(*earlier, *sanctions)
+    label = Label(**asdict(verdict), recorded_at_ms=at, changed_at_ms=at, decided_at_ms=at)
+    if verdict.kind is LabelKind.BENIGN and not all(map(label.overrides, sanctions)):
+        raise _sanctioned(sanctions[0])
+    label = label.replacing(*(old for old in earlier if old.key == label.key))
+    if len(msgspec.json.encode(label)) > _MAX_VERDICT_BYTES:
+        limit = f"{_MAX_VERDICT_BYTES // 1000} kB"
+        raise InputError(f"this address's verdicts have reached the limit of {limit}")
+    return label
+
+
+def sanctions_among(labels: Iterable[Label], claim: Claim) -> list[Label]:
+    """Select the sanctions that stand on any chain that a claim covers."""
+    return [
+        it for it in labels if it.is_sanction and not it.withdrawal and it.holds_on(claim.chain)
+    ]
 
 
 def _sanctioned(label: Label) -> InputError:
@@ -132,7 +139,7 @@ def withdraw(
             if not note.strip():
                 raise InputError("this is a list of sanctions: say with --note why it should go")
         withdrawal = Withdrawal(by_analyst=True, author=author, note=note)
-        withdrawn = [_withdrawn(label, withdrawal) for label in withdrawable]
+        withdrawn = [withdrawn_label(label, withdrawal) for label in withdrawable]
         store.save(withdrawn)
     return withdrawn
 
@@ -149,7 +156,8 @@ def _label_from(claim: Claim, old: Label | None, *, is_decision: bool) -> Label:
     )
 
 
-def _withdrawn(label: Label, withdrawal: Withdrawal) -> Label:
+def withdrawn_label(label: Label, withdrawal: Withdrawal) -> Label:
+    """Return the label that replaces one which is withdrawn."""
     at = _time_after(label)
     decided_at = at if withdrawal.by_analyst else label.decided_at_ms
     withdrawn = replace(label, withdrawal=withdrawal, changed_at_ms=at, decided_at_ms=decided_at)

@@ -88,6 +88,7 @@ class PriceBook:
             limit=limit,
             keep_seconds=PRICE_SECONDS,
         )
+        self._learns_any = True
         self._earlier: dict[bytes, tuple[list[int], list[Market | None]]] = {}
         """The blocks of this batch that changed each market, and the market before each."""
 
@@ -96,10 +97,19 @@ class PriceBook:
         """Make a book of the well-known assets, for a replay that is never saved or undone."""
         return cls(chain, Assets(chain), Storage(), capacity=1, limit=RollbackLimit(0))
 
+    @classmethod
+    def of_trusted(cls, chain: Chain, assets: Assets) -> Self:
+        """Make a book that learns only the trusted assets' prices, and so never grows."""
+        book = cls(chain, assets, Storage(), capacity=1, limit=RollbackLimit(0))
+        book._learns_any = False
+        return book
+
     def process(self, batch: DecodedBatch) -> None:
         """Learn from the batch's trades, and fill in its `dollars` and `coins`."""
         self._earlier = {}
         trades = sorted(trades_in(batch), key=attrgetter("block"))
+        if not self._learns_any:
+            trades = [trade for trade in trades if self.assets.trusted.issuperset(trade.units)]
         self.markets.fetch(asset for trade in trades for asset in trade.units)
         for _, of_block in groupby(trades, attrgetter("block")):
             self._learn(list(of_block))

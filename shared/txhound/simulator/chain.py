@@ -7,6 +7,7 @@ from txhound.chain.clock import DAY_SECONDS
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
 from txhound.simulator import actors, attacks, defi, launches
+from txhound.simulator.finale import stage_finale
 from txhound.simulator.world import IS_FRAUD, IS_FRAUD_TOKEN, ActorRole, Scenario, World
 
 # Each may rely on those before it.
@@ -48,11 +49,13 @@ def simulate(
     mistakes: int = 0,
     exploits: int = 0,
     bots: int = 0,
+    finale: bool = False,
 ) -> Simulation:
     """Simulate a chain. The same arguments always give the same records.
 
     There are about `users * (actions_per_user + 2)` transactions however many the `days`, so many
     users in part of a day make dense blocks, with exchanges and routers as their hubs.
+    The `finale` comes after all that, and its actors get no label.
     """
     if users < 1 or days <= 0 or actions_per_user <= 0:
         raise InputError("a simulation needs users, days and actions per user above zero")
@@ -74,11 +77,14 @@ def simulate(
     for add in _ADD_ACTORS:
         add(world)
     world.run()
+    labels, token_labels = _labels(world, IS_FRAUD), _labels(world, IS_FRAUD_TOKEN)
+    if finale:
+        stage_finale(world)
     return Simulation(
         records=world.ledger.recorder.records(),
         roles=world.roles,
-        labels=_labels(world, IS_FRAUD),
-        token_labels=_labels(world, IS_FRAUD_TOKEN),
+        labels=labels,
+        token_labels=token_labels,
     )
 
 

@@ -39,6 +39,11 @@ class ActorRole(StrEnum):
     SEARCHER = "searcher"
     EXPLOITER = "exploiter"
     PRIVATE_CONTRACT = "private-contract"
+    DRAINER = "drainer"
+    TREASURY = "treasury"
+    TEAM_CONTRACT = "team-contract"
+    KEY_THIEF = "key-thief"
+    SANCTIONED = "sanctioned"
 
 
 # Contracts and accomplices get no label: a wallet model is neither right nor wrong to flag them.

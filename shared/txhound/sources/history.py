@@ -64,6 +64,11 @@ class History:
     chain: Chain | None = None
     """The chain that the data itself names, if it names a supported one."""
 
+    @classmethod
+    def of(cls, records: ChainBatch) -> "History":
+        """Return the history of records that are in memory."""
+        return cls([HistorySegment(Totals.of(records), lambda: records)])
+
     @property
     def records(self) -> ChainBatch:
         """Load the whole history into memory, however large."""
@@ -89,7 +94,7 @@ def files_source(
     tables: Sequence[pa.Table] = (),
     skip_bad_rows: bool = False,
 ) -> OpenSource:
-    """Return a function that reads the files and tables, within the memory that `settings` allow."""
+    """Return a function that reads the files and tables, in the memory that `settings` allow."""
 
     def read(chain: Chain | None) -> History:
         if not (paths or tables):

@@ -261,8 +261,13 @@ def test_the_demo_says_that_it_is_simulated_and_writes_its_report(txhound, tmp_p
     code, out, err = txhound("demo")
 
     assert code == 0
-    assert "simulated role: phishing-collector" in out
-    assert "Critical  address-poisoning, laundering" in out
-    assert len(re.findall(r"Low +address-poisoning", out)) == 2, "one campaign for each poisoner"
+    kinds = re.findall(r"^[A-Z][a-z]+ +([a-z-]+)", out, re.M)
+    assert sorted(kinds) == [
+        *("address-poisoning", "approval-drain", "contract-model", "control-change", "exploit"),
+        *("outflow", "rug-pull", "sanctions", "wallet-model"),
+    ]
+    assert len(out.splitlines()) <= 2 * len(kinds) + 2
+    assert re.search(r"address-poisoning \+ laundering.* and 3 more findings", out), "two campaigns"
+    assert "txhound console --demo" in err
     assert "simulated" in err
     assert "imulated" in (tmp_path / "txhound-demo.html").read_text(encoding="utf-8")

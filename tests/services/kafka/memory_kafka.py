@@ -206,9 +206,10 @@ class _Producer:
         return self._undelivered
 
 
-def _polled(partition, offset=None, record=None, error=None):
+def _polled(name, partition, offset=None, record=None, error=None):
     """Return what confluent-kafka's `poll` does: a message whose fields are methods."""
     return SimpleNamespace(
+        topic=lambda: name,
         partition=lambda: partition,
         offset=lambda: offset,
         error=lambda: error,
@@ -242,10 +243,10 @@ class _Consumer:
                 offset, record = fetched
                 self._positions[name, partition] = offset + 1
                 self._at_end.discard((name, partition))
-                return _polled(partition, offset, record)
+                return _polled(name, partition, offset, record)
             if self._reports_end and (name, partition) not in self._at_end:
                 self._at_end.add((name, partition))
-                return _polled(partition, error=KafkaError(KafkaError._PARTITION_EOF))
+                return _polled(name, partition, error=KafkaError(KafkaError._PARTITION_EOF))
         time.sleep(min(timeout, 5 * _POLL_SECONDS))
         return None
 

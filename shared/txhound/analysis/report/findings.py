@@ -7,8 +7,8 @@ from typing import Any
 from txhound.alerts.finding import Finding, RevisionCause
 from txhound.alerts.ocsf import evidence_of
 from txhound.alerts.signal import CitedFlow, Evidence, ModelSignal, Role, TokenEvidence
-from txhound.alerts.wording import amount_of, text_of
-from txhound.chain.amounts import format_coins, format_count, format_dollars, format_wei
+from txhound.alerts.wording import amount_of, name_in, text_of
+from txhound.chain.amounts import format_coins, format_count, format_wei
 from txhound.chain.networks import NETWORKS, Chain
 
 _LARGEST_IN_FULL = 10**12
@@ -62,6 +62,7 @@ def finding_data(entry: ReportFinding) -> dict[str, Any]:
         "suspect": [*finding.suspects, *finding.parties, ""][0],
         "detectors": finding.detectors,
         "revision": finding.revision,
+        "dollars": round(finding.value_usd, 2),
         "severity": finding.severity.value,
         "score": round(signal.score, 4) if signal else None,
         "firstAlert": entry.first_alert_timestamp,
@@ -84,6 +85,9 @@ def _incident_data(entry: ReportFinding) -> dict[str, Any]:
             "parties": list(entry.parties.items()),
             "watched": finding.watched,
             "omitted": finding.omitted,
+            "names": {
+                it: name for it in entry.parties if (name := name_in(finding.labels.get(it, ())))
+            },
         },
     }
 
@@ -155,7 +159,12 @@ def _model_evidence(flow: CitedFlow, signal: ModelSignal, coin: str) -> tuple[ob
 
 def _incident_evidence(evidence: Evidence, chain: Chain) -> tuple[object, ...]:
     flow, amount = evidence.transfer, amount_of(evidence, chain)
-    if evidence.value_usd >= 1:
-        amount += f" ({format_dollars(evidence.value_usd)})"
     parties = flow.from_address, flow.to_address
-    return (*_location(flow), *parties, amount, evidence.name, evidence.asset)
+    return (
+        *_location(flow),
+        *parties,
+        amount,
+        evidence.name,
+        evidence.asset,
+        round(evidence.value_usd, 2),
+    )

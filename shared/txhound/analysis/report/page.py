@@ -7,15 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from txhound.alerts.severity import Severity
 from txhound.alerts.signal import TOKEN_DETECTOR, WALLET_DETECTOR, Role
-from txhound.analysis.report.assets import asset_text, template_environment
+from txhound.analysis.report.assets import SHARED_SCRIPTS, asset_text, template_environment
 from txhound.analysis.report.findings import ReportFindings, finding_data
 from txhound.analysis.report.summary import ScanPeriod, ScanSummary
-from txhound.chain.networks import NETWORKS
+from txhound.chain.networks import NETWORKS, Network
 
 # Joined into one script, in this order.
-_SCRIPTS = ("elements.js", "pictures.js", "detail.js", "table.js")
+_SCRIPTS = (*SHARED_SCRIPTS, "report.js", "pictures.js", "detail.js", "table.js")
 
 _MAX_SLOT_WIDTH = 6.0
 _BAR_SHARE = 0.8
@@ -88,6 +87,15 @@ def lay_out_timeline(period: ScanPeriod, alert_timestamps: Sequence[int]) -> Tim
     )
 
 
+def explorer_links(network: Network) -> dict[str, str]:
+    """Return what comes before an address, a hash or a block's number in a link to it."""
+    return {
+        "address": network.address_url(""),
+        "transaction": network.transaction_url(""),
+        "block": network.block_url(0).removesuffix("0"),
+    }
+
+
 def render_report(summary: ScanSummary, findings: ReportFindings) -> str:
     """Return the HTML of a scan's report."""
     entries, network = findings.most_severe_first(), NETWORKS[summary.chain]
@@ -95,11 +103,6 @@ def render_report(summary: ScanSummary, findings: ReportFindings) -> str:
     alert_times = [entry.first_alert_timestamp for entry in entries]
     parties = (party for entry in entries for party in entry.parties.items())
     detectors = Counter(detector for entry in entries for detector in entry.latest.detectors)
-    links = {
-        "address": network.address_url(""),
-        "transaction": network.transaction_url(""),
-        "block": network.block_url(0).removesuffix("0"),
-    }
     template = template_environment("txhound.analysis.report").get_template("page.html")
     page = template.render(
         summary=summary,
@@ -111,8 +114,7 @@ def render_report(summary: ScanSummary, findings: ReportFindings) -> str:
         timeline=summary.period and lay_out_timeline(summary.period, alert_times),
         report={
             # Simulated addresses and hashes are on no explorer.
-            "links": None if summary.simulated else links,
-            "severityNames": {severity.value: severity.name.title() for severity in Severity},
+            "links": None if summary.simulated else explorer_links(network),
             "thresholds": {
                 WALLET_DETECTOR: summary.threshold,
                 TOKEN_DETECTOR: summary.token_threshold,

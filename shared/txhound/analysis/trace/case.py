@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from txhound import __version__
@@ -80,7 +80,7 @@ def _provenance(trace: Trace, source: str) -> str:
     return f"Made by txhound {__version__} on {made_at}, from {source}."
 
 
-def _case_rows(trace: Trace, source: str) -> Iterator[dict[str, object]]:
+def _case_rows(trace: Trace, source: str) -> Iterator[Mapping[str, object]]:
     wording, start = TraceWording(trace), trace.root.party
     yield {
         "record": "case",

@@ -12,8 +12,7 @@ from txhound.analysis.trace.results import TracedAddress, TraceRequest
 from txhound.chain.addresses import to_hex
 from txhound.chain.transfers import contracts_in
 from txhound.settings import Settings
-from txhound.sources.history import History, HistorySegment
-from txhound.sources.source import Totals
+from txhound.sources.history import History
 
 
 def hex_of(name):
@@ -31,10 +30,6 @@ def paying(*payments):
     return chain
 
 
-def history_of(records):
-    return History([HistorySegment(Totals.of(records), lambda: records)])
-
-
 def trace_of(chain, start, labels=(), settings=None, **request):
     records = chain.records()
 
@@ -43,7 +38,7 @@ def trace_of(chain, start, labels=(), settings=None, **request):
 
     with patch.object(files._FileLedger, "parties", unscored):
         asked = TraceRequest(hex_of(start), **request)
-        return files.trace_history(history_of(records), None, asked, settings or Settings(), labels)
+        return files.trace_history(History.of(records), None, asked, settings or Settings(), labels)
 
 
 def traced(chain, start, **request):

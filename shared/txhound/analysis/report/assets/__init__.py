@@ -5,6 +5,9 @@ from importlib.resources import files
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+SHARED_SCRIPTS = "elements.js", "story.js", "money_flow.js"
+"""Each page joins these and its own into one script, in which it defines `page`."""
+
 
 def asset_text(name: str) -> str:
     return (files(__name__) / name).read_text(encoding="utf-8")

@@ -1,7 +1,5 @@
 // The detail of the selected finding: a wallet, a token, or an incident of several signals.
-const PHASES = ["funding", "preparation", "exploitation", "laundering"];
 const NO_ADDRESS = "No address";
-const ROLES = ["suspect", "victim", "impersonated", "contract", "funder", "service"];
 const NARROWEST_PICTURE = 350;
 const ZERO_ADDRESS = `0x${"0".repeat(40)}`;
 
@@ -23,6 +21,7 @@ function showDetail(finding) {
     html(
       "p",
       { class: "muted" },
+      finding.dollars ? html("b", { id: "at-stake" }, `${inDollars(finding.dollars)} at stake · `) : "",
       `First active ${utc(finding.firstSeen)} · ${finding.detectors.join(", ")}, ${revision}`,
     ),
     finding.caveat ? html("p", { class: "caveat" }, finding.caveat) : "",
@@ -48,10 +47,6 @@ function modelSections(finding) {
     html("div", { class: "grounds" }, reasonList(finding), figures),
     ...(finding.token ? tokenSections(finding) : walletSections(finding)),
   ];
-}
-
-function heading(...parts) {
-  return html("h3", {}, ...parts.map((part) => html("span", {}, part)));
 }
 
 function walletSections(finding) {
@@ -89,32 +84,27 @@ function tokenSections({ token, evidence }) {
 
 function incidentSections(finding) {
   const { title, phases, omitted } = finding.incident;
-  const cells = ([sender, recipient, amount, name, asset]) => [
-    html("td", { class: "number", title: `${name} of ${asset}` }, name === "transfer" ? amount : name),
-    html("td", {}, linked(sender)),
-    html("td", {}, linked(recipient)),
-  ];
-  const step = (phase) => html("li", { class: phases.includes(phase) ? "reached" : "" }, phase);
-  const evidence = evidenceTable(finding.evidence, ["What", "From", "To"], cells);
+  const story = storyOf(finding);
   return [
-    phases.length ? html("ol", { id: "phases", "aria-label": "Phases" }, ...PHASES.map(step)) : "",
+    phaseList(phases),
     heading(title),
     html("div", { class: "grounds incident-list" }, reasonList(finding)),
+    ...(story.flows.length ? [heading("Money flow"), picture] : []),
     heading("Addresses"),
-    html("dl", { id: "parties", class: "incident-list" }, ...partiesByRole(finding.incident)),
+    html("div", { class: "incident-list" }, partyList(story)),
     heading("Evidence", omitted ? `${counted(omitted, "older observation")} left out` : ""),
-    html("div", { class: "incident-list" }, evidence),
+    html("div", { class: "incident-list" }, flowTable(story)),
   ];
 }
 
-function partiesByRole({ parties, watched }) {
-  const having = (role) =>
-    parties.filter(([, roles]) => roles.includes(role)).map(([address]) => address);
-  // Addresses are shown in full, as a look-alike differs only in the middle.
-  const whole = (address) => explorerLink("address", address, address);
-  return [...ROLES.map((role) => [role, having(role)]), ["watched", watched]]
-    .filter(([, addresses]) => addresses.length)
-    .flatMap(([role, addresses]) => [html("dt", {}, role), html("dd", {}, ...addresses.map(whole))]);
+function storyOf({ incident, evidence }) {
+  const flows = evidence.map(([hash, block, time, from, to, amount, name, , dollars]) => (
+    { hash, block, time, from, to, amount, name, dollars }
+  ));
+  const parties = incident.parties.map(([address, roles]) => (
+    { address, roles, name: incident.names[address] }
+  ));
+  return newStory(parties, flows, incident.watched);
 }
 
 function linked(address) {
@@ -125,6 +115,17 @@ function score([name, value]) {
   const bar = html("progress", { value, "aria-label": name });
   return [html("dt", {}, name), html("dd", {}, bar, value.toFixed(3))];
 }
+
+function drawPicture() {
+  const width = Math.max(picture.clientWidth, NARROWEST_PICTURE);
+  if (selected.incident) return picture.replaceChildren(drawMoneyFlow(storyOf(selected), width));
+  const { token } = selected;
+  picture.replaceChildren(
+    token ? drawRelated(token.related, width) : drawNeighbourhood(selected, width),
+  );
+}
+
+addEventListener("resize", drawPicture);
 
 // The first of `columns` is the amount.
 function evidenceTable(evidence, columns, cells) {
@@ -148,14 +149,3 @@ function evidenceTable(evidence, columns, cells) {
   const table = html("table", { id: "evidence" }, head, html("tbody", {}, ...rows));
   return html("div", { class: "scroller" }, table);
 }
-
-function drawPicture() {
-  if (selected.incident) return;
-  const width = Math.max(picture.clientWidth, NARROWEST_PICTURE);
-  const { token } = selected;
-  picture.replaceChildren(
-    token ? drawRelated(token.related, width) : drawNeighbourhood(selected, width),
-  );
-}
-
-addEventListener("resize", drawPicture);

@@ -1,5 +1,6 @@
-// The data of the report, and the small elements that the other scripts build the page from.
-const report = JSON.parse(document.getElementById("report").textContent);
+// The small elements that the report and the console are built from.
+const SEVERITY_NAMES = [null, "Informational", "Low", "Medium", "High", "Critical"];
+const COPIED_MS = 1200;
 
 // Children are appended as nodes or as text, never parsed, so no string can become markup.
 function fill(node, attributes, children) {
@@ -28,20 +29,36 @@ function counted(count, noun) {
   return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 }
 
-function kindTag(finding) {
-  const [mostSevere, ...others] = finding.detectors;
-  const name = mostSevere.replace(/^address-|-exploit$/, "") + (others.length ? " +" : "");
-  const tag = html("span", { class: "kind" }, finding.token ? "token" : name);
-  return finding.token || finding.incident ? tag : "";
+function inDollars(dollars) {
+  const digits = dollars < 100 ? 2 : 0;
+  return `$${dollars.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits })}`;
 }
 
 function severityBadge(severity) {
-  return html("span", { class: `badge severity-${severity}` }, report.severityNames[severity]);
+  return html("span", { class: `badge severity-${severity}` }, SEVERITY_NAMES[severity]);
 }
 
-function explorerLink(kind, id, text, element = html) {
+// `page.explorer` is null for a simulated chain, whose addresses and hashes are on no explorer.
+function explorerLink(kind, id, content, element = html) {
   const attributes = { class: "hex", title: id };
-  if (!report.links) return element(element === svg ? "tspan" : "span", attributes, text);
-  const href = report.links[kind] + encodeURIComponent(id);
-  return element("a", { ...attributes, href, target: "_blank", rel: "noopener noreferrer" }, text);
+  const parts = [content].flat();
+  if (!page.explorer) return element(element === svg ? "tspan" : "span", attributes, ...parts);
+  const href = page.explorer[kind] + encodeURIComponent(id);
+  return element("a", { ...attributes, href, target: "_blank", rel: "noopener noreferrer" }, ...parts);
+}
+
+function copyButton(text, what) {
+  const button = html("button", { class: "copy", type: "button", "aria-label": `Copy ${what}` });
+  button.addEventListener("click", async () => {
+    // Browsers offer the clipboard only on HTTPS and on loopback.
+    if (!navigator.clipboard) return prompt(`Copy ${what}:`, text);
+    await navigator.clipboard.writeText(text);
+    button.classList.add("done");
+    setTimeout(() => button.classList.remove("done"), COPIED_MS);
+  });
+  return button;
+}
+
+function heading(...parts) {
+  return html("h3", {}, ...parts.map((part) => html("span", {}, part)));
 }

@@ -4,8 +4,8 @@ const SORT_KEYS = {
   suspect: (finding) => finding.suspect,
   severity: (finding) => finding.severity,
   score: (finding) => finding.score ?? -1,
-  // Transfers cannot be compared with coins, so tokens come below every wallet.
-  volume: ({ token, received }) => (token ? -1 / (token.transfers + 1) : (received?.[0] ?? -2)),
+  // Transfers cannot be compared with money, so tokens come below all that has a sum.
+  volume: ({ token, dollars, received }) => (token ? -1 / (token.transfers + 1) : dollars || (received?.[0] ?? -2)),
   senders: (finding) => finding.senders ?? -1,
   firstAlert: (finding) => finding.firstAlert,
 };
@@ -67,11 +67,16 @@ function showPage(start) {
   previous.hidden = next.hidden = total <= PAGE_ROWS;
 }
 
+function volumeOf({ token, received, dollars }) {
+  if (token) return counted(token.transfers, "transfer");
+  return received?.[1] ?? (dollars ? inDollars(dollars) : "no price");
+}
+
 function alertRow(finding) {
   const name = { class: "hex", title: finding.suspect, "aria-controls": "detail" };
   const figures = [
     finding.score?.toFixed(3),
-    finding.token ? counted(finding.token.transfers, "transfer") : finding.received?.[1],
+    volumeOf(finding),
     finding.senders?.toLocaleString("en"),
     utc(finding.firstAlert),
   ];

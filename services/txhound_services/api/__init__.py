@@ -1,0 +1,1 @@
+"""The screening API and the web console. Both only read the stream, and never slow it."""
