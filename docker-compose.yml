@@ -24,6 +24,7 @@ x-txhound: &txhound
 x-settings: &settings
   TXHOUND_KAFKA_SERVERS: kafka:19092
   TXHOUND_STATE_DIR: /var/lib/txhound
+  TXHOUND_CONSOLE_URL: ${CONSOLE_URL:-http://127.0.0.1:8470}
 
 x-metrics-settings: &metrics-settings
   TXHOUND_METRICS_HOST: 0.0.0.0
@@ -205,6 +206,18 @@ services:
     environment:
       <<: [*settings, *metrics-settings]
       TXHOUND_DESTINATIONS: ${DESTINATIONS:-}
+
+  api:
+    <<: *service
+    profiles: [api]
+    command: [serve, api]
+    environment:
+      <<: [*settings, *metrics-settings]
+      # It exits until `docker compose run --rm tools tokens add NAME` has made a token.
+      TXHOUND_API_HOST: 0.0.0.0
+      TXHOUND_API_DATABASE: ${API_DATABASE:-}
+    ports:
+      - 127.0.0.1:8470:8470
 
   follow:
     <<: *service

@@ -41,6 +41,6 @@ ENV NUMBA_CACHE_DIR=/var/cache/numba \
     TXHOUND_STATE_DIR=/var/lib/txhound
 RUN txhound demo --report /tmp/demo.html > /dev/null && rm /tmp/demo.html
 
-EXPOSE 9470
+EXPOSE 8470 9470
 ENTRYPOINT ["txhound"]
 CMD ["--help"]

@@ -30,6 +30,7 @@ settings.load_profile("seeded")
 _MARKS_OF_FIXTURES = {
     "kafka": "server",
     "neo4j": "server",
+    "postgres": "server",
     "node_modules": "server",
     "browser": "browser",
     "real_data": "real_data",

@@ -1,4 +1,4 @@
-"""A pytest plugin that provides Kafka and Neo4j, each started when a test first asks for it.
+"""A pytest plugin that provides Kafka, Neo4j and PostgreSQL, each started when first asked for.
 
 All tests share the real servers, so a test uses names of its own, and restarts one that it stopped.
 A test that asks for `any_kafka` or `stack` runs twice: on the in-memory broker and on real Kafka.
@@ -8,6 +8,7 @@ import ast
 import os
 import shutil
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +16,7 @@ from deploy.servers.errors import ServerError
 from deploy.servers.java import check_toolchain
 from deploy.servers.kafka import Kafka
 from deploy.servers.neo4j import Neo4j
+from tests.postgres import Postgres
 from tests.services.kafka.memory_kafka import MemoryKafka
 from tests.services.kafka.stack import Stack
 from txhound_services.kafka import runner
@@ -84,3 +86,19 @@ def stack(tmp_path, any_kafka):
 @pytest.fixture(scope="session")
 def neo4j(tmp_path_factory):
     yield from _serving(Neo4j(tmp_path_factory.mktemp("neo4j")))
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    # Debian keeps the server's programs off the PATH.
+    debians = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default="initdb")
+    with Postgres(Path(require_program(debians)).resolve().parent) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.server)])
+def any_database(request, tmp_path):
+    """Give the `api_database` of a new SQLite file, and then of a new PostgreSQL database."""
+    if request.param == "sqlite":
+        return str(tmp_path / "api.sqlite")
+    return request.getfixturevalue("postgres").new_database()

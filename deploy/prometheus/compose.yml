@@ -10,7 +10,7 @@ scrape_configs:
   - job_name: txhound
     # Docker's DNS gives the address of each of a service's running containers.
     dns_sd_configs:
-      - names: [features, scorer, scorer-gpu, alerter, graph, follow, trainer, forwarder]
+      - names: [features, scorer, scorer-gpu, alerter, graph, follow, trainer, forwarder, api]
         type: A
         port: 9470
         refresh_interval: 15s

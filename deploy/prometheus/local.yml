@@ -30,3 +30,5 @@ scrape_configs:
         targets: ["127.0.0.1:9475"]
       - labels: {service: forwarder}
         targets: ["127.0.0.1:9476"]
+      - labels: {service: api}
+        targets: ["127.0.0.1:9477"]

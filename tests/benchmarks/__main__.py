@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tests.benchmarks.table import HEADER, rows_of
 
-PARTS = "features", "scan", "own_rules", "stream", "models", "tokens", "costs", "soak"
+PARTS = "features", "scan", "own_rules", "stream", "models", "tokens", "costs", "api", "soak"
 
 
 def main():

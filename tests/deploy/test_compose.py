@@ -20,13 +20,13 @@ from txhound.settings import Settings, load_settings
 pytestmark = pytest.mark.server
 
 PASSWORD = "chosen-by-the-operator"
-STAGES = ("features", "scorer", "alerter", "graph", "forwarder", "trainer")
+STAGES = ("features", "scorer", "alerter", "graph", "forwarder", "trainer", "api")
 LONG_RUNNING = ("kafka", "neo4j", "prometheus", "grafana", "follow", "scorer-gpu", *STAGES)
 
 
 def render(**variables):
     options = ["--env-file", ".env.example", "--file", "docker-compose.yml"]
-    for profile in ("tools", "follow", "forwarder", "trainer", "gpu"):
+    for profile in ("tools", "follow", "forwarder", "trainer", "gpu", "api"):
         options += ["--profile", profile]
     return subprocess.run(
         [require_program("docker-compose"), *options, "config"],
@@ -76,6 +76,7 @@ def test_only_the_servers_publish_ports_and_only_on_loopback(services):
         "neo4j": ["127.0.0.1:7474:7474", "127.0.0.1:7687:7687"],
         "prometheus": ["127.0.0.1:9090:9090"],
         "grafana": ["127.0.0.1:3000:3000"],
+        "api": ["127.0.0.1:8470:8470"],
     }
 
 
@@ -207,7 +208,7 @@ def test_data_and_state_are_on_named_volumes(services):
     log_folder = services["kafka"]["environment"]["KAFKA_LOG_DIRS"]
     assert mounts(services["kafka"]) == [f"kafka:{log_folder}:rw"]
     assert mounts(services["neo4j"]) == ["neo4j:/data:rw"]
-    for name in ("features", "scorer", "alerter", "forwarder"):
+    for name in ("features", "scorer", "alerter", "forwarder", "api"):
         state_folder = services[name]["environment"]["TXHOUND_STATE_DIR"]
         assert mounts(services[name]) == [f"state:{state_folder}:rw"]
 

@@ -150,18 +150,24 @@ def _case(connection: Connection, uid: str) -> _Case:
     named = connection.execute(select(mentions.c.subject, mentions.c.roles).filter_by(uid=uid))
     suspects = sorted(address for address, roles in named if Role.SUSPECT in from_lines(roles))
     labels = labels_of(connection, suspects)
-    return _Case(
-        row=row,
-        history=history,
-        triage=triage_of(history, row.digest, is_closed=bool(row.closure_reason)),
-        labels=labels,
-        open_to_verdict=[to_hex(it) for it in suspects if not _is_listed(labels[it], row.chain)],
+    triage = triage_of(history, row.digest, is_closed=bool(row.closure_reason))
+    unlisted = (it for it in suspects if not _is_listed(labels[it], row.chain, triage.resolution))
+    return _Case(row, history, triage, labels, open_to_verdict=list(map(to_hex, unlisted)))
+
+
+def _is_listed(labels: Sequence[Label], chain: Chain, resolution: Action | None) -> bool:
+    """Return whether an address has a label, other than from this finding's own resolution."""
+    return any(
+        label.holds_on(chain) and label.holds_at(now_ms()) and not label.withdrawal
+        for label in labels
+        if not (resolution and _is_given_by(label, resolution))
     )
 
 
-def _is_listed(labels: Sequence[Label], chain: Chain) -> bool:
-    """Return whether anything already says what an address is. No finding's verdict undoes that."""
-    return any(it.holds_on(chain) and it.holds_at(now_ms()) and not it.withdrawal for it in labels)
+def _is_given_by(label: Label, resolution: Action) -> bool:
+    said = label.source, label.author, label.note, label.kind is LabelKind.FRAUD
+    is_alike = said == (VERDICT, resolution.author, resolution.note, resolution.verdict)
+    return is_alike and label.address in resolution.addresses
 
 
 def _check_request(request: ActionRequest) -> None:
@@ -232,9 +238,8 @@ def _withdrawals(
     assert case.triage.resolution is not None
     resolution = case.triage.resolution
     withdrawal = Withdrawal(by_analyst=True, author=author, note=request.note)
-    own = resolution.author, resolution.note, resolution.verdict
     return [
         withdrawn_label(label, withdrawal)
         for label in verdicts_of(connection, resolution)
-        if not label.withdrawal and (label.author, label.note, label.kind is LabelKind.FRAUD) == own
+        if not label.withdrawal and _is_given_by(label, resolution)
     ]

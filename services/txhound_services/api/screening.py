@@ -195,11 +195,8 @@ class RiskScreener:
         self, connection: Connection, chain: Chain, sender: bytes, receiver: bytes
     ) -> PaymentScreening:
         screened = self.address(connection, chain, receiver)
-        risk, reasons, by_sender = (
-            screened.risk,
-            screened.reasons,
-            {"address": sender, "chain": chain},
-        )
+        risk, reasons = screened.risk, screened.reasons
+        by_sender = {"address": sender, "chain": chain}
         head, rest = receiver[:END_BYTES], len(receiver) - END_BYTES
         ends = {
             "lowest": head + bytes(rest),

@@ -64,10 +64,8 @@ class ForwarderService(Service):
         return forwarder(context, partition, self._client, self._sender)
 
     def lag_series(self, topic: Topic, partition: int) -> tuple[Gauge, tuple[str, object]]:
-        return metrics.FORWARD_LAG, (
-            self._client.name,
-            partition if topic is Topic.ALERTS else topic,
-        )
+        place = partition if topic is Topic.ALERTS else topic
+        return metrics.FORWARD_LAG, (self._client.name, place)
 
 
 class _AlertForwarder(Handler):
@@ -186,9 +184,8 @@ class _ActionForwarder(_AlertForwarder):
             at_ms=action.at_ms,
         )
         can_be_sent = wanted.kind != "pagerduty" or action.kind in PAGERDUTY_ACTIONS
-        return action_alert(
-            action, self._context.settings.console_address
-        ), is_wanted and can_be_sent
+        alert = action_alert(action, self._context.settings.console_address)
+        return alert, is_wanted and can_be_sent
 
 
 class SentRevision(NamedTuple):

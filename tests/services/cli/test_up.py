@@ -2,6 +2,7 @@ import pkgutil
 
 import pytest
 
+from txhound_services.api.server import USUAL_METRICS_PORT
 from txhound_services.cli import serve
 from txhound_services.kafka import monitoring
 
@@ -42,7 +43,20 @@ def test_the_metrics_port_is_the_base_of_the_services_ports(
 def test_a_base_of_9470_gives_every_service_its_usual_port():
     usual = [pkgutil.resolve_name(path).usual_port for path in serve.SERVICE_CLASSES.values()]
 
-    assert serve._ports(list(serve.SERVICE_CLASSES), 9470) == usual
+    assert serve._ports(list(serve.ServiceName), 9470) == [*usual, USUAL_METRICS_PORT]
+
+
+def test_the_api_runs_once_there_is_a_token(txhound, commands, monkeypatch, tmp_path):
+    monkeypatch.setenv("TXHOUND_STATE_DIR", str(tmp_path))
+
+    def runs_api(*flags):
+        commands.clear()
+        assert txhound("up", "--no-graph", *flags).code == 0
+        return any("api" in command for command in commands)
+
+    assert (runs_api(), runs_api("--api")) == (False, True)
+    txhound("tokens", "add", "backend")
+    assert (runs_api(), runs_api("--no-api")) == (True, False)
 
 
 def test_a_base_that_leaves_too_few_ports_is_refused(txhound, commands):

@@ -201,6 +201,7 @@ class PagerDutyReceiver(Receiver):
             return Answer(400, "Invalid routing key")
         if event["event_action"] == "resolve":
             self.incidents.pop(event["dedup_key"], None)
+        if event["event_action"] in ("acknowledge", "resolve"):
             return Answer(202, {"status": "success"})
         payload = event["payload"]
         is_graded = payload["severity"] in ("critical", "error", "warning", "info")

@@ -48,7 +48,7 @@ function showFinding(finding, error) {
 }
 
 function storyOfAlert({ resources = [], evidences = [], unmapped }) {
-  const parties = resources.map(({ uid, labels, name }) => ({ address: uid, roles: labels, name }));
+  const parties = resources.map(({ uid, labels, name, data }) => ({ address: uid, roles: labels, name, lost: data?.lost_usd }));
   const flows = evidences.map(({ name, data }) => ({
     hash: data.transaction_hash,
     block: data.block_number,

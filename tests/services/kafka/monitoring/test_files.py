@@ -18,6 +18,7 @@ from tests.services.kafka.monitoring.prometheus import (
     read_config,
     rules,
 )
+from txhound_services.api.server import USUAL_METRICS_PORT
 from txhound_services.cli.serve import SERVICE_CLASSES
 from txhound_services.ingest.follow import USUAL_PORT
 from txhound_services.kafka.monitoring import usual_ports
@@ -66,7 +67,8 @@ def test_the_docs_list_every_metric_and_the_queries_use_no_other():
 
 def test_the_local_targets_are_the_ports_that_each_service_tries_first():
     firsts = {name: pkgutil.resolve_name(kind).usual_port for name, kind in SERVICE_CLASSES.items()}
-    ports = {name: usual_ports(first) for name, first in (firsts | {"follow": USUAL_PORT}).items()}
+    firsts |= {"follow": USUAL_PORT, "api": USUAL_METRICS_PORT}
+    ports = {name: usual_ports(first) for name, first in firsts.items()}
     (job,) = read_config("local.yml")["scrape_configs"]
 
     assert {group["labels"]["service"]: group["targets"] for group in job["static_configs"]} == {

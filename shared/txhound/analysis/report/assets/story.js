@@ -3,7 +3,7 @@ const PHASES = ["funding", "preparation", "exploitation", "laundering"];
 const ROLES = ["suspect", "victim", "impersonated", "contract", "funder", "service", "watched"];
 const LEAST_SHARED_DIGITS = 7;
 
-// A party is { address, roles, name }. A flow is { hash, block, time, from, to, amount, name, dollars }.
+// A party is { address, roles, name, lost }. A flow is { hash, block, time, from, to, amount, name, dollars }.
 function newStory(parties, flows, watched) {
   const byAddress = new Map(parties.map((party) => [party.address, { ...party }]));
   for (const address of watched) {
@@ -44,13 +44,14 @@ function phaseList(phases) {
 }
 
 function partyList({ parties, twins }) {
-  const line = ({ address, name }) =>
+  const line = ({ address, name, lost }) =>
     html(
       "div",
       {},
       wholeAddress(address, twins.get(address)),
       copyButton(address, "the address"),
       name ? html("bdi", { class: "party-name" }, name) : "",
+      lost ? html("span", { class: "muted" }, ` lost ${inDollars(lost)}`) : "",
     );
   const rows = ROLES.map((role) => [role, [...parties.values()].filter((it) => it.roles.includes(role))])
     .filter(([, own]) => own.length)

@@ -69,7 +69,7 @@ function showPage(start) {
 
 function volumeOf({ token, received, dollars }) {
   if (token) return counted(token.transfers, "transfer");
-  return received?.[1] ?? (dollars ? inDollars(dollars) : "no price");
+  return received?.[1] ?? (dollars ? inDollars(dollars) : "no sum");
 }
 
 function alertRow(finding) {
