@@ -43,6 +43,11 @@ def anyone():
     return RANDOM.randrange(ADDRESSES)
 
 
+def a_sender():
+    """A few senders make many of the payments, as on a real chain."""
+    return int(ADDRESSES * RANDOM.random() ** 4)
+
+
 def a_random_finding(number):
     severity = Severity(RANDOM.randint(2, 5))
     signal = a_signal(number, anyone(), BLOCK + RANDOM.randrange(10**6), severity=severity)
@@ -50,11 +55,10 @@ def a_random_finding(number):
 
 
 def with_payments(chain, receivers):
-    """A few senders make most of the payments, as on a real chain."""
     for place, receiver in enumerate(receivers):
         if place % BLOCK_TRANSACTIONS == 0:
             chain.later()
-        chain.pay(int(ADDRESSES * RANDOM.random() ** 4), receiver, 0.5)
+        chain.pay(a_sender(), receiver, 0.5)
     return chain
 
 
@@ -82,7 +86,7 @@ def a_screening_path():
     return RANDOM.choice(
         [
             f"/v1/addresses/ethereum/{hexed(anyone())}",
-            f"/v1/payments/ethereum/{hexed(int(ADDRESSES * RANDOM.random() ** 4))}/{hexed(anyone())}",
+            f"/v1/payments/ethereum/{hexed(a_sender())}/{hexed(anyone())}",
             f"/v1/transactions/ethereum/{a_hash(anyone())}",
         ]
     )

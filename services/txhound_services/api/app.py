@@ -1,6 +1,7 @@
 """The API's routes, and the console's files."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Annotated, Any, TypeVar
@@ -10,6 +11,7 @@ from fastapi import APIRouter, FastAPI, HTTPException, Path, Query, Request, Res
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from fastapi.routing import APIRoute
 from sqlalchemy import Connection, select
 
 from txhound import __version__
@@ -74,6 +76,17 @@ class _Backend:
         return await run_in_threadpool(self.read, lambda it: [query(it, item) for item in items])
 
 
+class _LookupRoute(APIRoute):
+    """Hands a GET's path to its endpoint, which checks it. FastAPI's checks cost as much again."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        async def look_up(request: Request) -> Response:
+            response: Response = await self.endpoint(**request.path_params)
+            return response
+
+        return look_up if self.methods == {"GET"} else super().get_route_handler()
+
+
 def create_app(settings: Settings, database: Database, feed: Feed, tokens: Tokens) -> FastAPI:
     """Return the API over a store that `feed` keeps up to date."""
     rate_limit = RateLimit(settings.api_calls_per_second)
@@ -82,8 +95,7 @@ def create_app(settings: Settings, database: Database, feed: Feed, tokens: Token
     app = FastAPI(
         title="txhound", version=__version__, docs_url=None, redoc_url=None, redirect_slashes=False
     )
-    for router in (_screening_routes(backend), _queue_routes(backend)):
-        app.include_router(router, prefix="/v1", responses=_REFUSALS)
+    app.router.routes += [*_screening_routes(backend).routes, *_queue_routes(backend).routes]
     for path, (text, media_type) in console_files().items():
         app.add_route(path, Response(text, media_type=media_type), ["GET"])  # type: ignore[arg-type]
     app.add_exception_handler(InputError, _refusal)
@@ -96,7 +108,10 @@ def create_app(settings: Settings, database: Database, feed: Feed, tokens: Token
 
 
 def _screening_routes(backend: _Backend) -> APIRouter:
-    router, screener = APIRouter(tags=["Screening"]), backend.screener
+    router = APIRouter(
+        prefix="/v1", tags=["Screening"], responses=_REFUSALS, route_class=_LookupRoute
+    )
+    screener = backend.screener
 
     @router.get("/addresses/{chain}/{address}", response_model=documents.AddressScreening)
     async def screen_address(chain: _Chain, address: _Address) -> Response:
@@ -117,7 +132,7 @@ def _screening_routes(backend: _Backend) -> APIRouter:
         chain: _Chain, hash: Annotated[str, Path(pattern=HASH_PATTERN)]
     ) -> Response:
         """The findings that cite a transaction."""
-        on, wanted = _known(chain), bytes.fromhex(hash[2:])
+        on, wanted = _known(chain), _parse_hash(hash)
         return await backend.look_up(lambda it: screener.transaction(it, on, wanted))
 
     @router.post("/transactions/{chain}", response_model=list[documents.TransactionScreening])
@@ -125,7 +140,7 @@ def _screening_routes(backend: _Backend) -> APIRouter:
         request: Request, chain: _Chain, batch: documents.TransactionBatch
     ) -> Response:
         """The same for several transactions, in their order."""
-        on, wanted = _known(chain), [bytes.fromhex(text[2:]) for text in batch.hashes]
+        on, wanted = _known(chain), list(map(_parse_hash, batch.hashes))
         return await backend.each(
             request, wanted, lambda it, one: screener.transaction(it, on, one)
         )
@@ -149,7 +164,8 @@ def _screening_routes(backend: _Backend) -> APIRouter:
 
 
 def _queue_routes(backend: _Backend) -> APIRouter:
-    router, stale_seconds = APIRouter(tags=["Queue"]), backend.settings.api_stale_seconds
+    router = APIRouter(prefix="/v1", tags=["Queue"], responses=_REFUSALS)
+    stale_seconds = backend.settings.api_stale_seconds
 
     @router.get("/findings", response_model=documents.QueuePage)
     def list_findings(query: Annotated[queue.QueueQuery, Query()]) -> Response:
@@ -203,6 +219,12 @@ def _known(chain: str) -> Chain:
     if chain.lower() not in NETWORKS:
         raise casework.NotFoundError(f"there is no such chain. These are: {', '.join(NETWORKS)}")
     return Chain(chain.lower())
+
+
+def _parse_hash(text: str) -> bytes:
+    if not re.fullmatch(HASH_PATTERN, text):
+        raise InputError("a transaction's hash should be 0x and 64 hexadecimal digits")
+    return bytes.fromhex(text[2:])
 
 
 def _author(caller: Caller, named: str | None) -> str:

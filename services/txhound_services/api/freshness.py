@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, Row, bindparam, select
 
 from txhound_services.api.documents import AsOf
 from txhound_services.api_store.tables import chains, store
@@ -12,6 +12,9 @@ from txhound_services.kafka.outages import OutageError
 PROGRESS_COLUMNS = (
     store.c.is_built,
     *(column for column in chains.c if column.name not in ("chain", "previous_time")),
+)
+_PROGRESS = select(*PROGRESS_COLUMNS).select_from(
+    store.outerjoin(chains, chains.c.chain == bindparam("chain"))
 )
 
 
@@ -38,8 +41,7 @@ def as_of(chain: str, row: Row[*tuple[Any, ...]], stale_seconds: float) -> AsOf:
 
 
 def chain_as_of(connection: Connection, chain: str, stale_seconds: float) -> AsOf:
-    query = select(*PROGRESS_COLUMNS).select_from(store.outerjoin(chains, chains.c.chain == chain))
-    return as_of(chain, connection.execute(query).one(), stale_seconds)
+    return as_of(chain, connection.execute(_PROGRESS, {"chain": chain}).one(), stale_seconds)
 
 
 def every_as_of(connection: Connection, stale_seconds: float) -> list[AsOf]:

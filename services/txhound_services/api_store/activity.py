@@ -4,8 +4,9 @@ Blocks and reverts may be given again from any earlier point, in order, to the s
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -33,10 +34,13 @@ END_BYTES = 2
 """A look-alike shares at least this much with the real address at one of its ends."""
 
 _PARTY_COLUMNS = "from_address", "to_address", "contract_address", "token_address", "address"
-_PRUNE_SECONDS, _PRUNED_ROWS = 30, 50_000
-"""Pruning keeps up with a chain that has fewer payments than that in so much block time."""
+_PRUNE_SECONDS, _PRUNED_BLOCKS = 30, 500
+"""Pruning keeps up with a chain that has fewer blocks than that in so much block time."""
 _KEYS_PER_QUERY = 1000
 _LABEL = msgspec.json.Decoder(Label)
+_LABELS_OF = select(labels.c.address, labels.c.label).where(
+    labels.c.address.in_(bindparam("wanted", expanding=True))
+)
 
 
 @dataclass(frozen=True)
@@ -150,14 +154,21 @@ def prune(connection: Connection, chain: Chain, retention_days: float) -> None:
         or times.time // _PRUNE_SECONDS == times.previous_time // _PRUNE_SECONDS
     ):
         return
-    oldest = select(payments.c.block, payments.c.time).where(payments.c.chain == chain)
     cutoff = min(times) - retention_days * DAY_SECONDS
-    first_rows = oldest.order_by(payments.c.block).limit(_PRUNED_ROWS).subquery()
-    blocks = connection.execute(select(first_rows).distinct().order_by(first_rows.c.block))
-    last = last_expired_block(iter([(block, time) for block, time in blocks]), cutoff)
+    last = last_expired_block(islice(_oldest_blocks(connection, chain), _PRUNED_BLOCKS), cutoff)
     if last is not None:
         for table in (payments, exposures):
             connection.execute(table.delete().where(table.c.chain == chain, table.c.block <= last))
+
+
+def _oldest_blocks(connection: Connection, chain: Chain) -> Iterator[tuple[int, int]]:
+    """Yield the number and time of each block that has payments, in order."""
+    own = select(payments.c.block, payments.c.time).filter_by(chain=chain)
+    first = own.where(payments.c.block > bindparam("after")).order_by(payments.c.block).limit(1)
+    block = -1
+    while row := connection.execute(first, {"after": block}).first():
+        block = row.block
+        yield block, row.time
 
 
 def add_scores(connection: Connection, chain: Chain, wallets: Records, tokens: Records) -> None:
@@ -215,10 +226,8 @@ def labels_of(connection: Connection, wanted: Iterable[bytes]) -> dict[bytes, li
     """Return each address's labels, withdrawn ones too. One that has none gives an empty list."""
     every, found = list(wanted), defaultdict[bytes, list[Label]](list)
     for start in range(0, len(every), _KEYS_PER_QUERY):
-        some = labels.c.address.in_(every[start : start + _KEYS_PER_QUERY])
-        for address, label in connection.execute(
-            select(labels.c.address, labels.c.label).where(some)
-        ):
+        some = {"wanted": every[start : start + _KEYS_PER_QUERY]}
+        for address, label in connection.execute(_LABELS_OF, some):
             found[address].append(_LABEL.decode(label))
     return found
 

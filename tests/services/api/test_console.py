@@ -20,6 +20,7 @@ from txhound.alerts.finding import RevisionCause
 from txhound.alerts.severity import Severity
 
 LAPTOP, PHONE = {"width": 1440, "height": 900}, {"width": 375, "height": 740}
+CLIPBOARD = ["clipboard-read", "clipboard-write"]
 DRAIN = an_incident(a_signal(severity=Severity.CRITICAL), value_usd=1200)
 OTHER = an_incident(a_signal("other drainer", "other owner"))
 
@@ -32,7 +33,7 @@ def sign_in(browser):
     contexts, complaints = [], []
 
     def sign_in(api, caller="first", link="", viewport=LAPTOP):
-        context = browser.new_context(viewport=viewport, permissions=["clipboard-read"])
+        context = browser.new_context(viewport=viewport, permissions=CLIPBOARD)
         contexts.append(context)
         context.on("weberror", lambda error: complaints.append(error.error))
         context.on("console", lambda it: "Security Policy" in it.text and complaints.append(it))

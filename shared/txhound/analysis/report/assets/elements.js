@@ -50,9 +50,12 @@ function explorerLink(kind, id, content, element = html) {
 function copyButton(text, what) {
   const button = html("button", { class: "copy", type: "button", "aria-label": `Copy ${what}` });
   button.addEventListener("click", async () => {
-    // Browsers offer the clipboard only on HTTPS and on loopback.
-    if (!navigator.clipboard) return prompt(`Copy ${what}:`, text);
-    await navigator.clipboard.writeText(text);
+    try {
+      await navigator.clipboard.writeText(text);
+    } catch {
+      // Browsers offer the clipboard only on HTTPS and on loopback, and may refuse it even there.
+      return prompt(`Copy ${what}:`, text);
+    }
     button.classList.add("done");
     setTimeout(() => button.classList.remove("done"), COPIED_MS);
   });
