@@ -137,10 +137,11 @@ def screening_rows(stack, api, block):
         return asyncio.run(beside_blocks(stack, blocks, calls))
 
     run(5 * RATE, None)
-    waits, _ = run(RATE * SECONDS, RATE)
-    p50, p99 = np.percentile(waits, [50, 99])
+    p50, p99 = np.percentile(run(RATE * SECONDS, RATE)[0], [50, 99])
+    floor = np.percentile(run(RATE * SECONDS, RATE, lambda: "/")[0], 99)
+    beside = f"median {p50:.1f} ms; p99 {floor:.1f} ms for a fixed page"
     what = f"A screening call, at {RATE:,} a second"
-    yield Row(what, f"p99 {p99:.1f} ms", f"median {p50:.1f} ms", "10 ms", p99 < 10)
+    yield Row(what, f"p99 {p99:.1f} ms", beside, "10 ms", p99 < 10)
     (_, most), (_, bare) = run(20 * RATE, None), run(20 * RATE, None, lambda: "/")
     beside = f"{most / bare:.0%} of the rate of a fixed page ({bare:,.0f})"
     yield Row("Screening calls a second", f"{most:,.0f}", beside, f"{RATE:,}", most >= RATE)

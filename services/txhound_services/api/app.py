@@ -91,9 +91,15 @@ def create_app(settings: Settings, database: Database, feed: Feed, tokens: Token
     """Return the API over a store that `feed` keeps up to date."""
     rate_limit = RateLimit(settings.api_calls_per_second)
     backend = _Backend(settings, database, feed, RiskScreener(settings), rate_limit)
-    # The pages that FastAPI makes of the schema would load their scripts from elsewhere.
     app = FastAPI(
-        title="txhound", version=__version__, docs_url=None, redoc_url=None, redirect_slashes=False
+        title="txhound",
+        version=__version__,
+        # The pages that FastAPI makes of the schema would load their scripts from elsewhere.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        # Or the host's OTEL_* variables would send away which addresses are screened.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.router.routes += [*_screening_routes(backend).routes, *_queue_routes(backend).routes]
     for path, (text, media_type) in console_files().items():

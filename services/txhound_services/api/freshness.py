@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, bindparam, select
 
 from txhound_services.api.documents import AsOf
+from txhound_services.api_store.database import PreparedQuery
 from txhound_services.api_store.tables import chains, store
 from txhound_services.kafka.outages import OutageError
 
@@ -13,8 +14,10 @@ PROGRESS_COLUMNS = (
     store.c.is_built,
     *(column for column in chains.c if column.name not in ("chain", "previous_time")),
 )
-_PROGRESS = select(*PROGRESS_COLUMNS).select_from(
-    store.outerjoin(chains, chains.c.chain == bindparam("chain"))
+_PROGRESS = PreparedQuery(
+    select(*PROGRESS_COLUMNS).select_from(
+        store.outerjoin(chains, chains.c.chain == bindparam("chain"))
+    )
 )
 
 
@@ -41,7 +44,8 @@ def as_of(chain: str, row: Row[*tuple[Any, ...]], stale_seconds: float) -> AsOf:
 
 
 def chain_as_of(connection: Connection, chain: str, stale_seconds: float) -> AsOf:
-    return as_of(chain, connection.execute(_PROGRESS, {"chain": chain}).one(), stale_seconds)
+    (progress,) = _PROGRESS.rows(connection, {"chain": chain})
+    return as_of(chain, progress, stale_seconds)
 
 
 def every_as_of(connection: Connection, stale_seconds: float) -> list[AsOf]:

@@ -85,8 +85,9 @@ def queue_page(connection: Connection, query: QueueQuery) -> tuple[int, list[Fin
 
 def summary_fields(row: Row[*tuple[Any, ...]]) -> dict[str, Any]:
     """Convert a row of `SUMMARY_COLUMNS` to the fields of a `FindingSummary`."""
-    same = "uid", "chain", "title", "severity_id", "value_usd", "assignee", "verdict"
-    return {name: getattr(row, name) for name in (*same, "closure_reason")} | {
+    same = "uid", "chain", "title", "severity_id", "value_usd", "assignee", "closure_reason"
+    return {name: getattr(row, name) for name in same} | {
+        "verdict": None if row.verdict is None else bool(row.verdict),
         "severity": Severity(row.severity_id).name.title(),
         "time": row.time_ms,
         "detectors": from_lines(row.detectors),

@@ -48,6 +48,7 @@ from txhound_services.api.freshness import PROGRESS_COLUMNS, as_of, chain_as_of
 from txhound_services.api.queue import SUMMARY_COLUMNS, summary_fields
 from txhound_services.api_store import tables
 from txhound_services.api_store.activity import END_BYTES, labels_of
+from txhound_services.api_store.database import PreparedQuery
 from txhound_services.api_store.findings import as_lines, from_lines
 from txhound_services.api_store.tables import addresses, exposures, findings, mentions, payments
 from txhound_services.api_store.triage import OPEN, Status
@@ -64,7 +65,6 @@ _ORDER = list(Risk)
 
 _Ground = tuple[Risk, str]
 
-# Built once, since building a statement takes longer than running it.
 _ADDRESS, _CHAIN = bindparam("address", type_=LargeBinary), bindparam("chain", type_=Text)
 
 
@@ -73,18 +73,20 @@ def _score(kind: str) -> Any:
     return own.scalar_subquery()
 
 
-_FACTS = select(
-    *PROGRESS_COLUMNS,
-    addresses.c.block.label("seen_block"),
-    addresses.c.time.label("seen_time"),
-    _score(WALLET_KIND).label("score"),
-    _score(TOKEN_KIND).label("token_score"),
-    exists().where(tables.labels.c.address == _ADDRESS).label("has_labels"),
-    exists().where(mentions.c.subject == _ADDRESS).label("is_named"),
-    exists().where(exposures.c.address == _ADDRESS).label("is_exposed"),
-).select_from(
-    tables.store.outerjoin(tables.chains, tables.chains.c.chain == _CHAIN).outerjoin(
-        addresses, and_(addresses.c.address == _ADDRESS, addresses.c.chain == _CHAIN)
+_FACTS = PreparedQuery(
+    select(
+        *PROGRESS_COLUMNS,
+        addresses.c.block.label("seen_block"),
+        addresses.c.time.label("seen_time"),
+        _score(WALLET_KIND).label("score"),
+        _score(TOKEN_KIND).label("token_score"),
+        exists().where(tables.labels.c.address == _ADDRESS).label("has_labels"),
+        exists().where(mentions.c.subject == _ADDRESS).label("is_named"),
+        exists().where(exposures.c.address == _ADDRESS).label("is_exposed"),
+    ).select_from(
+        tables.store.outerjoin(tables.chains, tables.chains.c.chain == _CHAIN).outerjoin(
+            addresses, and_(addresses.c.address == _ADDRESS, addresses.c.chain == _CHAIN)
+        )
     )
 )
 _IS_OPEN = or_(*(findings.c.status == status.value for status in OPEN))
@@ -95,11 +97,13 @@ _MENTIONS = (
     .limit(MAX_SHOWN)
 )
 _GRAVEST = findings.c.severity_id.desc(), findings.c.time_ms.desc(), findings.c.uid
-_CITING = _MENTIONS.order_by(_IS_OPEN.desc(), *_GRAVEST)
-_NAMING = _MENTIONS.where(findings.c.closure_reason == "", _IS_OPEN | findings.c.verdict).order_by(
-    mentions.c.roles.contains(as_lines([Role.SUSPECT])).desc(), *_GRAVEST
+_CITING = PreparedQuery(_MENTIONS.order_by(_IS_OPEN.desc(), *_GRAVEST))
+_NAMING = PreparedQuery(
+    _MENTIONS.where(findings.c.closure_reason == "", _IS_OPEN | findings.c.verdict).order_by(
+        mentions.c.roles.contains(as_lines([Role.SUSPECT])).desc(), *_GRAVEST
+    )
 )
-_EXPOSURES = (
+_EXPOSURES = PreparedQuery(
     select(
         exposures.c.listed,
         exposures.c.is_sent,
@@ -111,18 +115,20 @@ _EXPOSURES = (
     .group_by(exposures.c.listed, exposures.c.is_sent)
 )
 _BY_SENDER = and_(payments.c.sender == _ADDRESS, payments.c.chain == _CHAIN)
-_ALIKE = union_all(
-    *(
-        select(payments.c.recipient, func.min(payments.c.block))
-        .where(_BY_SENDER, same_end)
-        .group_by(payments.c.recipient)
-        for same_end in (
-            payments.c.recipient.between(bindparam("lowest"), bindparam("highest")),
-            payments.c.tail == bindparam("tail"),
+_ALIKE = PreparedQuery(
+    union_all(
+        *(
+            select(payments.c.recipient, func.min(payments.c.block))
+            .where(_BY_SENDER, same_end)
+            .group_by(payments.c.recipient)
+            for same_end in (
+                payments.c.recipient.between(bindparam("lowest"), bindparam("highest")),
+                payments.c.tail == bindparam("tail"),
+            )
         )
     )
 )
-_HAS_PAID = select(exists().where(_BY_SENDER))
+_HAS_PAID = PreparedQuery(select(exists().where(_BY_SENDER)))
 _PAYEES = select(func.count(payments.c.recipient.distinct())).where(_BY_SENDER)
 
 
@@ -141,7 +147,7 @@ class RiskScreener:
 
     def address(self, connection: Connection, chain: Chain, address: bytes) -> AddressScreening:
         subject, now = {"address": address, "chain": chain}, now_ms() // 1000
-        facts = connection.execute(_FACTS, subject).one()
+        (facts,) = _FACTS.rows(connection, subject)
         progress = as_of(chain, facts, self._stale_seconds)
         stored = labels_of(connection, [address]) if facts.has_labels else {}
         index = self._index(chain, {address: stored.get(address, [])})
@@ -203,7 +209,7 @@ class RiskScreener:
             "highest": head + b"\xff" * rest,
             "tail": receiver[rest:],
         }
-        first_paid: dict[bytes, int] = dict(connection.execute(_ALIKE, by_sender | ends).all())
+        first_paid: dict[bytes, int] = dict(_ALIKE.rows(connection, by_sender | ends))
         paid_at = first_paid.pop(receiver, None)
         # Of two payees that look alike, the one that was paid first is the real one.
         lookalikes = [
@@ -216,7 +222,7 @@ class RiskScreener:
             closest = max(lookalikes, key=lambda payee: payee.shared_digits)
             own, reason = _ground_of_likeness(closest, connection.scalar(_PAYEES, by_sender) or 1)
             risk, reasons = max(risk, own, key=_ORDER.index), [reason, *reasons]
-        elif not (paid_at is not None or connection.scalar(_HAS_PAID, by_sender)):
+        elif paid_at is None and not _HAS_PAID.rows(connection, by_sender)[0][0]:
             risk = Risk.UNKNOWN if risk is Risk.LOW else risk
             reasons = [
                 *reasons,
@@ -239,7 +245,7 @@ class RiskScreener:
         return index
 
     def _exposure(self, connection: Connection, chain: Chain, address: bytes) -> list[Exposure]:
-        rows = connection.execute(_EXPOSURES, {"address": address, "chain": chain}).all()
+        rows = _EXPOSURES.rows(connection, {"address": address, "chain": chain})
         index = self._index(chain, labels_of(connection, {row.listed for row in rows}))
         found = [
             Exposure(
@@ -258,8 +264,10 @@ class RiskScreener:
         return sorted(found, key=lambda it: (-_ORDER.index(_risk_of_exposure(it)), -it.value_usd))
 
 
-def _findings(connection: Connection, query: Any, subject: dict[str, Any]) -> list[NamingFinding]:
-    rows = connection.execute(query, subject)
+def _findings(
+    connection: Connection, query: PreparedQuery, subject: dict[str, Any]
+) -> list[NamingFinding]:
+    rows = query.rows(connection, subject)
     return [NamingFinding(**summary_fields(row), roles=from_lines(row.roles)) for row in rows]
 
 

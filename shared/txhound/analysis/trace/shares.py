@@ -18,6 +18,8 @@ from txhound.chain.transfers import Transfer
 
 _MIN_SWAP_RETURN = 0.05
 """Getting back less than this share, from anyone but a market, makes a payment and not a swap."""
+_RESIDUE_DOLLARS, _RESIDUE_SHARE = 1, 1e-3
+"""Pro rata leaves a little in every later payment. A hop under both of these implicates nobody."""
 
 
 class Move(NamedTuple):
@@ -108,6 +110,12 @@ class Carrier:
             swapped = self._swap_all(transaction) if len(transaction) > 1 else set()
             for (move,) in _receipts_first([[move] for move in transaction]):
                 self._pay(move, swapped)
+        least = min(_RESIDUE_DOLLARS, _RESIDUE_SHARE * self._spread.total)
+        for by_target in self._spread.shares.values():
+            for target, shares in list(by_target.items()):
+                is_mixed = all(share.units < share.move.transfer.units for share in shares)
+                if is_mixed and sum(share.worth for share in shares) < least:
+                    del by_target[target]
         return self._spread
 
     def _pay(self, move: Move, swapped: Set[tuple[bytes, bytes]]) -> None:

@@ -49,8 +49,8 @@ class TraceWording:
             notes.append("Only this token is followed. A token can log any sender.")
         else:
             notes.append(
-                "It is followed in the coin and in priced tokens, and through swaps. Dust and "
-                "other tokens are left out."
+                "It is followed in the coin and in priced tokens, and through swaps. Dust, other "
+                "tokens, and remnants of under a dollar among other funds are left out."
             )
         if trace.prices:
             prices = ", ".join(f"{it} {format_dollars(at)}" for it, at in trace.prices.items())

@@ -30,6 +30,15 @@ def test_funds_that_meet_other_funds_go_on_in_proportion():
     assert trace.traced_usd == 30_000
 
 
+def test_a_remnant_among_other_funds_implicates_nobody():
+    chain = paying("a b 10", "b c 9.9999", "e b 50", "b hub 50", "a d 0.002")
+
+    trace = trace_of(chain, "a", EXCHANGE, coin_dollars=100)
+
+    assert [dollars for _, dollars in hops(trace)] == [1000, 999.99, 0.2]
+    assert trace.services == ()
+
+
 def test_a_named_service_ends_the_trace_and_is_listed_even_beyond_the_branches():
     chain = paying("a b 9", "a hub 2", "b hub 9", "hub c 5000")
 
