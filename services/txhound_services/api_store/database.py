@@ -15,7 +15,7 @@ from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, mak
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
-from sqlalchemy.sql.expression import SelectBase
+from sqlalchemy.sql.expression import CompoundSelect, Select
 
 from txhound.errors import InputError, short_error
 from txhound.settings import Settings, resolve_secret
@@ -137,21 +137,22 @@ class Database:
 
 
 class PreparedQuery:
-    """A query for screening, which on SQLite goes straight to the driver in a third of the time.
+    """A query for screening, which on SQLite goes straight to the driver to save time.
 
     Its rows are named tuples, in which a boolean may be 0 or 1.
     """
 
-    def __init__(self, query: SelectBase) -> None:
+    def __init__(self, query: Select[*tuple[Any, ...]] | CompoundSelect[*tuple[Any, ...]]) -> None:
         compiled = query.compile(dialect=sqlite.dialect(paramstyle="named"))
         self._query, self._text, self._constants = query, str(compiled), compiled.params
-        self._row = namedtuple("Row", query.selected_columns.keys(), rename=True)
+        self._row: Any = namedtuple("Row", query.selected_columns.keys(), rename=True)  # type: ignore[misc]
 
     def rows(self, connection: Connection, parameters: Mapping[str, object]) -> Sequence[Any]:
         driver = connection.connection.dbapi_connection
         if not isinstance(driver, sqlite3.Connection):
             return connection.execute(self._query, parameters).all()
-        return list(map(self._row._make, driver.execute(self._text, self._constants | parameters)))
+        rows = driver.execute(self._text, {**self._constants, **parameters})
+        return list(map(self._row._make, rows))
 
 
 def upsert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:

@@ -67,7 +67,8 @@ def test_the_python_api_gives_the_commands_alerts(txhound, simulated_folder):
     alerts = api.scan(str(simulated_folder), chain="Ethereum")
 
     assert alerts_in("\n".join(map(json.dumps, alerts))) == expected
-    assert api.__all__ == ["InputError", "__version__", "scan"]
+    functions = ["explain", "features", "scan", "scores", "trace"]
+    assert api.__all__ == ["InputError", "__version__", *functions]
     with pytest.raises(api.InputError, match="is not a chain"):
         api.scan([simulated_folder], chain="solana")
 

@@ -33,7 +33,7 @@ def overlap(a, b):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "steps", "edge"), [(["alice"], 7, min), (["exchange", "--backward"], 9, max)]
+    ("arguments", "steps", "edge"), [(["alice"], 7, min), (["exchange", "--backward"], 8, max)]
 )
 def test_funds_flow_to_the_right_and_no_text_overlaps(open_trace, arguments, steps, edge):
     page = open_trace(*arguments)

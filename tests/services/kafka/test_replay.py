@@ -166,6 +166,7 @@ def test_topics_are_made_with_their_partitions_retention_and_compaction(stack):
         "alerts": (3, "compact", 7),
         "labels": (1, "compact", 7),
         "models": (1, "compact", 7),
+        "actions": (1, "compact", 7),
         "dead-letters": (1, "delete", 30),
     }
 

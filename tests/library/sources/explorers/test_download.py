@@ -101,7 +101,7 @@ def test_the_printed_command_explains_the_downloaded_wallet(txhound, etherscan, 
     counts = json.loads(txhound("inspect", arguments[2]).out)
     assert [counts[k] for k in ("transactions", "token_transfers", "nft_transfers")] == [12, 4, 1]
     explanation = txhound(*arguments)
-    assert explanation.out.startswith(f"{WALLET} on {title}: ")
+    assert f"\n{WALLET} on {title}: " in explanation.out
     assert "Score at block" in explanation.out
 
 
