@@ -1,8 +1,8 @@
 """`serve api` on SQLite, with a million made-up addresses and 100,000 findings.
 
-Kafka, the API, Chromium and this program share the machine. While calls are timed, a block of 300
-transactions arrives every two seconds. Latency counts from when a call was due, not from when it
-was sent.
+Kafka, the API, Chromium and this program share the machine. Unless a row says otherwise, a block
+of 300 transactions arrives every two seconds while calls are timed. Latency counts from when a call
+was due, not from when it was sent.
 """
 
 import asyncio
@@ -131,7 +131,7 @@ def screening_rows(stack, api, block):
     receivers = (anyone() for _ in range(100 * BLOCK_TRANSACTIONS))
     blocks = with_payments(a_chain(block=block), receivers).records().split(BLOCK_TRANSACTIONS)
 
-    def run(count, rate, path=a_screening_path):
+    def run(count, rate, path=a_screening_path, blocks=blocks):
         paths = [path() for _ in range(count)]
         calls = load(stack.settings.api_port, api.tokens["backend"], paths, rate)
         return asyncio.run(beside_blocks(stack, blocks, calls))
@@ -142,6 +142,9 @@ def screening_rows(stack, api, block):
     beside = f"median {p50:.1f} ms; p99 {floor:.1f} ms for a fixed page"
     what = f"A screening call, at {RATE:,} a second"
     yield Row(what, f"p99 {p99:.1f} ms", beside, "10 ms", p99 < 10)
+    p50, p99 = np.percentile(run(RATE * SECONDS, RATE, blocks=[])[0], [50, 99])
+    beside = f"median {p50:.1f} ms"
+    yield Row("The same while no block arrives", f"p99 {p99:.1f} ms", beside, "10 ms", p99 < 10)
     (_, most), (_, bare) = run(20 * RATE, None), run(20 * RATE, None, lambda: "/")
     beside = f"{most / bare:.0%} of the rate of a fixed page ({bare:,.0f})"
     yield Row("Screening calls a second", f"{most:,.0f}", beside, f"{RATE:,}", most >= RATE)
