@@ -8,14 +8,18 @@ demo: .venv/.base
 
 install: .venv/.full
 
+# The workers already fill the cores, so more threads in each would only wait for one another.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --dist loadfile --no-loadscope-reorder
+
+# One more than two cores need, since a worker often waits for a server.
 test: .venv/.full
-	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) --numprocesses 3
 
 # These load torch, which is slow even if all their tests are then deselected.
 TORCH_TESTS := evaluation research tokens wallets test_export.py test_metrics.py retraining/test_retraining.py
 
 test-fast: .venv/.full
-	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder \
+	$(PYTEST) --numprocesses 2 \
 		$(addprefix --ignore=tests/training/,$(TORCH_TESTS)) \
 		-m "not (server or browser or real_data or training or slow)"
 

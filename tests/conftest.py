@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import sys
@@ -14,6 +15,9 @@ from txhound.simulator.chain import simulate
 from txhound_services.cli.app import main
 
 pytest_plugins = ["tests.servers", "tests.browser", "tests.library.sources.nodes.anvil"]
+
+# A worker holds millions of objects, which Python's default would look through too often.
+gc.set_threshold(50_000)
 
 settings.register_profile(
     "seeded",

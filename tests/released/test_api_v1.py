@@ -15,6 +15,7 @@ from txhound_services.kafka.messages import Message
 V1 = Path(__file__).parent / "api_v1"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lost", ["api.sqlite", "actions.sqlite"])
 def test_the_token_opens_the_history_in_the_store_and_in_the_log_of_actions(tmp_path, lost):
     shutil.copytree(V1, tmp_path / "txhound", ignore=shutil.ignore_patterns(lost))

@@ -70,6 +70,7 @@ def test_tokens_are_stored_hashed_and_a_running_api_follows_them(api, txhound, m
     assert "api-tokens.json" in txhound("tokens", "list").err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "headers",
     [

@@ -69,6 +69,7 @@ def test_beside_follow_it_is_live_and_over_files_it_has_the_same_finding_and_his
     assert txhound("scan", "blocks.jsonl").out == ""
 
 
+@pytest.mark.slow
 def test_findings_works_the_queue_in_a_terminal(serve, txhound, monkeypatch):
     api = serve()
     api.add_findings(DRAIN)

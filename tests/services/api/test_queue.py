@@ -1,6 +1,8 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import pytest
+
 from tests.findings import BLOCK, TIMESTAMP, a_finding, a_signal, an_incident
 from tests.library.labels.addresses import a_label
 from tests.services.api.serving import HOSTILE, hexed
@@ -138,6 +140,7 @@ def test_an_action_on_what_its_author_has_not_seen_is_refused(api):
     assert len(api.finding(DRAIN)["history"]) == 2
 
 
+@pytest.mark.slow
 def test_of_resolutions_that_race_on_two_replicas_exactly_one_wins(api, serve, any_database):
     replica = serve(api.tokens, api_database=any_database)
     findings = [an_incident(a_signal(suspect)) for suspect in range(5)]

@@ -29,6 +29,7 @@ def test_the_migrations_make_the_tables_that_the_code_uses(any_database):
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(chains(most_blocks=8), chains(most_blocks=8), st.data())
 def test_repeats_forks_and_late_labels_leave_what_one_pass_does(
@@ -80,6 +81,7 @@ def test_old_payments_are_pruned_but_not_by_one_block_with_an_absurd_time(api):
     assert (remembered(), api.address("old")["first_block"]) == (["new"], 0)
 
 
+@pytest.mark.slow
 def test_without_kafka_a_deleted_store_gets_its_history_back(serve, tmp_path):
     api, drain = serve(), an_incident()
     api.add_findings(drain)

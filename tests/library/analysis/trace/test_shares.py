@@ -104,6 +104,7 @@ def test_those_who_paid_the_start_are_its_victims_at_the_given_price():
     assert trace.prices == {"ETH": 200}
 
 
+@pytest.mark.slow
 @given(mixed_chains(), st.booleans())
 def test_no_hop_or_service_gets_more_than_left_the_start(chain, backward):
     pool = [a_label(hex_of("pool"), "service")]
