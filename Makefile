@@ -9,17 +9,16 @@ demo: .venv/.base
 install: .venv/.full
 
 # The workers already fill the cores, so more threads in each would only wait for one another.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --dist loadfile --no-loadscope-reorder
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-# One more than two cores need, since a worker often waits for a server.
 test: .venv/.full
-	$(PYTEST) --numprocesses 3
+	$(PYTEST)
 
 # These load torch, which is slow even if all their tests are then deselected.
 TORCH_TESTS := evaluation research tokens wallets test_export.py test_metrics.py retraining/test_retraining.py
 
 test-fast: .venv/.full
-	$(PYTEST) --numprocesses 2 \
+	$(PYTEST) \
 		$(addprefix --ignore=tests/training/,$(TORCH_TESTS)) \
 		-m "not (server or browser or real_data or training or slow)"
 
