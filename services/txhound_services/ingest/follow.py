@@ -5,7 +5,7 @@ import signal
 import sys
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -135,9 +135,17 @@ def _open_sink(
     metrics.BUNDLE.labels(chain, bundle.manifest.version).set(1)
     mirror = None
     if options.feeds_console:
-        database = stack.enter_context(closing(Database(database_url(settings), settings.stream)))
-        mirror = PipelineMirror(database, pipeline, settings, prunes=True)
-        stack.callback(mirror.close)
+        try:
+            database = Database(database_url(settings), settings.stream)
+        except InputError as error:
+            if settings.api_database:
+                raise
+            # With --state, nothing else needs a state_dir that can be written.
+            log.warning("going on without the console's store", cause=str(error))
+        else:
+            stack.callback(database.close)
+            mirror = PipelineMirror(database, pipeline, settings, prunes=True)
+            stack.callback(mirror.close)
     sink = InProcess(pipeline, settings, state, alerts or sys.stdout.buffer, mirror)
     stack.callback(sink.close)
     return sink

@@ -107,6 +107,18 @@ def test_findings_works_the_queue_in_a_terminal(serve, txhound, monkeypatch):
         assert (ending.code, cause in ending.err) == (2, True), ending.err
 
 
+@pytest.mark.slow
+def test_follow_with_its_own_state_needs_no_state_dir(txhound, tmp_path):
+    (tmp_path / "state").write_text("a file, so that nothing can be made under it")
+
+    with FakeNode() as node:
+        span = "--from-block", 0, "--to-block", node.phish().head
+        ending = txhound("follow", "--node", node.url, *span, "--state", "own.npz")
+
+    assert (ending.code, hexed("thief") in ending.out) == (0, True), ending.err
+    assert "without the console's store" in ending.err
+
+
 def test_a_port_that_is_taken_is_refused_before_any_scan(serve, txhound):
     port = serve().url.rpartition(":")[2]
 

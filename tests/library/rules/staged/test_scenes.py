@@ -310,9 +310,8 @@ def test_a_staged_attack_is_one_incident(market, attack, txhound, tmp_path):
     assert set(finding.suspects) - hexes("helper") == hexes("thief")
 
     span = "--from-block", 0, "--to-block", market.anvil.head
-    followed = txhound(
-        "follow", "--no-kafka", "--node", market.anvil.url, *span, "--state", tmp_path / "s"
-    )
+    places = "--no-kafka", "--no-console", "--state", tmp_path / "s"
+    followed = txhound("follow", "--node", market.anvil.url, *span, *places)
     printed = [json.loads(line) for line in followed.out.splitlines()]
     own = [it for it in printed if hexes("thief") & {r["uid"] for r in it["resources"]}]
     validate_ocsf(own[-1])
