@@ -32,7 +32,7 @@ from txhound_services.kafka.actions import ActedOn, Action, ActionKind
 
 MAX_COMMENTS = 1000
 MAX_VERDICTS = 10_000
-"""In one resolution, whose addresses must fit in one Kafka message."""
+"""The most suspects that one resolution labels, as they must fit in one Kafka message."""
 
 
 class NotFoundError(InputError):

@@ -1,4 +1,4 @@
-"""Stands before every route: refuses cross-site, unknown, too frequent and too large requests."""
+"""Middleware that refuses cross-site, unknown, too frequent and too large requests."""
 
 import math
 import time
@@ -16,7 +16,7 @@ from txhound_services.kafka import metrics
 
 MAX_BODY_BYTES = 1_000_000
 PUBLIC_PATHS = {"/", "/console.js", "/console.css", "/openapi.json"}
-"""These hold no data. The page needs to load before it can ask for a token."""
+"""The paths that need no token. They hold no data, and the page must load to ask for one."""
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "

@@ -54,7 +54,7 @@ from txhound_services.api_store.tables import addresses, exposures, findings, me
 from txhound_services.api_store.triage import OPEN, Status
 
 MAX_SHOWN = 50
-"""Of the findings and of the exposures in one answer, the gravest first."""
+"""The most findings, and the most exposures, in one answer. The gravest come first."""
 
 _LEAST_EXPOSURE_DOLLARS = 20
 """Less than this from a listed address is dust, which anyone can be sent."""

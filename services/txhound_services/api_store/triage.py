@@ -40,7 +40,7 @@ def in_order(actions: Iterable[Action]) -> list[Action]:
 
 
 def triage_of(history: Iterable[Action], digest: str, *, is_closed: bool) -> Triage:
-    """Apply a history that is in order. A resolved finding is new again once it has news."""
+    """Apply a sorted history. A notable revision makes a resolved finding new again."""
     status, assignee, resolution = Status.NEW, "", None
     for action in history:
         match action.kind:

@@ -39,7 +39,7 @@ class ActedOn(Struct, frozen=True, kw_only=True):
     chain: Chain
     title: str
     digest: str
-    """Of what makes a revision notable. A resolution holds while this does."""
+    """A hash of the alert's notable fields. A resolved finding is new again once it changes."""
     severity_id: Severity
     value_usd: float
     detectors: tuple[str, ...]

@@ -22,7 +22,7 @@ from txhound.labels.label import Label
 from txhound.settings import Settings
 
 MAX_TRANSFERS = 200_000
-"""Of one address."""
+"""The most transfers of one address that a trace reads."""
 ALL_BLOCKS = range(2**62)
 
 
@@ -93,6 +93,8 @@ class _Walk:
     def __init__(self, ledger: Ledger, request: TraceRequest, scope: TraceScope) -> None:
         self._ledger, self._request, self._start = ledger, request, from_hex(request.address)
         self._scope = scope
+        last = ALL_BLOCKS[-1] if request.last_block is None else request.last_block
+        self._start_blocks = range(request.first_block, last + 1)
         self._transfers: set[Transfer] = set()
         self._stops: dict[bytes, StopReason | None] = {}
         """Why each address that was looked at cannot be followed, or None if it was read."""
@@ -100,8 +102,7 @@ class _Walk:
 
     def run(self) -> tuple[TraceStep, Spread]:
         request = self._request
-        last = ALL_BLOCKS[-1] if request.last_block is None else request.last_block
-        self._read([self._start], range(request.first_block, last + 1))
+        self._read([self._start], self._start_blocks)
         if self._stops[self._start]:
             raise InputError(
                 f"{request.address} has more than the limit of {MAX_TRANSFERS:,} transfers: "
@@ -111,9 +112,8 @@ class _Walk:
         while True:
             followed = {address for address, stop in self._stops.items() if not stop}
             moves = moves_of(self._transfers, wrapped, backward=request.backward)
-            spread = Carrier(self._start, followed, self._scope.prices, self._is_market).carry(
-                moves
-            )
+            carrier = Carrier(self._start, followed, self._scope.prices, self._is_market)
+            spread = carrier.carry(moves)
             root, unread = self._tree(spread)
             if not unread:
                 return root, spread
@@ -135,21 +135,22 @@ class _Walk:
         for address, transfers in found.items():
             self._stops[address] = StopReason.BUSY if len(transfers) > MAX_TRANSFERS else None
             if not self._stops[address]:
-                self._transfers.update(filter(self._counts, transfers))
+                self._transfers.update(filter(self._is_traceable, transfers))
 
-    def _counts(self, transfer: Transfer) -> bool:
-        request, leaves = self._request, transfer.sender
-        if request.backward:
-            leaves = transfer.recipient
-        last = transfer.block if request.last_block is None else request.last_block
-        if leaves == self._start and not request.first_block <= transfer.block <= last:
+    def _is_traceable(self, transfer: Transfer) -> bool:
+        """Return False for dust, and for what leaves the start outside the requested blocks."""
+        source = transfer.recipient if self._request.backward else transfer.sender
+        if source == self._start and transfer.block not in self._start_blocks:
             return False
         return transfer.units > self._scope.dust.get(transfer.token or NATIVE, 0)
 
     def _is_market(self, address: bytes) -> bool:
+        """Return whether an address is a service or a hub, with which anything may be swapped."""
+        if self._scope.is_service(address):
+            return True
         if address not in self._markets:
             hubs = self._ledger.hubs([address], self._scope.dust, self._request.hub_degree)
-            self._markets[address] = bool(hubs) or self._scope.is_service(address)
+            self._markets[address] = bool(hubs)
         return self._markets[address]
 
     def _tree(self, spread: Spread) -> tuple[TraceStep, list[bytes]]:
