@@ -81,7 +81,7 @@ def test_a_file_saved_another_way_gives_the_clean_records(tmp_path, way):
         (LINES + "not JSON\n", 4, "not valid"),
         (LINES + "17\n", 4, "not a row"),
         ("[" * 100_000, None, "nested too deeply"),
-        (gzip.compress(CLEAN.encode())[:-20], None, "truncated"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-20], None, "truncated"),
         (b"\x1f\x8b" + b"damaged" * 9, None, "gzip data is damaged"),
         (b"PAR1" + bytes(50), None, "Parquet file is truncated"),
         (b"PK\x03\x04", None, "zip"),
