@@ -8,7 +8,7 @@ from txhound import __version__
 from txhound.alerts import advice, wording
 from txhound.alerts.finding import Finding, RevisionCause, finding_uid, types_of
 from txhound.alerts.severity import Severity
-from txhound.alerts.signal import GAP_DETECTOR, LIST_DETECTOR, Activity, Evidence, ModelSignal
+from txhound.alerts.signal import GAP_DETECTOR, LIST_DETECTOR, Activity, Evidence, ModelSignal, Role
 from txhound.chain.amounts import decimal_coins, exact_coins
 from txhound.chain.clock import now_ms
 from txhound.chain.networks import NETWORKS, WEI_PER_COIN, Chain, Network
@@ -26,6 +26,12 @@ _UPDATE = (2, "Update")
 _CLOSE = (3, "Close")
 _RULE = (1, "Rule")
 _LEARNING = (4, "Learning (ML/DL)")
+_TARGET = (1, "Target")
+_ACTOR = (2, "Actor")
+_AFFECTED = (3, "Affected")
+_RELATED = (4, "Related")
+# A resource has one OCSF role, so the first of these that it has decides.
+_OCSF_ROLES = {Role.VICTIM: _TARGET, Role.IMPERSONATED: _AFFECTED, Role.SUSPECT: _ACTOR}
 # Scores agree across runners and devices to 1e-5, so further places would be noise.
 _SCORE_PLACES = 4
 _TOTAL_DIGITS = 7
@@ -187,6 +193,7 @@ def _resources(finding: Finding, network: Network) -> list[dict[str, Any]]:
             "type": "address",
             "name": wording.name_in(finding.labels.get(address, ())),
             "labels": [role.value for role in roles],
+            **_ocsf_role(roles),
             "data": {
                 "explorer_url": network.address_url(address),
                 "detectors": sorted(accusers[address]) if "suspect" in roles else [],
@@ -197,6 +204,11 @@ def _resources(finding: Finding, network: Network) -> list[dict[str, Any]]:
         }
         for address, roles in finding.parties.items()
     ]
+
+
+def _ocsf_role(roles: list[Role]) -> dict[str, Any]:
+    role_id, name = next((it for role, it in _OCSF_ROLES.items() if role in roles), _RELATED)
+    return {"role_id": role_id, "role": name}
 
 
 def _lists(finding: Finding, address: str) -> list[str]:

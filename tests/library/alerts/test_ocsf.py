@@ -8,11 +8,19 @@ from hypothesis import strategies as st
 from jsonschema import ValidationError
 
 from tests import ROOT
-from tests.findings import SUSPECT, TIMESTAMP, a_finding, a_neighbour, an_address
+from tests.findings import (
+    SUSPECT,
+    TIMESTAMP,
+    a_finding,
+    a_neighbour,
+    a_signal,
+    an_address,
+    an_incident,
+)
 from tests.ocsf_schema import validate_ocsf
 from txhound.alerts.ocsf import to_ocsf
 from txhound.alerts.severity import Severity
-from txhound.alerts.signal import Activity, CitedFlow, Neighbour
+from txhound.alerts.signal import Activity, CitedFlow, Neighbour, Role
 from txhound.chain.networks import BSC, NETWORKS
 
 FORMAT_PAGE = ROOT / "docs" / "alert-format.md"
@@ -118,6 +126,30 @@ def test_two_runs_differ_only_in_the_detection_time():
 
 def test_only_the_suspect_is_given_a_role():
     assert [(r["uid"], r["labels"]) for r in an_alert()["resources"]] == [(SUSPECT, ["suspect"])]
+
+
+@pytest.mark.parametrize(
+    ("labels", "role"),
+    [
+        (["suspect"], (2, "Actor")),
+        (["suspect", "contract"], (2, "Actor")),
+        (["victim"], (1, "Target")),
+        (["victim", "impersonated"], (1, "Target")),
+        (["impersonated"], (3, "Affected")),
+        (["contract"], (4, "Related")),
+        (["funder"], (4, "Related")),
+        (["service"], (4, "Related")),
+    ],
+)
+def test_a_generic_reader_can_tell_suspect_from_victim(labels, role):
+    signal = a_signal(parties=tuple((SUSPECT, Role(label)) for label in labels))
+
+    alert = to_ocsf(an_incident(signal), detected_at_ms=1, replay=True)
+
+    validate_ocsf(alert)
+    (resource,) = alert["resources"]
+    assert (resource["role_id"], resource["role"]) == role
+    assert resource["labels"] == labels
 
 
 def test_evidence_links_to_its_transaction_or_else_to_its_block():
