@@ -112,6 +112,10 @@ services:
     command:
       - --config.file=/etc/prometheus/txhound/compose.yml
       - --storage.tsdb.path=/prometheus
+    # With these, Docker itself answers that a stopped service has no address. Otherwise it asks the
+    # host's DNS, and on a SERVFAIL Prometheus keeps the old address, which another service may get.
+    dns_opt: ["ndots:1"]
+    dns_search: ["."]
     ports:
       - 127.0.0.1:9090:9090
     volumes:

@@ -170,6 +170,17 @@ def test_prometheus_looks_up_every_service_that_has_metrics(services):
     assert named == {"follow", *STAGES}
 
 
+def test_docker_itself_tells_prometheus_that_a_stopped_service_has_no_address(services):
+    assert services["prometheus"]["dns_opt"] == ["ndots:1"]
+    assert services["prometheus"]["dns_search"] == ["."]
+
+
+def test_the_documented_down_also_stops_the_services_of_profiles():
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+
+    assert set(re.findall(r"docker compose ([^`\n]*)\bdown\b", manual)) == {'--profile "*" '}
+
+
 def test_grafana_finds_its_files_and_admits_nobody_unasked(services):
     grafana = services["grafana"]
     variables = grafana["environment"]
