@@ -4,7 +4,7 @@ import re
 import ssl
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from email.utils import parsedate_to_datetime
@@ -19,8 +19,15 @@ from txhound.errors import InputError, without_secrets
 from txhound.setting_tables import DestinationSettings
 from txhound.settings import Settings, resolve_secret
 from txhound.sources import http
+from txhound_services.forwarder import remedies
 from txhound_services.forwarder.alert import ForwardedAlert, heartbeat_alert, refusal_alert
-from txhound_services.forwarder.formats import FORMATS, DeliveryResult, DestinationTarget, Fate
+from txhound_services.forwarder.formats import (
+    FORMATS,
+    DeliveryResult,
+    DestinationTarget,
+    Fate,
+    HttpPost,
+)
 from txhound_services.kafka import metrics
 from txhound_services.kafka.outages import OutageError, OutageRetry
 
@@ -28,6 +35,8 @@ _MAX_REPLY_BYTES = 4_000_000
 _MAX_RETRY_AFTER_SECONDS = 900
 _MIN_KEY_LENGTH = 6
 _MAX_PAUSE_SECONDS = 30
+
+_Answer = DeliveryResult | list[DeliveryResult]
 
 log = structlog.get_logger()
 
@@ -50,8 +59,11 @@ class DestinationClient(ABC):
         """Send one request, and return its result or one for each alert. Never raises."""
 
     def send_one(self, alert: ForwardedAlert) -> DeliveryResult:
-        answer = self.send([alert])
-        return answer if isinstance(answer, DeliveryResult) else answer[0]
+        return _first(self.send([alert]))
+
+
+def _first(answer: _Answer) -> DeliveryResult:
+    return answer if isinstance(answer, DeliveryResult) else answer[0]
 
 
 class AppriseClient(DestinationClient):
@@ -78,12 +90,12 @@ class HttpClient(DestinationClient):
         super().__init__(name, settings)
         self._target = _target(settings)
         self._format = FORMATS[settings.kind](self._target)
-        tls = _tls_context(settings.ca_file)
+        self.url, self.tls = self._target.url, _tls_context(settings.ca_file)
         self.max_alerts = self._format.max_alerts
         self._client = httpx.Client(
             timeout=settings.timeout_seconds,
             headers={"User-Agent": f"txhound/{__version__}"},
-            verify=tls,
+            verify=self.tls,
             event_hooks={"response": [self._note_retry_after]},
         )
         self._next_request_at = self._retry_after = time.monotonic()
@@ -94,24 +106,33 @@ class HttpClient(DestinationClient):
 
     def send(self, alerts: Sequence[ForwardedAlert]) -> DeliveryResult | list[DeliveryResult]:
         time.sleep(max(self._next_request_at - time.monotonic(), 0))
-        post = self._format.build_request(alerts)
+        read = partial(self._format.read_reply, count=len(alerts))
+        return self._post(self._format.build_request(alerts), read)
+
+    def probe(self) -> DeliveryResult | None:
+        """Try the credential without sending an alert. Return None if the kind has no way to."""
+        post = self._format.build_probe()
+        return _first(self._post(post, self._format.read_probe)) if post else None
+
+    def _post(self, post: HttpPost, read: Callable[[http.Reply], _Answer]) -> _Answer:
         request = self._client.build_request(
             "POST", post.url, headers=post.headers, content=post.body
         )
         try:
             reply = http.exchange(self._client, request, max_bytes=_MAX_REPLY_BYTES)
         except InputError as error:
-            return self._redacted(DeliveryResult(Fate.DEFERRED, str(error)), request)
+            remedy = remedies.for_connection_error(str(error))
+            return self._redacted(DeliveryResult(Fate.DEFERRED, str(error), remedy), request)
         finally:
             self._next_request_at = time.monotonic() + self._format.min_interval_seconds
-        answer = self._format.read_reply(reply, len(alerts))
+        answer = read(reply)
         if isinstance(answer, DeliveryResult):
             return self._redacted(answer, request)
         return [self._redacted(result, request) for result in answer]
 
     def _redacted(self, result: DeliveryResult, request: httpx.Request) -> DeliveryResult:
         """Remove secrets from the cause, as an error page may repeat any part of the request."""
-        if not result.cause:
+        if result.fate is Fate.DELIVERED:
             return result
         url = self._target.url
         parts = re.split(r"[/?&=]", f"{url.raw_path.decode()}/{url.path}")
@@ -198,12 +219,17 @@ def _tls_context(ca_file: Path | None) -> ssl.SSLContext:
 
 
 class RetryingSender:
-    """Sends alerts and heartbeats to one destination, and waits out its outages."""
+    """Sends alerts and heartbeats to one destination, and waits out its outages.
+
+    After HTTP 410 it sends nothing more, and `deliver` blocks until the process is told to stop.
+    """
 
     def __init__(self, client: DestinationClient, stream: str, outage_retry: OutageRetry) -> None:
         self._client, self._stream, self._outage_retry = client, stream, outage_retry
         self._last_heartbeat_ms: int | None = None
         self._next_heartbeat_try = 0.0
+        self._is_gone = False
+        self._logged_remedy = ""
         self.trouble: str | None = None
         """Why the latest request failed, or None if it succeeded."""
         metrics.FORWARD_PAUSED.labels(client.name).set_function(lambda: self.trouble is not None)
@@ -217,20 +243,21 @@ class RetryingSender:
         while requests:
             attempt = partial(self._send_first, alerts, requests, refusals)
             self._outage_retry.retry(attempt, longest_pause_seconds=_MAX_PAUSE_SECONDS)
-            self.trouble = None
+            self._note_success()
         return refusals
 
     def send_heartbeat(self) -> None:
         """Send a heartbeat if one is due. A failed one is tried again by a later call."""
         period_ms = round(self._client.settings.heartbeat_minutes * 60_000)
-        if not period_ms or self._client.retry_after_seconds:
+        if not period_ms or self._is_gone or self._client.retry_after_seconds:
             return
         due_ms = int(time.time() * 1000) // period_ms * period_ms
         if due_ms == self._last_heartbeat_ms or time.monotonic() < self._next_heartbeat_try:
             return
         result = self._client.send_one(heartbeat_alert(self._stream, due_ms))
         if result.fate is Fate.DELIVERED:
-            self._last_heartbeat_ms, self.trouble = due_ms, None
+            self._last_heartbeat_ms = due_ms
+            self._note_success()
         else:
             self._next_heartbeat_try = time.monotonic() + min(_MAX_PAUSE_SECONDS, period_ms / 1000)
             self._note_failure(result)
@@ -240,7 +267,7 @@ class RetryingSender:
         self, alerts: Sequence[ForwardedAlert], requests: list[list[int]], refusals: dict[int, str]
     ) -> None:
         """Send the first of `requests`, and put in its place whatever must be sent again."""
-        if self.trouble and self._client.retry_after_seconds:
+        if self._is_gone or (self.trouble and self._client.retry_after_seconds):
             raise self._outage()
         batch = requests[0]
         answer = self._client.send([alerts[i] for i in batch])
@@ -256,25 +283,39 @@ class RetryingSender:
             if result.fate is not Fate.DELIVERED
         }
         refused = [i for i, result in undelivered.items() if result.fate is Fate.REFUSED]
-        if refused and self._accepts_refusal_alert([alerts[i] for i in refused]):
-            refusals |= {i: undelivered.pop(i).cause for i in refused}
+        if refused:
+            notice = self._send_refusal_alert([alerts[i] for i in refused])
+            if notice.fate is Fate.DELIVERED:
+                refusals |= {i: str(undelivered.pop(i)) for i in refused}
+            else:
+                undelivered |= dict.fromkeys(refused, notice)
         if undelivered:
             requests[0] = list(undelivered)
             self._note_failure(undelivered[requests[0][0]])
             raise self._outage()
         del requests[0]
 
-    def _accepts_refusal_alert(self, refused: Sequence[ForwardedAlert]) -> bool:
-        """Send a harmless alert about a refusal, and return whether the receiver accepts it.
+    def _send_refusal_alert(self, refused: Sequence[ForwardedAlert]) -> DeliveryResult:
+        """Send a harmless alert about a refusal, and return its result.
 
-        Some receivers answer a bad signature or a closed index as they would a bad alert. One that
+        Some receivers answer a bad signature or key as they would a bad alert. One that
         accepts this alert objects only to the refused ones.
         """
-        return self._client.send_one(refusal_alert(self._stream, refused)).fate is Fate.DELIVERED
+        result = self._client.send_one(refusal_alert(self._stream, refused))
+        if result.fate is Fate.REFUSED:
+            return replace(result, remedy=result.remedy or remedies.REFUSES_EVERYTHING)
+        return result
+
+    def _note_success(self) -> None:
+        self.trouble, self._logged_remedy = None, ""
 
     def _note_failure(self, result: DeliveryResult) -> None:
         self._failures.inc()
-        self.trouble = f"cannot deliver to {self._client.name}: {result.cause}"
+        self.trouble = f"cannot deliver to {self._client.name}: {result}"
+        self._is_gone = result.fate is Fate.GONE
+        if result.remedy and result.remedy != self._logged_remedy:
+            self._logged_remedy = result.remedy
+            log.error("a destination needs mending", cause=self.trouble)
 
     def _outage(self) -> OutageError:
         outage = OutageError(str(self.trouble))

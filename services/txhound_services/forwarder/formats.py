@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from enum import Enum, auto
 from http import HTTPStatus
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import httpx
 import msgspec
@@ -22,6 +22,7 @@ import msgspec
 from txhound.alerts.severity import Severity
 from txhound.errors import InputError, printable
 from txhound.sources.http import Reply
+from txhound_services.forwarder import remedies
 from txhound_services.forwarder.alert import ForwardedAlert
 from txhound_services.kafka.actions import ActionKind
 from txhound_services.kafka.alerts import SAFE_LINK, AlertFields, AlertResource
@@ -33,6 +34,8 @@ class Fate(Enum):
     DELIVERED = auto()
     REFUSED = auto()
     """The receiver objects to what was sent, and would object again."""
+    GONE = auto()
+    """The receiver asks to be sent nothing more. The alert waits for a restart."""
     DEFERRED = auto()
     """Any other failure, including a bad credential or URL. The alert is sent again."""
 
@@ -43,13 +46,22 @@ class DeliveryResult:
 
     fate: Fate
     cause: str = ""
+    remedy: str = ""
+    """What the operator should do, if waiting will not help."""
+
+    def __str__(self) -> str:
+        return ". ".join(filter(None, [self.cause.removesuffix("."), self.remedy]))
 
     @classmethod
-    def of(cls, reply: Reply, *, delivered: bool, refused: bool) -> "DeliveryResult":
+    def of(
+        cls, reply: Reply, *, delivered: bool = False, refused: bool = False, remedy: str = ""
+    ) -> "DeliveryResult":
         if delivered:
             return cls(Fate.DELIVERED)
         cause = f"HTTP {reply.status} {reply.body.decode(errors='replace')}".strip()
-        return cls(Fate.REFUSED if refused else Fate.DEFERRED, cause)
+        fate = Fate.GONE if reply.status == HTTPStatus.GONE else Fate.DEFERRED
+        remedy = remedy or remedies.for_status(reply.status)
+        return cls(Fate.REFUSED if refused else fate, cause, remedy)
 
 
 @dataclass(frozen=True)
@@ -95,13 +107,28 @@ class DestinationFormat(ABC):
     def read_reply(self, reply: Reply, count: int) -> DeliveryResult | list[DeliveryResult]:
         """Return one result for the whole request, or one for each of its `count` alerts."""
 
+    def build_probe(self) -> HttpPost | None:
+        """Return a request that tries the credential and stores nothing, if the kind has one."""
+        return None
+
+    def read_probe(self, reply: Reply) -> DeliveryResult:
+        """Return the probe's result. If it passed, the cause is a sentence on what that shows."""
+        raise NotImplementedError
+
+
+_REFUSALS = {HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE}
+_Shape = TypeVar("_Shape")
+
+
+def _parsed(reply: Reply, shape: type[_Shape]) -> _Shape | None:
+    try:
+        return msgspec.json.decode(reply.body, type=shape)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return None
+
 
 _WEBHOOK_MIN_KEY_BYTES = 24
-_WEBHOOK_REFUSALS = {
-    HTTPStatus.BAD_REQUEST,
-    HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
-    HTTPStatus.UNPROCESSABLE_ENTITY,
-}
+_WEBHOOK_REFUSALS = {*_REFUSALS, HTTPStatus.UNPROCESSABLE_ENTITY}
 
 
 class Webhook(DestinationFormat):
@@ -145,7 +172,9 @@ class Webhook(DestinationFormat):
 
 
 _SPLUNK_EVENT_PATH = "/services/collector/event"
-_SPLUNK_SUCCESS = 0
+# 24 and 25 warn that a queue is nearly full, but the events were taken.
+_SPLUNK_ACCEPTED_CODES = {0, 24, 25}
+_SPLUNK_NO_DATA = 5
 # A wrong index (7) or a missing channel (10) is also HTTP 400, but no fault of the event.
 _SPLUNK_BAD_EVENT_CODES = {6, 12, 13, 15}
 
@@ -181,16 +210,29 @@ class Splunk(DestinationFormat):
         return HttpPost(self._url, self._headers, msgspec.json.Encoder().encode_lines(events))
 
     def read_reply(self, reply: Reply, count: int) -> DeliveryResult:
-        try:
-            code = msgspec.json.decode(reply.body, type=_SplunkReply).code
-        except (ValueError, msgspec.DecodeError, RecursionError):
-            code = None
+        code = _splunk_code(reply)
         return DeliveryResult.of(
             reply,
-            delivered=reply.status == HTTPStatus.OK and code == _SPLUNK_SUCCESS,
+            delivered=reply.status == HTTPStatus.OK and code in _SPLUNK_ACCEPTED_CODES,
             refused=reply.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE
             or (reply.status == HTTPStatus.BAD_REQUEST and code in _SPLUNK_BAD_EVENT_CODES),
+            remedy=remedies.BY_SPLUNK_CODE.get(code, ""),
         )
+
+    def build_probe(self) -> HttpPost:
+        return HttpPost(self._url, self._headers, b"")
+
+    def read_probe(self, reply: Reply) -> DeliveryResult:
+        code = _splunk_code(reply)
+        if code == _SPLUNK_NO_DATA or code in _SPLUNK_ACCEPTED_CODES:
+            return DeliveryResult(Fate.DELIVERED, "Splunk accepts the token.")
+        return DeliveryResult.of(reply, remedy=remedies.BY_SPLUNK_CODE.get(code, ""))
+
+
+def _splunk_code(reply: Reply) -> int:
+    """Return the code in a collector's reply, or -1 if it has none."""
+    parsed = _parsed(reply, _SplunkReply)
+    return parsed.code if parsed else -1
 
 
 _DEFAULT_ELASTIC_INDEX = "txhound-alerts"
@@ -205,6 +247,7 @@ class _BulkError(msgspec.Struct):
 class _BulkResult(msgspec.Struct):
     status: int
     error: _BulkError = msgspec.field(default_factory=_BulkError)
+    failure_store: str = ""
 
 
 class _BulkItem(msgspec.Struct):
@@ -213,6 +256,10 @@ class _BulkItem(msgspec.Struct):
 
 class _BulkReply(msgspec.Struct):
     items: list[_BulkItem]
+
+
+class _PrivilegesReply(msgspec.Struct):
+    has_all_requested: bool
 
 
 class Elasticsearch(DestinationFormat):
@@ -224,6 +271,7 @@ class Elasticsearch(DestinationFormat):
     def __init__(self, target: DestinationTarget) -> None:
         path = target.url.path.rstrip("/").removesuffix("/_bulk")
         self._url = target.url.copy_with(path=f"{path}/_bulk")
+        self._probe_url = target.url.copy_with(path=f"{path}/_security/user/_has_privileges")
         self._index = target.index or _DEFAULT_ELASTIC_INDEX
         self._headers = {"Content-Type": "application/x-ndjson"}
         if target.username:
@@ -244,24 +292,39 @@ class Elasticsearch(DestinationFormat):
         return HttpPost(self._url, self._headers, msgspec.json.Encoder().encode_lines(lines))
 
     def read_reply(self, reply: Reply, count: int) -> DeliveryResult | list[DeliveryResult]:
-        try:
-            items = msgspec.json.decode(reply.body, type=_BulkReply).items
-        except (ValueError, msgspec.DecodeError, RecursionError):
-            items = []
-        if reply.status == HTTPStatus.OK and len(items) == count:
-            return [_bulk_item_result(item.create) for item in items]
-        too_large = reply.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE
-        return DeliveryResult.of(reply, delivered=False, refused=too_large)
+        bulk = _parsed(reply, _BulkReply)
+        if reply.status == HTTPStatus.OK and bulk and len(bulk.items) == count:
+            return [_bulk_item_result(item.create) for item in bulk.items]
+        return DeliveryResult.of(reply, refused=reply.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+
+    def build_probe(self) -> HttpPost:
+        question = {"index": [{"names": [self._index], "privileges": ["create_doc"]}]}
+        headers = self._headers | {"Content-Type": "application/json"}
+        return HttpPost(self._probe_url, headers, msgspec.json.encode(question))
+
+    def read_probe(self, reply: Reply) -> DeliveryResult:
+        if reply.status == HTTPStatus.BAD_REQUEST and b"no handler found for uri" in reply.body:
+            return DeliveryResult(Fate.DELIVERED, "The cluster answers, and has no security API.")
+        privileges = _parsed(reply, _PrivilegesReply)
+        if privileges is None:
+            return DeliveryResult.of(reply)
+        if privileges.has_all_requested:
+            return DeliveryResult(Fate.DELIVERED, f"Elasticsearch lets it write to {self._index}.")
+        cause = f"it may not write to {self._index}"
+        return DeliveryResult(Fate.DEFERRED, cause, remedies.ELASTIC_PRIVILEGES)
 
 
 def _bulk_item_result(result: _BulkResult) -> DeliveryResult:
+    # A data stream answers 201 for a document that it has only put aside, where no search looks.
+    if result.failure_store == "used":
+        return DeliveryResult(Fate.REFUSED, "it went to the failure store", remedies.FAILURE_STORE)
     is_repeat = result.error.type == "version_conflict_engine_exception"
     if result.status // 100 == 2 or is_repeat:
         return DeliveryResult(Fate.DELIVERED)
-    fate = Fate.REFUSED if result.status == HTTPStatus.BAD_REQUEST else Fate.DEFERRED
-    return DeliveryResult(
-        fate, f"status {result.status} {result.error.type}: {result.error.reason}"
-    )
+    cause = f"status {result.status} {result.error.type}: {result.error.reason}"
+    remedy = remedies.BY_ELASTIC_ERROR.get(result.error.type, "")
+    is_refused = result.status in _REFUSALS and not remedy
+    return DeliveryResult(Fate.REFUSED if is_refused else Fate.DEFERRED, cause, remedy)
 
 
 _SLACK_HEADER_CHARACTERS = 150
@@ -269,7 +332,6 @@ _SLACK_TEXT_CHARACTERS = 3000
 _SLACK_MAX_ADDRESSES = 7
 _SLACK_LINK_CHARACTERS = 12
 _SAFE_WORD = re.compile(r"[A-Za-z0-9-]{1,66}")
-_SLACK_REFUSALS = {HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE}
 
 
 class Slack(DestinationFormat):
@@ -290,9 +352,13 @@ class Slack(DestinationFormat):
         return HttpPost(self._url, {"Content-Type": "application/json"}, body)
 
     def read_reply(self, reply: Reply, count: int) -> DeliveryResult:
-        delivered = reply.status == HTTPStatus.OK and reply.body.strip() == b"ok"
+        word = reply.body.strip()
+        remedy = remedies.BY_SLACK_ERROR.get(word, "")
         return DeliveryResult.of(
-            reply, delivered=delivered, refused=reply.status in _SLACK_REFUSALS
+            reply,
+            delivered=reply.status == HTTPStatus.OK and word == b"ok",
+            refused=reply.status in _REFUSALS and not remedy,
+            remedy=remedy,
         )
 
 
@@ -388,9 +454,8 @@ class PagerDuty(DestinationFormat):
         return HttpPost(self._url, {"Content-Type": "application/json"}, msgspec.json.encode(event))
 
     def read_reply(self, reply: Reply, count: int) -> DeliveryResult:
-        refused = reply.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
         return DeliveryResult.of(
-            reply, delivered=reply.status == HTTPStatus.ACCEPTED, refused=refused
+            reply, delivered=reply.status == HTTPStatus.ACCEPTED, refused=reply.status in _REFUSALS
         )
 
 

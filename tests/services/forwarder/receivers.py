@@ -3,11 +3,14 @@
 import base64
 import hmac
 import json
+import ssl
+import subprocess
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
+from tests.servers import require_program
 from txhound.alerts.ocsf import envelope
 from txhound.alerts.severity import Severity
 from txhound.chain.clock import now_ms
@@ -35,6 +38,17 @@ def an_alert(name, severity=Severity.HIGH, revision=1, *, closed="", replay=Fals
         "evidences": [{"url": {"url_string": f"https://etherscan.io/tx/{transaction}"}}],
         "unmapped": {"revision": revision, "replay": replay, "closure_reason": closed},
     }
+
+
+def private_tls(folder):
+    """Return a server's context for 127.0.0.1, and the file of its self-signed certificate."""
+    key, certificate = folder / "key.pem", folder / "certificate.pem"
+    options = "-x509 -nodes -newkey rsa:2048 -subj /CN=soc -addext subjectAltName=IP:127.0.0.1"
+    command = [require_program("openssl"), "req", *options.split()]
+    subprocess.run([*command, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    return tls, certificate
 
 
 class Request(NamedTuple):
@@ -149,6 +163,8 @@ class SplunkReceiver(Receiver):
         assert request.path == "/services/collector/event"
         if request.headers["Authorization"] != f"Splunk {SECRET}":
             return Answer(403, {"text": "Invalid token", "code": 4})
+        if not request.body:
+            return Answer(400, {"text": "No data", "code": 5})
         for number, line in enumerate(request.body.splitlines()):
             if POISON.encode() in line:
                 reply = {"text": "Invalid data format", "code": 6, "invalid-event-number": number}

@@ -7,6 +7,7 @@ from email.utils import formatdate
 from itertools import pairwise
 
 import pytest
+from structlog.testing import capture_logs
 
 from tests.ocsf_schema import validate_ocsf
 from tests.services.forwarder.receivers import (
@@ -16,6 +17,7 @@ from tests.services.forwarder.receivers import (
     URL_TOKEN,
     Answer,
     ElasticReceiver,
+    PagerDutyReceiver,
     SlackReceiver,
     SplunkReceiver,
     WebhookReceiver,
@@ -122,12 +124,111 @@ def test_a_reply_that_is_no_receipt_and_no_fault_of_the_alert_pauses(start, kind
     assert f"HTTP {answer.status}" in paused(a_sender(receiver))
 
 
-@pytest.mark.parametrize("failure", [(400, "index_closed_exception"), (403, "security_exception")])
-def test_an_index_that_takes_no_document_pauses(start, failure):
+@pytest.mark.parametrize(
+    ("failure", "remedy"),
+    [
+        ((400, "index_closed_exception"), "Open the index"),
+        ((400, "illegal_argument_exception"), "the alert is not at fault"),
+        ((403, "security_exception"), "`create_doc`"),
+        ((429, "cluster_block_exception"), "write block"),
+    ],
+)
+def test_an_index_that_takes_no_document_pauses(start, failure, remedy):
     receiver = start(ElasticReceiver)
     receiver.item_fault = lambda uid: failure
 
-    assert failure[1] in paused(a_sender(receiver))
+    trouble = paused(a_sender(receiver))
+
+    assert failure[1] in trouble
+    assert remedy in trouble
+
+
+@pytest.mark.parametrize("code", [24, 25])
+def test_events_that_splunk_takes_with_a_warning_are_not_sent_again(start, code):
+    receiver = start(SplunkReceiver)
+    receiver.answer_first(Answer(200, {"text": "Nearly full", "code": code}))
+
+    assert a_sender(receiver).deliver(alerts(3)) == {}
+    assert len(receiver.requests) == 1
+
+
+@pytest.mark.parametrize(("status", "code"), [(500, 8), (503, 9), (503, 23), (429, 26), (429, 27)])
+def test_events_that_splunk_has_no_room_for_are_sent_again_with_no_error(start, status, code):
+    receiver = start(SplunkReceiver)
+    receiver.answer_first(Answer(status, {"code": code}))
+
+    with capture_logs() as logs:
+        assert a_sender(receiver).deliver(alerts(2)) == {}
+
+    assert receiver.uids == ["0:1", "1:1"]
+    assert "error" not in [line["log_level"] for line in logs]
+
+
+@pytest.mark.parametrize("kind", [*KINDS, PagerDutyReceiver])
+def test_after_a_410_nothing_more_is_sent_and_no_alert_is_given_up(start, kind):
+    receiver = start(kind)
+    receiver.answer_first(Answer(410))
+    sender = a_sender(receiver, heartbeat_minutes=kind is not PagerDutyReceiver)
+
+    assert "restart the forwarder" in paused(sender)
+    sender.send_heartbeat()
+
+    assert len(receiver.requests) == 1
+
+
+def test_a_410_to_a_heartbeat_or_a_refusal_notice_also_stops_the_sending(start):
+    beating, refusing = start(WebhookReceiver), start(WebhookReceiver)
+    beating.answer_first(Answer(410))
+    refusing.answer_first(Answer(422), Answer(410))
+    sender = a_sender(beating, heartbeat_minutes=1)
+
+    sender.send_heartbeat()
+
+    assert "HTTP 410" in paused(sender)
+    assert "HTTP 410" in paused(a_sender(refusing))
+    assert (len(beating.requests), len(refusing.requests)) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("kind", "answer", "remedy"),
+    [
+        (WebhookReceiver, Answer(308), "redirects to"),
+        (WebhookReceiver, Answer(401), "`secret`"),
+        (WebhookReceiver, Answer(405, "x" * 5000), "check `url`"),
+        (WebhookReceiver, Answer(410), "Set a new `url`"),
+        (SlackReceiver, Answer(400, "user_not_found"), "Make a new incoming webhook"),
+        (SlackReceiver, Answer(403, "action_prohibited"), "Ask an admin"),
+        (SlackReceiver, Answer(410, "channel_is_archived"), "Unarchive"),
+        (SplunkReceiver, Answer(403, {"code": 1}), "Enable the token"),
+        (SplunkReceiver, Answer(400, {"code": 7}), "Set `index`"),
+        (SplunkReceiver, Answer(400, {"code": 10}), "Turn off indexer acknowledgement"),
+        (SplunkReceiver, Answer(200, {"code": 17}), "not to its health check"),
+        (SplunkReceiver, Answer(400, {"code": 21}), "Set `secret`"),
+        (PagerDutyReceiver, Answer(400, "Invalid routing key"), "the alert is not at fault"),
+    ],
+)
+def test_a_failure_that_will_not_pass_is_one_error_that_says_what_to_do(
+    start, kind, answer, remedy
+):
+    receiver = start(kind)
+    receiver.fault = lambda request: answer
+
+    with capture_logs() as logs:
+        trouble = paused(a_sender(receiver))
+
+    assert remedy in trouble
+    assert [line["cause"] for line in logs if line["log_level"] == "error"] == [trouble]
+
+
+def test_an_alert_that_a_data_stream_puts_in_its_failure_store_counts_as_refused(start):
+    receiver = start(ElasticReceiver)
+    items = [{"create": {"status": 201}}, {"create": {"status": 201, "failure_store": "used"}}]
+    receiver.answer_first(Answer(200, {"errors": False, "items": items}))
+
+    refusals = a_sender(receiver).deliver(alerts(2))
+
+    assert list(refusals) == [1]
+    assert "::failures" in refusals[1]
 
 
 def test_only_the_items_that_a_bulk_reply_defers_are_sent_again(start):

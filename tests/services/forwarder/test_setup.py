@@ -1,15 +1,12 @@
 """The `destinations` setting, `send-test`, `up` and the Compose entry."""
 
 import json
-import ssl
-import subprocess
 
 import pytest
 import yaml
 
 from tests.deploy.test_compose import render
-from tests.servers import require_program
-from tests.services.forwarder.receivers import KINDS, SECRET, Answer, WebhookReceiver
+from tests.services.forwarder.receivers import KINDS, SECRET, Answer, WebhookReceiver, private_tls
 from txhound_services.cli import serve
 from txhound_services.kafka import monitoring
 
@@ -38,7 +35,8 @@ def test_a_test_alert_that_fails_says_why_and_the_others_still_go(txhound, start
     ending = txhound("send-test")
 
     assert ending.code == 2
-    assert "broken: HTTP 401 who are you\nwell: delivered" in ending.err
+    assert "broken: HTTP 401 who are you" in ending.err
+    assert "\nwell: delivered" in ending.err
 
 
 def test_a_file_may_name_a_variable_for_a_secret(txhound, start, tmp_path, monkeypatch):
@@ -55,12 +53,7 @@ def test_a_file_may_name_a_variable_for_a_secret(txhound, start, tmp_path, monke
 
 @pytest.mark.server
 def test_a_private_certificate_is_trusted_only_by_ca_file(txhound, start, destinations, tmp_path):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    options = "-x509 -nodes -newkey rsa:2048 -subj /CN=soc -addext subjectAltName=IP:127.0.0.1"
-    command = [require_program("openssl"), "req", *options.split()]
-    subprocess.run([*command, "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
+    tls, certificate = private_tls(tmp_path)
     receiver = start(WebhookReceiver, tls=tls)
     destinations(wary=receiver.settings(), told=receiver.settings(ca_file=str(certificate)))
 
