@@ -33,7 +33,17 @@ output.elasticsearch:
   # As id:key, not in base64.
   api_key: "${ELASTICSEARCH_API_KEY}"
   index: txhound-alerts
+  # Otherwise an alert that Elasticsearch refuses is dropped.
+  non_indexable_policy.dead_letter_index:
+    index: txhound-refused
 
-# Filebeat's own template is for ECS, not OCSF.
-setup.template.enabled: false
+# Filebeat writes 0.0 as 0, so without this template a score could become an integer field.
+setup.template:
+  name: txhound-alerts
+  pattern: txhound-alerts
+  json:
+    enabled: true
+    name: txhound-alerts
+    # Relative to Filebeat's configuration folder.
+    path: elasticsearch-template.json
 setup.ilm.enabled: false
