@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test test-fast lint servers servers-stop bench bench-stream bench-disk bench-more soak bundle results constraints
+.PHONY: demo install test test-fast lint servers servers-stop bench bench-stream bench-disk bench-more soak fuzz bundle results constraints
 
 demo: .venv/.base
 	$(BIN)/txhound demo
@@ -59,6 +59,12 @@ KILLS ?= 24
 
 soak: .venv/.full
 	$(BIN)/python -m tests.services.kafka.chaos $(KILLS) $(if $(DATA),"$(DATA)/xblock-2019")
+
+CASES ?= 10000
+SEED ?= 0
+
+fuzz: .venv/.full
+	$(BIN)/python -m tests.library.sources.fuzzing $(CASES) $(SEED)
 
 # The run of 2017-03-29 is left out, to test on.
 BACKGROUND = $(foreach blocks,run-2017-03-16 run-2022-01 run-2023-08 blocks-traced blocks-logs,\

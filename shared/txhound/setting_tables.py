@@ -1,4 +1,4 @@
-"""The tables of the settings: destinations, assets, watched groups, lists and chains."""
+"""The tables of the settings: destinations, assets, watched groups, lists, chains and layouts."""
 
 import re
 from collections.abc import Iterable
@@ -192,6 +192,55 @@ class ListSettings(_Table):
         return self
 
 
+LayoutColumn = Literal[
+    "block_number", "block_timestamp", "block_hash", "transaction_hash", "transaction_index",
+    "from_address", "to_address", "value", "status", "failed", "error", "chain",
+    "token_address", "token_id", "decimals", "log_index",
+    "nonce", "gas", "gas_price", "gas_used", "input", "contract_address", "call_type",
+    "address", "topic0", "topic1", "topic2", "topic3", "data",
+]  # fmt: skip
+_UNITS = {"wei": "smallest", "ether": "whole"}
+
+
+def _unit(name: object) -> object:
+    return _UNITS.get(name.lower(), name.lower()) if isinstance(name, str) else name
+
+
+class LayoutSettings(_Table):
+    """One table `[layouts.NAME]`: how to read a table that txhound does not know."""
+
+    columns: dict[LayoutColumn, Annotated[str, Field(min_length=1)]]
+    unit: Annotated[Literal["smallest", "gwei", "whole"] | None, BeforeValidator(_unit)] = None
+    token: TypedAddress | None = None
+    decimals: int | None = Field(None, ge=0, le=MAX_DECIMALS)
+    internal: bool = False
+    chain: Chain | None = None
+    succeeded: Words = frozenset()
+    failed: Words = frozenset()
+    ignored: tuple[str, ...] = ()
+
+    @property
+    def is_of_logs(self) -> bool:
+        return "topic0" in self.columns
+
+    @model_validator(mode="after")
+    def _is_enough(self) -> Self:
+        amount = "token_id" if "token_id" in self.columns else "value"
+        transfer = "block_timestamp", "from_address", "to_address", amount
+        needed = ("block_number", "address", "data") if self.is_of_logs else transfer
+        if missing := [name for name in needed if name not in self.columns]:
+            raise ValueError(f"columns should also have {', '.join(missing)}")
+        if len(set(self.columns.values())) < len(self.columns):
+            raise ValueError("columns should name each of the file's columns once at most")
+        if "value" in self.columns and self.unit is None:
+            raise ValueError('should give the unit of value: "smallest", "gwei" or "whole"')
+        if self.decimals is not None and self.unit != "whole":
+            raise ValueError('decimals go with unit = "whole"')
+        if self.token and "token_address" in self.columns:
+            raise ValueError("should have either a token or a column of token_address")
+        return self
+
+
 def _by_lower_case_name(tables: object) -> object:
     if not isinstance(tables, dict):
         return tables
@@ -207,4 +256,5 @@ def _with_titles(tables: object) -> object:
 AssetTables = Annotated[dict[Chain, dict[bytes, AssetSettings]], BeforeValidator(_by_asset)]
 WatchGroupTables = Annotated[dict[str, WatchGroup], BeforeValidator(_by_lower_case_name)]
 ListTables = dict[Annotated[str, Field(pattern=f"^{_NAME.pattern}$")], ListSettings]
+LayoutTables = dict[Annotated[str, Field(pattern=f"^{_NAME.pattern}$")], LayoutSettings]
 ChainTables = Annotated[dict[Chain, Network], BeforeValidator(_with_titles)]

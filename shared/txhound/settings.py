@@ -41,6 +41,7 @@ from txhound.setting_tables import (
     AssetTables,
     ChainTables,
     Destinations,
+    LayoutTables,
     ListTables,
     WatchGroupTables,
 )
@@ -52,7 +53,7 @@ _PREFIX = "TXHOUND_"
 _OTHER_VARIABLES = {"config", "test_data"}
 # How alike a variable's name and a setting's must be for one to be a misspelling of the other.
 _MISSPELLING_LIKENESS = 0.85
-_NESTED_TABLES = {"chains", "watch_groups", "lists"}
+_NESTED_TABLES = {"chains", "watch_groups", "lists", "layouts"}
 
 
 class Device(StrEnum):
@@ -93,6 +94,7 @@ class Settings(BaseSettings):
     rules: dict[str, dict[str, Any]] = {}
     assets: AssetTables = {}
     token_lists: Annotated[tuple[Path, ...], NoDecode] = ()
+    layouts: LayoutTables = {}
     memory_rows: int = Field(2_000_000, ge=1)
     temp_dir: Path | None = None
 
@@ -149,6 +151,7 @@ class Settings(BaseSettings):
     traces: bool = False
     node_poll_seconds: float = Field(1, gt=0, le=3600)
     node_timeout_seconds: float = Field(30, gt=0, le=3600)
+    node_checks: bool = True
     node_attempts: int = Field(6, ge=1)
     node_concurrency: int = Field(8, ge=1, le=64)
     node_batch_calls: int = Field(50, ge=1)
@@ -266,6 +269,7 @@ class Settings(BaseSettings):
             "assets": self.assets,
             "trainer_chain": [self.trainer_chain],
             "trainer_contract_chain": [self.trainer_contract_chain],
+            **{f"layouts.{name}.chain": [it.chain] for name, it in self.layouts.items()},
             **{f"destinations.{name}.chains": it.chains for name, it in self.destinations.items()},
         }
         for place, chains in named.items():

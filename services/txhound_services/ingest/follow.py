@@ -163,9 +163,13 @@ def _lock(path: Path, stack: ExitStack) -> None:
 
 def _note_failure(node: str, error: InputError) -> None:
     metrics.NODE_FAILURES.labels(node).inc()
-    if time.monotonic() >= _next_warning_at.get(node, 0):
-        _next_warning_at[node] = time.monotonic() + _WARNING_INTERVAL_SECONDS
-        log.warning("a node failed a call", cause=str(error))
+    _warn_now_and_then(node, "a node failed a call", str(error))
+
+
+def _warn_now_and_then(subject: str, event: str, cause: str) -> None:
+    if time.monotonic() >= _next_warning_at.get(subject, 0):
+        _next_warning_at[subject] = time.monotonic() + _WARNING_INTERVAL_SECONDS
+        log.warning(event, cause=cause)
 
 
 def _resume(
@@ -219,16 +223,16 @@ class _FollowLoop:
         """Run until the last block or a stop. Wait out any outage of a node or of Kafka."""
         with suppress(InterruptedWaitError):
             while not (self._stopping.is_set() or self._follower.is_done):
-                began_at = time.monotonic()
+                next_poll_at = time.monotonic() + self._settings.node_poll_seconds
                 try:
                     self._catch_up()
                     self._set_trouble(self._check_for_stall())
                 except UnavailableError as error:
                     self._set_trouble(str(error))
+                    next_poll_at = max(next_poll_at, time.monotonic() + error.retry_after_seconds)
                 self._sink.checkpoint()
                 if not self._follower.is_done:
-                    spent = time.monotonic() - began_at
-                    self._stopping.wait(self._settings.node_poll_seconds - spent)
+                    self._stopping.wait(next_poll_at - time.monotonic())
         self._sink.checkpoint(final=True)
 
     def _catch_up(self) -> None:
@@ -274,6 +278,9 @@ class _FollowLoop:
         head = self._follower.head
         metrics.HEAD_BLOCK.labels(self._chain).set(head.number)
         metrics.HEAD_TIME.labels(self._chain).set(head.timestamp)
+        if complaint := head.clock_complaint():
+            subject = f"the head of {self._pool.names}"
+            _warn_now_and_then(subject, "the node is not at the present", complaint)
         wait = head.timestamp - self._follower.confirmed.timestamp
         metrics.CONFIRMATION_WAIT.labels(self._chain).set(max(wait, 0))
         if head.number > self._highest_head:

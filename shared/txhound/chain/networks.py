@@ -4,12 +4,13 @@ import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, NewType
 
 from msgspec import Meta
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, field_validator
 
 from txhound.chain.addresses import ZERO_ADDRESS, TypedAddress
 from txhound.errors import InputError
@@ -64,6 +65,16 @@ class Network(BaseModel):
     mixer_routers: frozenset[TypedAddress] = frozenset()
     """Most deposits are sent to one of these, which passes the money on to a pool."""
     tokens: dict[TypedAddress, Asset] = {}
+    block_dates: dict[NonNegativeInt, date] = {}
+    """Some blocks and their days. A straight line between them roughly dates any other block."""
+
+    @field_validator("block_dates")
+    @classmethod
+    def _in_order(cls, dates: dict[int, date]) -> dict[int, date]:
+        days = [dates[block] for block in sorted(dates)]
+        if len(days) == 1 or days != sorted(set(days)):
+            raise ValueError("should be two blocks or more, each on a later day than the last")
+        return dict(sorted(dates.items()))
 
     @cached_property
     def assets(self) -> dict[bytes, Asset]:

@@ -4,15 +4,16 @@ A fragment differs from a record in three ways. It remembers its `file` and `row
 which is a fact about its block and may come from another file. It may be incomplete or repeated.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 import pyarrow as pa
 
 from txhound.chain import records
+from txhound.chain.networks import Chain
 from txhound.sources.report import ReadReport, RowOrigin
 
 
@@ -57,11 +58,27 @@ SCHEMAS = {
 }
 
 
+UNPLACED_TIME = "seconds"
+"""The column that dates a fragment whose file gives no block numbers."""
+
+
+class TopCall(NamedTuple):
+    """What a call tree tells of its transaction. There is no recipient for a creation."""
+
+    sender: bytes
+    recipient: bytes | None
+    value: bytes
+
+
 class Fragments:
-    """The fragments of all files so far, and the first row to name each chain id or coin."""
+    """The fragments of all files so far, and the first row to state each chain id, name or coin."""
 
     def __init__(self) -> None:
         self.chain_ids: dict[int | str, RowOrigin] = {}
+        self.unplaced: list[tuple[FragmentKind, pl.DataFrame]] = []
+        """Fragments with no block number, which `merging.placing` finds for them."""
+        self.top_calls: dict[bytes, TopCall] = {}
+        """For the call trees that name no transaction, by the hash that stands in for its own."""
         self._tables: dict[FragmentKind, list[pa.Table]] = {}
 
     @property
@@ -71,16 +88,23 @@ class Fragments:
     def add(self, kind: FragmentKind, table: pa.Table) -> None:
         self._tables.setdefault(kind, []).append(conform(table, SCHEMAS[kind]))
 
+    def parts(self, kind: FragmentKind) -> Iterator[pa.Table]:
+        """Yield all fragments of a kind, some at a time, and keep them."""
+        yield from self._tables.get(kind, ())
+
     def take(self, kind: FragmentKind) -> pa.Table:
         """Remove and return all fragments of a kind, so that the caller can free their memory."""
         return pa.concat_tables(self._tables.pop(kind, None) or [SCHEMAS[kind].empty_table()])
 
 
 class FileSink:
-    """Where the fragments and the bad rows of one file go."""
+    """Where the fragments and the bad rows of one file go. `chain` is the one that is expected."""
 
-    def __init__(self, path: Path, fragments: Fragments, report: ReadReport) -> None:
+    def __init__(
+        self, path: Path, fragments: Fragments, report: ReadReport, chain: Chain | None = None
+    ) -> None:
         self.path = path
+        self.chain = chain
         self.file = report.begin(path)
         self.fragments = fragments
         self.report = report

@@ -2,29 +2,36 @@
 
 import codecs
 import io
+import itertools
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from operator import itemgetter
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from txhound.chain.networks import NETWORKS, Chain
+from txhound.chain.networks import ETHEREUM, Chain
 from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
+from txhound.setting_tables import LayoutSettings
 from txhound.settings import Settings
 from txhound.sources.files import parquet_file, recording
 from txhound.sources.files.csv_file import read_csv
 from txhound.sources.files.json_file import read_json
 from txhound.sources.files.opening import find_files, open_bytes
-from txhound.sources.fragments import RECORD_SCHEMAS, FileSink, Fragments
+from txhound.sources.files.workbook import is_workbook, read_workbook
+from txhound.sources.formats.registry import Layouts
+from txhound.sources.fragments import RECORD_SCHEMAS, FileSink, FragmentKind, Fragments
 from txhound.sources.merging.assembly import assemble
 from txhound.sources.merging.block_ranges import SpillingFragments
-from txhound.sources.report import ReadReport, RowOrigin
+from txhound.sources.merging.placing import place_in_blocks
+from txhound.sources.report import ReadReport
 from txhound.sources.source import OpenSource, Totals
+from txhound.sources.which_chain import ChainEvidence, choose_chain
 
+_TOKEN_COLUMNS = {FragmentKind.TOKEN_TRANSFERS: "token_address", FragmentKind.LOGS: "address"}
 _NONE_LEFT = "With the bad rows skipped, nothing is left"
 
 
@@ -62,7 +69,7 @@ class History:
     notes: tuple[str, ...] = ()
     """Lines for standard error: what was skipped or ignored, and warnings."""
     chain: Chain | None = None
-    """The chain that the data itself names, if it names a supported one."""
+    """The chain that the data names, or shows to be another than Ethereum, if any."""
 
     @classmethod
     def of(cls, records: ChainBatch) -> "History":
@@ -106,6 +113,7 @@ def files_source(
             skip_bad_rows=skip_bad_rows,
             memory_rows=settings.memory_rows,
             temp_dir=settings.temp_dir,
+            layouts=settings.layouts,
         )
 
     return read
@@ -119,31 +127,33 @@ def read_history(
     skip_bad_rows: bool = False,
     memory_rows: int = sys.maxsize,
     temp_dir: Path | None = None,
+    layouts: Mapping[str, LayoutSettings] | None = None,
 ) -> History:
     """Read and merge files and tables. More than `memory_rows` go through `temp_dir`.
 
     Raises InputError, with file, row and cause, for anything that the user can fix.
     """
     report = ReadReport(skip_bad_rows=skip_bad_rows)
-    fragments = SpillingFragments(memory_rows, temp_dir)
+    fragments, known = SpillingFragments(memory_rows, temp_dir), Layouts(layouts or {})
     without_rows = []
-    readers: dict[Path, Callable[[FileSink], None]] = {
+    readers: dict[Path, Callable[[FileSink, Layouts], None]] = {
         Path(f"<table {number}>"): partial(parquet_file.read_table, table)
         for number, table in enumerate(tables, 1)
     }
     if paths or not tables:
         readers |= dict.fromkeys(find_files(paths, report), _read_file)
     for path, read in readers.items():
-        sink = FileSink(path, fragments, report)
-        read(sink)
+        sink = FileSink(path, fragments, report, chain)
+        read(sink, known)
         if not sink.has_rows:
             without_rows.append(path)
-    if not fragments.kinds & RECORD_SCHEMAS.keys():
+    if not (fragments.kinds & RECORD_SCHEMAS.keys() or fragments.unplaced):
         raise _nothing_to_read(report, without_rows)
     if without_rows:
         others = f" (nor in {len(without_rows) - 1} more files)" if without_rows[1:] else ""
         report.note(f"{without_rows[0]}: no rows in this file{others}")
-    named_chain = _named_chain(fragments, chain, report)
+    named_chain = choose_chain(fragments.chain_ids, _chain_evidence(fragments), chain, report)
+    place_in_blocks(fragments, chain or named_chain or ETHEREUM, report)
     loaders = assemble(fragments.into_ranges(), chain or named_chain, report)
     segments = [HistorySegment(Totals.of(load()), load) for load in loaders]
     if not any(segment.totals.rows for segment in segments):
@@ -157,22 +167,43 @@ def read_history(
     )
 
 
-def _read_file(sink: FileSink) -> None:
+def _read_file(sink: FileSink, layouts: Layouts) -> None:
+    if is_workbook(sink.path):
+        read_workbook(sink, layouts)
+    else:
+        _read_stream(sink, layouts)
+    sink.report.stop_at_bad_row()
+
+
+def _read_stream(sink: FileSink, layouts: Layouts) -> None:
     with open_bytes(sink.path) as stream:
         head = stream.peek()
         if head.startswith(parquet_file.MAGIC):
-            parquet_file.read_parquet(stream, sink)
+            parquet_file.read_parquet(stream, sink, layouts)
         elif head.startswith(recording.MAGIC):
             recording.read_recording(stream, sink)
         else:
             is_json = head.removeprefix(codecs.BOM_UTF8).lstrip().startswith((b"{", b"["))
             read = read_json if is_json else read_csv
-            read(io.TextIOWrapper(stream, encoding="utf-8-sig"), sink)
-    sink.report.stop_at_bad_row()
+            read(io.TextIOWrapper(stream, encoding="utf-8-sig"), sink, layouts)
+
+
+def _chain_evidence(fragments: Fragments) -> ChainEvidence:
+    evidence = ChainEvidence()
+    for part in fragments.parts(FragmentKind.BLOCKS):
+        # A date such as 1/2/2024 is read only once the chain is known.
+        sure = part.filter(pc.field("month_first") == pc.field("day_first"))
+        evidence.add_blocks(sure["block_number"].to_numpy(), sure["month_first"].to_numpy())
+    for kind, column in _TOKEN_COLUMNS.items():
+        unplaced = [rows.select(column).to_arrow() for of, rows in fragments.unplaced if of is kind]
+        for part in itertools.chain(fragments.parts(kind), unplaced):
+            evidence.add_tokens(part[column])
+    return evidence
 
 
 def _nothing_to_read(report: ReadReport, without_rows: list[Path]) -> InputError:
     report.raise_first_bad_row(_NONE_LEFT)
+    report.raise_first_dropped_row("Without such rows, nothing is left")
     with_rows = sorted(set(report.files) - set(without_rows))
     if not with_rows:
         return InputError("the file has no rows of data", report.files[0])
@@ -181,28 +212,3 @@ def _nothing_to_read(report: ReadReport, without_rows: list[Path]) -> InputError
         "receipts only add to those: pass the files that hold them too",
         with_rows[0],
     )
-
-
-def _named_chain(fragments: Fragments, expected: Chain | None, report: ReadReport) -> Chain | None:
-    """Return the chain that fits every id and coin in the files: the expected one, or the first."""
-    possible: list[Chain] = []
-    settled_at: RowOrigin | None = None
-    for name, origin in sorted(fragments.chain_ids.items(), key=itemgetter(1)):
-        fitting = [chain for chain, it in NETWORKS.items() if name in (it.chain_id, it.coin)]
-        left = [chain for chain in fitting if chain in possible or not possible]
-        if fitting and settled_at and not left:
-            chain, other = possible[0], fitting[0]
-            raise report.error(
-                f"this is {NETWORKS[other].title} data, but {report.place(settled_at)} is "
-                f"{NETWORKS[chain].title} data. Read them apart, with --chain {other} "
-                f"and --chain {chain}",
-                origin,
-            )
-        if left and left != possible:
-            possible, settled_at = left, origin
-    if not settled_at:
-        return None
-    if expected not in (None, *possible):
-        cause = f"this is {NETWORKS[possible[0]].title} data, not {expected}"
-        raise report.error(f"{cause}: pass --chain {possible[0]}", settled_at)
-    return expected or possible[0]

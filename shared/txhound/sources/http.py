@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
 
 import httpx
 from tenacity import RetryCallState
@@ -61,9 +63,22 @@ def exchange(client: httpx.Client, request: httpx.Request, *, max_bytes: int) ->
             response.close()
     except httpx.RequestError as error:
         raise UnavailableError(f"{server} does not answer: {error}") from None
-    asked = response.headers.get("Retry-After", "")
-    seconds = min(int(asked[:9]), _MAX_RETRY_AFTER_SECONDS) if asked.isdecimal() else 0
-    return Reply(response.status_code, b"".join(chunks), seconds)
+    seconds = _pause_in(response.headers.get("Retry-After", ""))
+    return Reply(response.status_code, b"".join(chunks), bounded_pause(seconds))
+
+
+def bounded_pause(seconds: float) -> float:
+    """Return a pause that a server asked for, cut to a minute at most."""
+    return min(seconds, _MAX_RETRY_AFTER_SECONDS) if seconds > 0 else 0
+
+
+def _pause_in(retry_after: str) -> float:
+    """Read a Retry-After header, which is a number of seconds or a date."""
+    with suppress(ValueError):
+        return float(retry_after)
+    with suppress(ValueError, OverflowError):
+        return parsedate_to_datetime(retry_after).timestamp() - time.time()
+    return 0
 
 
 def wait_as_asked(backoff: Callable[[RetryCallState], float]) -> Callable[[RetryCallState], float]:

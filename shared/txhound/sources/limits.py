@@ -17,6 +17,9 @@ MAX_HEADER_LENGTH = 65_536
 MAX_DOCUMENT = 256 * MIB
 """What must be in memory whole: a line or document of JSON, or a Parquet file inside gzip."""
 
+MAX_SHEET_ROWS, MAX_SHEET_COLUMNS = 2**20, 256
+"""The rows are those of a whole workbook, and as many as one sheet can have."""
+
 MAX_GZIP_RATIO = 500
 GZIP_ALLOWANCE = 16 * MIB
 """The ratio applies only beyond this size, as a few repeated rows can compress very well."""

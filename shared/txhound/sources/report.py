@@ -1,5 +1,6 @@
 """Accounts for a read: bad rows, and everything else that did not become a record."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +11,8 @@ _QUOTED_LENGTH = 70
 
 def quoted(cell: object) -> str:
     """Make a cell safe for a terminal, as whoever sent a transaction may have written it."""
-    text = str(cell)
+    is_json = isinstance(cell, dict | list)
+    text = json.dumps(cell, ensure_ascii=False) if is_json else str(cell)
     return repr(text[:_QUOTED_LENGTH]) + ("..." if len(text) > _QUOTED_LENGTH else "")
 
 
@@ -31,7 +33,9 @@ class _Tally:
 class ReadReport:
     def __init__(self, skip_bad_rows: bool = False) -> None:
         self.files: list[Path] = []
-        self._skip_bad_rows = skip_bad_rows
+        self.exporters: dict[tuple[int, str], str] = {}
+        """What wrote each file's rows of each kind. One exporter numbers events in one way."""
+        self.skips_bad_rows = skip_bad_rows
         self._bad: dict[str, _Tally] = {}
         self._dropped: dict[str, _Tally] = {}
         self._remarks: dict[str, _Tally] = {}
@@ -43,7 +47,7 @@ class ReadReport:
 
     @property
     def must_stop(self) -> bool:
-        return bool(self._bad) and not self._skip_bad_rows
+        return bool(self._bad) and not self.skips_bad_rows
 
     def begin(self, path: Path) -> int:
         self.files.append(path)
@@ -76,6 +80,11 @@ class ReadReport:
             cause, tally = min(self._bad.items(), key=lambda item: item[1].first)
             example = f": {tally.example}" if tally.example else ""
             raise self.error(f"{cause}{example}. {advice}", tally.first)
+
+    def raise_first_dropped_row(self, advice: str) -> None:
+        if self._dropped:
+            cause, tally = min(self._dropped.items(), key=lambda item: item[1].first)
+            raise self.error(f"{cause}. {advice}", tally.first)
 
     def error(self, cause: str, origin: RowOrigin) -> InputError:
         return InputError(cause, self.files[origin.file], origin.row)

@@ -51,7 +51,7 @@ class Source(Protocol):
 
     @property
     def chain(self) -> Chain | None:
-        """The chain that the data itself names, if it names a supported one."""
+        """The chain that the data names, or shows to be another than Ethereum, if any."""
 
     @property
     def notes(self) -> Sequence[str]:

@@ -50,7 +50,7 @@ def test_any_uint256_is_read_exactly(tmp_path, values, suffix):
     ],
 )
 def test_other_spellings_of_an_exact_amount_give_no_warning(tmp_path, cell, value):
-    history = read(tmp_path, {"t.csv": [a_transaction(value=cell)]})
+    history = read(tmp_path, {"t.csv": [a_transaction(value=cell, nonce=0)]})
     assert (amounts(history.records.transactions), history.notes) == ([value], ())
 
 

@@ -23,11 +23,14 @@ TABLES = {
         *(a_transaction(n, n // 3, nonce=n, transaction_index=n % 2 or None) for n in range(6)),
         *(a_transaction(0, 1, hash=None, nonce=n, transaction_index=None) for n in (3, 7, None)),
     ],
-    "logs": [a_log(n // 2, 0, log_index=n) for n in range(4)],
-    "tokens": [a_token_transfer(n // 2, 0, log_index=n if n % 2 else None) for n in range(6)],
+    "logs": [a_log(n // 2, 0, log_index=n, data=word(5000 + n % 2)) for n in range(4)],
+    "tokens": [
+        a_token_transfer(n // 2, 0, log_index=n if n % 2 else None, value=5000 + n % 2)
+        for n in range(6)
+    ],
     "traces": [
-        a_trace(path, status=int(path != "1")) | {"block_number": 0, "block_timestamp": TIME}
-        for path in ("", "0", "1", "1,0", "10")
+        a_trace(path, status=int(path != "1"), value=5000 + n, block_number=0, block_timestamp=TIME)
+        for n, path in enumerate(("", "0", "1", "1,0", "10"))
     ],
 }
 
@@ -56,7 +59,7 @@ def test_one_json_file_of_mixed_types_gives_tables_of_the_exact_schemas(tmp_path
         records.TOKEN_TRANSFERS,
         records.CONTRACT_CHANGES,
     ]
-    assert [len(table) for table in batch.tables] == [7, 2, 4, 5, 0]
+    assert [len(table) for table in batch.tables] == [7, 2, 4, 6, 0]
     assert {column.num_chunks for table in batch.tables[:4] for column in table.columns} == {1}
 
 

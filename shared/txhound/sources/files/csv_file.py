@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,8 +13,7 @@ import pyarrow.csv as arrow_csv
 
 from txhound.errors import InputError
 from txhound.sources.files.header import DELIMITERS, DelimitedLine, find_header, first_lines
-from txhound.sources.formats.registry import is_header, recognise
-from txhound.sources.formats.tables import TableHeader
+from txhound.sources.formats.registry import Layouts
 from txhound.sources.fragments import FileSink
 from txhound.sources.limits import MAX_CSV_ROW, MAX_HEADER_LENGTH, MAX_TITLE_LINES, MIB
 
@@ -26,34 +25,33 @@ _CHUNK_ROWS = 65_536
 @dataclass(frozen=True)
 class _CsvTable:
     header: DelimitedLine
-    names: dict[str, str]
+    names: Mapping[str, str]
     """From the file's name of each column in use to the layout's."""
     has_spare_cell: bool
 
 
-def read_csv(text: io.TextIOBase, sink: FileSink) -> None:
-    header = _history_header(text, sink)
-    layout = recognise(header.cells, sink.path)
-    names = layout.select(header.cells, sink.path)
-    table = _CsvTable(header, names, has_spare_cell=layout.has_spare_cell)
+def read_csv(text: io.TextIOBase, sink: FileSink, layouts: Layouts) -> None:
+    line = _history_header(text, sink, layouts)
+    layout, header = layouts.recognise(line.cells, sink.path, line.delimiter)
+    table = _CsvTable(line, header.names, has_spare_cell=layout.has_spare_cell)
     broken_rows: list[int] = []
     chunks = _chunks(text, table, sink, broken_rows)
     if layout.repeated_column is not None:
         chunks = _fold_continuations(chunks, layout.repeated_column, broken_rows)
     for chunk in chunks:
-        layout.read(chunk, TableHeader(names, header.delimiter), sink)
+        layout.read(chunk, header, sink)
         sink.report.stop_at_bad_row()
 
 
-def _history_header(text: io.TextIOBase, sink: FileSink) -> DelimitedLine:
-    """Return the first line that names known columns, or else the first with anything on it."""
+def _history_header(text: io.TextIOBase, sink: FileSink, layouts: Layouts) -> DelimitedLine:
+    """Return the first line that names known columns, or else the first of the fullest lines."""
 
     def ends_search(line: DelimitedLine) -> bool:
         if len(line.text) == MAX_HEADER_LENGTH:
             return True
         if "\0" in line.text:
             raise InputError("the file is not CSV, JSON or Parquet in UTF-8", sink.path)
-        return is_header(line.cells)
+        return layouts.is_header(line.cells)
 
     found, above = find_header(first_lines(text), ends_search)
     titles = [line for line in above if line.text.strip(DELIMITERS + ' "\n')]
@@ -63,7 +61,8 @@ def _history_header(text: io.TextIOBase, sink: FileSink) -> DelimitedLine:
             sink.report.remark("ignored: text above the header", first, len(titles))
         return found
     if titles:
-        return titles[0]
+        fullest = max(sum(map(bool, line.cells)) for line in titles)
+        return next(line for line in titles if 2 * sum(map(bool, line.cells)) >= fullest)
     if found:
         raise InputError("the line is too long to be a CSV header", sink.path, found.row)
     if len(above) > MAX_TITLE_LINES:

@@ -1,27 +1,24 @@
 """Reads JSON Lines and JSON documents: table rows, or what a node or an explorer replied."""
 
-import hashlib
 import io
 import itertools
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
 import polars as pl
 
-from txhound.chain.networks import NETWORKS
 from txhound.errors import InputError
-from txhound.sources.formats import json_rpc, node_objects
-from txhound.sources.formats.registry import find_layout
-from txhound.sources.formats.tables import TableHeader, TableLayout
+from txhound.sources.files.json_pages import ExplorerPages, indexer_page, is_explorer_reply
+from txhound.sources.formats import call_tracer, json_rpc, node_objects
+from txhound.sources.formats.registry import Layouts, header_in
+from txhound.sources.formats.tables import TableLayout
 from txhound.sources.fragments import FileSink
 from txhound.sources.limits import MAX_DOCUMENT, MIB
 from txhound.sources.report import quoted
 
 CHUNK_BYTES = 8 * MIB
-DOWNLOAD_VERSION = 1
 
 # Floats stay text, to be judged like any other cell.
 _VALUE = msgspec.json.Decoder(float_hook=str)
@@ -29,16 +26,19 @@ _RAW = msgspec.json.Decoder(msgspec.Raw)
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ADDRESS = re.compile("0x[0-9a-fA-F]{40}")
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
 _TOO_LARGE = f"the JSON is larger than the limit of {MAX_DOCUMENT // MIB} MiB: write a row a line"
-_NOTHING_FOUND = re.compile(
-    r"no ((internal )?transactions|(token )?transfers|records|logs|data) found", re.IGNORECASE
+_MORE_PAGES = (
+    "warning: the file's last reply says that more pages follow, so the history is incomplete "
+    "unless other files hold them"
 )
-# These can change from one page to the next.
-_VOLATILE_FIELDS = {"confirmations", "functionName", "tokenName", "tokenSymbol"}
+_FEWEST_COLUMNS = 4
+_MOST_SHAPES = 10_000
 
 
-def read_json(text: io.TextIOBase, sink: FileSink) -> None:
-    objects = _ObjectRouter(sink)
+def read_json(text: io.TextIOBase, sink: FileSink, layouts: Layouts) -> None:
+    call_tracer.allow_deep_calls()
+    objects = _ObjectRouter(sink, layouts)
     size = 0
     for row, content in _texts(text, sink):
         try:
@@ -51,11 +51,39 @@ def read_json(text: io.TextIOBase, sink: FileSink) -> None:
             objects.flush()
             size = 0
     objects.flush()
+    if objects.unfinished_at:
+        sink.report.remark(_MORE_PAGES, sink.origin(objects.unfinished_at))
+
+
+class _Density:
+    """Refuses JSON that has far more values for its size than any history, such as [[],[],...].
+
+    Each value costs time and memory however short it is. The weights are those costs, in
+    characters, and the allowance is for a file with a few deeply nested calls.
+    """
+
+    _CONTAINER, _VALUE, _ALLOWANCE = 16, 4, 4_000_000
+
+    def __init__(self, sink: FileSink) -> None:
+        self._sink, self._room = sink, self._ALLOWANCE
+
+    def check(self, text: str, row: int) -> None:
+        cost = self._cost(text)
+        # Brackets inside a string cost nothing, and anyone can name a token so.
+        self._room += len(text) - (cost if cost <= len(text) else self._cost(_STRING.sub("", text)))
+        if self._room < 0:
+            cause = "the JSON passes the limit on empty or tiny values, so it is not chain history"
+            raise InputError(cause, self._sink.path, row)
+
+    def _cost(self, text: str) -> int:
+        containers, values = text.count("[") + text.count("{"), text.count(",") + 1
+        return self._CONTAINER * containers + self._VALUE * values
 
 
 def _texts(text: io.TextIOBase, sink: FileSink) -> Iterator[tuple[int, str | msgspec.Raw]]:
     """Yield the text of each line, or of each item of a document, with its row."""
-    lines = _lines(text, sink)
+    density = _Density(sink)
+    lines = _lines(text, sink, density)
     head = list(itertools.islice(lines, 2))
     (first_row, first), (last_row, last) = head[0], head[-1]
     is_one_line = len(head) == 1
@@ -65,6 +93,7 @@ def _texts(text: io.TextIOBase, sink: FileSink) -> Iterator[tuple[int, str | msg
     rest = text.read(MAX_DOCUMENT)
     if len(first) + len(last) * (not is_one_line) + len(rest) > MAX_DOCUMENT:
         raise InputError(_TOO_LARGE, sink.path)
+    density.check(rest, last_row)
     if not is_one_line:
         first += "\n" * (last_row - first_row - 1) + last
     items = _items((first + rest).encode(), first_row, sink)
@@ -72,10 +101,11 @@ def _texts(text: io.TextIOBase, sink: FileSink) -> Iterator[tuple[int, str | msg
     yield from enumerate((item for _, item in items), first_row) if is_one_line else items
 
 
-def _lines(text: io.TextIOBase, sink: FileSink) -> Iterator[tuple[int, str]]:
+def _lines(text: io.TextIOBase, sink: FileSink, density: _Density) -> Iterator[tuple[int, str]]:
     for row, line in enumerate(iter(lambda: text.readline(MAX_DOCUMENT), ""), 1):
         if len(line) == MAX_DOCUMENT:
             raise InputError(_TOO_LARGE, sink.path, row)
+        density.check(line, row)
         if not line.isspace():
             yield row, line
 
@@ -132,23 +162,30 @@ def _explain(error: Exception) -> tuple[str, str]:
 class _ObjectRouter:
     """Sorts objects by what they are, and hands them over in chunks."""
 
-    def __init__(self, sink: FileSink) -> None:
-        self._sink = sink
+    def __init__(self, sink: FileSink, layouts: Layouts) -> None:
+        self._sink, self._known = sink, layouts
         self._node = json_rpc.Decoder(sink.file, sink.report)
-        self._pages = _ExplorerPages(sink)
+        self._calls = call_tracer.CallTrees(sink)
+        self._pages = ExplorerPages(sink)
         self._layouts: dict[tuple[str, ...], TableLayout | None] = {}
         self._rows: dict[TableLayout, list[tuple[int, dict[str, Any]]]] = {}
         # BigQuery leaves out a key whose value is null, so columns are those of all rows so far.
         self._keys: dict[TableLayout, dict[str, None]] = {}
+        self.unfinished_at: int | None = None
+        """The row of the latest page, if it says that another follows."""
 
     def add(self, content: str | msgspec.Raw, row: int) -> None:
         value = _VALUE.decode(content)
         for item in value if isinstance(value, list) else [value]:
-            if _is_explorer_reply(item):
+            if is_explorer_reply(item):
                 results = self._pages.new_results(item, row)
                 lines = _result_lines(content) if item is value else []
                 for position, result in results:
                     self._add_row(result, row + (lines[position] if lines else 0))
+            elif trees := call_tracer.call_trees_in(item):
+                self._calls.add(trees, row)
+            elif page := indexer_page(item):
+                self._add_page(*page, row)
             elif node_objects.is_from_node(item):
                 self._node.add(item, row)
                 self._sink.has_rows = True
@@ -157,31 +194,49 @@ class _ObjectRouter:
 
     def flush(self) -> None:
         for layout, rows in self._rows.items():
-            names = layout.select(list(self._keys[layout]), self._sink.path)
+            header = header_in(layout, list(self._keys[layout]), self._sink.path)
             columns = {
-                ours: _column(item.get(name) for _, item in rows) for name, ours in names.items()
+                ours: _column(item.get(name) for _, item in rows)
+                for name, ours in header.names.items()
             }
             numbers = [row for row, _ in rows]
-            layout.read(pl.DataFrame({**columns, "row": numbers}), TableHeader(names), self._sink)
+            layout.read(pl.DataFrame({**columns, "row": numbers}), header, self._sink)
         self._rows.clear()
         self._node.flush(self._sink.fragments)
+        self._calls.flush()
         self._sink.report.stop_at_bad_row()
 
+    def _add_page(self, items: list[object], has_more: bool, row: int) -> None:
+        self.unfinished_at = row if has_more else None
+        if not items:
+            self._sink.add_empty_history()
+        for item in items:
+            self._add_row(item, row)
+
     def _add_row(self, item: object, row: int) -> None:
-        if isinstance(item, dict) and (layout := self._layout(tuple(item))):
-            self._rows.setdefault(layout, []).append((row, item))
-        else:
-            is_address = isinstance(item, str) and _ADDRESS.fullmatch(item)
-            cause = (
-                "the JSON lists addresses, not chain history"
-                if is_address
-                else "the JSON is not a row of chain history, nor a node's reply"
-            )
-            self._sink.report.reject(cause, self._sink.origin(row), example=quoted(item))
+        cells = _flat(item) if isinstance(item, dict) else {}
+        if cells and (layout := self._layout(tuple(cells))):
+            self._rows.setdefault(layout, []).append((row, cells))
+            return
+        is_first = not (self._sink.has_rows or self._rows)
+        if is_first and len(cells) >= _FEWEST_COLUMNS and not self._sink.report.skips_bad_rows:
+            self._known.recognise(list(cells), self._sink.path)
+        is_address = isinstance(item, str) and _ADDRESS.fullmatch(item)
+        cause = (
+            "the JSON lists addresses, not chain history"
+            if is_address
+            else "the JSON is not a row of chain history, nor a node's reply"
+        )
+        self._sink.report.reject(cause, self._sink.origin(row), example=quoted(item))
 
     def _layout(self, keys: tuple[str, ...]) -> TableLayout | None:
         if keys not in self._layouts:
-            layout = self._layouts[keys] = find_layout(keys, self._sink.path)
+            if len(self._layouts) == _MOST_SHAPES:
+                cause = (
+                    f"the JSON's objects pass the limit of {_MOST_SHAPES:,} different sets of keys"
+                )
+                raise InputError(cause, self._sink.path)
+            layout = self._layouts[keys] = self._known.find(keys, self._sink.path)
             if layout is not None:
                 self._keys.setdefault(layout, {}).update(dict.fromkeys(keys))
         return self._layouts[keys]
@@ -199,84 +254,12 @@ def _cell(value: object, in_list: bool = False) -> str:
     return "(nested JSON)" if isinstance(value, list | dict) else str(value)
 
 
-def _is_explorer_reply(value: object) -> bool:
-    if not isinstance(value, dict):
-        return False
-    has_envelope = "status" in value and "message" in value and "result" in value
-    return has_envelope or "txhound_download" in value
-
-
-class _ExplorerPages:
-    """Drops the rows that overlap between an explorer's replies in one file.
-
-    A client pages by asking again from the last block it saw, and most rows have no index. So
-    identical rows count as often as in the reply that has most of them.
-    """
-
-    def __init__(self, sink: FileSink) -> None:
-        self._sink = sink
-        self._taken: dict[bytes, int] = {}
-
-    def new_results(self, reply: dict[str, Any], row: int) -> list[tuple[int, object]]:
-        """Return the results that no earlier reply had, with their positions."""
-        self._check_download(reply, row)
-        results = self._results(reply, row)
-        if not results:
-            self._sink.add_empty_history()
-        seen: Counter[bytes] = Counter()
-        new = []
-        for position, result in enumerate(results):
-            key = _fingerprint(result)
-            seen[key] += 1
-            if seen[key] > self._taken.get(key, 0):
-                self._taken[key] = seen[key]
-                new.append((position, result))
-        if repeats := len(results) - len(new):
-            text = "merged: rows that an earlier reply in the file has too"
-            self._sink.report.remark(text, self._sink.origin(row), repeats)
-        return new
-
-    def _check_download(self, reply: dict[str, Any], row: int) -> None:
-        version = reply.get("txhound_download", DOWNLOAD_VERSION)
-        if _digits(version) != str(DOWNLOAD_VERSION):
-            raise InputError(
-                f"the download is of format version {quoted(version)} (txhound_download), and "
-                f"this txhound reads version {DOWNLOAD_VERSION}: upgrade it, or download again",
-                self._sink.path,
-                row,
-            )
-        if "chainid" not in reply and "txhound_download" not in reply:
-            return
-        supported = {str(network.chain_id): network.chain_id for network in NETWORKS.values()}
-        chain_id = supported.get(_digits(reply.get("chainid")))
-        if chain_id is None:
-            cause = f"chainid is not one of {', '.join(supported)}: {quoted(reply.get('chainid'))}"
-            raise InputError(cause, self._sink.path, row)
-        self._sink.fragments.chain_ids.setdefault(chain_id, self._sink.origin(row))
-
-    def _results(self, reply: dict[str, Any], row: int) -> list[object]:
-        status, message, result = (reply.get(key) for key in ("status", "message", "result"))
-        is_ok = _digits(status) == "1"
-        if is_ok and isinstance(result, list):
-            return result
-        if result == [] and _NOTHING_FOUND.fullmatch(str(message).strip()):
-            return []
-        # Not a row to skip: whatever the reply should have held would pass for no activity.
-        cause = (
-            f"the explorer's reply holds no list of transactions or transfers: {quoted(result)}"
-            if is_ok
-            else f"the explorer replied with an error, so the history is incomplete: "
-            f"{quoted(message)}, {quoted(result)}. Fetch it again"
-        )
-        raise InputError(cause, self._sink.path, row)
-
-
-def _digits(number: object) -> str:
-    return str(number).removesuffix(".0")
-
-
-def _fingerprint(result: object) -> bytes:
-    if isinstance(result, dict):
-        result = {name: cell for name, cell in result.items() if name not in _VOLATILE_FIELDS}
-    content = msgspec.json.encode(result, order="sorted")
-    return hashlib.blake2b(content.lower(), digest_size=16).digest()
+def _flat(item: dict[str, Any]) -> dict[str, Any]:
+    """Make columns of an object's fields, with names such as rawContract.value."""
+    if dict not in map(type, item.values()):
+        return item
+    flat: dict[str, Any] = {}
+    for key, value in item.items():
+        is_object = isinstance(value, dict)
+        flat |= {f"{key}.{name}": it for name, it in value.items()} if is_object else {key: value}
+    return flat

@@ -15,14 +15,15 @@ from txhound.sources.limits import GZIP_ALLOWANCE, MAX_GZIP_RATIO, MIB
 from txhound.sources.report import ReadReport
 
 _READABLE = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".gz", ".gzip"}
+_READABLE |= {".xlsx", ".xlsm"}
 # These probably hold history, so they are opened and refused rather than passed over.
-_PACKED = {".zip", ".xlsx", ".xls", ".ods", ".zst", ".bz2", ".xz", ".avro"}
+_PACKED = {".zip", ".xls", ".ods", ".zst", ".bz2", ".xz", ".avro"}
 _NUMBERED_SHARD = re.compile(r"[0-9]{5}$")
 _NAMES_SHOWN = 5
 _GZIP_MAGIC = b"\x1f\x8b"
 _UNREADABLE = {
-    b"PK\x03\x04": "a zip archive or a workbook: unpack it, or save the sheet as CSV",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook: save the sheet as CSV",
+    b"PK\x03\x04": "a zip archive or an unreadable workbook: unpack it, or save it as CSV",
+    b"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook: save it as plain .xlsx or CSV",
     b"\x28\xb5\x2f\xfd": "compressed with zstd: unpack it, or use gzip",
     b"\xfd7zXZ": "compressed with xz: unpack it, or use gzip",
     b"BZh": "compressed with bzip2: unpack it, or use gzip",
@@ -59,7 +60,7 @@ def _data_files(folder: Path, report: ReadReport) -> list[Path]:
         else:
             ignored.append(repr(str(path.relative_to(folder))))
     if not files:
-        raise InputError("the folder holds no CSV, JSON or Parquet file of chain history", folder)
+        raise InputError("the folder holds no CSV, JSON, Parquet or Excel file of history", folder)
     if ignored:
         more = len(ignored) - _NAMES_SHOWN
         names = ", ".join(ignored[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
@@ -70,7 +71,8 @@ def _data_files(folder: Path, report: ReadReport) -> list[Path]:
 def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
     visited.add(folder.resolve())
     for path in sorted(folder.iterdir()):
-        if path.name.startswith(".") or path.name == "__MACOSX":
+        # Excel keeps ~$NAME beside a workbook that is open.
+        if path.name.startswith((".", "~$")) or path.name == "__MACOSX":
             continue
         if not path.is_dir():
             yield path

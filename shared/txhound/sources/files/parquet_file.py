@@ -9,8 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from txhound.errors import InputError, short_error
-from txhound.sources.formats.registry import recognise
-from txhound.sources.formats.tables import TableHeader
+from txhound.sources.formats.registry import Layouts
 from txhound.sources.fragments import FileSink
 from txhound.sources.limits import MAX_DOCUMENT, MIB
 
@@ -21,37 +20,49 @@ CHUNK_ROWS = 65_536
 _SHORT_BYTES = ("input", "data")
 
 
-def read_parquet(stream: io.BufferedReader, sink: FileSink) -> None:
+def read_parquet(stream: io.BufferedReader, sink: FileSink, layouts: Layouts) -> None:
     try:
         file = pq.ParquetFile(_seekable(stream, sink), pre_buffer=False, buffer_size=MIB)
         _read_batches(
             file.schema_arrow,
             lambda names: file.iter_batches(CHUNK_ROWS, columns=names, use_threads=False),
             sink,
+            layouts,
         )
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         cause = f"the Parquet file is truncated or damaged ({short_error(error)})"
         raise InputError(cause, sink.path) from error
 
 
-def read_table(table: pa.Table, sink: FileSink) -> None:
+def read_table(table: pa.Table, sink: FileSink, layouts: Layouts) -> None:
     try:
-        _read_batches(table.schema, lambda names: table.select(names).to_batches(CHUNK_ROWS), sink)
+        _read_batches(
+            table.schema, lambda names: table.select(names).to_batches(CHUNK_ROWS), sink, layouts
+        )
     except (pa.ArrowException, UnicodeDecodeError) as error:
         raise InputError(f"a column cannot be read ({short_error(error)})", sink.path) from error
 
 
 def _read_batches(
-    schema: pa.Schema, batches_of: Callable[[list[str]], Iterable[pa.RecordBatch]], sink: FileSink
+    schema: pa.Schema,
+    batches_of: Callable[[list[str]], Iterable[pa.RecordBatch]],
+    sink: FileSink,
+    layouts: Layouts,
 ) -> None:
-    layout = recognise(schema.names, sink.path)
-    names = layout.select(schema.names, sink.path)
+    # A struct's fields are columns too, with names such as action.value.
+    fields = [(part.name, field.name) for field in schema for part in field.flatten()]
+    layout, header = layouts.recognise([name for name, _ in fields], sink.path)
+    wanted = dict.fromkeys(column for name, column in fields if name in header.names)
     row = 1
-    for batch in batches_of(list(names)):
+    for batch in batches_of(list(wanted)):
         batch.validate(full=True)
-        columns = {ours: _plain(batch[name], ours, sink) for name, ours in names.items()}
+        flat = pa.table(batch).flatten()
+        columns = {
+            ours: _plain(flat[name].combine_chunks(), ours, sink)
+            for name, ours in header.names.items()
+        }
         rows = pl.int_range(row, row + len(batch), eager=True)
-        layout.read(pl.DataFrame({**columns, "row": rows}), TableHeader(names), sink)
+        layout.read(pl.DataFrame({**columns, "row": rows}), header, sink)
         sink.report.stop_at_bad_row()
         row += len(batch)
 

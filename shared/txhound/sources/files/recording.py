@@ -101,7 +101,10 @@ class _RecordingReader:
             self._decoder.add(list(replies.results()), row)
             self._unflushed_bytes += len(line.replies)
         if block is None or self._unflushed_bytes >= CHUNK_BYTES:
+            # A test network's transactions have another chain id than the one that it stood for.
+            stated = self._sink.fragments.chain_ids
             self._decoder.flush(self._sink.fragments)
+            self._sink.fragments.chain_ids = stated
             self._unflushed_bytes = 0
             self._report.stop_at_bad_row()
 

@@ -1,19 +1,16 @@
 """Reads cryo's data sets, which are BigQuery's tables under other names and spellings."""
 
 from collections.abc import Callable
-from itertools import pairwise
-
-import polars as pl
 
 from txhound.errors import InputError
 from txhound.sources.formats import bigquery
-from txhound.sources.formats.tables import Columns, FragmentTables, RowChunk, TableLayout
-from txhound.sources.fragments import FragmentKind
-from txhound.sources.limits import MAX_INDEX, MAX_TOPICS
+from txhound.sources.formats.columns import Columns
+from txhound.sources.formats.rows import FragmentTables, RowChunk
+from txhound.sources.formats.tables import TableLayout
+from txhound.sources.formats.transfers import TOPICS, read_split_logs
 
-_POSITION = ("block_timestamp", "block_hash", "transaction_index", "transaction_hash", "chain_id")
+_POSITION = ("block_timestamp", "block_hash", "transaction_index", "transaction_hash")
 _TRANSFER = ("from_address", "to_address", "value")
-_TOPICS = tuple(f"topic{position}" for position in range(MAX_TOPICS))
 _BLOCK = ("block_number", "timestamp", "block_timestamp", "block_hash", "chain_id")
 
 
@@ -22,6 +19,7 @@ def _spellings(name: str) -> tuple[str, ...]:
     return tuple(f"{name}_{form}" for form in ("string", "binary", "d128", "u64", "f64"))
 
 
+_HARMLESS = ("result_gas_used", "result_output", "result_code")
 _ALIASES = {
     "block_timestamp": ("timestamp",),
     "from_address": ("action_from",),
@@ -38,17 +36,7 @@ _ALIASES = {
 }
 
 
-def _logs(chunk: RowChunk) -> FragmentTables:
-    topics = {name: chunk.text(name).replace("0x", None) for name in _TOPICS}
-    for name, following in pairwise(_TOPICS):
-        chunk.require(name, topics[name], topics[following].is_not_null())
-    joined = pl.concat_str(*topics, separator=",", ignore_nulls=True)
-    chunk.rewrite("topics", pl.DataFrame(topics).select(joined).to_series())
-    return bigquery.read_logs(chunk)
-
-
 def _traces(chunk: RowChunk) -> FragmentTables:
-    chunk.rewrite("trace_address", chunk.text("trace_address").str.replace_all("_", ","))
     chunk.rewrite("call_type", chunk.text("call_type").str.replace_all("_", ""))
     chunk.rewrite("to_address", chunk.text("to_address").fill_null(chunk.text("result_address")))
     return bigquery.read_traces(chunk)
@@ -58,12 +46,7 @@ def _token_transfers(chunk: RowChunk) -> FragmentTables:
     if "approvals" in chunk.path.name.lower():
         cause = "by its name this is cryo's erc20_approvals, which has the columns of transfers"
         raise InputError(f"{cause} but is not read: export logs instead", chunk.path)
-    is_nft = chunk.has("token_id")
-    if is_nft:
-        chunk.rewrite("value", chunk.text("token_id"))
-    fragments = bigquery.read_token_transfers(chunk)
-    transfers = fragments[FragmentKind.TOKEN_TRANSFERS]
-    return fragments | {FragmentKind.TOKEN_TRANSFERS: transfers.with_columns(is_nft=is_nft)}
+    return bigquery.read_token_transfers(chunk, is_nft=chunk.has("token_id"))
 
 
 def _layout(
@@ -73,13 +56,11 @@ def _layout(
     optional: tuple[str, ...],
     read: Callable[[RowChunk], FragmentTables],
 ) -> TableLayout:
-    def convert(chunk: RowChunk) -> FragmentTables:
-        chunk.name_chains(chunk.index("chain_id", MAX_INDEX))
-        return read(chunk)
-
     required = ("block_number", *required)
     optional = tuple(name for name in (*_POSITION, *optional) if name not in required)
-    return TableLayout(f"cryo's {title}", matches, required, optional, convert, _ALIASES)
+    return TableLayout(
+        f"cryo's {title}", matches, required, optional, read, _ALIASES, harmless=_HARMLESS
+    )
 
 
 def _is_transactions(columns: Columns) -> bool:
@@ -105,9 +86,9 @@ LAYOUTS = (
     _layout(
         "logs",
         lambda columns: columns.any("topic0") and not columns.any("topics", *_TRANSFER),
-        ("address", *_TOPICS, "data"),
+        ("address", *TOPICS, "data"),
         ("log_index", "removed"),
-        _logs,
+        read_split_logs,
     ),
     _layout(
         "erc721_transfers",

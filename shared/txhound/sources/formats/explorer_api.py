@@ -8,18 +8,17 @@ from functools import partial
 
 import polars as pl
 
-from txhound.sources.formats.bigquery import VALUELESS_CALL_TYPES
-from txhound.sources.formats.tables import (
-    SELECTOR_BYTES,
-    Columns,
-    FragmentTables,
-    RowChunk,
-    TableLayout,
+from txhound.sources.formats.bigquery import (
+    ERC_1155,
+    STATUS_NAMES,
+    VALUELESS_CALL_TYPES,
+    warn_of_whole_coins,
 )
+from txhound.sources.formats.columns import Columns
+from txhound.sources.formats.rows import SELECTOR_BYTES, FragmentTables, RowChunk
+from txhound.sources.formats.tables import TableLayout
 from txhound.sources.fragments import FragmentKind
-from txhound.sources.limits import MAX_BLOCK_NUMBER, MAX_INDEX
-
-ERC_1155 = "the transfer is of an ERC-1155 token, which txhound does not follow"
+from txhound.sources.limits import MAX_INDEX
 
 _Columns = dict[str, pl.Series]
 
@@ -85,10 +84,9 @@ class ExplorerDialect:
         return self.fragments(chunk, FragmentKind.TOKEN_TRANSFERS, block, columns | details)
 
     def block_of(self, chunk: RowChunk) -> _Columns:
-        number = chunk.require(self.block, chunk.index(self.block, MAX_BLOCK_NUMBER))
+        block = chunk.block(self.block, self.time, "blockHash")
         chunk.require(self.time, chunk.text(self.time))
-        hashes = chunk.hash("blockHash")
-        return {"block_number": number, "block_hash": hashes, **chunk.times(self.time)}
+        return block
 
     def fragments(
         self,
@@ -111,11 +109,13 @@ class ExplorerDialect:
 
 
 _API = ExplorerDialect("blockNumber", "timeStamp", "hash", "from", "to", "contractAddress")
-_EVENT = ("blockNumber", "timeStamp", "from", "to")
-_POSITION = ("hash", "blockHash", "transactionIndex")
+_EVENT = ("timeStamp", "from", "to")
+_POSITION = ("blockNumber", "hash", "blockHash", "transactionIndex")
 _GAS = ("nonce", "gas", "gasPrice", "gasUsed")
-_ALIASES = {"hash": ("transactionHash",)}
-_layout = partial(TableLayout, aliases=_ALIASES)
+_ALIASES = {"hash": ("transactionHash", "txHash"), "txreceipt_status": STATUS_NAMES}
+_layout = partial(
+    TableLayout, aliases=_ALIASES, harmless=("tokenDecimal", "tokenSymbol", "tokenName", "errCode")
+)
 
 
 def _fill_bare_0x(chunk: RowChunk, *names: str) -> None:
@@ -140,9 +140,18 @@ def _amount(chunk: RowChunk, name: str) -> pl.Series:
 def _transactions(chunk: RowChunk) -> FragmentTables:
     _fill_bare_0x(chunk, *_GAS)
     chunk.clear("input", chunk.text("input") == "deprecated")
+    value = _amount(chunk, "value")
+    if not (chunk.has("isError") or chunk.has("txreceipt_status")):
+        cause = (
+            "the row has both a recipient and a contractAddress, as a token transfer does: keep "
+            "the column tokenSymbol in a table of those"
+        )
+        has_both = chunk.text("to").is_not_null() & chunk.text("contractAddress").is_not_null()
+        chunk.reject(has_both, cause)
+        warn_of_whole_coins(chunk, value)
     return _API.transactions(
         chunk,
-        _amount(chunk, "value"),
+        value,
         **_position(chunk, "transactionIndex"),
         nonce=chunk.quantity("nonce"),
         gas=chunk.quantity("gas"),
@@ -151,7 +160,7 @@ def _transactions(chunk: RowChunk) -> FragmentTables:
         selector=chunk.data("input", first_bytes=SELECTOR_BYTES),
         code=chunk.code("input", where=chunk.text("to").is_null()),
         # Receipts have had a status only since Byzantium.
-        succeeded=chunk.flag("txreceipt_status").fill_null(~chunk.flag("isError")),
+        succeeded=chunk.outcome("txreceipt_status").fill_null(~chunk.flag("isError")),
     )
 
 
@@ -192,7 +201,8 @@ def _logs(chunk: RowChunk) -> FragmentTables:
 
 
 def _has(columns: Columns, *marks: str) -> bool:
-    is_event = columns.count(*_EVENT) > 2 and not columns.any("from_address", "Blockno", "topics")
+    is_event = columns.count("blockNumber", *_EVENT) > 2
+    is_event &= not columns.any("from_address", "Blockno", "topics")
     return is_event and columns.any(*marks)
 
 
@@ -201,6 +211,12 @@ def _is_internal(columns: Columns) -> bool:
     return _has(columns, "traceId", "callType") or (
         _has(columns, "type", "errCode") and columns.any("isError") and not is_transaction
     )
+
+
+def _is_transactions(columns: Columns) -> bool:
+    # Users drop the columns that they do not need.
+    is_bare = columns.all("timeStamp", "value") and not columns.any_starting("token", "asset")
+    return _has(columns, "isError", "txreceipt_status") or (is_bare and _has(columns, "from"))
 
 
 def _is_logs(columns: Columns) -> bool:
@@ -227,12 +243,12 @@ LAYOUTS = (
         "an explorer's internal transactions",
         _is_internal,
         (*_EVENT, "value"),
-        ("hash", "contractAddress", "type", "callType", "isError", "nonce"),
+        ("blockNumber", "hash", "contractAddress", "type", "callType", "isError", "nonce"),
         _internal_transfers,
     ),
     _layout(
         "an explorer's transactions",
-        lambda columns: _has(columns, "isError", "txreceipt_status"),
+        _is_transactions,
         (*_EVENT, "value"),
         (*_POSITION, *_GAS, "input", "contractAddress", "isError", "txreceipt_status"),
         _transactions,
@@ -241,7 +257,7 @@ LAYOUTS = (
         "an explorer's logs",
         _is_logs,
         ("blockNumber", "timeStamp", "address", "topics", "data"),
-        (*_POSITION, "logIndex"),
+        ("hash", "blockHash", "transactionIndex", "logIndex"),
         _logs,
     ),
 )

@@ -17,7 +17,7 @@ from txhound.sources.formats.bigquery import (
     VALUELESS_CALL_TYPES,
 )
 from txhound.sources.formats.node_objects import BadObjectError, hex_bytes, hex_number, hex_numbers
-from txhound.sources.formats.tables import SELECTOR_BYTES
+from txhound.sources.formats.rows import SELECTOR_BYTES
 from txhound.sources.fragments import REMOVED_LOG, SCHEMAS, FragmentKind, Fragments
 from txhound.sources.report import ReadReport, RowOrigin, quoted
 
@@ -35,8 +35,9 @@ _Read = Callable[[list[Any]], None]
 class Decoder:
     """Collects decoded JSON values. A bad object goes to the report, and its siblings go on."""
 
-    def __init__(self, file: int, report: ReadReport) -> None:
+    def __init__(self, file: int, report: ReadReport, exporter: str = "a node") -> None:
         self._file = file
+        self._exporter = exporter
         self._report = report
         self._row = 0
         self._columns: dict[FragmentKind, dict[str, list[Any]]] = {}
@@ -54,6 +55,7 @@ class Decoder:
 
     def flush(self, fragments: Fragments) -> None:
         for kind, columns in self._columns.items():
+            self._report.exporters.setdefault((self._file, kind.name), self._exporter)
             schema = SCHEMAS[kind]
             arrays = {
                 name: pa.array(cells, schema.field(name).type) for name, cells in columns.items()
@@ -200,6 +202,8 @@ class Decoder:
             succeeded=[None if status is None else bool(status) for status in statuses],
             contract_address=_addresses("contractAddress", [r.contract_address for r in receipts]),
         )
+        # A receipt has all logs of its transaction, so no other file continues its numbering.
+        self._report.exporters[self._file, FragmentKind.LOGS.name] = f"receipts {self._file}"
         if logs := [log for receipt in receipts for log in receipt.logs]:
             self._read_all(logs, self._logs)
 

@@ -35,6 +35,7 @@ from txhound.sources.merging.block_times import (
     with_times,
 )
 from txhound.sources.merging.duplicates import best_known, merge_duplicates
+from txhound.sources.merging.numbering import exporter_of
 from txhound.sources.report import ReadReport
 
 _HASH = "transaction_hash"
@@ -126,7 +127,7 @@ class _MergeSteps:
             for number in numbers:
                 outcomes = [self._outcomes[number], self._receipts[number]]
                 calls = self._with_indexes(merged.pop(number), number)
-                calls = _drop_reverted(calls, failed_calls[number], outcomes, self._report)
+                calls = _drop_reverted(calls, kind, failed_calls[number], outcomes, self._report)
                 self._keep(kind, number, calls)
 
     def merge_other_tables(self) -> None:
@@ -279,27 +280,34 @@ def _in_chain_order(table: pa.Table, schema: pa.Schema) -> pa.Table:
 
 
 def _drop_reverted(
-    transfers: pa.Table, failed_calls: pa.Table, outcomes: list[pa.Table], report: ReadReport
+    transfers: pa.Table,
+    kind: FragmentKind,
+    failed_calls: pa.Table,
+    outcomes: list[pa.Table],
+    report: ReadReport,
 ) -> pa.Table:
     """Drop the calls that succeeded, but inside a call or a transaction that failed.
 
-    `outcomes` are the transactions and the receipts.
+    `outcomes` are the transactions and the receipts. Exporters number calls differently, so a
+    failure below the top level counts only for the calls that the same exporter numbered.
     """
     failed = [pl.DataFrame(table.filter(pc.invert(table["succeeded"]))) for table in outcomes]
     top_level = [rows.with_columns(trace_address=pl.lit("")) for rows in failed]
     failures = pl.concat([pl.DataFrame(failed_calls), *top_level], how="diagonal")
-    failures = failures.select(*_POSITION, "trace_address")
+    exporter = exporter_of(FragmentKind.FAILED_CALLS, report)
+    failures = failures.select(*_POSITION, "trace_address", exporter=exporter)
     path = pl.col("trace_address")
     depth = pl.when(path == "").then(0).otherwise(path.str.count_matches(",") + 1)
     calls = pl.DataFrame(transfers.select([*_POSITION, "trace_address", "file", "row"]))
-    calls = calls.with_row_index("position")
+    calls = calls.with_row_index("position").with_columns(exporter=exporter_of(kind, report))
 
     is_reverted = pl.repeat(False, len(calls), eager=True)
     for keys in _TRANSACTION_KEYS:
         at_risk = calls.join(failures, keys, "semi")
         for (level,), ancestors in failures.group_by(depth):
             above = at_risk.with_columns(path.str.split(",").list.head(level).list.join(","))
-            reverted = above.join(ancestors, [*keys, "trace_address"], "semi")
+            place = ["trace_address", "exporter"] if level else ["trace_address"]
+            reverted = above.join(ancestors, [*keys, *place], "semi")
             is_reverted.scatter(reverted["position"], True)
     # An explorer's calls have no path. A failure with no index is from its CSV export, whose
     # Error(1) can mean that the transaction stood: there each call's own status decides.

@@ -97,6 +97,11 @@ class SpillingFragments(Fragments):
         if max(blocks, self._rows_in_memory.total() - blocks) > self._memory_rows:
             self._spill()
 
+    def parts(self, kind: FragmentKind) -> Iterator[pa.Table]:
+        if kind in self._spilled:
+            yield from self._spilled[kind].values()
+        yield from super().parts(kind)
+
     def into_ranges(self) -> BlockRanges:
         """Divide the fragments into ranges of about `memory_rows`, or of one larger block."""
         if not self._samples:

@@ -14,10 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from txhound.chain.addresses import to_hex
-from txhound.chain.networks import ETHEREUM, Chain
+from txhound.chain.networks import ETHEREUM, NETWORKS, Chain
 from txhound.sources.fragments import first_origin, origin_of
 from txhound.sources.odd_times import find_odd_times
 from txhound.sources.report import ReadReport
+from txhound.sources.which_chain import dated_blocks
 
 TIMES = pa.schema({"block_number": pa.int64(), "block_timestamp": pa.int64()})
 _NO_TIME = (
@@ -31,27 +32,8 @@ _ODD_TIME = (
 _READINGS = {"month_first": "month/day/year", "day_first": "day/month/year"}
 _IS_AMBIGUOUS = pl.col("month_first").ne_missing(pl.col("day_first"))
 
-# Between these, a straight line dates a block to within a few days, while swapping day and
-# month moves a date by 27 days or more.
-_ETHEREUM_DATES = {
-    0: "2015-07-30",
-    1_000_000: "2016-02-13",
-    2_000_000: "2016-08-02",
-    3_000_000: "2017-01-15",
-    3_700_000: "2017-05-13",
-    4_000_000: "2017-07-09",
-    4_200_000: "2017-08-24",
-    4_370_000: "2017-10-16",
-    5_000_000: "2018-01-30",
-    7_000_000: "2019-01-02",
-    7_280_000: "2019-02-28",
-    9_000_000: "2019-11-25",
-    9_200_000: "2020-01-02",
-    12_000_000: "2021-03-08",
-    15_000_000: "2022-06-21",
-    15_537_394: "2022-09-15",
-    23_000_000: "2025-07-26",
-}
+# Ethereum's `block_dates` date a block to within a few days, while swapping day and month moves
+# a date by 27 days or more.
 _TOLERANCE_SECONDS = 10 * 86_400
 
 
@@ -193,7 +175,6 @@ class _DateOrderEvidence:
 
 
 def _fits_ethereum(rows: pl.DataFrame, reading: str) -> bool:
-    numbers = np.array(list(_ETHEREUM_DATES))
-    times = np.array(list(_ETHEREUM_DATES.values()), "datetime64[s]").astype(np.int64)
+    numbers, times = dated_blocks(NETWORKS[ETHEREUM])
     expected = np.interp(rows["block_number"].to_numpy(), numbers, times, right=np.inf)
     return bool(np.all(np.abs(rows[reading].to_numpy() - expected) <= _TOLERANCE_SECONDS))

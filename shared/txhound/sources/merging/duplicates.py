@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from txhound.sources.fragments import BOOKKEEPING, FragmentKind, conform, first_origin, origin_of
+from txhound.sources.merging.numbering import approximately, with_one_numbering
 from txhound.sources.report import ReadReport
 
 _PositionAndAmount = tuple[int, int]
@@ -60,6 +61,8 @@ def merge_duplicates(table: pa.Table, kind: FragmentKind, report: ReadReport) ->
     if len(table) < 2:
         return table
     event = _EVENT_KEYS[kind]
+    for number in event.identity[1:]:
+        table = with_one_numbering(table, kind, number, event.content, report)
     if not (is_candidate := _candidates(table, event)).any():
         return table
     rows = pl.DataFrame(table.filter(is_candidate.to_arrow()))
@@ -132,7 +135,7 @@ def _check_agreement(rows: pl.DataFrame, event: _EventKeys, report: ReadReport) 
             # Published data sets often took their amounts through a float.
             size = pl.col("size")
             is_far = (size.max() - size.min() > 1 + size.max() * 1e-9).over(keys)
-            far = clashes.with_columns(size=_approximately(clashes["value"])).filter(is_far)
+            far = clashes.with_columns(size=approximately(clashes["value"])).filter(is_far)
             if far.is_empty():
                 warning = "warning: files differ in the last digits of a value; the largest is kept"
                 report.remark(warning, first_origin(clashes), len(clashes))
@@ -144,12 +147,6 @@ def _check_agreement(rows: pl.DataFrame, event: _EventKeys, report: ReadReport) 
             f"{report.place(origin_of(earlier))}: one of the two rows is wrong",
             origin_of(later),
         )
-
-
-def _approximately(words: pl.Series) -> pl.Series:
-    limbs = [words.bin.slice(start, 16) for start in (0, 16)]
-    high, low = (limb.bin.reinterpret(dtype=pl.UInt128, endianness="big") for limb in limbs)
-    return high.cast(pl.Float64) * 2.0**128 + low.cast(pl.Float64)
 
 
 def _merge_by_content(

@@ -1,6 +1,5 @@
 """Fetches whole blocks with their receipts and traces, each from one node, and decodes them."""
 
-import sys
 import time
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -10,7 +9,6 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -19,18 +17,18 @@ from txhound.chain.records import ChainBatch
 from txhound.errors import InputError
 from txhound.settings import Settings
 from txhound.sources.files.recording import BlockReplies
-from txhound.sources.formats.bigquery import CREATING_CALL_TYPES
 from txhound.sources.formats.json_rpc import Decoder
 from txhound.sources.fragments import Fragments
 from txhound.sources.http import UnavailableError
-from txhound.sources.limits import MAX_CALL_DEPTH
 from txhound.sources.merging.assembly import assemble
 from txhound.sources.merging.block_ranges import BlockRanges
-from txhound.sources.nodes.endpoint import (
-    BlockHeader,
-    Hash,
-    RpcCallError,
-    RpcEndpoint,
+from txhound.sources.nodes.block_parts import get_logs, get_receipts, get_traces
+from txhound.sources.nodes.completeness import BlockSummary, LogKeys, ReceiptTotals, find_shortfall
+from txhound.sources.nodes.endpoint import BlockHeader, RpcEndpoint
+from txhound.sources.nodes.failures import (
+    NEEDS_HISTORY,
+    MissingDataError,
+    NoHistoryError,
     UnsupportedMethodError,
 )
 from txhound.sources.nodes.pool import NodePool
@@ -44,10 +42,9 @@ NO_RECEIPTS = (
 
 _TRANSACTIONS_IN_BATCH = 2000
 _BATCH_SECONDS = 1
-_ZERO_ADDRESS = "0x" + "0" * 40
-# Each call is two levels of JSON. Anyone can send calls nested as deep as the EVM allows, and
-# Python's usual limit would then make their block unreadable.
-_RECURSION_LIMIT = 2 * MAX_CALL_DEPTH + 500
+# No node prunes blocks as new as these, so one that lacks them is lagging or starting up.
+_RECENT_BLOCKS = 64
+_PROOFS_OF_A_HOLE = 3
 
 
 class NodeSource:
@@ -61,14 +58,16 @@ class NodeSource:
     ) -> None:
         self._pool = NodePool(settings, chain)
         self.chain = self._pool.chain
-        depth = settings.confirmations
-        head, confirmed = self._pool.request(lambda node: node.head_and_confirmed(depth))
+        head, confirmed = self._pool.head_and_confirmed()
         self._first = first_block
         self._last = confirmed.number if last_block is None else last_block
         if max(self._first, self._last) > head.number or self._first > self._last:
-            raise InputError(f"that range is beyond the node, whose head is block {head.number}")
+            cause = head.clock_complaint() or f"the node's head is block {head.number}"
+            raise InputError(f"that range is beyond the node: {cause}")
         self.notes = [f"blocks {self._first} to {self._last}, from {', '.join(self._pool.names)}"]
-        if depth == 0 and head.number - self._last < settings.undo_blocks:
+        if last_block is None and (complaint := head.clock_complaint()):
+            self.notes.append(f"warning: {complaint}")
+        if settings.confirmations == 0 and head.number - self._last < settings.undo_blocks:
             self.notes.append("the latest of them are taken as final: only follow undoes a reorg")
 
     def totals(self, first_block: int = 0, last_block: int | None = None) -> None:
@@ -103,22 +102,6 @@ class FetchedBlock:
     lacks_receipts: bool
     replies: bytes
     """The `BlockReplies` as JSON if they were asked for, or else empty."""
-
-
-class _BlockTransaction(msgspec.Struct):
-    """A transaction, as its block lists it."""
-
-    hash: Hash
-    sender: str = msgspec.field(name="from")
-
-    @property
-    def is_state_sync(self) -> bool:
-        """Return whether it is a Polygon state sync, which may have no receipt or trace."""
-        return self.sender == _ZERO_ADDRESS
-
-
-class _BlockBody(msgspec.Struct):
-    transactions: list[_BlockTransaction]
 
 
 def records_in(blocks: Sequence[FetchedBlock]) -> ChainBatch:
@@ -156,10 +139,9 @@ def fetch_blocks(
     """Yield blocks by number or hash, in the order given, while fetching several at once."""
     concurrency, remaining = pool.settings.node_concurrency, iter(wanted)
     workers = ThreadPoolExecutor(concurrency, "fetch")
-    fetch = partial(fetch_block, with_traces=pool.settings.traces, with_replies=with_replies)
 
     def begin(block_id: int | str) -> Future[FetchedBlock]:
-        return workers.submit(pool.request, partial(fetch, block_id=block_id))
+        return workers.submit(_fetch_or_give_up, pool, block_id, with_replies=with_replies)
 
     try:
         running = deque(map(begin, islice(remaining, 2 * concurrency)))
@@ -168,6 +150,35 @@ def fetch_blocks(
             running.extend(map(begin, islice(remaining, 1)))
     finally:
         workers.shutdown(wait=False, cancel_futures=True)
+
+
+def _fetch_or_give_up(pool: NodePool, block_id: int | str, *, with_replies: bool) -> FetchedBlock:
+    """Fetch a block. If the nodes lack it but serve a much later one, stop waiting for it."""
+    settings = pool.settings
+    fetch = partial(
+        fetch_block,
+        with_traces=settings.traces,
+        with_replies=with_replies,
+        is_checked=settings.node_checks,
+    )
+    try:
+        return pool.request(partial(fetch, block_id=block_id))
+    except (MissingDataError, NoHistoryError) as error:
+        missing = error
+    head = pool.request(partial(RpcEndpoint.header, block_id="latest"))
+    depth = head.number - block_id if isinstance(block_id, int) else 0
+    if depth <= _RECENT_BLOCKS and not head.is_stale:
+        raise UnavailableError(missing.cause)
+    if isinstance(missing, NoHistoryError) or depth <= 0:
+        raise missing
+    for _ in range(_PROOFS_OF_A_HOLE):
+        try:
+            pool.request_once(partial(fetch, block_id=head.number))
+        except InputError:
+            raise missing from None
+        with suppress(MissingDataError):
+            return pool.request_once(partial(fetch, block_id=block_id))
+    raise InputError(f"{missing}. Later blocks are served, so it seems pruned. {NEEDS_HISTORY}")
 
 
 def in_batches(blocks: Iterable[FetchedBlock]) -> Iterator[list[FetchedBlock]]:
@@ -200,24 +211,28 @@ def fetch_block(
     *,
     with_traces: bool = False,
     with_replies: bool = False,
+    is_checked: bool = True,
 ) -> FetchedBlock:
     """Fetch one block and its receipts, or its logs if the node serves no receipts."""
     header, body = endpoint.block(block_id, with_transactions=True)
-    transactions = endpoint.parse(f"block {header.number}", body, _BlockBody).transactions
+    summary = endpoint.parse(f"block {header.number}", body, BlockSummary)
+    transactions = summary.transactions
     replies = BlockReplies(block=body)
     if transactions:
         try:
-            replies.receipts = _get_receipts(endpoint, header, transactions)
+            replies.receipts = get_receipts(endpoint, header, transactions)
         except UnsupportedMethodError:
-            replies.logs = _get_logs(endpoint, header)
+            replies.logs = get_logs(endpoint, header)
         if with_traces:
-            replies.traces = _get_traces(endpoint, header, transactions)
+            replies.traces = get_traces(endpoint, header, transactions)
     try:
         decoded = decode_results(replies.results())
     except InputError as error:
         raise UnavailableError(
             f"{endpoint.name} sent a malformed block {header.number}: {error.cause}"
         ) from error
+    if is_checked:
+        _check_totals(endpoint, header, summary, replies)
     return FetchedBlock(
         header=header,
         transactions=len(transactions),
@@ -227,147 +242,13 @@ def fetch_block(
     )
 
 
-class _ReceiptIds(msgspec.Struct, rename="camel"):
-    transaction_hash: str
-    block_hash: str
-
-
-def _get_receipts(
-    endpoint: RpcEndpoint, header: BlockHeader, transactions: Sequence[_BlockTransaction]
-) -> list[Any]:
-    """Fetch all receipts, by block or else one by one. Raises UnsupportedMethodError if neither."""
-    found: dict[str, Any] = {}
-    failure = None
-    try:
-        receipts = endpoint.call("eth_getBlockReceipts", header.hash)
-        found = _by_transaction(endpoint, header, receipts)
-    except UnsupportedMethodError:
-        pass
-    except RpcCallError as error:
-        failure = error
-    missing = [transaction for transaction in transactions if transaction.hash.lower() not in found]
-    needed = [transaction.hash for transaction in missing if not transaction.is_state_sync]
-    try:
-        singles = endpoint.call_each("eth_getTransactionReceipt", needed)
-    except UnsupportedMethodError as error:
-        if failure or found:
-            raise failure or _missing_receipt(endpoint, header, needed[0]) from error
-        raise
-    for transaction in missing:
-        if transaction.is_state_sync:
-            with suppress(RpcCallError, UnsupportedMethodError):
-                singles.append(endpoint.call("eth_getTransactionReceipt", transaction.hash))
-    found |= _by_transaction(endpoint, header, [receipt for receipt in singles if receipt])
-    if lacking := [tx_hash for tx_hash in needed if tx_hash.lower() not in found]:
-        raise _missing_receipt(endpoint, header, lacking[0])
-    return list(found.values())
-
-
-def _get_logs(endpoint: RpcEndpoint, header: BlockHeader) -> list[Any]:
-    """Fetch the logs by block hash, since a node that lags silently leaves logs out of a range."""
-    logs = endpoint.call("eth_getLogs", {"blockHash": header.hash})
-    if logs is None:
-        raise UnavailableError(f"{endpoint.name} has no logs of block {header.number}")
-    _by_transaction(endpoint, header, logs)
-    return list(logs)
-
-
-def _by_transaction(endpoint: RpcEndpoint, header: BlockHeader, items: Any) -> dict[str, Any]:
-    items = [] if items is None else items
+def _check_totals(
+    endpoint: RpcEndpoint, header: BlockHeader, summary: BlockSummary, replies: BlockReplies
+) -> None:
     what = f"receipt or log in block {header.number}"
-    places = endpoint.parse(what, items, list[_ReceiptIds])
-    if any(place.block_hash.lower() != header.hash for place in places):
-        raise RpcCallError(f"{endpoint.name} sent receipts of another block for {header.number}")
-    return {place.transaction_hash.lower(): item for place, item in zip(places, items, strict=True)}
-
-
-def _missing_receipt(endpoint: RpcEndpoint, header: BlockHeader, tx_hash: str) -> UnavailableError:
-    cause = f"{endpoint.name} has no receipt for {tx_hash} in block {header.number}"
-    return UnavailableError(cause)
-
-
-class _CallFrame(msgspec.Struct):
-    type: str
-    sender: str = msgspec.field(name="from")
-    to: str | None = None
-    value: str | None = None
-    input: str | None = None
-    error: str | None = None
-    calls: list[Any] | None = None
-
-
-class _TracerEntry(msgspec.Struct, rename="camel"):
-    tx_hash: str | None = None
-    result: Any = None
-
-
-class _FlatTrace(msgspec.Struct, rename="camel"):
-    block_hash: str
-    transaction_hash: str | None = None
-
-
-def _get_traces(
-    endpoint: RpcEndpoint, header: BlockHeader, transactions: Sequence[_BlockTransaction]
-) -> list[Any]:
-    """Return every transaction's calls in the flat form of `trace_block`, from either API."""
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
-    try:
-        traces = _from_call_tracer(endpoint, header, transactions)
-    except (UnsupportedMethodError, RpcCallError) as first:
-        try:
-            traces = _from_trace_block(endpoint, header)
-        except UnsupportedMethodError as second:
-            if isinstance(first, RpcCallError):
-                raise first from second
-            raise InputError(f"--traces needs a tracing API: {first}; {second}") from second
-    traced = {(trace.get("transactionHash") or "").lower() for trace in traces}
-    for transaction in transactions:
-        if transaction.hash.lower() not in traced and not transaction.is_state_sync:
-            raise RpcCallError(
-                f"{endpoint.name} has no trace of {transaction.hash} in block {header.number}"
-            )
-    return traces
-
-
-def _from_trace_block(endpoint: RpcEndpoint, header: BlockHeader) -> list[Any]:
-    traces = endpoint.call("trace_block", hex(header.number)) or []
-    flat = endpoint.parse(f"trace in block {header.number}", traces, list[_FlatTrace])
-    if any(trace.block_hash.lower() != header.hash for trace in flat):
-        raise RpcCallError(f"{endpoint.name} sent traces of another block for {header.number}")
-    return list(traces)
-
-
-def _from_call_tracer(
-    endpoint: RpcEndpoint, header: BlockHeader, transactions: Sequence[_BlockTransaction]
-) -> list[Any]:
-    reply = endpoint.call("debug_traceBlockByHash", header.hash, {"tracer": "callTracer"})
-    entries = endpoint.parse(f"trace in block {header.number}", reply, list[_TracerEntry])
-    traces = []
-    # Older nodes name no transaction, and go by position.
-    for position, (transaction, entry) in enumerate(zip(transactions, entries, strict=False)):
-        if (entry.tx_hash or transaction.hash).lower() != transaction.hash.lower():
-            raise RpcCallError(f"{endpoint.name} sent the traces of {header.number} out of order")
-        place = {
-            "blockNumber": header.number,
-            "transactionHash": transaction.hash,
-            "transactionPosition": position,
-        }
-        if entry.result:
-            traces += [trace | place for trace in _flattened(endpoint, entry.result)]
-    return traces
-
-
-def _flattened(endpoint: RpcEndpoint, root: object) -> Iterator[dict[str, Any]]:
-    pending: list[tuple[list[int], object]] = [([], root)]
-    while pending:
-        path, value = pending.pop()
-        frame = endpoint.parse("trace", value, _CallFrame)
-        action = {"from": frame.sender, "to": frame.to, "value": frame.value}
-        if frame.type.lower() in CREATING_CALL_TYPES:
-            action["init"] = frame.input
-        yield {
-            "action": action | {"callType": frame.type.lower()},
-            "error": frame.error,
-            "traceAddress": path,
-        }
-        pending += reversed([([*path, i], call) for i, call in enumerate(frame.calls or ())])
+    receipts = endpoint.parse(what, replies.receipts or [], list[ReceiptTotals])
+    logs = endpoint.parse(what, replies.logs or [], list[LogKeys])
+    logs += [log for receipt in receipts for log in receipt.logs]
+    if shortfall := find_shortfall(summary, receipts, [log for log in logs if not log.removed]):
+        cause = f"block {header.number} from {endpoint.name} does not add up: {shortfall}"
+        raise MissingDataError(f"{cause} (see the setting node_checks)")

@@ -2,8 +2,10 @@
 
 import re
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import unquote
@@ -14,33 +16,27 @@ import msgspec
 from txhound.errors import InputError, without_secrets
 from txhound.settings import Settings
 from txhound.sources.http import Reply, UnavailableError, exchange, redacted
-from txhound.sources.limits import MAX_BLOCK_NUMBER
+from txhound.sources.limits import MAX_BLOCK_NUMBER, MAX_TIMESTAMP
+from txhound.sources.nodes.failures import (
+    MissingDataError,
+    NoHistoryError,
+    RefusalError,
+    RpcCallError,
+    RpcFailure,
+    UnsupportedMethodError,
+)
 
-_PRUNED = 4444
-_NO_SUCH_METHOD = (-32601, -32004)
-# The text decides, as the code -32005 also stands for a reply that is too large.
-_RATE_LIMITED = re.compile(
-    r"rate.?limit|too many requests|request (count|rate|limit)|per second", re.IGNORECASE
-)
-_NOT_OFFERED = re.compile(
-    r"method.{0,80}(not (found|exist|supported|available|allowed)|unsupported|disabled)"
-    r"|unsupported method",
-    re.IGNORECASE,
-)
+# A method that was refused is left alone for this many calls, and longer with each refusal.
+_SKIPPED_CALLS = (4, 16, 64, 256, 1024)
+_REFUSALS_TO_DOUBT_A_METHOD = 3
 _MIN_KEY_LENGTH = 6
+_LONGEST_MESSAGE = 2000
+_STALE_SECONDS = 600
 _NEW_NETWORK_SECONDS = 86_400
 
 _Shape = TypeVar("_Shape")
 Hash = Annotated[str, msgspec.Meta(pattern=r"\A0x[0-9a-fA-F]{64}\Z")]
-_Quantity = Annotated[str, msgspec.Meta(pattern=r"\A0x[0-9a-fA-F]{1,64}\Z")]
-
-
-class RpcCallError(UnavailableError):
-    """The node failed this call, but may serve another method that gives the same facts."""
-
-
-class UnsupportedMethodError(InputError):
-    """The node does not offer the method."""
+Quantity = Annotated[str, msgspec.Meta(pattern=r"\A0x[0-9a-fA-F]{1,64}\Z")]
 
 
 @dataclass(frozen=True)
@@ -52,23 +48,45 @@ class BlockHeader:
     parent_hash: str
     timestamp: int
 
+    @property
+    def is_stale(self) -> bool:
+        """Whether it is too old to be the head of a live chain."""
+        return time.time() - self.timestamp > _STALE_SECONDS
+
+    def clock_complaint(self) -> str | None:
+        """Return what is wrong with this block as the head, by the clock, if anything is."""
+        if abs(time.time() - self.timestamp) <= _STALE_SECONDS:
+            return None
+        dated = f"{datetime.fromtimestamp(self.timestamp, UTC):%Y-%m-%d %H:%M} UTC"
+        cause = (
+            "so the node is still syncing or has stalled, and nothing later is seen"
+            if self.is_stale
+            else "which is in the future: check this machine's clock, and the node"
+        )
+        return f"the node's head, block {self.number}, is dated {dated}, {cause}"
+
 
 class _HeaderFields(msgspec.Struct, rename="camel"):
-    number: _Quantity
+    number: Quantity
     hash: Hash
     parent_hash: Hash
-    timestamp: _Quantity
+    timestamp: Quantity
 
 
-class _RpcError(msgspec.Struct):
-    code: int = 0
-    message: str = ""
+@dataclass
+class _MethodRecord:
+    """How a node has answered one method lately."""
+
+    has_worked: bool = False
+    refusals: int = 0
+    refusal: str = ""
+    calls_to_skip: int = 0
 
 
 class _RpcResponse(msgspec.Struct):
     id: int | str | None = None
     result: Any = msgspec.UNSET
-    error: _RpcError | str | None = None
+    error: RpcFailure | str | None = None
 
 
 _Responses = _RpcResponse | list[_RpcResponse]
@@ -87,7 +105,7 @@ class RpcEndpoint:
         self._client = client
         self._max_bytes = round(settings.node_reply_megabytes * 10**6)
         self._batch_calls = settings.node_batch_calls
-        self._unsupported: dict[str, str] = {}
+        self._methods: dict[str, _MethodRecord] = defaultdict(_MethodRecord)
         pieces = re.split(r"[/?&=:]", f"{self._url.userinfo.decode()}{self._url.raw_path.decode()}")
         self._keys = {
             key for key in (*pieces, *map(unquote, pieces)) if len(key) >= _MIN_KEY_LENGTH
@@ -95,8 +113,9 @@ class RpcEndpoint:
 
     def call(self, method: str, *params: object) -> Any:
         """Call a method and return its result. None is the node's null, which never means empty."""
-        if method in self._unsupported:
-            raise UnsupportedMethodError(self._unsupported[method])
+        if (record := self._methods[method]).calls_to_skip > 0:
+            record.calls_to_skip -= 1
+            raise UnsupportedMethodError(record.refusal)
         response = self._post(_request(0, method, params))
         if isinstance(response, list):
             raise UnavailableError(f"{self.name} answered one {method} with a batch")
@@ -115,8 +134,13 @@ class RpcEndpoint:
                 results += [self._result(method, response) for response in responses]
         return results
 
+    def forget_refusals(self) -> None:
+        """Ask for every method again, however lately it was refused."""
+        for record in list(self._methods.values()):
+            record.calls_to_skip = 0
+
     def chain_id(self) -> int:
-        return int(self.parse("chain id", self.call("eth_chainId"), _Quantity), 16)
+        return int(self.parse("chain id", self.call("eth_chainId"), Quantity), 16)
 
     def block(self, block_id: int | str, *, with_transactions: bool) -> tuple[BlockHeader, Any]:
         """Fetch a block by number, hash or tag. Return its header, and the block as it was sent."""
@@ -125,7 +149,7 @@ class RpcEndpoint:
         parameter = hex(block_id) if isinstance(block_id, int) else block_id
         block = self.call(method, parameter, with_transactions)
         if block is None:
-            raise UnavailableError(f"{self.name} does not have block {block_id}")
+            raise MissingDataError(f"{self.name} does not have block {block_id}")
         sent = self.parse(f"block {block_id}", block, _HeaderFields)
         header = BlockHeader(
             number=int(sent.number, 16),
@@ -135,6 +159,8 @@ class RpcEndpoint:
         )
         is_tag = isinstance(block_id, str) and not is_hash
         is_as_asked = is_tag or block_id in (header.number, header.hash)
+        if header.timestamp > MAX_TIMESTAMP:
+            raise UnavailableError(f"{self.name} sent block {block_id} with an absurd time")
         if header.number > MAX_BLOCK_NUMBER or not is_as_asked:
             raise UnavailableError(f"{self.name} sent block {header.number} for block {block_id}")
         return header, block
@@ -191,25 +217,32 @@ class RpcEndpoint:
             response = _RESPONSE_DECODER.decode(reply.body)
         except (msgspec.DecodeError, ValueError, RecursionError):
             response = None
-        # Providers send JSON-RPC errors, such as for a method outside the plan, with any status.
-        is_rpc_error = isinstance(response, _RpcResponse) and isinstance(response.error, _RpcError)
-        if reply.status != HTTPStatus.OK and not (is_rpc_error and reply.status in (400, 403, 405)):
-            raise self._http_error(reply)
+        if reply.status != HTTPStatus.OK:
+            failure = _error_of(response) if isinstance(response, _RpcResponse) else RpcFailure()
+            # Providers refuse a method that is outside the plan with any status.
+            is_of_call = failure.code and reply.status == HTTPStatus.BAD_REQUEST
+            is_refusal = isinstance(failure.as_error(""), UnsupportedMethodError | NoHistoryError)
+            if failure.is_rate_limit or not (is_of_call or is_refusal):
+                raise self._http_error(reply, failure)
         if response is None:
             raise UnavailableError(
                 f"{self.name} sent no JSON-RPC reply: {self._quoted(reply.body)}"
             )
         return response
 
-    def _http_error(self, reply: Reply) -> InputError:
+    def _http_error(self, reply: Reply, failure: RpcFailure) -> InputError:
         message = f"{self.name} answered HTTP {reply.status}"
+        in_words = RpcFailure(message=reply.body[:1000].decode(errors="replace"))
         match reply.status:
-            case 401 | 403:
-                return InputError(f"{message}: check the key in its URL")
             case 402:
                 return UnavailableError(f"{message}: the account is out of credit")
-            case 429:
-                return UnavailableError(f"{message}: too many requests", reply.retry_after_seconds)
+            case status if status == 429 or failure.is_rate_limit or in_words.is_rate_limit:
+                pause = max(reply.retry_after_seconds, failure.pause_seconds)
+                return UnavailableError(f"{message}: too many requests", pause)
+            case 401 | 403:
+                return InputError(f"{message}: check the key in its URL")
+            case 404 | 405 | 410 if not self._methods["eth_chainId"].has_worked:
+                return RefusalError(f"{message}: check its URL")
             case 400 | 413:
                 return RpcCallError(f"{message}: {self._quoted(reply.body)}")
             case status if status < 400:
@@ -217,24 +250,28 @@ class RpcEndpoint:
         return UnavailableError(f"{message}: {self._quoted(reply.body)}", reply.retry_after_seconds)
 
     def _result(self, method: str, response: _RpcResponse) -> Any:
+        record = self._methods[method]
         if response.error is None:
             if response.result is msgspec.UNSET:
                 raise UnavailableError(f"{self.name} answered {method} with no result")
+            record.has_worked, record.refusals = True, 0
             return response.result
         self._raise_if_rate_limited(response)
         failure = _error_of(response)
         message = f"{self.name} failed {method} with {failure.code} {self._quoted(failure.message)}"
-        if failure.code == _PRUNED:
-            raise InputError(f"{message}: it has pruned these blocks, so name an archive node")
-        if failure.code in _NO_SUCH_METHOD or _NOT_OFFERED.search(failure.message):
-            self._unsupported[method] = message
-            raise UnsupportedMethodError(message)
-        raise RpcCallError(message)
+        error = failure.as_error(message)
+        if isinstance(error, UnsupportedMethodError) and record.calls_to_skip <= 0:
+            record.refusals += 1
+            if record.has_worked and record.refusals < _REFUSALS_TO_DOUBT_A_METHOD:
+                raise RpcCallError(message)
+            record.refusal = message
+            record.calls_to_skip = _SKIPPED_CALLS[min(record.refusals, len(_SKIPPED_CALLS)) - 1]
+        raise error
 
     def _raise_if_rate_limited(self, response: _RpcResponse) -> None:
-        failure = _error_of(response)
-        if failure.code == HTTPStatus.TOO_MANY_REQUESTS or _RATE_LIMITED.search(failure.message):
-            raise UnavailableError(f"{self.name} is over a limit: {self._quoted(failure.message)}")
+        if (failure := _error_of(response)).is_rate_limit:
+            cause = f"{self.name} is over a limit: {self._quoted(failure.message)}"
+            raise UnavailableError(cause, failure.pause_seconds)
 
     def _quoted(self, text: str | bytes) -> str:
         text = text.decode(errors="replace") if isinstance(text, bytes) else text
@@ -255,9 +292,10 @@ def _request(number: int, method: str, params: Sequence[object]) -> dict[str, ob
     return {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
 
 
-def _error_of(response: _RpcResponse) -> _RpcError:
+def _error_of(response: _RpcResponse) -> RpcFailure:
     error = response.error
-    return error if isinstance(error, _RpcError) else _RpcError(message=error or "")
+    failure = error if isinstance(error, RpcFailure) else RpcFailure(message=error or "")
+    return msgspec.structs.replace(failure, message=failure.message[:_LONGEST_MESSAGE])
 
 
 def _is_batch_error(response: _RpcResponse) -> bool:

@@ -105,8 +105,7 @@ class Follower:
                 yield from self._advance(batch)
 
     def _read_head(self) -> BlockHeader:
-        depth = self._pool.settings.confirmations
-        self.head, self.confirmed = self._pool.request(lambda node: node.head_and_confirmed(depth))
+        self.head, self.confirmed = self._pool.head_and_confirmed()
         return self.confirmed
 
     def _continues(self, batch: list[FetchedBlock]) -> bool:

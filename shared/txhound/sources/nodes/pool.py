@@ -1,7 +1,9 @@
 """Holds the nodes of one chain: checks their chain id, fails over between them, and retries."""
 
 import threading
+import time
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from tenacity import (
@@ -17,11 +19,13 @@ from txhound.chain.networks import ETHEREUM, NETWORKS, Chain, chain_with_id
 from txhound.errors import InputError
 from txhound.settings import Settings
 from txhound.sources.http import UnavailableError, new_client, wait_as_asked
-from txhound.sources.nodes.endpoint import RpcEndpoint
+from txhound.sources.nodes.endpoint import BlockHeader, RpcEndpoint
+from txhound.sources.nodes.failures import MissingDataError, NoHistoryError, RefusalError
 
 _Result = TypeVar("_Result")
 
 _MAX_PAUSE_SECONDS = 10
+_COMPARISON_SECONDS = 60
 
 
 class WrongChainError(InputError):
@@ -49,6 +53,7 @@ class NodePool:
         ]
         self.names = [endpoint.name for endpoint in self._endpoints]
         self._preferred = 0
+        self._next_comparison_at = 0.0
         self._verified: set[RpcEndpoint] = set()
         self._stopping = stopping or threading.Event()
         self._on_failure = on_failure
@@ -57,7 +62,10 @@ class NodePool:
         self._check_spares()
 
     def request(self, fetch: Callable[[RpcEndpoint], _Result]) -> _Result:
-        """Run all of `fetch` on one node. Raises UnavailableError if none succeeds in time."""
+        """Run all of `fetch` on one node.
+
+        Raises UnavailableError if none succeeds in time, or another InputError if all refuse.
+        """
         first = min(self.settings.node_poll_seconds, 1) / 4
         backoff = wait_exponential(first, _MAX_PAUSE_SECONDS) + wait_random(0, first)
         retrying = Retrying(
@@ -65,20 +73,27 @@ class NodePool:
             stop=stop_after_attempt(self.settings.node_attempts)
             | stop_when_event_set(self._stopping),
             wait=wait_as_asked(backoff),
-            retry=retry_if_exception_type(UnavailableError),
+            retry=retry_if_exception_type((UnavailableError, RefusalError)),
             reraise=True,
         )
-        result: _Result = retrying(self._try_each_node, fetch)
+        result: _Result = retrying(self.request_once, fetch)
         return result
+
+    def head_and_confirmed(self) -> tuple[BlockHeader, BlockHeader]:
+        """Return the head and the latest confirmed block, from a node that is current if any is."""
+        read = partial(RpcEndpoint.head_and_confirmed, depth=self.settings.confirmations)
+        head, confirmed = self.request(read)
+        if head.is_stale and self._endpoints[1:] and time.monotonic() >= self._next_comparison_at:
+            self._prefer_a_current_node()
+            return self.request(read)
+        return head, confirmed
 
     def prefer_next(self) -> None:
         """Switch to the next node, as when this one answers but has stopped following the chain."""
         self._preferred = (self._preferred + 1) % len(self._endpoints)
 
-    def _sleep(self, seconds: float) -> None:
-        self._stopping.wait(seconds)
-
-    def _try_each_node(self, fetch: Callable[[RpcEndpoint], _Result]) -> _Result:
+    def request_once(self, fetch: Callable[[RpcEndpoint], _Result]) -> _Result:
+        """Try each node in turn, with no pause and no second round."""
         errors, first = [], self._preferred
         for step in range(len(self._endpoints)):
             position = (first + step) % len(self._endpoints)
@@ -93,13 +108,29 @@ class NodePool:
                 self._on_failure(endpoint.name, error)
                 # What comes back up at a URL need not be what was there before.
                 self._verified.discard(endpoint)
+                endpoint.forget_refusals()
             else:
                 if step:
                     self._preferred = position
                 return result
-        cause = "; ".join(map(str, errors))
-        waits = [e.retry_after_seconds for e in errors if isinstance(e, UnavailableError)]
-        raise UnavailableError(cause, min(waits)) if waits else InputError(cause)
+        raise _joint_error(errors)
+
+    def _sleep(self, seconds: float) -> None:
+        self._stopping.wait(seconds)
+
+    def _prefer_a_current_node(self) -> None:
+        """Switch to a node whose head is not stale, if there is one."""
+        self._next_comparison_at = time.monotonic() + _COMPARISON_SECONDS
+        for position, endpoint in enumerate(self._endpoints):
+            try:
+                self._verify(endpoint)
+                if not endpoint.header("latest").is_stale:
+                    self._preferred = position
+                    return
+            except WrongChainError:
+                raise
+            except InputError as error:
+                self._on_failure(endpoint.name, error)
 
     def _check_spares(self) -> None:
         """Check the spare nodes' chain now, so that a wrong one is not first found in an outage."""
@@ -133,3 +164,17 @@ class NodePool:
             raise WrongChainError(f"{message}, where {chain} needs {expected}. {hint}")
         self._verified.add(endpoint)
         return chain
+
+
+def _joint_error(errors: list[InputError]) -> InputError:
+    """Return one error for the failures of all nodes, of the most hopeful kind among them."""
+    cause = "; ".join(map(str, errors))
+    passing = [error for error in errors if isinstance(error, UnavailableError)]
+    if passing:
+        is_missing = all(isinstance(error, MissingDataError) for error in passing)
+        pause = min(error.retry_after_seconds for error in passing)
+        return (MissingDataError if is_missing else UnavailableError)(cause, pause)
+    for kind in (NoHistoryError, RefusalError):
+        if any(isinstance(error, kind) for error in errors):
+            return kind(cause)
+    return InputError(cause)

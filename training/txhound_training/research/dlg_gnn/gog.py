@@ -20,7 +20,9 @@ from txhound.chain.records import TOKEN_TRANSFERS
 from txhound.errors import InputError
 from txhound.sources.files.header import DelimitedLine, find_header, first_lines
 from txhound.sources.files.opening import open_bytes
-from txhound.sources.formats.tables import Columns, RowChunk, TableHeader, TableLayout
+from txhound.sources.formats.columns import Columns
+from txhound.sources.formats.rows import RowChunk, TableHeader
+from txhound.sources.formats.tables import TableLayout
 from txhound.sources.limits import MAX_INDEX, MIB
 from txhound.sources.report import ReadReport, RowOrigin
 from txhound_training.research.dlg_gnn.dataset import TokenDataset, TokenHistories, compacted
