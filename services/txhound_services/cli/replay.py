@@ -33,7 +33,7 @@ def replay(
     skip_bad_rows: options.SkipBadRows = False,
     config: options.ConfigOption = None,
 ) -> None:
-    """Send chain history to a stream's raw topic. Run it again to resume."""
+    """Send chain history to a stream's raw topic. Run it again to resume after a stop."""
     if speed is not None and not speed >= 0.001:
         raise InputError("--speed must be at least 0.001")
     from txhound_services.kafka.monitoring import configure_logs
@@ -78,6 +78,11 @@ def replay_source(
         start = max(first_block, reached + 1)
         left = source.totals(start, last_block)
         passed_over = wanted.rows - left.rows if wanted and left else 0
+        if left and passed_over and not left.rows:
+            raise InputError(
+                f"nothing was sent: {topic.name} already reaches block {reached} of {chain}, so it "
+                "has passed all of these blocks. To replay them, name another --stream"
+            )
         if passed_over or (wanted is None and start > first_block):
             what = f"{passed_over:,} records" if passed_over else "earlier blocks"
             say(
@@ -98,6 +103,8 @@ def replay_source(
                 sent += Totals.of(batch)
                 progress.advance(bar, batch.rows)
             topic.flush()
+    if wanted is None and start > first_block and not sent.rows:
+        raise InputError(f"nothing was sent, as there are no records after block {reached}")
     blocks = f", blocks {sent.first_block} to {sent.last_block}," if sent.rows else ""
     say(
         f"Sent {sent.transactions:,} transactions and {sent.token_transfers:,} "

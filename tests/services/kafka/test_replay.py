@@ -51,9 +51,10 @@ def test_a_replay_resumes_after_the_last_whole_block_and_sends_nothing_twice(
         hashes_sent(stack)
         == records.between(start, None).transactions["transaction_hash"].to_pylist()
     )
-    assert (resumed.code, again.code) == (0, 0)
+    assert (resumed.code, again.code) == (0, 2)
     assert "already reaches block" in resumed.err
-    assert "Sent 0 transactions" in again.err
+    assert "nothing was sent" in again.err
+    assert "another --stream" in again.err
 
 
 def test_a_source_that_knows_nothing_in_advance_is_replayed_and_resumed(stack, simulation, capsys):
