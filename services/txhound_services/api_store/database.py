@@ -55,6 +55,17 @@ def sqlite_url(path: Path) -> URL:
     return URL.create("sqlite", database=str(path.absolute()))
 
 
+def check_server(url: URL) -> None:
+    """Connect to a PostgreSQL server, and change nothing. Raises InputError if that fails."""
+    engine = create_engine(url, connect_args={"connect_timeout": _CONNECT_SECONDS})
+    try:
+        engine.connect().close()
+    except DBAPIError as error:
+        raise InputError(f"PostgreSQL cannot be used: {short_error(error.orig)}") from error
+    finally:
+        engine.dispose()
+
+
 class Database:
     """One stream's store. It raises OutageError while the database cannot be reached or written."""
 

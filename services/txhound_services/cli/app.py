@@ -11,6 +11,7 @@ from txhound.errors import InputError
 from txhound_services.cli.calibrate import calibrate
 from txhound_services.cli.console import console
 from txhound_services.cli.demo import demo
+from txhound_services.cli.doctor import doctor
 from txhound_services.cli.download import download
 from txhound_services.cli.evaluate import evaluate
 from txhound_services.cli.explain import explain
@@ -32,7 +33,7 @@ from txhound_services.cli.training import train
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Files": [demo, scan, inspect, explain, download],
-    "Streaming": [up, serve, follow, replay, alerts, dead_letters, send_test],
+    "Streaming": [up, serve, follow, replay, alerts, dead_letters, send_test, doctor],
     "Analysts": [console, trace],
     "Models": [train, evaluate, calibrate],
 }
@@ -68,6 +69,8 @@ def main() -> None:
         app()
     except InputError as error:
         say(f"error: {error}")
+        for line in getattr(error, "__notes__", ()):
+            say(line)
         sys.exit(2)
     except OSError as error:
         say(f"error: {error}")

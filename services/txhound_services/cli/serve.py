@@ -174,7 +174,7 @@ def send_test(
         if outcome.fate is Fate.DELIVERED:
             say(f"{client.name}: delivered")
         else:
-            say(f"{client.name}: {outcome.cause}")
+            say(f"{client.name}: {outcome}")
             failed.append(client.name)
     if failed:
         raise InputError(f"the test alert did not reach {', '.join(failed)}")

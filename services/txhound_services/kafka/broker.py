@@ -106,6 +106,11 @@ class Broker:
             self._request(create)
         return {topic: self._describe(topic) for topic in Topic}
 
+    def existing_topics(self) -> dict[Topic, TopicInfo]:
+        """Describe those of the stream's topics that exist, and create none."""
+        present = self._topic_names()
+        return {it: self._describe(it) for it in Topic if it.of(self._stream) in present}
+
     def chains(self) -> list[Chain]:
         """Return the chains whose partitions the stream has."""
         count = self.partition_count(Topic.RAW)

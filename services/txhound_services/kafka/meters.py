@@ -89,7 +89,7 @@ def timed(model: str) -> AbstractContextManager[object]:
 
 
 def export_device(asked: Device, used: Device) -> None:
-    gpus = _gpus()
+    gpus = gpu_handles()
     metrics.DEVICE.labels(asked, used).set(1)
     # On a machine with neither a GPU nor the build for one, the CPU is what was meant.
     expected_cuda = asked is not Device.CPU and (bool(gpus) or has_cuda_build())
@@ -104,7 +104,8 @@ def export_device(asked: Device, used: Device) -> None:
             gauge.labels(number).set_function(partial(_reading, read, gpu))
 
 
-def _gpus() -> list[Any]:
+def gpu_handles() -> list[Any]:
+    """Return NVML's handle of each GPU, or none if there is no driver."""
     try:
         pynvml.nvmlInit()
         return [pynvml.nvmlDeviceGetHandleByIndex(n) for n in range(pynvml.nvmlDeviceGetCount())]
