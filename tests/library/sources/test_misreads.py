@@ -94,6 +94,11 @@ def test_values_that_look_like_whole_coins_draw_a_warning(tmp_path):
     assert "read as wei" in warnings_of(read(tmp_path, {"t.csv": [a_transaction(value=7)]}))
 
 
+def test_a_column_of_recipients_that_was_emptied_draws_a_warning(tmp_path):
+    rows = [a_transaction(number, to_address="") for number in (1, 2)]
+    assert "no row has a recipient" in warnings_of(read(tmp_path, {"t.csv": rows}))
+
+
 def test_the_largest_amount_survives_a_float_and_a_larger_one_does_not(tmp_path):
     rows = [a_token_transfer(n, value=float(v)) for n, v in enumerate([6e9, 2**256 - 1])]
     history = read(tmp_path, {"t.parquet": cryo_file(rows)})

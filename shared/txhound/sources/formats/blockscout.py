@@ -55,13 +55,9 @@ def _internal_transfers(chunk: RowChunk) -> FragmentTables:
 
 def _filtered(chunk: RowChunk) -> FragmentTables:
     is_coin = chunk.text("token_address").is_null()
-    fees = pl.DataFrame(
-        {
-            "hash": chunk.text("transaction_hash"),
-            "fee": chunk.text("fee").cast(pl.Float64, strict=False),
-        }
-    )
-    is_whole_fee = (pl.col("fee") == pl.col("fee").max().over("hash")) & (pl.col("fee") > 0)
+    fees = pl.DataFrame({"hash": chunk.text("transaction_hash"), "fee": chunk.amount("fee")})
+    fee = pl.col("fee")
+    is_whole_fee = (fee == fee.max().over("hash")) & (fee != bytes(32))
     is_sent = fees.select(is_whole_fee.fill_null(False)).to_series()
     chunk.remark(is_coin, _GUESSED_KINDS)
     readers: dict[Reader, pl.Series] = {

@@ -148,7 +148,8 @@ def _from_calendar(text: pl.Series) -> pl.DataFrame:
     )
     zone = number("zone_hours") * 3600 + number("zone_minutes") * 60
     offset = pl.when(pl.col("sign") == "-").then(-zone).otherwise(zone)
-    parts = text.str.to_uppercase().str.extract_groups(_MOMENT).struct.unnest()
+    plain = text.str.to_uppercase().str.replace_all(r"\s", " ")
+    parts = plain.str.extract_groups(_MOMENT).struct.unnest()
     return (
         parts.with_columns(
             pl.col("date").str.replace_all(r"[-/., ]+", " "),

@@ -12,8 +12,8 @@ import polars as pl
 from txhound.errors import InputError
 from txhound.sources.formats.columns import Columns, bearing_of, normalise_name
 from txhound.sources.formats.rows import FragmentTables, RowChunk, TableHeader
-from txhound.sources.fragments import UNPLACED_TIME, FileSink
-from txhound.sources.report import quoted
+from txhound.sources.fragments import UNPLACED_TIME, FileSink, FragmentKind, first_origin
+from txhound.sources.report import ReadReport, quoted
 
 _CHAIN_COLUMNS = {"chain_id": ("chain_id",), "chain": ("blockchain", "chain", "network")}
 """These are read in a table of any layout."""
@@ -97,6 +97,8 @@ class TableLayout:
             )
         _name_chains(chunk)
         for kind, frame in self.convert(chunk).items():
+            if kind is FragmentKind.TRANSACTIONS:
+                _warn_of_no_recipients(frame, sink.report)
             sink.report.exporters.setdefault((sink.file, kind.name), self.title)
             if UNPLACED_TIME in frame.columns:
                 sink.fragments.unplaced.append((kind, frame))
@@ -126,6 +128,13 @@ def _find_columns(
         if found:
             selected[found[0]] = ours
     return selected
+
+
+def _warn_of_no_recipients(transactions: pl.DataFrame, report: ReadReport) -> None:
+    paying = transactions.filter(pl.col("value") != bytes(32))
+    if len(paying) > 1 and transactions["to_address"].null_count() == len(transactions):
+        text = "warning: no row has a recipient, so each payment is read as creating a contract"
+        report.remark(text, first_origin(paying), len(paying))
 
 
 def _name_chains(chunk: RowChunk) -> None:
