@@ -34,12 +34,12 @@ COPY --from=build /opt/txhound /opt/txhound
 USER 10001:10001
 WORKDIR /var/lib/txhound
 
-# numba uses a cache only if it can write there, and only on the CPU model that it was compiled
-# for. The generic model is the same on every host of one architecture.
+# Compiled code runs only on the CPU model that it was made for. The generic model is the same on
+# every host of one architecture.
 ENV NUMBA_CACHE_DIR=/var/cache/numba \
     NUMBA_CPU_NAME=generic \
     TXHOUND_STATE_DIR=/var/lib/txhound
-RUN txhound demo --report /tmp/demo.html > /dev/null && rm /tmp/demo.html
+RUN txhound compile
 
 EXPOSE 8470 9470
 ENTRYPOINT ["txhound"]

@@ -12,6 +12,7 @@ from tests.simulated_folders import write_folder
 from txhound.chain.networks import BUILT_IN, NETWORKS
 from txhound.models.bundle import load_bundle
 from txhound.simulator.chain import simulate
+from txhound.state.compiled import expect_rows
 from txhound_services.cli.app import main
 
 pytest_plugins = ["tests.servers", "tests.browser", "tests.library.sources.nodes.anvil"]
@@ -70,6 +71,12 @@ def _no_chains_from_another_tests_settings():
     yield
     for chain in NETWORKS.keys() - BUILT_IN.keys():
         del NETWORKS[chain]
+
+
+@pytest.fixture(autouse=True)
+def _no_interpreter_after_another_tests_small_scan():
+    yield
+    expect_rows(None)
 
 
 @pytest.fixture(autouse=True)

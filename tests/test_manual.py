@@ -9,7 +9,7 @@ import typer.main
 from tests import ROOT
 from txhound.rules.registry import RULES
 from txhound.settings import Settings
-from txhound_services.cli.app import app
+from txhound_services.cli.app import build_app
 
 README = ROOT / "README.md"
 PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
@@ -64,7 +64,7 @@ def flags_of(command):
 
 @pytest.fixture(scope="module")
 def program():
-    return typer.main.get_command(app)
+    return typer.main.get_command(build_app())
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

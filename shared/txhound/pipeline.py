@@ -28,6 +28,7 @@ from txhound.models.eligibility import can_alert
 from txhound.models.scorers import ScoredTokens, Scores, Timer, TokenScorer, WalletScorer
 from txhound.rules.stage import RuleStage
 from txhound.settings import Settings
+from txhound.state.compiled import expect_rows
 from txhound.state.storage import Storage
 from txhound.state.store import (
     ALERTER_PREFIX,
@@ -90,6 +91,7 @@ class FeatureStage(StoreGroup):
     @staticmethod
     def warm_up(settings: Settings) -> None:
         """Check the rules' options, and compile or load every kernel before the first block."""
+        expect_rows(None)
         WalletStage.warm_up()
         TokenStage.warm_up()
         RuleStage.warm_up(settings)
@@ -140,10 +142,12 @@ class FeatureStage(StoreGroup):
 class Scorer:
     """The second stage: runs a bundle's models. It keeps no state."""
 
-    def __init__(self, bundle: Bundle, settings: Settings) -> None:
-        self.manifest = bundle.manifest
-        self.wallets = WalletScorer(bundle, settings.device, settings.vram_megabytes)
-        self.tokens = TokenScorer(bundle, settings.device, settings.vram_megabytes)
+    def __init__(
+        self, bundle: Bundle, settings: Settings, *, single_precision: bool = True
+    ) -> None:
+        self.manifest, device = bundle.manifest, (settings.device, settings.vram_megabytes)
+        self.wallets = WalletScorer(bundle, *device, single_precision=single_precision)
+        self.tokens = TokenScorer(bundle, *device, single_precision=single_precision)
         self.code = CodeScorer(bundle)
 
     def process(self, batches: Sequence[FeatureBatch]) -> list[ScoredBatch]:
@@ -195,13 +199,22 @@ class BatchResult:
 
 
 class Pipeline(StoreGroup):
-    """All stages in one process. `undo_blocks` is how far `rollback` reaches: 0 for history."""
+    """All stages in one process. `undo_blocks` is how far `rollback` reaches: 0 for history.
+
+    `single_precision` changes no alert, and is faster once it has made up for its start.
+    """
 
     def __init__(
-        self, chain: Chain, bundle: Bundle, settings: Settings, *, undo_blocks: int = 0
+        self,
+        chain: Chain,
+        bundle: Bundle,
+        settings: Settings,
+        *,
+        undo_blocks: int = 0,
+        single_precision: bool = False,
     ) -> None:
         self.chain, self.bundle = chain, bundle
-        self.scorer = Scorer(bundle, settings)
+        self.scorer = Scorer(bundle, settings, single_precision=single_precision)
         self.features = FeatureStage(chain, settings, undo_blocks=undo_blocks)
         self.alerter = Alerter(chain, bundle, settings, undo_blocks=undo_blocks)
         self.storages = self.features.storages | self.alerter.storages

@@ -14,8 +14,12 @@ from txhound.models.bundle import load_bundle
 from txhound.pipeline import BatchResult, Pipeline
 from txhound.settings import Settings
 from txhound.sources.source import OpenSource, Totals, totals_in_range
+from txhound.state.compiled import advice_on_compiling, expect_rows
 from txhound.state.snapshots import Snapshot, read_with_siblings
 from txhound.state.store import ALERTER_PREFIX, BEFORE_GENESIS, WALLETS_PREFIX
+
+_MIN_ROWS_FOR_SINGLE_PRECISION = 200_000
+"""With fewer, converting the networks takes longer than it saves."""
 
 _COSTS = {
     "nonce": "there are no nonces here, so the wallet model takes an old wallet that it has just "
@@ -53,7 +57,15 @@ class ScanJob:
         self._batch_size, self._will_resume = settings.batch_size, will_resume
         self.console_url = settings.console_address
         self.source = open_source(chain)
-        self.pipeline = Pipeline(chain or self.source.chain or ETHEREUM, bundle, settings)
+        # A saved state may be of any size.
+        totals = None if snapshot else self.source.totals(first_block, last_block)
+        expect_rows(totals.rows if totals else None)
+        self.pipeline = Pipeline(
+            chain or self.source.chain or ETHEREUM,
+            bundle,
+            settings,
+            single_precision=not totals or totals.rows >= _MIN_ROWS_FOR_SINGLE_PRECISION,
+        )
         self._state_notes = self._restore(snapshot) if snapshot else []
         if settings.watch_file or settings.watch_groups:
             # The store's copy of them is as old as the last refresh.
@@ -81,6 +93,7 @@ class ScanJob:
             *self._state_notes,
             *self._note_on_resuming(),
             *self._blind_spots(),
+            *advice_on_compiling(),
         ]
 
     def run(self) -> Iterator[tuple[ChainBatch, BatchResult]]:

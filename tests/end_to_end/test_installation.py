@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from tests import ROOT
+from txhound.state.kernel_cache import cache_folders
 
 
 def run(*command, cwd, check=True):
@@ -73,14 +74,11 @@ def files_in(folder):
 
 
 def lend_compiled_kernels(package):
-    """Save a minute. numba trusts its cache if the source has the same size and time."""
-    source = ROOT / "shared/txhound"
-    for cached in source.rglob("*.nb[ic]"):
-        copy = package / cached.relative_to(source)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(cached, copy)
-    for module in package.rglob("*.py"):
-        shutil.copystat(source / module.relative_to(package), module)
+    """Save half a minute."""
+    if (own := cache_folders()[0]).is_relative_to(
+        source := ROOT / "shared/txhound"
+    ) and own.exists():
+        shutil.copytree(own, package / own.relative_to(source), dirs_exist_ok=True)
 
 
 @pytest.mark.slow

@@ -1,51 +1,72 @@
 """Registers the commands, and turns their errors into exit codes."""
 
+import atexit
+import gc
 import sys
-from collections.abc import Callable
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from txhound import __version__
 from txhound.errors import InputError
-from txhound_services.cli.calibrate import calibrate
-from txhound_services.cli.console import console
-from txhound_services.cli.demo import demo
-from txhound_services.cli.doctor import doctor
-from txhound_services.cli.download import download
-from txhound_services.cli.evaluate import evaluate
-from txhound_services.cli.explain import explain
-from txhound_services.cli.findings import findings
-from txhound_services.cli.follow import follow
-from txhound_services.cli.labels import labels
-from txhound_services.cli.models import models
 from txhound_services.cli.outputs import say
-from txhound_services.cli.replay import replay
-from txhound_services.cli.rules import rules
-from txhound_services.cli.scan import inspect, scan
-from txhound_services.cli.serve import send_test, serve, up
-from txhound_services.cli.state import state
-from txhound_services.cli.tails import alerts, dead_letters
-from txhound_services.cli.tokens import tokens
-from txhound_services.cli.trace import trace
-from txhound_services.cli.training import train
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-_COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Files": [demo, scan, inspect, explain, download],
-    "Streaming": [up, serve, follow, replay, alerts, dead_letters, send_test, doctor],
-    "Analysts": [console, trace],
-    "Models": [train, evaluate, calibrate],
+_COMMANDS = {
+    "Files": {
+        "demo": "demo.demo",
+        "scan": "scan.scan",
+        "inspect": "scan.inspect",
+        "explain": "explain.explain",
+        "download": "download.download",
+        "compile": "compile.compile_kernels",
+    },
+    "Streaming": {
+        "up": "serve.up",
+        "serve": "serve.serve",
+        "follow": "follow.follow",
+        "replay": "replay.replay",
+        "alerts": "tails.alerts",
+        "dead-letters": "tails.dead_letters",
+        "send-test": "serve.send_test",
+        "doctor": "doctor.doctor",
+        "state": "state.state",
+    },
+    "Analysts": {
+        "console": "console.console",
+        "trace": "trace.trace",
+        "findings": "findings.findings",
+        "tokens": "tokens.tokens",
+    },
+    "Models": {
+        "train": "training.train",
+        "evaluate": "evaluate.evaluate",
+        "calibrate": "calibrate.calibrate",
+        "measure": "measure.measure",
+        "models": "models.models",
+    },
+    "Labels and rules": {"labels": "labels.labels", "rules": "rules.rules"},
 }
-for panel, commands in _COMMANDS.items():
-    for command in commands:
-        app.command(rich_help_panel=panel)(command)
-app.add_typer(state, name="state", rich_help_panel="Streaming")
-app.add_typer(findings, name="findings", rich_help_panel="Analysts")
-app.add_typer(tokens, name="tokens", rich_help_panel="Analysts")
-app.add_typer(models, name="models", rich_help_panel="Models")
-app.add_typer(labels, name="labels", rich_help_panel="Labels and rules")
-app.add_typer(rules, name="rules", rich_help_panel="Labels and rules")
+"""By panel of the help, each command's module in this folder, and its function or group."""
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+"""At Python's own 700, the garbage collector takes a sixth of the time that imports do."""
+
+
+def build_app(wanted: str = "") -> typer.Typer:
+    """Return the command line. If `wanted` names a command, only that one is imported."""
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_txhound)
+    is_known = any(wanted in commands for commands in _COMMANDS.values())
+    for panel, commands in _COMMANDS.items():
+        for name in commands.keys() & {wanted} if is_known else commands:
+            module, attribute = commands[name].split(".")
+            command = getattr(import_module(f"{__package__}.{module}"), attribute)
+            if isinstance(command, typer.Typer):
+                app.add_typer(command, name=name, rich_help_panel=panel)
+            else:
+                app.command(name, rich_help_panel=panel)(command)
+    return app
 
 
 def _print_version(asked: bool) -> None:
@@ -54,7 +75,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _txhound(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
@@ -65,8 +85,11 @@ def _txhound(
 
 def main() -> None:
     """Run the command line. Bad input exits with 2, and a failure of the system with 1."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    # Or the interpreter would search every object for cycles, several times, as it ends.
+    atexit.register(gc.freeze)
     try:
-        app()
+        build_app(*sys.argv[1:2])()
     except InputError as error:
         say(f"error: {error}")
         for line in getattr(error, "__notes__", ()):

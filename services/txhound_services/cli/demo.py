@@ -66,18 +66,20 @@ def demo(
     seed: Annotated[int, typer.Option(min=0, help="Another seed gives another chain.")] = 0,
 ) -> None:
     """Scan a simulated chain with planted attacks, and write the report."""
-    say("Scanning a simulated chain. The first run also compiles, for about a minute.")
+    say("Scanning a simulated chain.")
     from txhound.analysis.report.findings import ReportFindings
     from txhound.analysis.report.page import render_report
     from txhound.analysis.report.summary import ScanSummary, VolumeCounter
     from txhound.models.bundle import load_bundle
     from txhound.pipeline import Pipeline
+    from txhound.state.compiled import expect_rows
 
     with output_files(report) as (file,):
         assert file is not None
         settings = load_settings()
         bundle = load_bundle(settings.model)
         simulation, labels = demo_chain(seed)
+        expect_rows(simulation.records.rows)
         token_model = bundle.manifest.contracts if settings.max_contracts else None
         pipeline = Pipeline(ETHEREUM, bundle, settings)
         pipeline.relabel(labels)

@@ -113,6 +113,12 @@ def gpu_handles() -> list[Any]:
         return []
 
 
+def own_vram_bytes() -> float:
+    """Return what this process holds on all GPUs, or NaN if none tells."""
+    known = [held for gpu in gpu_handles() if (held := _reading(_own_memory, gpu)) >= 0]
+    return sum(known) if known else float("nan")
+
+
 def _reading(read: Callable[[Any], float | None], gpu: Any) -> float:
     """Return NaN for what a GPU does not tell, so that a scrape never fails on it."""
     with suppress(pynvml.NVMLError):

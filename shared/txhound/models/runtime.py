@@ -5,8 +5,11 @@ import os
 from collections.abc import Mapping
 from contextlib import redirect_stdout
 from dataclasses import dataclass
+from functools import lru_cache, partial
+from timeit import repeat
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 from txhound.errors import InputError, short_error
@@ -25,6 +28,8 @@ _CUDA = "CUDAExecutionProvider"
 _FATAL_ONLY = 4
 _GROW_AS_REQUESTED, _DEFAULT = 1, -1
 
+_TRIAL_ROWS = 64, 256, 1024, 8192
+
 _arena_megabytes: int | None = None
 
 
@@ -40,19 +45,36 @@ class Sessions:
         return f"{self.device} ({self.why_not_cuda})" if self.why_not_cuda else str(self.device)
 
 
+@dataclass(frozen=True)
+class TreesInTwoForms:
+    """Trees as the CPU walks them, and as tensor operations for batches of `least_rows` or more."""
+
+    walked: Session
+    as_tensors: Session
+    least_rows: int
+
+
 def has_cuda_build() -> bool:
     """Return whether onnxruntime-gpu is installed, which does not mean that there is a GPU."""
     return _CUDA in onnxruntime.get_available_providers()
 
 
 def open_sessions(
-    models: list[bytes], device: Device, vram_megabytes: int = VRAM_MEGABYTES
+    models: list[bytes],
+    device: Device,
+    vram_megabytes: int = VRAM_MEGABYTES,
+    *,
+    single_precision: bool = False,
 ) -> Sessions:
     """Open a session for each model. Raise InputError if CUDA is demanded but cannot be used.
 
     All sessions of a process share one cap on VRAM: the first that is asked for.
     """
     onnxruntime.set_default_logger_severity(_FATAL_ONLY)
+    if single_precision:
+        from txhound.models.quick_forms import in_single_precision
+
+        models = [model if _is_trees(model) else in_single_precision(model) for model in models]
     if device is Device.CPU:
         return Sessions(list(map(_on_cpu, models)), Device.CPU)
     try:
@@ -65,6 +87,9 @@ def open_sessions(
 
 def run(session: Session, arrays: Arrays) -> dict[str, NDArray[Any]]:
     """Run a model and return its outputs by name. `arrays` may hold more than the model takes."""
+    if isinstance(session, TreesInTwoForms):
+        is_large = len(arrays["features"]) >= session.least_rows
+        session = session.as_tensors if is_large else session.walked
     feed = {port.name: arrays[port.name] for port in session.get_inputs()}
     names = [port.name for port in session.get_outputs()]
     if _CUDA not in session.get_providers():
@@ -88,6 +113,29 @@ def run_bound(session: Session, names: list[str], feed: Arrays, device: str) -> 
     return list(binding.copy_outputs_to_cpu())
 
 
+def faster_trees(walked: Session, as_tensors: Session) -> Session:
+    """Time both forms of the same trees, and return a session that uses each where it wins."""
+    width, least = walked.get_inputs()[0].shape[1], None
+    for rows in reversed(_TRIAL_ROWS):
+        trial = {"features": np.random.default_rng(0).lognormal(size=(rows, width)).astype("f4")}
+        try:
+            own, other = (
+                min(repeat(partial(run, session, trial), number=1, repeat=3))
+                for session in (as_tensors, walked)
+            )
+        except InputError:
+            # The cap on VRAM leaves no room for them.
+            return walked
+        if own >= other:
+            break
+        least = rows
+    return TreesInTwoForms(walked, as_tensors, least) if least else walked
+
+
+def _is_trees(model: bytes) -> bool:
+    return b"TreeEnsemble" in model
+
+
 class _NoCudaError(Exception):
     pass
 
@@ -95,18 +143,25 @@ class _NoCudaError(Exception):
 def _open_on_cuda(models: list[bytes], vram_megabytes: int) -> list[Session]:
     if not has_cuda_build():
         raise _NoCudaError("onnxruntime-gpu is not installed")
-    # Trees have no CUDA kernel, and the steps around them are not worth two copies.
-    networks = [model for model in models if b"TreeEnsemble" not in model]
+    networks = [model for model in models if not _is_trees(model)]
     if not networks:
         raise _NoCudaError("it has no kernel for any of these models")
     try:
         if _arena_megabytes is None:
             _start_cuda(networks[0], vram_megabytes)
-        return [_on_cuda(model) if model in networks else _on_cpu(model) for model in models]
+        return [_trees_for_cuda(model) if _is_trees(model) else _on_cuda(model) for model in models]
     except _NoCudaError:
         raise
     except Exception as error:  # ONNX Runtime's exceptions share no narrower base class.
         raise _NoCudaError(f"it failed to start{_error_suffix(error)}") from error
+
+
+def _trees_for_cuda(model: bytes) -> Session:
+    """ONNX Runtime's own operator for trees runs only on the CPU."""
+    from txhound.models.quick_forms import trees_as_tensors
+
+    tensors = trees_as_tensors(model)
+    return faster_trees(_on_cpu(model), _on_cuda(tensors)) if tensors else _on_cpu(model)
 
 
 def _error_suffix(error: Exception) -> str:
@@ -137,7 +192,9 @@ def _on_cuda(model: bytes) -> Session:
     return session
 
 
+@lru_cache(maxsize=16)
 def _on_cpu(model: bytes) -> Session:
+    """Scorers and bundles that have a model in common share its session."""
     return _open(model, [_CPU])
 
 

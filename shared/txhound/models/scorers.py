@@ -1,4 +1,8 @@
-"""Runs a bundle's models on wallet and token records, and gives calibrated probabilities."""
+"""Runs a bundle's models on wallet and token records, and gives calibrated probabilities.
+
+In single precision, or on a GPU, a score's last digits depend on the size of its batch. So every
+score that could raise an alert is *settled*: computed again, in double precision on the CPU.
+"""
 
 import hashlib
 from collections import OrderedDict
@@ -35,6 +39,8 @@ _GRAPHS_PER_RUN = 128
 _TOKENS_PER_RUN = 1024
 
 _MAX_CACHED = 20_000
+_SETTLED_MARGIN = 1e-3
+"""Scores this far below the threshold are settled too. It is a hundred times their error."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,10 @@ class Scores:
             by_model[entry.name] = np.where(known, own, NO_EVIDENCE)
         return cls(np.where(known, sigmoid(combined), NO_EVIDENCE), by_model)
 
+    def to_settle(self, model: Manifest | TokenModel) -> NDArray[np.intp]:
+        """Return the rows that reach the threshold, or that might if they were exact."""
+        return np.flatnonzero(~(self.combined < model.threshold - _SETTLED_MARGIN))
+
     def take(self, rows: NDArray[np.integer] | NDArray[np.bool_]) -> Self:
         by_model = {name: scores[rows] for name, scores in self.by_model.items()}
         return type(self)(self.combined[rows], by_model)
@@ -66,14 +76,22 @@ class WalletScorer:
     """Scores wallet records. It keeps no state. `used` is the device that it runs on."""
 
     def __init__(
-        self, bundle: Bundle, device: Device = Device.CPU, vram_megabytes: int = VRAM_MEGABYTES
+        self,
+        bundle: Bundle,
+        device: Device = Device.CPU,
+        vram_megabytes: int = VRAM_MEGABYTES,
+        *,
+        single_precision: bool = False,
     ) -> None:
         self.timer: Timer = nullcontext
         self._manifest = bundle.manifest
         self._feature_names = bundle.manifest.feature_names
         models = [bundle.files[model.file] for model in bundle.manifest.models]
         with as_bundle_error(bundle):
-            self._runtime = open_sessions(models, device, vram_megabytes)
+            self._runtime = open_sessions(
+                models, device, vram_megabytes, single_precision=single_precision
+            )
+            self._exact = open_sessions(models, Device.CPU).sessions
             self.used = self._runtime.device
             self._rows_per_run = _WALLETS_PER_RUN[self.used]
             # Too low a cap on VRAM must show now, and not in the first large batch.
@@ -95,13 +113,21 @@ class WalletScorer:
         return self._score(inputs.take, has_activity)
 
     def _score(self, inputs_of: Callable[[slice], ModelInputs], known: NDArray[np.bool_]) -> Scores:
-        logits = np.empty((len(self._manifest.models), len(known)))
+        manifest, sessions = self._manifest, self._runtime.sessions
+        logits = np.empty((len(sessions), len(known)))
+        unsettled = [n for n, session in enumerate(sessions) if session is not self._exact[n]]
         for rows in _row_slices(len(known), self._rows_per_run):
-            inputs = inputs_of(rows)
-            for number, entry in enumerate(self._manifest.models):
+            inputs, own = inputs_of(rows), logits[:, rows]
+            for number, entry in enumerate(manifest.models):
                 with self.timer(entry.name):
-                    logits[number, rows] = run_model(self._runtime.sessions[number], inputs)
-        return Scores.calibrated(self._manifest, logits, known)
+                    own[number] = run_model(sessions[number], inputs)
+            if not unsettled:
+                continue
+            if len(high := Scores.calibrated(manifest, own, known[rows]).to_settle(manifest)):
+                inputs = inputs.take(high)
+                for number in unsettled:
+                    own[number, high] = run_model(self._exact[number], inputs)
+        return Scores.calibrated(manifest, logits, known)
 
 
 def flagged_wallets(wallets: Records, scores: Scores, manifest: Manifest) -> NDArray[np.bool_]:
@@ -129,7 +155,12 @@ class TokenScorer:
     """Scores token captures with both levels of DLG-GNN, and the trees beside them."""
 
     def __init__(
-        self, bundle: Bundle, device: Device = Device.CPU, vram_megabytes: int = VRAM_MEGABYTES
+        self,
+        bundle: Bundle,
+        device: Device = Device.CPU,
+        vram_megabytes: int = VRAM_MEGABYTES,
+        *,
+        single_precision: bool = False,
     ) -> None:
         self.timer: Timer = nullcontext
         self._model = model = bundle.manifest.contracts
@@ -137,11 +168,16 @@ class TokenScorer:
         self._cache: OrderedDict[bytes, tuple[NDArray[np.float32], ...]] = OrderedDict()
         self._names = model.feature_names if model else []
         self.graphs_encoded = 0
+        self._exact: TokenScorer | None = None
         if model:
             files = [model.encoder_file, *(entry.file for entry in model.models)]
             with as_bundle_error(bundle):
                 models = [bundle.files[file] for file in files]
-                runtime = open_sessions(models, device, vram_megabytes)
+                runtime = open_sessions(
+                    models, device, vram_megabytes, single_precision=single_precision
+                )
+                if single_precision or runtime.device is not Device.CPU:
+                    self._exact = TokenScorer(bundle)
                 self._encoder, *self._sessions = runtime.sessions
                 blank = np.zeros(1, TOKEN)
                 blank["holder_count"] = 1
@@ -157,7 +193,11 @@ class TokenScorer:
             return ScoredTokens()
         logits, attention = self.outputs(captured)
         has_moved = captured.graphs["senders"]["count"][captured.captures["graph"]] > 0
-        return ScoredTokens(captured, Scores.calibrated(self._model, logits, has_moved), attention)
+        scores = Scores.calibrated(self._model, logits, has_moved)
+        if self._exact and len(high := scores.to_settle(self._model)):
+            logits[:, high], attention[high] = self._exact.outputs(captured.take(high))
+            scores = Scores.calibrated(self._model, logits, has_moved)
+        return ScoredTokens(captured, scores, attention)
 
     def outputs(self, captured: TokenCaptures) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Return each model's logits, and the attention. This needs a model and a capture."""

@@ -1,83 +1,91 @@
-"""Compiles kernels with numba, and caches their machine code on disk.
+"""Kernels: the inner loops, which run as machine code, or in the interpreter for a small input.
 
-numba drops a cached kernel only when that kernel's own file changes, although the machine code also
-holds the kernels that it calls and the constants that it reads. So the cache key here adds a digest
-of those, followed to any depth. Editing anything else in other files recompiles nothing.
+Compiling them takes a minute, and even loading them takes longer than a few blocks take to
+interpret. Both ways work on the same arrays and give the same bits, so a process can mix them.
 """
 
-import dis
-import hashlib
-from collections.abc import Callable, Iterator
-from enum import EnumMeta
-from functools import cache
-from types import CodeType, FunctionType, ModuleType
-from typing import Any, TypeVar, cast
+import time
+from collections.abc import Callable
+from functools import cached_property, update_wrapper
+from types import FunctionType
+from typing import Any, ClassVar, TypeVar, cast
 
-import numba
-import numpy as np
-from numba.core.caching import FunctionCache
+from txhound.state.interpreter import Interpreted
+from txhound.state.kernel_cache import KernelFiles
 
-_Kernel = TypeVar("_Kernel", bound=Callable[..., Any])
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_ROWS_NOT_WORTH_LOADING = 500
+_ROWS_NOT_WORTH_COMPILING = 20_000
+_NOTICEABLE_SECONDS = 3
+_MOST_INTERPRETED_SECONDS = 15
+"""Bounds the cost of an input that is much more work than its rows suggest."""
 
 
-def compiled(kernel: _Kernel) -> _Kernel:
-    """Compile a kernel that neither makes nor returns an array.
+def compiled(function: _Function) -> _Function:
+    """Make a kernel that neither makes nor returns an array.
 
     It then needs no reference counts, which are atomic and would take most of its time.
     """
-    return _jit(kernel, counts_references=False)
+    return cast(_Function, Kernel(function, counts_references=False))
 
 
-def allocating(kernel: _Kernel) -> _Kernel:
-    """Compile a kernel that makes arrays or uses a dictionary, or that calls one that does."""
-    return _jit(kernel, counts_references=True)
+def allocating(function: _Function) -> _Function:
+    """Make a kernel that makes arrays, or that calls one that does."""
+    return cast(_Function, Kernel(function, counts_references=True))
 
 
-def _jit(kernel: _Kernel, *, counts_references: bool) -> _Kernel:
-    dispatcher = numba.njit(nogil=True, error_model="numpy", _nrt=counts_references)(kernel)
-    if not numba.config.DISABLE_JIT:
-        # As `cache=True` does, but with our key.
-        dispatcher._cache = _KernelCache(kernel)
-    return cast(_Kernel, dispatcher)
+def expect_rows(rows: int | None) -> None:
+    """Say how many records are about to be processed, or None if there is no known end."""
+    Kernel.expected_rows, Kernel.interpreted_seconds = rows, 0
 
 
-class _KernelCache(FunctionCache):  # type: ignore[misc]
-    def _index_key(self, signature: object, codegen: object) -> tuple[object, str]:
-        return super()._index_key(signature, codegen), _digest(self._py_func)
+def advice_on_compiling() -> list[str]:
+    """Return a note if the interpreter has cost this input a noticeable time."""
+    if Kernel.interpreted_seconds < _NOTICEABLE_SECONDS:
+        return []
+    return ["this ran without compiled code: `txhound compile`, run once, makes such scans faster"]
 
 
-@cache
-def _digest(kernel: FunctionType) -> str:
-    """Return a digest of a kernel's code and of everything that it reads from any module."""
-    parts = [kernel.__module__, *_code_parts(kernel.__code__, kernel)]
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
+class Kernel:
+    """A function that chooses at each call from Python between its two ways to run."""
 
+    expected_rows: ClassVar[int | None] = None
+    interpreted_seconds: ClassVar[float] = 0
 
-def _code_parts(code: CodeType, kernel: FunctionType) -> Iterator[object]:
-    """Yield each instruction with its argument, which leaves out comments and the docstring."""
-    for instruction in dis.get_instructions(code):
-        yield instruction.opname
-        argument = instruction.argval
-        if isinstance(argument, CodeType):
-            yield from _code_parts(argument, kernel)
-        elif instruction.opname == "LOAD_GLOBAL" and argument in kernel.__globals__:
-            yield _describe(kernel.__globals__[argument], code.co_names)
-        else:
-            yield sorted(map(repr, argument)) if isinstance(argument, frozenset) else argument
+    def __init__(self, function: Any, *, counts_references: bool) -> None:
+        update_wrapper(self, function)
+        self.py_func: FunctionType = function
+        self._counts_references = counts_references
+        self._files = KernelFiles(function)
 
+    def __call__(self, *arguments: Any) -> Any:
+        if Kernel.expected_rows is None or not self._is_best_interpreted(Kernel.expected_rows):
+            return self.dispatcher(*arguments)
+        started = time.perf_counter()
+        returned = self.interpreted(*arguments)
+        Kernel.interpreted_seconds += time.perf_counter() - started
+        return returned
 
-def _describe(value: Any, attributes: tuple[str, ...]) -> object:
-    """Return what numba would compile in of a global value, as something with a stable repr."""
-    if isinstance(value, ModuleType):
-        if not value.__name__.startswith("txhound"):
-            return value.__name__
-        return [_describe(vars(value)[name], ()) for name in attributes if name in vars(value)]
-    if hasattr(value, "py_func"):
-        return _digest(value.py_func)
-    if isinstance(value, EnumMeta):
-        return repr(value.__members__)
-    if isinstance(value, np.ndarray):
-        return value.dtype, value.shape, value.tobytes()
-    if callable(value):
-        return getattr(value, "__name__", None), getattr(value, "_fields", None)
-    return value
+    @cached_property
+    def dispatcher(self) -> Any:
+        """The numba function. numba itself is imported only now."""
+        from txhound.state.machine_code import dispatcher_of
+
+        return dispatcher_of(self.py_func, self._files, counts_references=self._counts_references)
+
+    @cached_property
+    def interpreted(self) -> Interpreted:
+        return Interpreted(self.py_func)
+
+    @property
+    def _numba_type_(self) -> Any:
+        """What numba takes this for, where another kernel calls it."""
+        return self.dispatcher._numba_type_
+
+    def _is_best_interpreted(self, rows: int) -> bool:
+        if "dispatcher" in vars(self) or Kernel.interpreted_seconds > _MOST_INTERPRETED_SECONDS:
+            return False
+        return rows <= _ROWS_NOT_WORTH_LOADING or (
+            rows <= _ROWS_NOT_WORTH_COMPILING and not self._files.are_any_stored
+        )

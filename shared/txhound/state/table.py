@@ -216,6 +216,22 @@ def find_or_add(storage: Records, index: Index, salt: Addresses, address: Addres
 
 
 @compiled
+def remove_record(
+    storage: Records, index: Index, salt: Addresses, address: Addresses, blank: Records
+) -> None:
+    """Remove the address's record, if it has one. The last record moves into its row."""
+    slot = slot_of(storage, index, salt, address)
+    row = row_at(index, slot)
+    if row >= 0:
+        delete_entry(index, slot)
+        last = size_of(index)
+        if row != last:
+            set_row(index, slot_of(storage, index, salt, storage[last]["address"]), row)
+            storage[row] = storage[last]
+        storage[last] = blank[0]
+
+
+@compiled
 def _find_all(
     storage: Records, index: Index, salt: Addresses, addresses: Addresses, rows: NDArray[np.int64]
 ) -> None:
@@ -234,12 +250,4 @@ def _remove_all(
     storage: Records, index: Index, salt: Addresses, addresses: Addresses, blank: Records
 ) -> None:
     for i in range(len(addresses)):
-        slot = slot_of(storage, index, salt, addresses[i])
-        row = row_at(index, slot)
-        if row >= 0:
-            delete_entry(index, slot)
-            last = size_of(index)
-            if row != last:
-                set_row(index, slot_of(storage, index, salt, storage[last]["address"]), row)
-                storage[row] = storage[last]
-            storage[last] = blank[0]
+        remove_record(storage, index, salt, addresses[i], blank)

@@ -5,35 +5,35 @@ wallet's holdings form a doubly linked list. The lists follow from the token rec
 need no checkpoint or undo journal of their own.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import types
-from numba.typed import Dict
 from numpy.typing import NDArray
 
-from txhound.chain.columns import Record, Records
+from txhound.chain.columns import ADDRESS, Record, Records
 from txhound.state.compiled import allocating, compiled
-from txhound.state.table import Addresses, RecordTable
+from txhound.state.table import Addresses, Index, RecordTable, find_or_add, remove_record
 from txhound.tokens.layout import MAX_HOLDERS, MAX_RELATED, NO_GRAPH, NULL_HOLDER, TOKEN
 
 MAX_HOLDINGS = 16
 """A wallet in more graphs is a hub, such as a router or a bot, and links nothing."""
 
 _LIST_NODE = np.dtype([("next", "i4"), ("previous", "i4")])
+_HEAD = np.dtype([("address", ADDRESS), ("first", "i4"), ("has_any", "?")], align=True)
+_BLANK_HEAD = np.zeros(1, _HEAD)
 _NONE = -1
 _SAME_CREATOR_STRENGTH = 1000
-_KEY = types.UniTuple(types.int64, 5)
 
 
 class MetaGraph(NamedTuple):
     """Each wallet's list of holdings, as kernels take it."""
 
-    heads: Any
-    """A numba dictionary from a wallet's salted address to its first holding."""
+    heads: Records
+    """With the next two fields, a table of each wallet's first holding."""
+    index_of_heads: Index
+    salt: Addresses
     nodes: Records
     """The next and the previous holding of each holding."""
-    salt: Addresses
 
 
 class TokenTable(RecordTable):
@@ -41,14 +41,19 @@ class TokenTable(RecordTable):
 
     def __init__(self, expected: int) -> None:
         super().__init__(expected, TOKEN)
-        nodes = np.zeros(expected * MAX_HOLDERS, _LIST_NODE)
-        self.meta_graph = MetaGraph(heads=_new_heads(), nodes=nodes, salt=self.salt)
+        self._heads = RecordTable(0, _HEAD)
+        self._nodes = np.zeros(expected * MAX_HOLDERS, _LIST_NODE)
+
+    @property
+    def meta_graph(self) -> MetaGraph:
+        return MetaGraph(self._heads.storage, self._heads.index, self._heads.salt, self._nodes)
 
     def reserve(self, count: int) -> None:
+        """Make room for `count` tokens to be added, or to have all their holders replaced."""
         super().reserve(count)
-        if missing := len(self.storage) * MAX_HOLDERS - len(self.meta_graph.nodes):
-            nodes = np.concatenate([self.meta_graph.nodes, np.zeros(missing, _LIST_NODE)])
-            self.meta_graph = self.meta_graph._replace(nodes=nodes)
+        self._heads.reserve(count * MAX_HOLDERS)
+        if missing := len(self.storage) * MAX_HOLDERS - len(self._nodes):
+            self._nodes = np.concatenate([self._nodes, np.zeros(missing, _LIST_NODE)])
 
     def put(self, records: Records) -> None:
         self._update_holdings(self._tracked_rows(records["address"]), add=False)
@@ -71,51 +76,34 @@ class TokenTable(RecordTable):
         _update_holdings(self.storage, self.meta_graph, rows, add)
 
 
-# The dictionary is only ever touched from cached kernels: using its methods from Python would
-# compile them anew in every process.
-@allocating
-def _new_heads() -> Any:
-    return Dict.empty(_KEY, types.int64)
+@compiled
+def add_holding(meta_graph: MetaGraph, wallet: Addresses, holding: int) -> None:
+    """Put a holding at the front of the wallet's list."""
+    heads, index, salt, nodes = meta_graph
+    head: Record = heads[find_or_add(heads, index, salt, wallet)]
+    nodes[holding]["next"] = head.first if head.has_any else _NONE
+    nodes[holding]["previous"] = _NONE
+    if head.has_any:
+        nodes[head.first]["previous"] = holding
+    head.first, head.has_any = holding, True
 
 
 @compiled
-def _key_of(salt: Addresses, address: Addresses) -> tuple[np.int64, ...]:
-    return (
-        np.int64(address[0] ^ salt[0]),
-        np.int64(address[1] ^ salt[1]),
-        np.int64(address[2] ^ salt[2]),
-        np.int64(address[3] ^ salt[3]),
-        np.int64(address[4] ^ salt[4]),
-    )
-
-
-@allocating
-def add_holding(meta_graph: MetaGraph, wallet: Addresses, holding: int) -> None:
-    """Put a holding at the front of the wallet's list."""
-    nodes, key = meta_graph.nodes, _key_of(meta_graph.salt, wallet)
-    head = int(meta_graph.heads.get(key, _NONE))
-    nodes[holding]["next"], nodes[holding]["previous"] = head, _NONE
-    if head != _NONE:
-        nodes[head]["previous"] = holding
-    meta_graph.heads[key] = holding
-
-
-@allocating
 def remove_holding(meta_graph: MetaGraph, wallet: Addresses, holding: int) -> None:
     """Take a holding out of the wallet's list, and forget the wallet if it was the last."""
-    nodes = meta_graph.nodes
+    heads, index, salt, nodes = meta_graph
     after, before = nodes[holding]["next"], nodes[holding]["previous"]
     if after != _NONE:
         nodes[after]["previous"] = before
     if before != _NONE:
         nodes[before]["next"] = after
     elif after != _NONE:
-        meta_graph.heads[_key_of(meta_graph.salt, wallet)] = after
+        heads[find_or_add(heads, index, salt, wallet)]["first"] = after
     else:
-        del meta_graph.heads[_key_of(meta_graph.salt, wallet)]
+        remove_record(heads, index, salt, wallet, _BLANK_HEAD)
 
 
-@allocating
+@compiled
 def _update_holdings(
     storage: Records, meta_graph: MetaGraph, rows: NDArray[np.int64], add: bool
 ) -> None:

@@ -159,8 +159,8 @@ def _record_activity(wallet: Record, event: Record) -> None:
     else:
         interval = _seconds_between(wallet.last_time, event.time)
         _add_sample(wallet.log_interval, log1p(interval), wallet.activity)
-        wallet.longest_interval = max(wallet.longest_interval, interval)
-        wallet.last_interval = interval
+        wallet.longest_interval = max(wallet.longest_interval, int(interval))
+        wallet.last_interval = int(interval)
         wallet.sessions += interval > DAY_SECONDS
         wallet.coin_seconds += wallet.balance * interval
     wallet.last_time = max(wallet.last_time, event.time)

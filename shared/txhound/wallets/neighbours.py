@@ -81,7 +81,7 @@ def _claim_slot(wallet: Record, amount: float) -> int:
         return int(wallet.neighbour_count) - 1
     lightest, min_volume = -1, np.float32(amount)
     for slot in range(FANOUT):
-        volume = wallet.neighbours[slot].paid_in + wallet.neighbours[slot].paid_out
+        volume = _volume(wallet.neighbours[slot])
         if volume < min_volume:
             lightest, min_volume = slot, volume
     return lightest
@@ -108,16 +108,22 @@ def _write_second_hop(peer: Record, entry: Record) -> None:
     """Write the mean profile of the peer's own neighbours, weighted by volume, into its entry."""
     listed_volume = 0.0
     for slot in range(peer.neighbour_count):
-        listed_volume += peer.neighbours[slot].paid_in + peer.neighbours[slot].paid_out
+        listed_volume += _volume(peer.neighbours[slot])
     entry.second_hop_weight = listed_volume / (peer.incoming.total + peer.outgoing.total)
     second_hop = entry.second_hop
     for i in range(len(PROFILE)):
         second_hop[i] = 0
     for slot in range(peer.neighbour_count):
         further = peer.neighbours[slot]
-        share = (further.paid_in + further.paid_out) / listed_volume
+        share = _volume(further) / listed_volume
         for i in range(len(PROFILE)):
             second_hop[i] += share * further.profile[i]
+
+
+@compiled
+def _volume(entry: Record) -> float:
+    """Return what was paid both ways, in single precision whether or not this is compiled."""
+    return float(np.float32(entry.paid_in + entry.paid_out))
 
 
 @compiled

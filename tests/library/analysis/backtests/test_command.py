@@ -146,7 +146,8 @@ def test_it_and_calibrate_need_no_train_extra(simulated_folder, fixed_bundle, tm
 import sys
 from txhound_training.recipe import _MODULES
 sys.modules.update(dict.fromkeys([*_MODULES, "scipy", "onnx"]))
-from txhound_services.cli.app import app
+from txhound_services.cli.app import build_app
+app = build_app()
 app(["evaluate", *{common}, "--backtest", "--holdout", "--report", "p.html"], standalone_mode=False)
 app(["calibrate", *{common}, "--out", "new"], standalone_mode=False)
 """
