@@ -142,12 +142,10 @@ class FeatureStage(StoreGroup):
 class Scorer:
     """The second stage: runs a bundle's models. It keeps no state."""
 
-    def __init__(
-        self, bundle: Bundle, settings: Settings, *, single_precision: bool = True
-    ) -> None:
+    def __init__(self, bundle: Bundle, settings: Settings, *, quick: bool = True) -> None:
         self.manifest, device = bundle.manifest, (settings.device, settings.vram_megabytes)
-        self.wallets = WalletScorer(bundle, *device, single_precision=single_precision)
-        self.tokens = TokenScorer(bundle, *device, single_precision=single_precision)
+        self.wallets = WalletScorer(bundle, *device, quick=quick)
+        self.tokens = TokenScorer(bundle, *device, quick=quick)
         self.code = CodeScorer(bundle)
 
     def process(self, batches: Sequence[FeatureBatch]) -> list[ScoredBatch]:
@@ -201,7 +199,7 @@ class BatchResult:
 class Pipeline(StoreGroup):
     """All stages in one process. `undo_blocks` is how far `rollback` reaches: 0 for history.
 
-    `single_precision` changes no alert, and is faster once it has made up for its start.
+    The models' `quick` forms change no alert, but lower scores vary in their last digits.
     """
 
     def __init__(
@@ -211,10 +209,10 @@ class Pipeline(StoreGroup):
         settings: Settings,
         *,
         undo_blocks: int = 0,
-        single_precision: bool = False,
+        quick: bool = False,
     ) -> None:
         self.chain, self.bundle = chain, bundle
-        self.scorer = Scorer(bundle, settings, single_precision=single_precision)
+        self.scorer = Scorer(bundle, settings, quick=quick)
         self.features = FeatureStage(chain, settings, undo_blocks=undo_blocks)
         self.alerter = Alerter(chain, bundle, settings, undo_blocks=undo_blocks)
         self.storages = self.features.storages | self.alerter.storages

@@ -18,8 +18,8 @@ from txhound.state.compiled import advice_on_compiling, expect_rows
 from txhound.state.snapshots import Snapshot, read_with_siblings
 from txhound.state.store import ALERTER_PREFIX, BEFORE_GENESIS, WALLETS_PREFIX
 
-_MIN_ROWS_FOR_SINGLE_PRECISION = 200_000
-"""With fewer, converting the networks takes longer than it saves."""
+_MIN_QUICK_ROWS = 50_000
+"""With fewer, the models' quick forms take longer to load than they save."""
 
 _COSTS = {
     "nonce": "there are no nonces here, so the wallet model takes an old wallet that it has just "
@@ -34,6 +34,7 @@ class ScanJob:
     """A source and a pipeline. The source is opened at once, so bad files stop it early.
 
     With `will_resume`, growth that the alerter has gathered stays in the state for the next scan.
+    With `only_alerts`, scores too low to alert may vary in their last digits, which is faster.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class ScanJob:
         last_block: int | None = None,
         labels: Sequence[Label] = (),
         will_resume: bool = False,
+        only_alerts: bool = False,
     ) -> None:
         bundle = load_bundle(settings.model)
         snapshot = read_with_siblings(state) if state else None
@@ -64,7 +66,7 @@ class ScanJob:
             chain or self.source.chain or ETHEREUM,
             bundle,
             settings,
-            single_precision=not totals or totals.rows >= _MIN_ROWS_FOR_SINGLE_PRECISION,
+            quick=only_alerts and not (totals and totals.rows < _MIN_QUICK_ROWS),
         )
         self._state_notes = self._restore(snapshot) if snapshot else []
         if settings.watch_file or settings.watch_groups:

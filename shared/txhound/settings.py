@@ -154,6 +154,7 @@ class Settings(BaseSettings):
     node_checks: bool = True
     node_attempts: int = Field(6, ge=1)
     node_concurrency: int = Field(8, ge=1, le=64)
+    node_decoders: int | None = Field(None, ge=0, le=64)
     node_batch_calls: int = Field(50, ge=1)
     node_reply_megabytes: float = Field(256, gt=0, le=4096)
 

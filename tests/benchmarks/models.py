@@ -30,14 +30,15 @@ from txhound_training.tokens.replay import BoundedGraphs
 from txhound_training.tokens.train import plan_of
 from txhound_training.wallets.gcn import Gcn, Scaling, WalletTensors
 
-# About a live block's worth, and the most that a scorer puts in one run.
-WALLETS, GRAPHS, CONTRACTS = (64, 1024), (8, 128), (8, 1024)
+# One, about a live block's worth, and the most that a scorer puts in one run.
+WALLETS, GRAPHS, CONTRACTS = (1, 64, 1024), (1, 8, 128), (1, 8, 1024)
 
 
 def gcn(wallets, names, size):
     inputs = ModelInputs.of(spread(wallets, size), names)
-    network = Gcn(Scaling(names, torch.from_numpy(inputs.features))).eval()
-    (session,) = open_sessions([network.to_onnx(inputs)], Device.CPU).sessions
+    network = Gcn(Scaling(names, torch.from_numpy(ModelInputs.of(wallets, names).features))).eval()
+    exported = network.to_onnx(ModelInputs.of(spread(wallets, 64), names))
+    (session,) = open_sessions([exported], Device.CPU, quick=True).sessions
     return lambda: run(session, inputs.arrays())["logit"], partial(
         network, WalletTensors.of(inputs)
     )
@@ -46,7 +47,11 @@ def gcn(wallets, names, size):
 def dlg_gnn(captured, names):
     graphs = BoundedGraphs(captured, names)
     model = untrained(graphs, graphs.neighbourhoods, plan_of(TokenRecipe(0))).eval()
-    return model, graphs, open_sessions(list(to_onnx(model)), Device.CPU).sessions
+    return (
+        model,
+        graphs,
+        open_sessions(list(to_onnx(model)), Device.CPU, quick=True).sessions,
+    )
 
 
 def level_1(model, graphs, session, captured, names, size):
@@ -87,7 +92,7 @@ def compare(name, unit, pairs):
             own, other = in_turns(*map(fifty_times, (served, original)), repeats=7)
         measured.append(f"{own * 20:.2f} ms for {size:,}")
         ratios.append(other / own)
-    beside = f"{' and '.join(f'{ratio:.1f}' for ratio in ratios)} times as fast as PyG"
+    beside = f"{', '.join(f'{ratio:.1f}' for ratio in ratios)} times as fast as PyG"
     return Row(name, f"{', '.join(measured)} {unit}", beside, "1 time", min(ratios) >= 1)
 
 

@@ -29,7 +29,8 @@ class PipelineMirror:
     ) -> None:
         self._database, self._chain = database, pipeline.chain
         # The pipeline scores only what can alert, and its scorer is busy on another thread.
-        self._scorer = Scorer(pipeline.bundle, settings.model_copy(update={"device": Device.CPU}))
+        on_cpu = settings.model_copy(update={"device": Device.CPU})
+        self._scorer = Scorer(pipeline.bundle, on_cpu, quick=False)
         self._retention_days = settings.api_retention_days if prunes else None
         self._reader = activity.ActivityReader(pipeline.chain, settings)
         self._thread = ThreadPoolExecutor(1, "api-store")

@@ -17,6 +17,6 @@ def compile_kernels() -> None:
     FeatureStage.warm_up(settings)
     CodeScorer.warm_up()
     simulation, _ = demo_chain()
-    Pipeline(ETHEREUM, load_bundle(), settings).process(simulation.records)
+    Pipeline(ETHEREUM, load_bundle(), settings, quick=True).process(simulation.records)
     for folder in filter(lambda it: it.is_dir(), cache_folders()):
         say(f"Compiled code is kept in {folder}")

@@ -80,6 +80,7 @@ def scan(
             last_block=to_block,
             labels=stored_labels(settings) if labels else (),
             will_resume=save_state is not None,
+            only_alerts=scores is None,
         )
         refuse_overlap(alerts, scores, report, save_state, inputs=job.source.files)
         refuse_overlap(alerts, scores, report, inputs=filter(None, [state, config]))

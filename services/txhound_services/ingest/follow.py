@@ -128,9 +128,7 @@ def _open_sink(
     except OSError as error:
         raise InputError(f"cannot be written: {error.strerror}", options.alerts) from error
     bundle = load_bundle(settings.model)
-    pipeline = Pipeline(
-        chain, bundle, settings, undo_blocks=settings.undo_blocks, single_precision=True
-    )
+    pipeline = Pipeline(chain, bundle, settings, undo_blocks=settings.undo_blocks, quick=True)
     log.info("loaded bundle", bundle=bundle.manifest.version, device=pipeline.scorer.wallets.device)
     export_device(settings.device, pipeline.scorer.wallets.used)
     pipeline.scorer.wallets.timer = pipeline.scorer.tokens.timer = timed

@@ -111,7 +111,8 @@ def instructions_of(code: bytes) -> Instructions:
     runtime: list[NDArray[np.int64]] = []
     constructors: list[NDArray[np.int64]] = []
     for start, end in spans:
-        offsets, copied = _walk(padded, start, end)
+        is_reached, copied = _walk(padded, start, end)
+        offsets = start + np.flatnonzero(is_reached)
         children = [span for span in map(tuple, copied.tolist()) if span not in spans]
         spans += list(dict.fromkeys(children))[: MAX_PROGRAMS - len(spans)]
         is_constructor = len(copied) and Op.CALLDATALOAD not in padded[offsets]
@@ -128,8 +129,8 @@ def _calls_out(code: NDArray[np.uint8], programs: list[NDArray[np.int64]]) -> bo
 @allocating
 def _walk(
     code: NDArray[np.uint8], start: int, end: int
-) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Return a program's reachable offsets, and the spans of the programs that it copies.
+) -> tuple[NDArray[np.bool_], NDArray[np.int64]]:
+    """Select a program's reachable bytes, and return the spans of the programs that it copies.
 
     Any small constant that points at a JUMPDEST counts as a jump there.
     """
@@ -157,7 +158,7 @@ def _walk(
                 break
             depth = _step(stack, depth, opcode, constant)
             at += _length(opcode)
-    return start + np.flatnonzero(is_reached), copied[:count]
+    return is_reached, copied[:count]
 
 
 @compiled

@@ -59,9 +59,12 @@ def from_hex(text: str) -> bytes:
     return bytes.fromhex(text[2:])
 
 
+_RESERVED_PREFIX = bytes(18)
+
+
 def is_reserved(address: bytes) -> bool:
     """Return whether it is zero, 0x…dEaD, a precompile or a system contract: those have no key."""
-    return not any(address[:18])
+    return address.startswith(_RESERVED_PREFIX)
 
 
 ENTRY_POINTS = {

@@ -74,6 +74,12 @@ def as_bytes(column: NDArray[np.unsignedinteger]) -> list[bytes]:
     return values
 
 
+def known_bytes(column: NDArray[np.unsignedinteger]) -> list[bytes | None]:
+    """Do as `as_bytes`, with None for a value that is all zero."""
+    zero = bytes(column.shape[1] * column.itemsize)
+    return [None if value == zero else value for value in as_bytes(column)]
+
+
 def concatenate_records(parts: Iterable[Records], dtype: np.dtype[np.void]) -> Records:
     """Join records into a new array. It copies plain bytes, as numpy would go field by field."""
     opaque = np.dtype((np.void, dtype.itemsize))

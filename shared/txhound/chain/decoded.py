@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from txhound.chain.columns import are_valid, byte_matrix
+from txhound.chain.columns import are_valid, as_bytes, byte_matrix
 from txhound.chain.delegations import Delegation, unpack_authorizations
 from txhound.chain.flows import UNKNOWN, Flow, FlowKind, Transactions, flows_of, unpack_flows
 from txhound.chain.logged_flows import logged_flows, with_coin_logs_as_payments
@@ -139,7 +139,8 @@ class DecodedBatch:
         nonces = dict(zip(signed["transaction"].tolist(), signed["nonce"].tolist(), strict=True))
         flows: dict[int, list[Flow]] = {row: [] for row in nonces}
         logs: dict[int, list[Log]] = {row: [] for row in nonces}
-        is_wanted = np.isin(np.arange(len(is_wanted)), signed["transaction"])
+        is_wanted = np.zeros_like(is_wanted)
+        is_wanted[signed["transaction"]] = True
         others = self.flows.compress(~is_signed & is_wanted[self.flows["transaction"]])
         for part in (signed, others):
             for row, flow in zip(part["transaction"].tolist(), unpack_flows(part), strict=True):
@@ -148,12 +149,13 @@ class DecodedBatch:
             log_rows = np.flatnonzero(is_wanted[owners := self.logs.array["transaction"]])
             for row, log in zip(owners[log_rows].tolist(), self.logs.at(log_rows), strict=True):
                 logs[row].append(log)
-        for row, nonce in nonces.items():
+        actors = as_bytes(self.transactions.actor[list(nonces)])
+        for (row, nonce), actor in zip(nonces.items(), actors, strict=True):
             changes = self.contract_changes.get(row, [])
             whole = WholeTransaction(
                 flows[row], logs[row], changes, None if nonce == UNKNOWN else nonce
             )
-            is_relayed = self.transactions.actor[row].tobytes() != flows[row][0].signer
+            is_relayed = actor != flows[row][0].signer
             yield from _by_actor(whole) if is_relayed else [whole]
 
     def flows_at(self, rows: NDArray[np.bool_] | NDArray[np.int64] | list[int]) -> list[Flow]:

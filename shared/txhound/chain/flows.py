@@ -1,6 +1,8 @@
 """The table of value flows: every movement of a coin, token or NFT, with who was behind it."""
 
 from enum import IntEnum
+from functools import cached_property
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +21,7 @@ from txhound.chain.columns import (
     concatenate_records,
     flags_of,
     is_nonzero,
+    known_bytes,
     numbers_of,
     one_array,
 )
@@ -47,6 +50,8 @@ class FlowKind(IntEnum):
     WRAP = 5
     """A wrapped coin's `Deposit` or `Withdrawal`, as a mint or a burn: the other party is zero."""
 
+
+_KINDS = tuple(FlowKind)
 
 # An address or hash that is not known is all zero.
 FLOW_ROW = np.dtype(
@@ -123,6 +128,21 @@ class Transactions:
             )
         self._block = _with_blank(numbers_of(table["block_number"], 0), UNKNOWN)
 
+    @cached_property
+    def own_flows(self) -> Records:
+        """The top-level flow of every transaction, failed or not. Its actor is its signer."""
+        table = self.table
+        flows = _flows(table, self, np.arange(len(table)))
+        nonces = numbers_of(table["nonce"], 0).astype("i8")
+        flows["nonce"] = np.where(are_valid(table["nonce"]), nonces, UNKNOWN)
+        if table["to_address"].null_count:
+            # Some exports fill in the contract address of ordinary transactions too, with zero.
+            creates = ~are_valid(table["to_address"])
+            flows["kind"][creates] = FlowKind.CREATION
+            created = byte_matrix(table["contract_address"]).view("<u4")
+            flows["recipient"][creates] = created[creates]
+        return flows
+
     def rows_of(self, records: pa.Table) -> NDArray[np.integer]:
         """Return the row of each record's transaction, found by its hash, or UNKNOWN."""
         if not len(self.table):
@@ -163,17 +183,7 @@ def flows_of(batch: ChainBatch, transactions: Transactions, from_logs: Records) 
 
 def transaction_flows(transactions: Transactions, is_wanted: NDArray[np.bool_]) -> Records:
     """Return what each wanted transaction moved at its top level, or failed to."""
-    rows, table = np.flatnonzero(is_wanted), transactions.table
-    table = table if len(rows) == len(table) else table.filter(is_wanted[:-1])
-    flows = _flows(table, transactions, rows)
-    has_nonce = are_valid(table["nonce"])
-    flows["nonce"] = np.where(has_nonce, numbers_of(table["nonce"], 0).astype("i8"), UNKNOWN)
-    if table["to_address"].null_count:
-        # Some exports fill in the contract address of ordinary transactions too, with zero.
-        creates = ~are_valid(table["to_address"])
-        flows["kind"][creates] = FlowKind.CREATION
-        flows["recipient"][creates] = byte_matrix(table["contract_address"]).view("<u4")[creates]
-    return flows
+    return transactions.own_flows.compress(is_wanted[:-1])
 
 
 def in_chain_order(parts: list[Records]) -> Records:
@@ -190,27 +200,19 @@ def unpack_flows(flows: Records) -> list[Flow]:
     """Convert rows of the table to Python values. Each costs some microseconds."""
     if not len(flows):
         return []
-    numbers = (flows[name].tolist() for name in ("block", "position", "log_index", "time", "kind"))
-    names = "hash", "signer", "actor", "called", "asset", "sender", "recipient", "value"
-    rows = zip(*numbers, *(as_bytes(flows[name]) for name in names), strict=True)
-    return [
-        Flow(
-            place=(block, position, log_index),
-            block=block,
-            time=time,
-            hash=hashed if any(hashed) else None,
-            signer=signer if any(signer) else None,
-            actor=actor if any(actor) else None,
-            called=called if any(called) else None,
-            kind=FlowKind(kind),
-            asset=asset,
-            sender=sender,
-            recipient=to,
-            value=int.from_bytes(value),
-        )
-        for block, position, log_index, time, kind, hashed, signer, actor, called, asset, sender,
-        to, value in rows
-    ]  # fmt: skip
+    numbers = "block", "position", "log_index", "time", "kind"
+    blocks, positions, log_indexes, times, kinds = (flows[name].tolist() for name in numbers)
+    columns = (
+        zip(blocks, positions, log_indexes, strict=True),
+        blocks,
+        times,
+        *(known_bytes(flows[name]) for name in ("hash", "signer", "actor", "called")),
+        map(_KINDS.__getitem__, kinds),
+        *(as_bytes(flows[name]) for name in ("asset", "sender", "recipient")),
+        map(int.from_bytes, as_bytes(flows["value"])),
+    )
+    # As `Flow._make` does, but with no call of Python for each.
+    return list(map(tuple.__new__, repeat(Flow), zip(*columns, strict=True)))
 
 
 def _flows(table: pa.Table, transactions: Transactions, rows: NDArray[np.integer]) -> Records:

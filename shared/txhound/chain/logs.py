@@ -1,5 +1,6 @@
 """Reads logs: as arrays for a whole batch, one at a time, and as token transfers."""
 
+import struct
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, Protocol
@@ -30,9 +31,11 @@ _ROW = np.dtype(
         *((f"topic{position}", "V32") for position in range(4)),
     ]
 )
+_PACKED = struct.Struct("=7q32s20s20s20s20sB32s32s32s32s")
+"""The same row. It unpacks several times faster than numpy's `tolist`."""
 
 
-class Log(Struct, frozen=True):
+class Log(Struct, frozen=True, gc=False):
     """One log as Python values. Its first seven fields mean what they do in a `Flow`."""
 
     place: tuple[int, int, int]
@@ -100,26 +103,27 @@ class LogTable:
         return np.asarray(rows)
 
     def at(self, rows: Rows | list[int]) -> list[Log]:
-        """Return these rows as Python values, at about two microseconds each."""
+        """Return these rows as Python values, at about a microsecond each."""
         if not len(rows):
             return []
-        data = self._data[1].data
+        data, event_of = self._data[1].data, EVENTS.get
         return [
             Log(
-                place=(block, position, index),
-                block=block,
-                time=time,
-                hash=None if hashed == _NO_HASH else hashed,
-                signer=None if signer == ZERO_ADDRESS else signer,
-                actor=None if actor == ZERO_ADDRESS else actor,
-                called=None if called == ZERO_ADDRESS else called,
-                address=address,
-                event=EVENTS.get(topics[0], UNDECLARED),
-                topics=tuple(topics[:count]),
-                data=bytes(data[start:end]),
+                (block, position, index),
+                block,
+                time,
+                None if hashed == _NO_HASH else hashed,
+                None if signer == ZERO_ADDRESS else signer,
+                None if actor == ZERO_ADDRESS else actor,
+                None if called == ZERO_ADDRESS else called,
+                address,
+                event_of(first, UNDECLARED),
+                (first, second, third, fourth)[:count],
+                data[start:end].tobytes(),
             )
             for block, position, index, time, start, end, _, hashed, signer, actor, called,
-            address, count, *topics in self.array[rows].tolist()
+            address, count, first, second, third, fourth
+            in _PACKED.iter_unpack(self.array.take(rows).tobytes())
         ]  # fmt: skip
 
     def matching(self, *events: EventType, min_words: int = 0) -> list[Log]:

@@ -3,7 +3,7 @@
 A bundle holds its networks in double precision, where no score depends on the size of its batch.
 """
 
-from functools import lru_cache
+import io
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,6 @@ from onnx import TensorProto, helper, numpy_helper
 _MAX_TREE_DEPTH = 32
 
 
-@lru_cache(maxsize=16)
 def in_single_precision(content: bytes) -> bytes:
     """Return the network with every double made a single.
 
@@ -44,9 +43,9 @@ def trees_as_tensors(content: bytes) -> bytes | None:
     Every row goes down all trees at once, a level at a time. A leaf leads to itself.
     """
     model = onnx.load_from_string(content)
-    tables = _node_tables(model.graph)
-    if tables is None or (depth := _depth_of(tables)) > _MAX_TREE_DEPTH:
+    if (tables := _node_tables(model.graph)) is None:
         return None
+    depth = int(tables.pop("depth"))
     (features,), (logit,) = model.graph.input, model.graph.output
     nodes: list[onnx.NodeProto] = []
 
@@ -70,15 +69,26 @@ def trees_as_tensors(content: bytes) -> bytes | None:
     return bytes(helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString())
 
 
+def node_tables(content: bytes) -> bytes:
+    """Return trees as an archive of arrays, or nothing if they are not as txhound exports them."""
+    archive = io.BytesIO()
+    if tables := _node_tables(onnx.load_from_string(content).graph):
+        np.savez(archive, allow_pickle=False, **tables)
+    return archive.getvalue()
+
+
 def _node_tables(graph: onnx.GraphProto) -> dict[str, NDArray[Any]] | None:
     """Return each property of the trees' nodes as an array, with the nodes numbered throughout."""
     if [node.op_type for node in graph.node] != ["TreeEnsembleRegressor"]:
         return None
     given = {it.name: np.array(helper.get_attribute_value(it)) for it in graph.node[0].attribute}
+    if not given.keys() >= {"n_targets", "nodes_values", "target_weights"}:
+        return None
     trees, modes = given["nodes_treeids"], given["nodes_modes"]
     numbers, root = np.arange(len(trees)), trees.searchsorted(trees)
     if (
         given.keys() & {"base_values", "post_transform", "aggregate_function"}
+        or given["n_targets"] != 1
         or not set(modes) <= {b"LEAF", b"BRANCH_LT"}
         or not np.array_equal(root + given["nodes_nodeids"], numbers)
     ):
@@ -90,7 +100,7 @@ def _node_tables(graph: onnx.GraphProto) -> dict[str, NDArray[Any]] | None:
     leaf = np.zeros(len(trees), np.float32)
     leaves = trees.searchsorted(given["target_treeids"]) + given["target_nodeids"]
     leaf[leaves] = given["target_weights"]
-    return {
+    tables = {
         "roots": np.unique(root).astype(np.int32),
         "feature": np.where(modes == b"LEAF", 0, given["nodes_featureids"]).astype(np.int32),
         "threshold": given["nodes_values"].astype(np.float32),
@@ -99,6 +109,12 @@ def _node_tables(graph: onnx.GraphProto) -> dict[str, NDArray[Any]] | None:
         "if_missing": np.where(given.get("nodes_missing_value_tracks_true", 0), left, right),
         "leaf": leaf,
     }
+    # A kernel follows these numbers unchecked.
+    children = np.r_[left, right]
+    if min(children.min(), tables["feature"].min()) < 0 or children.max() >= len(leaf):
+        return None
+    tables["depth"] = np.array(_depth_of(tables))
+    return tables if tables["depth"] <= _MAX_TREE_DEPTH else None
 
 
 def _depth_of(tables: dict[str, NDArray[Any]]) -> int:

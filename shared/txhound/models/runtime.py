@@ -1,5 +1,6 @@
 """Opens and runs ONNX Runtime sessions, and makes sure of the device that they really use."""
 
+import hashlib
 import io
 import os
 from collections.abc import Mapping
@@ -12,8 +13,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from txhound import __version__
 from txhound.errors import InputError, short_error
+from txhound.models.compiled_trees import CompiledTrees
 from txhound.settings import VRAM_MEGABYTES, Device
+from txhound.state.kernel_cache import keep_newest, read_cached, write_cached
 
 # ONNX Runtime reads this as it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -28,6 +32,7 @@ _CUDA = "CUDAExecutionProvider"
 _FATAL_ONLY = 4
 _GROW_AS_REQUESTED, _DEFAULT = 1, -1
 
+_CACHED_MODELS = 40
 _TRIAL_ROWS = 64, 256, 1024, 8192
 
 _arena_megabytes: int | None = None
@@ -64,25 +69,25 @@ def open_sessions(
     device: Device,
     vram_megabytes: int = VRAM_MEGABYTES,
     *,
-    single_precision: bool = False,
+    quick: bool = False,
 ) -> Sessions:
     """Open a session for each model. Raise InputError if CUDA is demanded but cannot be used.
 
-    All sessions of a process share one cap on VRAM: the first that is asked for.
+    All sessions of a process share one cap on VRAM: the first that is asked for. With `quick`,
+    networks run in single precision, and trees as a kernel.
     """
     onnxruntime.set_default_logger_severity(_FATAL_ONLY)
-    if single_precision:
-        from txhound.models.quick_forms import in_single_precision
-
-        models = [model if _is_trees(model) else in_single_precision(model) for model in models]
-    if device is Device.CPU:
-        return Sessions(list(map(_on_cpu, models)), Device.CPU)
-    try:
-        return Sessions(_open_on_cuda(models, vram_megabytes), Device.CUDA)
-    except _NoCudaError as error:
-        if device is Device.CUDA:
-            raise InputError(f"--device cuda: CUDA is not in use, because {error}") from error
-        return Sessions(list(map(_on_cpu, models)), Device.CPU, str(error))
+    why_not_cuda = None
+    if device is not Device.CPU:
+        try:
+            return Sessions(_open_on_cuda(models, vram_megabytes, quick), Device.CUDA)
+        except _NoCudaError as error:
+            if device is Device.CUDA:
+                raise InputError(f"--device cuda: CUDA is not in use, because {error}") from error
+            why_not_cuda = str(error)
+    return Sessions(
+        list(map(_quick_on_cpu if quick else _on_cpu, models)), Device.CPU, why_not_cuda
+    )
 
 
 def run(session: Session, arrays: Arrays) -> dict[str, NDArray[Any]]:
@@ -132,6 +137,27 @@ def faster_trees(walked: Session, as_tensors: Session) -> Session:
     return TreesInTwoForms(walked, as_tensors, least) if least else walked
 
 
+def _quick_form(model: bytes) -> bytes:
+    """Convert a model once for all processes, as the library for it takes a second to import."""
+    name = f"model-{__version__}-{hashlib.sha256(model).hexdigest()}"
+    if (converted := read_cached(name)) is None:
+        from txhound.models.quick_forms import in_single_precision, node_tables
+
+        converted = node_tables(model) if _is_trees(model) else in_single_precision(model)
+        write_cached(name, converted)
+        keep_newest("model-*", _CACHED_MODELS)
+    return converted
+
+
+@lru_cache(maxsize=16)
+def _quick_on_cpu(model: bytes) -> Session:
+    # ONNX Runtime checks the original first.
+    original, converted = _on_cpu(model), _quick_form(model)
+    if not _is_trees(model):
+        return _on_cpu(converted)
+    return CompiledTrees(original, dict(np.load(io.BytesIO(converted)))) if converted else original
+
+
 def _is_trees(model: bytes) -> bool:
     return b"TreeEnsemble" in model
 
@@ -140,7 +166,7 @@ class _NoCudaError(Exception):
     pass
 
 
-def _open_on_cuda(models: list[bytes], vram_megabytes: int) -> list[Session]:
+def _open_on_cuda(models: list[bytes], vram_megabytes: int, quick: bool) -> list[Session]:
     if not has_cuda_build():
         raise _NoCudaError("onnxruntime-gpu is not installed")
     networks = [model for model in models if not _is_trees(model)]
@@ -149,7 +175,12 @@ def _open_on_cuda(models: list[bytes], vram_megabytes: int) -> list[Session]:
     try:
         if _arena_megabytes is None:
             _start_cuda(networks[0], vram_megabytes)
-        return [_trees_for_cuda(model) if _is_trees(model) else _on_cuda(model) for model in models]
+        return [
+            _trees_for_cuda(model)
+            if _is_trees(model)
+            else _on_cuda(_quick_form(model) if quick else model)
+            for model in models
+        ]
     except _NoCudaError:
         raise
     except Exception as error:  # ONNX Runtime's exceptions share no narrower base class.
@@ -160,8 +191,8 @@ def _trees_for_cuda(model: bytes) -> Session:
     """ONNX Runtime's own operator for trees runs only on the CPU."""
     from txhound.models.quick_forms import trees_as_tensors
 
-    tensors = trees_as_tensors(model)
-    return faster_trees(_on_cpu(model), _on_cuda(tensors)) if tensors else _on_cpu(model)
+    walked, tensors = _quick_on_cpu(model), trees_as_tensors(model)
+    return faster_trees(walked, _on_cuda(tensors)) if tensors else walked
 
 
 def _error_suffix(error: Exception) -> str:
@@ -192,7 +223,7 @@ def _on_cuda(model: bytes) -> Session:
     return session
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=24)
 def _on_cpu(model: bytes) -> Session:
     """Scorers and bundles that have a model in common share its session."""
     return _open(model, [_CPU])

@@ -81,16 +81,14 @@ class WalletScorer:
         device: Device = Device.CPU,
         vram_megabytes: int = VRAM_MEGABYTES,
         *,
-        single_precision: bool = False,
+        quick: bool = False,
     ) -> None:
         self.timer: Timer = nullcontext
         self._manifest = bundle.manifest
         self._feature_names = bundle.manifest.feature_names
         models = [bundle.files[model.file] for model in bundle.manifest.models]
         with as_bundle_error(bundle):
-            self._runtime = open_sessions(
-                models, device, vram_megabytes, single_precision=single_precision
-            )
+            self._runtime = open_sessions(models, device, vram_megabytes, quick=quick)
             self._exact = open_sessions(models, Device.CPU).sessions
             self.used = self._runtime.device
             self._rows_per_run = _WALLETS_PER_RUN[self.used]
@@ -160,7 +158,7 @@ class TokenScorer:
         device: Device = Device.CPU,
         vram_megabytes: int = VRAM_MEGABYTES,
         *,
-        single_precision: bool = False,
+        quick: bool = False,
     ) -> None:
         self.timer: Timer = nullcontext
         self._model = model = bundle.manifest.contracts
@@ -173,10 +171,8 @@ class TokenScorer:
             files = [model.encoder_file, *(entry.file for entry in model.models)]
             with as_bundle_error(bundle):
                 models = [bundle.files[file] for file in files]
-                runtime = open_sessions(
-                    models, device, vram_megabytes, single_precision=single_precision
-                )
-                if single_precision or runtime.device is not Device.CPU:
+                runtime = open_sessions(models, device, vram_megabytes, quick=quick)
+                if quick or runtime.device is not Device.CPU:
                     self._exact = TokenScorer(bundle)
                 self._encoder, *self._sessions = runtime.sessions
                 blank = np.zeros(1, TOKEN)

@@ -21,6 +21,13 @@ from txhound.prices.book import PriceBook
 Balances: TypeAlias = Counter[bytes]
 """Changes in base units, by asset."""
 
+
+class _Changes(Counter[bytes]):
+    """Balances that are made without Counter's own constructor, which is slow."""
+
+    __init__ = dict.__init__  # type: ignore[assignment]
+
+
 _ROUNDING = 1e-3
 """A change of less than this share of what passed through an address is rounding, or dust."""
 _PRICING_HOPS = 3
@@ -47,10 +54,12 @@ class Effects:
         self.signer = self.at.sender
         """The account that acted, which a relayer may have signed for."""
         self.payments = _payments(transaction.flows, NETWORKS[chain].wrapped_coin)
-        self.net: defaultdict[bytes, Balances] = defaultdict(Counter)
+        self.net: defaultdict[bytes, Balances] = defaultdict(_Changes)
         for asset, sender, recipient, units, _ in self.payments:
-            self.net[sender][asset] -= units
-            self.net[recipient][asset] += units
+            changes = self.net[sender]
+            changes[asset] = changes.get(asset, 0) - units
+            changes = self.net[recipient]
+            changes[asset] = changes.get(asset, 0) + units
         self.pools = {log.address for log in transaction.logs if log.event in events.SWAPS}
         """The contracts that logged a swap."""
         self.loggers = {log.address for log in transaction.logs}
@@ -59,17 +68,19 @@ class Effects:
 
     def total_of(self, addresses: Set[bytes]) -> Balances:
         """Return what these addresses gained and lost together, less any rounding."""
-        total, passed = Counter[bytes](), Counter[bytes]()
-        for address in addresses:
-            total.update(self.net.get(address, ()))
-        for payment in self.payments:
-            if payment.recipient in addresses:
-                passed[payment.asset] = max(passed[payment.asset], payment.units)
-        return Counter(
+        total: dict[bytes, int] = {}
+        passed: dict[bytes, int] = {}
+        for changes in filter(None, map(self.net.get, addresses)):
+            for asset, units in changes.items():
+                total[asset] = total.get(asset, 0) + units
+        for asset, _, recipient, units, _ in self.payments:
+            if recipient in addresses and units > passed.get(asset, 0):
+                passed[asset] = units
+        return _Changes(
             {
                 asset: units
                 for asset, units in total.items()
-                if units and (self.is_trusted(asset) or abs(units) > _ROUNDING * passed[asset])
+                if abs(units) > (0 if self.is_trusted(asset) else _ROUNDING * passed.get(asset, 0))
             }
         )
 
@@ -106,8 +117,9 @@ class Effects:
     @cached_property
     def _exchanges(self) -> list[Balances]:
         """The volume of both assets in each pool, and of each share token and its deposits."""
-        pools: defaultdict[bytes, Balances] = defaultdict(Counter)
-        issued, held = Counter[bytes](), defaultdict[bytes, Balances](Counter)
+        pools: defaultdict[bytes, Balances] = defaultdict(_Changes)
+        held: defaultdict[bytes, Balances] = defaultdict(_Changes)
+        issued = _Changes()
         for asset, sender, recipient, units, _ in self.payments:
             for pool in self.pools & {sender, recipient}:
                 pools[pool][asset] += units
@@ -211,7 +223,7 @@ def loans_to(side: SenderSide, effects: Effects) -> list[Payment]:
         elif sender in actors and recipient not in actors:
             paid.add((recipient, asset))
             # A flash mint is repaid to the minter, which burns it.
-            is_burnt = net.get(ZERO_ADDRESS, Counter())[asset] >= 0
+            is_burnt = ZERO_ADDRESS not in net or net[ZERO_ADDRESS][asset] >= 0
             for key in [(recipient, asset), *[(ZERO_ADDRESS, asset)] * is_burnt]:
                 if key in lent and 0 <= units - lent[key].units <= _MAX_LOAN_FEE * lent[key].units:
                     repaid.add(key)
@@ -227,10 +239,10 @@ def loans_to(side: SenderSide, effects: Effects) -> list[Payment]:
 def _relays(effects: Effects, contracts: Set[bytes]) -> set[bytes]:
     """Return the silent contracts that the side's contracts paid, and that kept none of it."""
     payers, relays = set(contracts) - {effects.signer}, set[bytes]()
-    loggers = effects.loggers
     for _, sender, recipient, _, _ in effects.payments:
-        is_new = recipient not in payers and recipient not in loggers and not is_reserved(recipient)
-        if sender in payers and is_new and not any(effects.net[recipient].values()):
+        if sender not in payers or recipient in payers or recipient in effects.loggers:
+            continue
+        if not (is_reserved(recipient) or any(effects.net[recipient].values())):
             payers.add(recipient)
             relays.add(recipient)
     return relays - contracts
@@ -253,14 +265,15 @@ def _paid_in_advance(effects: Effects, actors: Set[bytes]) -> set[bytes]:
 
 def _pays_out(effects: Effects, contract: bytes, senders: Set[bytes]) -> bool:
     """Return whether most of what it paid to the signer, or to mere payees, was its own."""
-    paid = Counter[bytes]()
+    paid = _Changes()
     for asset, sender, recipient, units, _ in effects.payments:
         if sender == contract and (recipient == effects.signer or recipient not in senders):
             paid[asset] += 0 if is_reserved(recipient) else units
-    if sum(effects.dollars(*change) or 0 for change in effects.net[contract].items()) > 0:
+    changes = effects.net[contract]
+    if not paid or sum(effects.dollars(*change) or 0 for change in changes.items()) > 0:
         return False
-    largest = max(paid, key=lambda asset: effects.dollars(asset, paid[asset]) or 0, default=None)
-    return largest is not None and -2 * effects.net[contract][largest] > paid[largest] > 0
+    largest = max(paid, key=lambda asset: effects.dollars(asset, paid[asset]) or 0)
+    return -2 * changes[largest] > paid[largest] > 0
 
 
 def _payments(flows: Sequence[Flow], wrapped: bytes) -> list[Payment]:

@@ -1,4 +1,4 @@
-"""The files that hold kernels' machine code.
+"""The files that hold kernels' machine code, and models that were converted for speed.
 
 Machine code also holds the kernels that it calls and the constants that it reads. So a file's name
 has a digest of those, followed to any depth, and editing anything else recompiles nothing.
@@ -32,6 +32,32 @@ def cache_folders() -> list[Path]:
     return [own, user_cache_path("txhound", appauthor=False) / "kernels"]
 
 
+def read_cached(name: str) -> bytes | None:
+    for folder in cache_folders():
+        with suppress(OSError):
+            return (folder / name).read_bytes()
+    return None
+
+
+def write_cached(name: str, content: bytes) -> bool:
+    """Store a file, and return False if no folder can be written to."""
+    for folder in cache_folders():
+        with suppress(OSError, InputError):
+            folder.mkdir(parents=True, exist_ok=True)
+            with atomic_write(folder / name) as file:
+                file.write(content)
+            return True
+    return False
+
+
+def keep_newest(pattern: str, count: int) -> None:
+    """Remove all but the newest files that match, wherever that is allowed."""
+    for folder in cache_folders():
+        with suppress(OSError):
+            for path in sorted(folder.glob(pattern), key=os.path.getmtime)[:-count]:
+                path.unlink()
+
+
 class KernelFiles:
     """One kernel's files. Each is for one `target`: its arguments' types, a compiler and a CPU."""
 
@@ -43,20 +69,10 @@ class KernelFiles:
         return any(any(folder.glob(f"{self._stem}-*")) for folder in cache_folders())
 
     def read(self, target: str) -> bytes | None:
-        for folder in cache_folders():
-            with suppress(OSError):
-                return (folder / self._name(target)).read_bytes()
-        return None
+        return read_cached(self._name(target))
 
     def write(self, target: str, content: bytes) -> bool:
-        """Store the code, and return False if no folder can be written to."""
-        for folder in cache_folders():
-            with suppress(OSError, InputError):
-                folder.mkdir(parents=True, exist_ok=True)
-                with atomic_write(folder / self._name(target)) as file:
-                    file.write(content)
-                return True
-        return False
+        return write_cached(self._name(target), content)
 
     @property
     def _stem(self) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from txhound.chain.amounts import format_dollars
-from txhound.chain.columns import Records
+from txhound.chain.columns import Records, is_nonzero
 from txhound.chain.decoded import DecodedBatch
 from txhound.tokens.features import Roles
 
@@ -21,10 +21,14 @@ def dollar_gains(batch: DecodedBatch, rows: NDArray[np.intp]) -> NDArray[np.floa
     """
     gains = np.zeros((len(rows), 2))
     payments = np.flatnonzero(batch.dollars > 0)
-    payments = payments[batch.flows["hash"][payments].any(axis=1)]
     unpriced = np.flatnonzero(np.isnan(batch.dollars[rows]))
-    if not (len(payments) and len(unpriced)):
+    # Most payments share no transaction with a token, and comparing whole keys is slow.
+    heads = np.ascontiguousarray(batch.flows["hash"][:, 0])
+    payments = payments[_are_among(heads[payments], heads[rows[unpriced]])]
+    payments = payments[is_nonzero(batch.flows["hash"][payments])]
+    if not len(payments):
         return gains
+    unpriced = unpriced[_are_among(heads[rows[unpriced]], heads[payments])]
     parties, numbers = np.unique(_keys(batch.flows, payments), return_inverse=True)
     totals = np.bincount(numbers, np.outer(batch.dollars[payments], [-1, 1]).ravel())
     holders = _keys(batch.flows, rows[unpriced])
@@ -33,6 +37,11 @@ def dollar_gains(batch: DecodedBatch, rows: NDArray[np.intp]) -> NDArray[np.floa
     firsts = firsts[parties[found[firsts]] == holders[firsts]]
     gains[unpriced[firsts // 2], firsts % 2] = totals[found[firsts]]
     return np.clip(gains, -_MAX_DOLLARS, _MAX_DOLLARS)
+
+
+def _are_among(values: NDArray[np.uint64], others: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    others = np.sort(others)
+    return np.asarray(others.searchsorted(values, side="right") > others.searchsorted(values))
 
 
 def _keys(flows: Records, rows: NDArray[np.intp], *fields: str) -> NDArray[np.bytes_]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 from functools import partial, reduce
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -116,8 +116,10 @@ def _top_share(wallets: Records, paid: str, total: Column) -> Column:
 
 def _of_peers(wallets: Records, paid: str, shown: str) -> Column:
     """Return the geometric mean of a feature over the largest payers or payees, by their sums."""
-    sums, logarithms = wallets["neighbours"][paid], wallets["neighbours"]["profile"]
-    mean = ratio((sums * logarithms[..., PROFILE.index(shown)]).sum(axis=1), sums.sum(axis=1))
+    # numpy is slow along a short last axis, so this goes a neighbour at a time.
+    sums = wallets["neighbours"][paid].T
+    logarithms = wallets["neighbours"]["profile"][..., PROFILE.index(shown)].T
+    mean = ratio(reduce(np.add, map(np.multiply, sums, logarithms)), reduce(np.add, sums))
     return np.asarray(np.expm1(mean) * (COIN_RESOLUTION if shown.startswith("mean") else 1))
 
 
@@ -345,11 +347,26 @@ WALLET_FEATURES = {feature.name: feature for feature in (*_FEATURES, *_neighbour
 _RECORDS_PER_PASS = 2048
 
 
+class _Fields(dict[str, Any]):
+    """Reads as records do, but copies each field out once, as most serve several features."""
+
+    def __init__(self, records: Records) -> None:
+        self._records = records
+
+    def __missing__(self, name: str) -> Any:
+        field = self._records[name]
+        # In Fortran's order, the wallets are next to each other whatever other axes there are.
+        self[name] = _Fields(field) if field.dtype.names else np.asfortranarray(field)
+        return self[name]
+
+
 def feature_matrix(wallets: Records, names: Sequence[str]) -> NDArray[np.float32]:
     """Compute the named features, with a row for each wallet and a column for each name."""
     matrix = np.empty((len(wallets), len(names)), np.float32)
     for start in range(0, len(wallets), _RECORDS_PER_PASS):
-        rows = slice(start, start + _RECORDS_PER_PASS)
-        for column, name in enumerate(names):
-            matrix[rows, column] = WALLET_FEATURES[name].compute(wallets[rows])
+        part = wallets[start : start + _RECORDS_PER_PASS]
+        fields, columns = cast(Records, _Fields(part)), np.empty((len(names), len(part)), "f4")
+        for column, name in zip(columns, names, strict=True):
+            column[:] = WALLET_FEATURES[name].compute(fields)
+        matrix[start : start + len(part)] = columns.T
     return matrix

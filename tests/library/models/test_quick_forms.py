@@ -44,7 +44,7 @@ def test_wallets_at_or_over_a_threshold_get_their_exact_scores(bundle, wallets, 
     # One wallet's score is the threshold itself, where an error in the last digit would decide.
     threshold = float(np.sort(exact)[-100])
     moved = Bundle(replace(bundle.manifest, threshold=threshold), bundle.files)
-    scorer = WalletScorer(moved, single_precision=True)
+    scorer = WalletScorer(moved, quick=True)
 
     parts = [scorer.score(wallets[at : at + size]) for at in range(0, len(wallets), size)]
 
@@ -58,7 +58,7 @@ def test_flagged_tokens_get_their_exact_scores_and_attention(bundle):
     records = simulate(users=100, rugs=5, honest_tokens=5).records
     tokens = a_token_stage(max_contracts=100).process(decoded(records))
 
-    exact, quick = (TokenScorer(bundle, single_precision=it).score(tokens) for it in (False, True))
+    exact, quick = (TokenScorer(bundle, quick=it).score(tokens) for it in (False, True))
 
     is_high = exact.scores.combined >= bundle.manifest.contracts.threshold
     assert is_high.any()
@@ -67,15 +67,18 @@ def test_flagged_tokens_get_their_exact_scores_and_attention(bundle):
     assert 0 < np.abs(quick.scores.combined - exact.scores.combined).max() < 1e-5
 
 
-def test_trees_as_tensors_give_the_same_logits_with_missing_features_too(bundle, wallets):
+def test_both_quick_forms_of_trees_give_the_same_logits_with_missing_features_too(bundle, wallets):
     trees = bundle.files["xgboost.onnx"]
     arrays = ModelInputs.of(wallets[:300], bundle.manifest.feature_names).arrays()
     sessions = open_sessions([trees, trees_as_tensors(trees)], Device.CPU).sessions
+    sessions += open_sessions([trees], Device.CPU, quick=True).sessions
 
-    walked, as_tensors = (run(session, arrays)["logit"] for session in sessions)
+    walked, as_tensors, compiled = (run(session, arrays)["logit"] for session in sessions)
 
     assert np.isnan(arrays["features"]).any()
     assert np.array_equal(walked, as_tensors)
+    assert sessions[2] is not sessions[0]
+    assert np.array_equal(walked, compiled)
     assert trees_as_tensors(bundle.files["gcn.onnx"]) is None
 
 

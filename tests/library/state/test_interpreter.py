@@ -16,7 +16,7 @@ from txhound.state.compiled import Kernel
 SCAN = """
 import sys, txhound
 alerts = list(txhound.scan(sys.argv[1]))
-print(len(alerts) > 0, *(name in sys.modules for name in ("numba", "onnx")))
+print(len(alerts) > 0, "numba" in sys.modules)
 """
 
 
@@ -65,4 +65,4 @@ def test_the_first_small_scan_loads_no_compiler(tmp_path, monkeypatch):
 
     printed = subprocess.check_output([sys.executable, "-c", SCAN, tmp_path], text=True)
 
-    assert printed.split() == ["True", "False", "False"]
+    assert printed.split() == ["True", "False"]

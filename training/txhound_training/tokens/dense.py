@@ -4,8 +4,8 @@ PyG's scatter operations are slow in ONNX Runtime. Here every node has the same 
 for messages, the first being its self-loop, and the softmax ignores the empty ones. Places are the
 leading axis, and sums over them are matrix products, which ONNX Runtime does fastest.
 
-It computes in double precision and rounds once, at the end. Matrix kernels order their sums by
-the size of the batch, and in single precision that would show in a token's score.
+It is stored in double precision and rounds once, at the end, so that no score depends on its batch.
+Scorers run it in single precision, and this form for the scores that may alert.
 
 Level 1 is fastest on a few hundred to a thousand nodes a call, which stay in the processor's cache.
 """

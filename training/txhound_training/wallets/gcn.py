@@ -187,8 +187,8 @@ def optimise(
 class DenseGcn(WalletNetwork):
     """The GCN in the dense form that is exported.
 
-    It computes in double precision and rounds once, at the end. Matrix kernels order their sums by
-    the size of the batch, and in single precision that would show in a wallet's score.
+    It is stored in double precision and rounds once, at the end, as matrix kernels order their sums
+    by the size of the batch. Scorers run it in single precision, and this form for what may alert.
     """
 
     def __init__(self, network: Gcn) -> None:

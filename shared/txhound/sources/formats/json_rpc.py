@@ -40,7 +40,7 @@ class Decoder:
         self._exporter = exporter
         self._report = report
         self._row = 0
-        self._columns: dict[FragmentKind, dict[str, list[Any]]] = {}
+        self.columns: dict[FragmentKind, dict[str, list[Any]]] = {}
         self._blocks: dict[tuple[object, ...], int] = {}
         self._chain_ids: dict[int | str, RowOrigin] = {}
 
@@ -50,11 +50,11 @@ class Decoder:
         self._dispatch(value if isinstance(value, list) else [value], is_result=False)
 
     def extend(self, other: "Decoder") -> None:
-        for kind, columns in other._columns.items():
+        for kind, columns in other.columns.items():
             self._extend(kind, columns)
 
     def flush(self, fragments: Fragments) -> None:
-        for kind, columns in self._columns.items():
+        for kind, columns in self.columns.items():
             self._report.exporters.setdefault((self._file, kind.name), self._exporter)
             schema = SCHEMAS[kind]
             arrays = {
@@ -62,7 +62,7 @@ class Decoder:
             }
             fragments.add(kind, pa.table(arrays))
         fragments.chain_ids = self._chain_ids | fragments.chain_ids
-        self._columns.clear()
+        self.columns.clear()
         self._blocks.clear()
 
     @property
@@ -75,7 +75,7 @@ class Decoder:
         self._extend(kind, columns | {"file": [self._file] * count, "row": [self._row] * count})
 
     def _extend(self, kind: FragmentKind, columns: dict[str, list[Any]]) -> None:
-        kept = self._columns.setdefault(kind, {})
+        kept = self.columns.setdefault(kind, {})
         for name, cells in columns.items():
             kept.setdefault(name, []).extend(cells)
 

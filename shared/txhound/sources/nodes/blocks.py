@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -22,8 +22,10 @@ from txhound.sources.fragments import Fragments
 from txhound.sources.http import UnavailableError
 from txhound.sources.merging.assembly import assemble
 from txhound.sources.merging.block_ranges import BlockRanges
+from txhound.sources.merging.in_order import records_in_order
 from txhound.sources.nodes.block_parts import get_logs, get_receipts, get_traces
 from txhound.sources.nodes.completeness import BlockSummary, LogKeys, ReceiptTotals, find_shortfall
+from txhound.sources.nodes.decoders import MIN_BLOCKS, decoder_count, fetch_in_decoders
 from txhound.sources.nodes.endpoint import BlockHeader, RpcEndpoint
 from txhound.sources.nodes.failures import (
     NEEDS_HISTORY,
@@ -110,11 +112,13 @@ def records_in(blocks: Sequence[FetchedBlock]) -> ChainBatch:
 
 
 def records_of(decoded: Sequence[Decoder]) -> ChainBatch:
-    """Merge decoded blocks into a batch. Each call has a fixed cost, so pass many at once."""
+    """Merge decoded blocks into a batch."""
     report, joint = _new_decoder()
     fragments = Fragments()
     for decoder in decoded:
         joint.extend(decoder)
+    if (records := records_in_order(joint.columns)) is not None:
+        return records
     joint.flush(fragments)
     (load,) = assemble(BlockRanges(fragments), None, report)
     return load()
@@ -137,11 +141,23 @@ def fetch_blocks(
     pool: NodePool, wanted: Iterable[int | str], *, with_replies: bool = False
 ) -> Generator[FetchedBlock, None, None]:
     """Yield blocks by number or hash, in the order given, while fetching several at once."""
-    concurrency, remaining = pool.settings.node_concurrency, iter(wanted)
+    settings, remaining = pool.settings, iter(wanted)
+    fetch = partial(
+        fetch_block,
+        with_traces=settings.traces,
+        with_replies=with_replies,
+        is_checked=settings.node_checks,
+    )
+    if isinstance(wanted, range) and len(wanted) >= MIN_BLOCKS and decoder_count(settings):
+        with closing(fetch_in_decoders(settings, pool.preferred, fetch, wanted)) as blocks:
+            for block in blocks:
+                next(remaining)
+                yield block
+    concurrency = settings.node_concurrency
     workers = ThreadPoolExecutor(concurrency, "fetch")
 
     def begin(block_id: int | str) -> Future[FetchedBlock]:
-        return workers.submit(_fetch_or_give_up, pool, block_id, with_replies=with_replies)
+        return workers.submit(_fetch_or_give_up, pool, fetch, block_id)
 
     try:
         running = deque(map(begin, islice(remaining, 2 * concurrency)))
@@ -152,15 +168,10 @@ def fetch_blocks(
         workers.shutdown(wait=False, cancel_futures=True)
 
 
-def _fetch_or_give_up(pool: NodePool, block_id: int | str, *, with_replies: bool) -> FetchedBlock:
+def _fetch_or_give_up(
+    pool: NodePool, fetch: Callable[..., FetchedBlock], block_id: int | str
+) -> FetchedBlock:
     """Fetch a block. If the nodes lack it but serve a much later one, stop waiting for it."""
-    settings = pool.settings
-    fetch = partial(
-        fetch_block,
-        with_traces=settings.traces,
-        with_replies=with_replies,
-        is_checked=settings.node_checks,
-    )
     try:
         return pool.request(partial(fetch, block_id=block_id))
     except (MissingDataError, NoHistoryError) as error:

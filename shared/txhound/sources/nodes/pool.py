@@ -52,7 +52,8 @@ class NodePool:
             RpcEndpoint(url.get_secret_value(), client, settings) for url in settings.node
         ]
         self.names = [endpoint.name for endpoint in self._endpoints]
-        self._preferred = 0
+        self.preferred = 0
+        """The place among the settings' nodes of the one that is asked first."""
         self._next_comparison_at = 0.0
         self._verified: set[RpcEndpoint] = set()
         self._stopping = stopping or threading.Event()
@@ -90,11 +91,11 @@ class NodePool:
 
     def prefer_next(self) -> None:
         """Switch to the next node, as when this one answers but has stopped following the chain."""
-        self._preferred = (self._preferred + 1) % len(self._endpoints)
+        self.preferred = (self.preferred + 1) % len(self._endpoints)
 
     def request_once(self, fetch: Callable[[RpcEndpoint], _Result]) -> _Result:
         """Try each node in turn, with no pause and no second round."""
-        errors, first = [], self._preferred
+        errors, first = [], self.preferred
         for step in range(len(self._endpoints)):
             position = (first + step) % len(self._endpoints)
             endpoint = self._endpoints[position]
@@ -111,7 +112,7 @@ class NodePool:
                 endpoint.forget_refusals()
             else:
                 if step:
-                    self._preferred = position
+                    self.preferred = position
                 return result
         raise _joint_error(errors)
 
@@ -125,7 +126,7 @@ class NodePool:
             try:
                 self._verify(endpoint)
                 if not endpoint.header("latest").is_stale:
-                    self._preferred = position
+                    self.preferred = position
                     return
             except WrongChainError:
                 raise
@@ -134,7 +135,7 @@ class NodePool:
 
     def _check_spares(self) -> None:
         """Check the spare nodes' chain now, so that a wrong one is not first found in an outage."""
-        for endpoint in self._endpoints[self._preferred + 1 :]:
+        for endpoint in self._endpoints[self.preferred + 1 :]:
             try:
                 self._verify(endpoint)
             except WrongChainError:
