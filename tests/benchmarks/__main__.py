@@ -12,7 +12,11 @@ from pathlib import Path
 
 from tests.benchmarks.table import HEADER, rows_of
 
-PARTS = "features", "scan", "own_rules", "stream", "models", "tokens", "costs", "api", "soak"
+ON_REAL_BLOCKS = "release", "node", "full_state"
+PARTS = (
+    *ON_REAL_BLOCKS,
+    *("features", "scan", "own_rules", "stream", "models", "tokens", "costs", "api", "soak"),
+)
 
 
 def main():

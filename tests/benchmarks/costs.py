@@ -6,20 +6,24 @@ from contextlib import contextmanager
 
 from tests.benchmarks.dense import BLOCK_TRANSACTIONS, dense_blocks
 from tests.benchmarks.table import Row
-from tests.pipelines import a_pipeline, features_of
+from tests.pipelines import features_of
 from txhound.alerts.ocsf import replay_alert
 from txhound.chain.networks import ETHEREUM
 from txhound.models.bundle import load_bundle
+from txhound.pipeline import Pipeline
+from txhound.settings import Settings
 from txhound_services.kafka.bodies import (
     encode_features,
 )
 from txhound_services.kafka.raw import encode_blocks
 
 WARM_UP, MEASURED = 300_000, 150_000
+SETTINGS = Settings(device="cpu")
 
 
 def spent(batches, final):
-    pipeline, used = a_pipeline(load_bundle(), undo_blocks=64), Counter()
+    pipeline = Pipeline(ETHEREUM, load_bundle(), SETTINGS, undo_blocks=64, quick=True)
+    used = Counter()
 
     @contextmanager
     def charging(service):

@@ -20,6 +20,23 @@ def dense_blocks(transactions, rows=15_000, *, start=0, new_every=5):
         yield _batch(np.arange(first, min(first + rows, transactions)), new_every)
 
 
+def strangers(addresses, first_time, rows=60 * BLOCK_TRANSACTIONS):
+    """Yield payments between two new addresses each, a block a second, to fill a state."""
+    for first in range(0, addresses // 2, rows):
+        numbers = np.arange(first, min(first + rows, addresses // 2))
+        blocks = 1 + numbers // BLOCK_TRANSACTIONS
+        columns = {
+            "block_number": blocks,
+            "block_timestamp": first_time + blocks,
+            "transaction_index": numbers % BLOCK_TRANSACTIONS,
+            "transaction_hash": _scrambled(numbers, 32),
+            "from_address": _scrambled(2 * numbers, 20),
+            "to_address": _scrambled(2 * numbers + 1, 20),
+            "value": _words(np.full(len(numbers), 10**17)),
+        }
+        yield ChainBatch(_table(columns, TRANSACTIONS, len(numbers)))
+
+
 def _batch(numbers, new_every):
     rng, size = np.random.default_rng(numbers[0]), len(numbers)
     newest = HUBS + 1 + numbers // new_every

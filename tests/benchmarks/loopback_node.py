@@ -13,7 +13,7 @@ from operator import itemgetter
 import msgspec
 
 from tests.benchmarks.real_load import RealLoad
-from txhound.chain.networks import NETWORKS
+from txhound.chain.networks import ETHEREUM, NETWORKS
 from txhound.sources.nodes.completeness import LogKeys, bloom_of
 
 WORD = "ab" * 32
@@ -75,7 +75,7 @@ def _log(log):
 
 
 def serve(traffic, shape, blocks, ports):
-    results = {("eth_chainId", None): msgspec.json.encode(hex(NETWORKS[shape.chain].chain_id))}
+    results = {("eth_chainId", None): msgspec.json.encode(hex(NETWORKS[ETHEREUM].chain_id))}
     for batch in RealLoad(traffic, shape).batches(0, blocks):
         for block, receipts in rendered(batch):
             results["eth_getBlockByNumber", block["number"]] = msgspec.json.encode(block)

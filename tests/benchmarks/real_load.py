@@ -14,12 +14,12 @@ import pyarrow.parquet as pq
 
 from txhound.chain.columns import byte_matrix
 from txhound.chain.logs import decode_transfers
-from txhound.chain.networks import BSC, ETHEREUM, Chain
+from txhound.chain.networks import ETHEREUM
 from txhound.chain.records import TOKEN_TRANSFERS, ChainBatch
 from txhound.sources.history import read_history
 
 FOLDERS = "ethereum-blocks-traced", "ethereum-blocks-logs"
-FIRST_TIME = 1_767_225_600
+FIRST_BLOCK, FIRST_TIME = 24_136_000, 1_767_225_600
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,6 @@ class Shape:
     """How a chain divides the same transactions into blocks."""
 
     title: str
-    chain: Chain
-    first_block: int
     block_transactions: int
     block_seconds: float
     blocks: int
@@ -38,12 +36,15 @@ class Shape:
         return self.blocks * self.block_transactions
 
 
-ETHEREUM_DAY = Shape("a day of Ethereum", ETHEREUM, 24_136_000, 200, 12, 7200)
-BSC_HOUR = Shape("an hour of BSC", BSC, 73_600_000, 90, 0.45, 8000)
+ETHEREUM_DAY = Shape("a day of Ethereum", 200, 12, 7200)
+BSC_HOUR = Shape("an hour at BSC's pace", 90, 0.45, 8000)
 
 
 class RealLoad:
-    """Makes any run of a shape's blocks. There is no real block of BSC, so all are Ethereum's."""
+    """Makes any run of a shape's blocks.
+
+    The transactions are Ethereum's in every shape, and run as Ethereum's, so that they are priced.
+    """
 
     def __init__(self, traffic, shape):
         self.shape = shape
@@ -66,8 +67,7 @@ class RealLoad:
             if offset >= end:
                 return
             batch = self._repeated(repetition, offset)
-            origin = self.shape.first_block
-            yield batch.between(origin + start // size, origin + end // size - 1)
+            yield batch.between(FIRST_BLOCK + start // size, FIRST_BLOCK + end // size - 1)
 
     def write(self, folder, blocks=None):
         """Write the blocks as BigQuery's tables in Parquet, and return the folder."""
@@ -121,7 +121,7 @@ class RealLoad:
         def placed(table, places, *addresses):
             blocks, indexes = np.divmod(offset + places, shape.block_transactions)
             columns = {
-                "block_number": shape.first_block + blocks,
+                "block_number": FIRST_BLOCK + blocks,
                 "block_timestamp": FIRST_TIME + (blocks * shape.block_seconds).astype(np.int64),
                 "transaction_index": indexes,
                 "log_index": np.arange(len(blocks)) - blocks.searchsorted(blocks),

@@ -25,9 +25,13 @@ def scan(folder, *flags, **variables):
     return partial(run, TXHOUND, "scan", folder, "--device=cpu", "--no-labels", *flags, **variables)
 
 
-def compare(title, folder, least=None):
+def counted(folder):
     inspected = subprocess.run([TXHOUND, "inspect", folder], capture_output=True, check=True)
-    transactions = json.loads(inspected.stdout)["transactions"]
+    return json.loads(inspected.stdout)["transactions"]
+
+
+def compare(title, folder, least=None):
+    transactions = counted(folder)
     load = partial(run, sys.executable, "-c", LOAD_ONLY, *folder.glob("*.parquet"))
     megabytes = scan(folder)()
     whole, tokenless, loading = in_turns(

@@ -69,10 +69,10 @@ def bare_faust_rate(folder, kafka, records):
 
 
 class Listener:
-    """Notes when each alert becomes readable."""
+    """Notes when each alert becomes readable, up to a count of them or the first of a block."""
 
-    def __init__(self, stack, count):
-        self.readable = []
+    def __init__(self, stack, count=None, last_block=None):
+        self.readable, self._last_block = [], last_block
         self._thread = threading.Thread(target=self._listen, args=(stack, count), daemon=True)
         self._thread.start()
         time.sleep(2)
@@ -80,8 +80,9 @@ class Listener:
     def _listen(self, stack, count):
         with closing(stack.broker.read(Topic.ALERTS, {0: 0}, follow=True)) as messages:
             for message in messages:
-                self.readable.append((time.perf_counter(), json.loads(message.body)))
-                if len(self.readable) == count:
+                self.readable.append((time.perf_counter(), alert := json.loads(message.body)))
+                is_last = alert["unmapped"]["block_number"] == self._last_block
+                if is_last or len(self.readable) == count:
                     return
 
     def wait(self):

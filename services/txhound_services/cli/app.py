@@ -49,7 +49,7 @@ _COMMANDS = {
 }
 """By panel of the help, each command's module in this folder, and its function or group."""
 
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+OBJECTS_BETWEEN_COLLECTIONS = 50_000
 """At Python's own 700, the garbage collector takes a sixth of the time that imports do."""
 
 
@@ -85,7 +85,7 @@ def _txhound(
 
 def main() -> None:
     """Run the command line. Bad input exits with 2, and a failure of the system with 1."""
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     # Or the interpreter would search every object for cycles, several times, as it ends.
     atexit.register(gc.freeze)
     try:

@@ -1,6 +1,6 @@
 """`txhound compile`, which does at once what the first large scan would wait for."""
 
-from txhound.settings import Settings
+from txhound.settings import load_settings
 from txhound_services.cli.outputs import say
 
 
@@ -13,7 +13,7 @@ def compile_kernels() -> None:
     from txhound.state.kernel_cache import cache_folders
     from txhound_services.cli.demo import demo_chain
 
-    settings = Settings()
+    settings = load_settings()
     FeatureStage.warm_up(settings)
     CodeScorer.warm_up()
     simulation, _ = demo_chain()

@@ -41,7 +41,7 @@ def measure(
     bundle = load_bundle(settings.model)
     asked = Scorer(bundle, settings).wallets
     say(f"Bundle {bundle.manifest.version}, device {asked.device}, on simulated records")
-    due, on_cpu = _simulated(), dict[str, float]()
+    due, on_cpu = _simulated(settings), dict[str, float]()
     typer.echo(
         _ROW.format("Device", "Batch", "A second", "Median ms", "p99 ms", "Times CPU", "VRAM MB")
     )
@@ -57,13 +57,13 @@ def measure(
             typer.echo(_ROW.format(used, batch, *figures, ratio, megabytes))
 
 
-def _simulated() -> "FeatureBatch":
+def _simulated(settings: Settings) -> "FeatureBatch":
     """Return the wallets and tokens that are due a score in the demo's chain."""
     from txhound.chain.networks import ETHEREUM
     from txhound.pipeline import FeatureStage
     from txhound_services.cli.demo import demo_chain
 
-    with FeatureStage(ETHEREUM, Settings()).start(demo_chain()[0].records) as run:
+    with FeatureStage(ETHEREUM, settings).start(demo_chain()[0].records) as run:
         return run.due
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import permutations
-from typing import NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from txhound.chain import events
 from txhound.chain.addresses import ZERO_ADDRESS, is_reserved
@@ -25,7 +25,8 @@ Balances: TypeAlias = Counter[bytes]
 class _Changes(Counter[bytes]):
     """Balances that are made without Counter's own constructor, which is slow."""
 
-    __init__ = dict.__init__  # type: ignore[assignment]
+    if not TYPE_CHECKING:
+        __init__ = dict.__init__
 
 
 _ROUNDING = 1e-3

@@ -1,7 +1,6 @@
 """Every token feature, declared once with its meaning and its wording for alerts.
 
-No feature depends on a date, an identity or a token's decimals. Keep kernels out of this file, or
-rewording a reason would recompile them.
+No feature depends on a date, an identity or a token's decimals.
 """
 
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,6 @@
 """Every wallet feature, declared once with its meaning and its wording for alerts.
 
-No feature depends on a date, a block number or an identity. Keep kernels out of this file, or
-rewording a reason would recompile them.
+No feature depends on a date, a block number or an identity.
 """
 
 from collections.abc import Callable, Iterator, Sequence

@@ -79,7 +79,7 @@ def _claim_slot(wallet: Record, amount: float) -> int:
     if wallet.neighbour_count < FANOUT:
         wallet.neighbour_count += 1
         return int(wallet.neighbour_count) - 1
-    lightest, min_volume = -1, np.float32(amount)
+    lightest, min_volume = -1, float(np.float32(amount))
     for slot in range(FANOUT):
         volume = _volume(wallet.neighbours[slot])
         if volume < min_volume:

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 import pyarrow as pa
@@ -53,18 +54,24 @@ def _read_batches(
     fields = [(part.name, field.name) for field in schema for part in field.flatten()]
     layout, header = layouts.recognise([name for name, _ in fields], sink.path)
     wanted = dict.fromkeys(column for name, column in fields if name in header.names)
-    row = 1
-    for batch in batches_of(list(wanted)):
+
+    def plain(batch: pa.RecordBatch) -> dict[str, pl.Series]:
         batch.validate(full=True)
         flat = pa.table(batch).flatten()
-        columns = {
+        return {
             ours: _plain(flat[name].combine_chunks(), ours, sink)
             for name, ours in header.names.items()
         }
-        rows = pl.int_range(row, row + len(batch), eager=True)
-        layout.read(pl.DataFrame({**columns, "row": rows}), header, sink)
-        sink.report.stop_at_bad_row()
-        row += len(batch)
+
+    row, chunks = 1, map(plain, batches_of(list(wanted)))
+    # The next chunk is unpacked on another core while this one is read.
+    with ThreadPoolExecutor(1) as thread:
+        ahead = thread.submit(next, chunks, None)
+        while (columns := ahead.result()) is not None:
+            ahead, cells = thread.submit(next, chunks, None), pl.DataFrame(columns)
+            layout.read(cells.with_columns(row=pl.int_range(row, row + len(cells))), header, sink)
+            sink.report.stop_at_bad_row()
+            row += len(cells)
 
 
 def _seekable(stream: io.BufferedReader, sink: FileSink) -> pa.NativeFile:

@@ -5,6 +5,7 @@ same order, and the same error comes first, however many ranges there are.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
 
@@ -46,6 +47,8 @@ _CALLS = FragmentKind.INTERNAL_TRANSFERS, FragmentKind.CONTRACT_CHANGES
 _OUTCOMES = pa.schema(
     RECORD_SCHEMAS[FragmentKind.TRANSACTIONS].field(name) for name in (*_POSITION, "succeeded")
 )
+
+_MIN_ROWS_FOR_THREADS = 50_000
 
 _Result = TypeVar("_Result")
 
@@ -275,7 +278,9 @@ def _in_chain_order(table: pa.Table, schema: pa.Schema) -> pa.Table:
     keys = [name for name in _CHAIN_ORDER if name in columns]
     keys += [name for name in columns if name not in keys]
     order = pc.sort_indices(pa.table(columns), [(name, "ascending") for name in keys])
-    ordered = [columns[name].take(order).combine_chunks() for name in schema.names]
+    with ThreadPoolExecutor(2) as threads:
+        each = threads.map if len(table) >= _MIN_ROWS_FOR_THREADS else map
+        ordered = list(each(lambda name: columns[name].take(order).combine_chunks(), schema.names))
     return pa.table(ordered, schema=schema)
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -138,7 +138,7 @@ def _new_decoder() -> tuple[ReadReport, Decoder]:
 
 
 def fetch_blocks(
-    pool: NodePool, wanted: Iterable[int | str], *, with_replies: bool = False
+    pool: NodePool, wanted: Collection[int | str], *, with_replies: bool = False
 ) -> Generator[FetchedBlock, None, None]:
     """Yield blocks by number or hash, in the order given, while fetching several at once."""
     settings, remaining = pool.settings, iter(wanted)
@@ -148,6 +148,9 @@ def fetch_blocks(
         with_replies=with_replies,
         is_checked=settings.node_checks,
     )
+    if len(wanted) == 1:
+        yield _fetch_or_give_up(pool, fetch, next(remaining))
+        return
     if isinstance(wanted, range) and len(wanted) >= MIN_BLOCKS and decoder_count(settings):
         with closing(fetch_in_decoders(settings, pool.preferred, fetch, wanted)) as blocks:
             for block in blocks:
