@@ -7,7 +7,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from email.utils import parsedate_to_datetime
 from functools import partial
 from pathlib import Path
 
@@ -146,13 +145,8 @@ class HttpClient(DestinationClient):
         return replace(result, cause=without_secrets(result.cause, *filter(None, secrets)))
 
     def _note_retry_after(self, response: httpx.Response) -> None:
-        """Read Retry-After. Unlike `http.exchange`, accept a date, and a pause of many minutes."""
-        asked, seconds = response.headers.get("Retry-After", ""), 0.0
-        if asked.isdecimal():
-            seconds = int(asked[:9])
-        else:
-            with suppress(ValueError, OverflowError):
-                seconds = parsedate_to_datetime(asked).timestamp() - time.time()
+        """Read Retry-After. Unlike `http.exchange`, accept a pause of many minutes."""
+        seconds = max(0, http.pause_in(response.headers.get("Retry-After", "")))
         self._retry_after = time.monotonic() + min(seconds, _MAX_RETRY_AFTER_SECONDS)
 
 

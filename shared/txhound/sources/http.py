@@ -63,7 +63,7 @@ def exchange(client: httpx.Client, request: httpx.Request, *, max_bytes: int) ->
             response.close()
     except httpx.RequestError as error:
         raise UnavailableError(f"{server} does not answer: {error}") from None
-    seconds = _pause_in(response.headers.get("Retry-After", ""))
+    seconds = pause_in(response.headers.get("Retry-After", ""))
     return Reply(response.status_code, b"".join(chunks), bounded_pause(seconds))
 
 
@@ -72,7 +72,7 @@ def bounded_pause(seconds: float) -> float:
     return min(seconds, _MAX_RETRY_AFTER_SECONDS) if seconds > 0 else 0
 
 
-def _pause_in(retry_after: str) -> float:
+def pause_in(retry_after: str) -> float:
     """Read a Retry-After header, which is a number of seconds or a date."""
     with suppress(ValueError):
         return float(retry_after)
