@@ -3,7 +3,8 @@
 numpy's scalars would overflow at their own width, where numba first widens them to 64 bits. So a
 kernel sees its arrays through ctypes, which reads whole Python numbers and wraps what it stores.
 To give the same bits both ways, a kernel converts a float before it stores it in a whole number,
-and rounds explicitly if it computes from two single-precision values alone.
+and rounds explicitly if it computes from two single-precision values alone. A lone record that
+Python passes in is a copy.
 """
 
 import ctypes
@@ -47,9 +48,13 @@ def _viewed(value: Any) -> Any:
         if value.ndim == 1 and value.flags.c_contiguous:
             return (_c_type(value.dtype) * len(value)).from_address(value.ctypes.data)
         return _Array(value)
+    if isinstance(value, np.void):
+        return _c_type(value.dtype).from_buffer_copy(value.tobytes())
     if isinstance(value, tuple):
         return getattr(value, "_make", tuple)(map(_viewed, value))
-    return value.item() if isinstance(value, np.signedinteger) else value
+    # Hashing needs a uint64 to stay one, so that its products wrap.
+    is_widened = isinstance(value, np.generic) and not isinstance(value, np.uint64)
+    return value.item() if is_widened else value
 
 
 class _Array:

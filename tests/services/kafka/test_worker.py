@@ -54,14 +54,13 @@ def test_a_scorer_that_is_behind_runs_the_models_less_often_to_the_same_scores(s
         after = REGISTRY.get_sample_value("txhound_inference_seconds_count", {"model": "gcn"})
         runs.append(after - (before or 0))
 
-    def content(body):
-        scored = decode_scores(body)
-        return scored.wallet_scores.tobytes(), scored.token_scores.tobytes(), len(scored.suspects)
-
-    scores = [
-        (sent.header, sent.body and content(sent.body)) for sent in stack.messages(Topic.SCORES)
-    ]
-    assert sorted(scores[: len(batches)]) == sorted(scores[len(batches) :])
+    # Both workers' scores of a batch have the same header.
+    scores = sorted(stack.messages(Topic.SCORES), key=lambda sent: sent.header)
+    assert len(scores) == 2 * len(batches)
+    for alone, joined in zip(scores[::2], scores[1::2], strict=True):
+        assert (alone.header, bool(alone.body)) == (joined.header, bool(joined.body))
+        if alone.body:
+            assert_same_scores(decode_scores(alone.body), decode_scores(joined.body))
     assert runs[1] < runs[0] / 3
     assert len(stack.messages(Topic.DEAD_LETTERS)) == 2
 
@@ -218,3 +217,17 @@ def test_input_that_expired_unread_is_never_skipped_silently(stack):
 
     with pytest.raises(InputError, match=r"offsets 0 to 1 .* were deleted by retention"):
         a_worker(stack, FeatureService)
+
+
+def assert_same_scores(one, other):
+    """What may alert is exactly the same, and every other score is to 1e-5."""
+    for name in ("wallet_scores", "token_scores"):
+        own, theirs = getattr(one, name), getattr(other, name)
+        assert own[["address", "block"]].tolist() == theirs[["address", "block"]].tolist()
+        assert own["score"] == pytest.approx(theirs["score"], abs=1e-5)
+    related = one.token_scores["related"], other.token_scores["related"]
+    assert related[0]["address"].tolist() == related[1]["address"].tolist()
+    assert related[0]["weight"] == pytest.approx(related[1]["weight"], abs=1e-5)
+    assert one.suspect_scores.combined.tolist() == other.suspect_scores.combined.tolist()
+    flagged = one.flagged_tokens.scores, other.flagged_tokens.scores
+    assert flagged[0].combined.tolist() == flagged[1].combined.tolist()

@@ -64,8 +64,8 @@ class NodeSource:
         self._first = first_block
         self._last = confirmed.number if last_block is None else last_block
         if max(self._first, self._last) > head.number or self._first > self._last:
-            cause = head.clock_complaint() or f"the node's head is block {head.number}"
-            raise InputError(f"that range is beyond the node: {cause}")
+            cause = f"that range is beyond the node, whose head is block {head.number}"
+            raise InputError(": ".join(filter(None, [cause, head.clock_complaint()])))
         self.notes = [f"blocks {self._first} to {self._last}, from {', '.join(self._pool.names)}"]
         if last_block is None and (complaint := head.clock_complaint()):
             self.notes.append(f"warning: {complaint}")

@@ -14,7 +14,7 @@ from tests.services.kafka.monitoring.prometheus import dashboard_queries, rules,
 from tests.services.kafka.stack import PIPELINE, Stack, wait_for
 from txhound.chain.networks import BSC
 from txhound.simulator.chain import simulate
-from txhound_services.kafka.meters import _gpus
+from txhound_services.kafka.meters import gpu_handles
 from txhound_services.kafka.topics import Topic, partition_of
 
 SERVICES = [*PIPELINE, "forwarder", "follow"]
@@ -45,7 +45,7 @@ def without_data(prometheus):
     return [
         (title, query)
         for title, legend, query in dashboard_queries()
-        if not has_data(legend, query) and (_gpus() or not re.search("_vram_|_gpu_", query))
+        if not has_data(legend, query) and (gpu_handles() or not re.search("_vram_|_gpu_", query))
     ]
 
 
