@@ -66,7 +66,9 @@ def _note_progress() -> None:
         _Cache.next_note = now + _SECONDS_BETWEEN_NOTES / 2
     elif now > _Cache.next_note:
         _Cache.next_note = now + _SECONDS_BETWEEN_NOTES
-        _log.warning("Compiling, which is done once: %s of about 120 kernels", _Cache.compiled)
+        _log.warning(
+            "Compiling, which is done once: %s kernels so far, of 150 or so", _Cache.compiled
+        )
 
 
 @cache
