@@ -67,7 +67,7 @@ def _note_progress() -> None:
     elif now > _Cache.next_note:
         _Cache.next_note = now + _SECONDS_BETWEEN_NOTES
         _log.warning(
-            "Compiling, which is done once: %s kernels so far, of 150 or so", _Cache.compiled
+            "Compiling, which takes about a minute, once: %s kernels so far", _Cache.compiled
         )
 
 
