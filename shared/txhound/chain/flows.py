@@ -145,7 +145,7 @@ class Transactions:
 
     def rows_of(self, records: pa.Table) -> NDArray[np.integer]:
         """Return the row of each record's transaction, found by its hash, or UNKNOWN."""
-        if not len(self.table):
+        if not (len(self.table) and len(records)):
             return np.full(len(records), UNKNOWN)
         hashes = one_array(self.table["transaction_hash"])
         rows = numbers_of(

@@ -74,14 +74,14 @@ class MixerFunding(Rule[MixerFundingOptions]):
 
     def _relevant_flows(self, batch: DecodedBatch, withdrawals: list[Log]) -> list[Flow]:
         """Return every creation, and the transactions of whoever may have been funded."""
-        kinds, senders = batch.flows["kind"], as_bytes(batch.flows["sender"])
+        rows = np.flatnonzero(batch.flows["kind"] <= FlowKind.CREATION)
+        senders = as_bytes(batch.flows["sender"][rows])
         known = self._funded.fetch(senders)
         funded = {*filter(known.__contains__, senders), *(log.arguments.to for log in withdrawals)}
-        wanted = kinds == FlowKind.CREATION
+        wanted = batch.flows["kind"][rows] == FlowKind.CREATION
         if funded:
-            is_funded = np.array([sender in funded for sender in senders], bool)
-            wanted |= (kinds == FlowKind.TRANSACTION) & is_funded
-        return batch.flows_at(np.flatnonzero(wanted))
+            wanted |= np.array([sender in funded for sender in senders], bool)
+        return batch.flows_at(rows[wanted])
 
     def _record(self, log: Log, paid: Flow | None) -> None:
         account = log.arguments.to
