@@ -56,11 +56,11 @@ def count_of(stack, metric):
     )
 
 
-def waits_for_alerts(stack, traffic):
+def waits_for_alerts(stack, load, first):
     """For each block: from just before it is encoded until its last alert is readable."""
     blocks = [
         batch.between(number, number)
-        for batch in RealLoad(traffic, BSC_HOUR).batches(0, BLOCKS)
+        for batch in load.batches(first, BLOCKS)
         for number in range(batch.first_block, batch.last_block + 1)
     ]
     listener = Listener(stack, last_block=blocks[-1].last_block)
@@ -72,6 +72,18 @@ def waits_for_alerts(stack, traffic):
     listener.wait()
     readable = {alert["unmapped"]["block_number"]: at for at, alert in listener.readable}
     return [1000 * (readable[block] - at) for block, at in sent_at.items()][WARM_UP:]
+
+
+def latencies(stack, load, first):
+    """Return the p99 over the blocks from the `first` on, and words for the rest."""
+    before = count_of(stack, "snapshot_pause_seconds_count")
+    waits = waits_for_alerts(stack, load, first)
+    checkpoints = count_of(stack, "snapshot_pause_seconds_count") - before
+    p50, p99, most = np.percentile(waits, [50, 99, 100])
+    return p99, (
+        f"median {p50:,.0f}, most {most:,.0f}, over {len(waits)} blocks, with {checkpoints:.0f} "
+        "checkpoints"
+    )
 
 
 def rows(data):
@@ -88,15 +100,11 @@ def rows(data):
         fill(stack)
         stack.start("graph", "api")
         stack.wait_until_healthy("graph", "api")
-        before = count_of(stack, "snapshot_pause_seconds_count")
-        waits = waits_for_alerts(stack, data.parent / "traffic")
-        checkpoints = count_of(stack, "snapshot_pause_seconds_count") - before
-    p50, p99, most = np.percentile(waits, [50, 99, 100])
-    yield Row(
-        f"From block to alert through Kafka, with {ADDRESSES:,} addresses remembered",
-        f"p99 {p99:,.0f} ms",
-        f"median {p50:,.0f}, most {most:,.0f}, over {len(waits)} blocks, with {checkpoints:.0f} "
-        "checkpoints",
-        "100 ms",
-        p99 < 100,
-    )
+        load = RealLoad(data.parent / "traffic", BSC_HOUR)
+        p99, beside = latencies(stack, load, 0)
+        title = f"From block to alert through Kafka, with {ADDRESSES:,} addresses remembered"
+        yield Row(title, f"p99 {p99:,.0f} ms", beside, "100 ms", p99 < 100)
+        stack.stop("graph")
+        stack.stop("api")
+        p99, beside = latencies(stack, load, BLOCKS)
+        yield Row("The same, with the graph service and API stopped", f"p99 {p99:,.0f} ms", beside)
