@@ -71,7 +71,8 @@ class Effects:
         """Return what these addresses gained and lost together, less any rounding."""
         total: dict[bytes, int] = {}
         passed: dict[bytes, int] = {}
-        for changes in filter(None, map(self.net.get, addresses)):
+        # Sorted, because the order of a set differs from one process to the next.
+        for changes in filter(None, map(self.net.get, sorted(addresses))):
             for asset, units in changes.items():
                 total[asset] = total.get(asset, 0) + units
         for asset, _, recipient, units, _ in self.payments:
@@ -122,11 +123,11 @@ class Effects:
         held: defaultdict[bytes, Balances] = defaultdict(_Changes)
         issued = _Changes()
         for asset, sender, recipient, units, _ in self.payments:
-            for pool in self.pools & {sender, recipient}:
+            for pool in sorted(self.pools & {sender, recipient}):
                 pools[pool][asset] += units
             if ZERO_ADDRESS in (sender, recipient):
                 issued[asset] += units
-            for vault in self.assets & {sender, recipient} - {asset}:
+            for vault in sorted(self.assets & {sender, recipient} - {asset}):
                 held[vault][asset] += units
         vaults = (Counter({share: units}) + held[share] for share, units in issued.items())
         return [volumes for volumes in (*pools.values(), *vaults) if len(volumes) == 2]

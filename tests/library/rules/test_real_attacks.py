@@ -1,7 +1,10 @@
-"""The figures of the results page for drains, pools and trails, as `evaluate` prints them."""
+"""The rules on real attacks: the results page's figures, and the same alerts in every run."""
 
 import csv
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 
@@ -76,3 +79,21 @@ def test_rules_name_few_suspects_in_ordinary_traffic(txhound, real_data, tmp_pat
     assert figures["ordinary_transactions"] > 150_000
     assert figures["levels"]["low"]["other_suspects_per_million"] <= 150
     assert figures["levels"]["high"]["false_alarms"] == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "chain"), [("exploits-ethereum", "ethereum"), ("exploits-derived-bsc", "bsc")]
+)
+def test_alerts_do_not_depend_on_the_order_of_sets(real_data, tmp_path, name, chain):
+    def alerts_with(hash_seed):
+        path, folder = tmp_path / f"{hash_seed}.jsonl", real_data / "attacks" / name
+        scan = "scan", folder, "--chain", chain, "--no-labels", "--alerts", path
+        command = [sys.executable, "-m", "txhound_services", *scan]
+        variables = os.environ | {"PYTHONHASHSEED": hash_seed}
+        subprocess.run(command, env=variables, capture_output=True, check=True)
+        alerts = [json.loads(line) for line in path.read_text().splitlines()]
+        for alert in alerts:
+            del alert["metadata"]["processed_time"]
+        return alerts
+
+    assert alerts_with("1") == alerts_with("2") == alerts_with("3") != []
