@@ -2,7 +2,6 @@
 
 import gc
 import ipaddress
-import signal
 import socket
 import sys
 import threading
@@ -19,6 +18,7 @@ from txhound_services.api.kafka_feed import KafkaFeed
 from txhound_services.api.tokens import Tokens
 from txhound_services.api_store.database import Database, database_url
 from txhound_services.kafka.monitoring import serve_http
+from txhound_services.kafka.stop_signals import stop_on_signals
 
 USUAL_METRICS_PORT = 9477
 _STOP_SECONDS = 5
@@ -73,16 +73,15 @@ def serve_until_stopped(server: uvicorn.Server, listener: socket.socket, feed: F
         feed.stopping.wait()
         server.should_exit = True
 
-    # Uvicorn raises a signal again once it has stopped, which would skip the cleaning up.
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: feed.stopping.set())
     sys.setswitchinterval(_THREAD_TURN_SECONDS)
     gc.freeze()
     threading.Thread(target=stop_with_feed, daemon=True).start()
-    try:
-        server.run([listener])
-    finally:
-        feed.stop()
+    # Uvicorn raises a signal again once it has stopped, which would skip the cleaning up.
+    with stop_on_signals(feed.stopping):
+        try:
+            server.run([listener])
+        finally:
+            feed.stop()
     if feed.failure:
         raise feed.failure
 

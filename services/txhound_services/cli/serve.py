@@ -17,6 +17,7 @@ from txhound.alerts.severity import Severity
 from txhound.errors import InputError
 from txhound_services.cli import options
 from txhound_services.cli.outputs import say
+from txhound_services.kafka.stop_signals import stop_on_signals
 
 _MISCONFIGURED = 2
 _RESTART_SECONDS = 2
@@ -189,28 +190,27 @@ def supervise(commands: Sequence[Sequence[str]]) -> int:
 
     log = structlog.get_logger()
     stopping = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda *_: stopping.set())
-    children = [subprocess.Popen(command, stdin=subprocess.PIPE) for command in commands]
-    try:
-        while not stopping.wait(_RESTART_SECONDS):
-            for i, child in enumerate(children):
-                if child.poll() == _MISCONFIGURED:
-                    return _MISCONFIGURED
-                if child.returncode is not None:
-                    log.warning("restarting", command=commands[i], status=child.returncode)
-                    child.communicate()  # Closes its pipe.
-                    children[i] = subprocess.Popen(commands[i], stdin=subprocess.PIPE)
-        return 0
-    finally:
-        for child in children:
-            child.terminate()
-        deadline = time.monotonic() + _STOP_SECONDS
-        for child in children:
-            try:
-                child.wait(max(deadline - time.monotonic(), 0))
-            except subprocess.TimeoutExpired:
-                child.kill()
+    with stop_on_signals(stopping, signal.SIGHUP):
+        children = [subprocess.Popen(command, stdin=subprocess.PIPE) for command in commands]
+        try:
+            while not stopping.wait(_RESTART_SECONDS):
+                for i, child in enumerate(children):
+                    if child.poll() == _MISCONFIGURED:
+                        return _MISCONFIGURED
+                    if child.returncode is not None:
+                        log.warning("restarting", command=commands[i], status=child.returncode)
+                        child.communicate()  # Closes its pipe.
+                        children[i] = subprocess.Popen(commands[i], stdin=subprocess.PIPE)
+            return 0
+        finally:
+            for child in children:
+                child.terminate()
+            deadline = time.monotonic() + _STOP_SECONDS
+            for child in children:
+                try:
+                    child.wait(max(deadline - time.monotonic(), 0))
+                except subprocess.TimeoutExpired:
+                    child.kill()
 
 
 def _stop_with_supervisor() -> None:

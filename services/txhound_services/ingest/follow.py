@@ -1,7 +1,6 @@
 """`txhound follow`: delivers a node's new blocks to Kafka, or to a pipeline in this process."""
 
 import gc
-import signal
 import sys
 import time
 from collections.abc import Sequence
@@ -27,6 +26,7 @@ from txhound_services.kafka import metrics
 from txhound_services.kafka.monitoring import Health, serve_http
 from txhound_services.kafka.outages import InterruptedWaitError, OutageRetry
 from txhound_services.kafka.raw import RawHeader, Revert, Skip, encode_blocks
+from txhound_services.kafka.stop_signals import stop_on_signals
 
 USUAL_PORT = 9474
 
@@ -82,9 +82,7 @@ def run_follow(options: FollowOptions, settings: Settings) -> None:
         )
         health = Health(settings.stall_seconds, lambda: outage_retry.waiting_for)
         serve_http([health], settings, USUAL_PORT)
-        for number in (signal.SIGTERM, signal.SIGINT):
-            before = signal.signal(number, lambda *_: stopping.set())
-            stack.callback(signal.signal, number, before)
+        stack.enter_context(stop_on_signals(stopping))
         # Otherwise the collector's passes over all imported objects would show in the latency.
         gc.freeze()
         stack.callback(gc.unfreeze)

@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import os
-import signal
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -20,6 +19,7 @@ from txhound_services.kafka.messages import Message
 from txhound_services.kafka.monitoring import Health, serve_http
 from txhound_services.kafka.outages import InterruptedWaitError, OutageError, OutageRetry
 from txhound_services.kafka.service import Service, ServiceContext
+from txhound_services.kafka.stop_signals import stop_on_signals
 from txhound_services.kafka.topics import PartitionKey
 from txhound_services.kafka.worker import PartitionWorker
 
@@ -35,9 +35,8 @@ log = structlog.get_logger()
 def run_service(service_class: type[Service], settings: Settings) -> NoReturn:
     """Run a service as this process, until SIGTERM or SIGINT."""
     process = ServiceProcess()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: process.stopping.set())
-    process.run(service_class, settings)
+    with stop_on_signals(process.stopping):
+        process.run(service_class, settings)
 
 
 class ServiceProcess:

@@ -140,7 +140,12 @@ class Stack:
     def stop(self, name, how=signal.SIGTERM):
         process = self.processes.pop(name)
         process.send_signal(how)
-        return process.wait(120)
+        try:
+            return process.wait(120)
+        except subprocess.TimeoutExpired as error:
+            process.kill()
+            process.wait()
+            raise AssertionError(f"{name} does not stop\n{self._log_tails()}") from error
 
     def run(self, *arguments, program=TXHOUND):
         command = [sys.executable, *program, *map(str, arguments), "--config", self.config]
