@@ -22,6 +22,8 @@ import rocksdict
 from txhound.errors import InputError, short_error
 
 _MEGABYTE = 2**20
+_TRIM_EVERY_BYTES = 128 * _MEGABYTE
+"""A backfill writes so much between checkpoints that freed memory would pile up to a gigabyte."""
 _OPEN_FILES = 10_000
 _STALE_PERCENT = 50
 """The whole database is compacted once it has grown by this much since the last time."""
@@ -46,6 +48,7 @@ class Database:
         self._compactions: list[threading.Thread] = []
         self._unlogged = rocksdict.WriteOptions()
         self._unlogged.disable_wal = True  # type: ignore[method-assign, assignment]
+        self._bytes_since_trim = 0
         self.is_checkpointed = False
         """Whether a service saves it every few seconds, so that little may wait to be written."""
 
@@ -153,9 +156,7 @@ class Database:
             # A checkpoint would flush too, but would hold Python's lock all the while.
             self._open.flush(True)
             rocksdict.Checkpoint(self._open).create_checkpoint(str(folder))
-        # With glibc, RocksDB's threads leave ever more freed memory unreturned.
-        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-            trim(0)
+        self._trim_heap()
 
     def close(self) -> None:
         if self._open is not None:
@@ -169,8 +170,17 @@ class Database:
                 with self.filling(self._shown_as):
                     pass
         assert self._open is not None
+        self._bytes_since_trim += batch.size_in_bytes()
         with self._errors():
             self._open.write(batch, self._unlogged)
+        if self._bytes_since_trim >= _TRIM_EVERY_BYTES:
+            self._trim_heap()
+
+    def _trim_heap(self) -> None:
+        """Return freed memory to the system. With glibc, each flush and compaction leaves more."""
+        self._bytes_since_trim = 0
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+            trim(0)
 
     def _open_in(self, folder: Path, *, is_new: bool) -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -1,5 +1,7 @@
 """What is on disk: when it is made, how it is saved, and what the disk limit does to it."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -15,6 +17,7 @@ from tests.pipelines import a_pipeline, eager, findings_of, records_of, save, ti
 from txhound.analysis.explain import explain
 from txhound.chain.networks import ETHEREUM
 from txhound.state.checkpoints import Checkpointer
+from txhound.state.database import Database
 from txhound.state.keyspace import RecordCodec
 from txhound.state.map import UndoableMap
 from txhound.state.snapshots import read_snapshot
@@ -117,6 +120,21 @@ def test_a_history_that_fits_in_memory_creates_no_file(a_stage, tmp_path):
     assert len(list(tmp_path.iterdir())) == 1
     cramped.features.storage.database.close()
     assert list(tmp_path.iterdir()) == []
+
+
+def test_freed_memory_is_returned_as_writes_add_up_and_at_each_checkpoint(tmp_path, monkeypatch):
+    trims = []
+    monkeypatch.setattr("ctypes.CDLL", lambda _: SimpleNamespace(malloc_trim=trims.append))
+    monkeypatch.setattr("txhound.state.database._TRIM_EVERY_BYTES", 10_000)
+    database = Database(8, tmp_path)
+
+    for key in range(25):
+        database.write([(bytes([key]), bytes(1000))])
+    assert len(trims) == 2
+
+    database.save_checkpoint(tmp_path / "checkpoint")
+    database.close()
+    assert len(trims) == 3
 
 
 def a_long_history(days=40, payments=50):
