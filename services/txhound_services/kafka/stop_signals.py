@@ -11,9 +11,9 @@ from queue import SimpleQueue
 def stop_on_signals(stopping: threading.Event, *others: signal.Signals) -> Iterator[None]:
     """Set `stopping` when SIGTERM, SIGINT or one of `others` arrives. Use it on the main thread.
 
-    A handler must not set the event itself. It interrupts the main thread, which may hold the
-    event's lock in `wait` or in the handler of an earlier signal, and would then wait for ever.
-    `SimpleQueue.put` is reentrant, so the handler leaves the event to another thread.
+    The handler wakes a thread through a `SimpleQueue`, which is reentrant, and that thread sets the
+    event. Setting it in the handler could deadlock: the interrupted main thread may hold its lock,
+    in `wait` or in the handler of an earlier signal. The earlier handlers are restored on exit.
     """
     is_signalled: SimpleQueue[bool] = SimpleQueue()
 

@@ -23,7 +23,7 @@ from txhound.errors import InputError, short_error
 
 _MEGABYTE = 2**20
 _TRIM_EVERY_BYTES = 128 * _MEGABYTE
-"""A backfill writes so much between checkpoints that freed memory would pile up to a gigabyte."""
+"""Freed memory is returned after this much is written, or a backfill holds a gigabyte more."""
 _OPEN_FILES = 10_000
 _STALE_PERCENT = 50
 """The whole database is compacted once it has grown by this much since the last time."""
